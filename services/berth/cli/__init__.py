@@ -1,0 +1,88 @@
+"""The `berth` command. A subcommand's module is imported only when it runs."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from berth import __version__
+from berth.cli.terminal import plain
+from berth.model.errors import BerthError
+
+# By heading: each command's summary. `berth NAME` is the function NAME in `cli/commands/NAME.py`.
+COMMANDS = {
+    "Start here": {
+        "demo": "Run the whole pipeline on sample load, then show the summary.",
+        "up": "Run a scheduler, a recorder and a local agent in one process.",
+    },
+    "Submit work": {
+        "submit": "Submit a workload, or an array of them.",
+        "cancel": "Withdraw workloads, evicting those that run.",
+        "reprioritize": "Change a workload's priority.",
+        "publish": "Send a file of events, each to its topic.",
+        "logs": "Show the output of a command that ran on this machine.",
+    },
+    "Look": {
+        "queues": "Show each queue's usage, quota and backlog.",
+        "workloads": "List the workloads that wait or run.",
+        "nodes": "List the nodes and what they hold.",
+        "why": "Explain why a workload waits, runs or was evicted.",
+        "watch": "Print decisions as they are taken.",
+        "rounds": "Show what recent scheduling rounds did.",
+        "report": "Write usage and waiting reports.",
+    },
+    "Operate": {
+        "apply": "Put a config or Kueue manifests in force.",
+        "config": "Print the config, or compare it with files.",
+        "cordon": "Close, drain, reopen or remove a node.",
+        "init": "Create the topics, or print them with their ACLs.",
+    },
+    "Run a service": {
+        "scheduler": "Decide who runs, when and where.",
+        "recorder": "Fold decisions into summaries, and serve the live page.",
+        "agent": "Report this machine's stats, and run its work if asked.",
+        "bridge": "Join nodes on MQTT to the bus.",
+    },
+    "Try things out": {
+        "simulate": "Play a trace or generator file in virtual time.",
+        "load": "Play a trace or generator file against a live pool.",
+        "replay": "Verify recorded history, or try it under another config.",
+        "decide": "Turn a file of events into decisions.",
+    },
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"berth.cli.commands.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, section in COMMANDS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(12), text) for name, text in section.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="berth")
+def berth() -> None:
+    """Berth decides who runs, when and where on shared GPUs and CPUs.
+
+    Exit status: 0 for success, 1 for a failure that the message explains, 2 for wrong usage.
+    """
+
+
+def main() -> None:
+    try:
+        berth(prog_name="berth")
+    except BerthError as error:
+        sys.exit("\n".join(map(plain, f"berth: {error}".split("\n"))))
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        sys.exit(plain(f"berth: {where}{error.strerror or error}"))

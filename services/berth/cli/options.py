@@ -1,0 +1,51 @@
+"""The options that many commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from berth.log import DEFAULT_POOL, Bus, default_bus
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+
+tenant_option = click.option(
+    "--tenant", envvar="BERTH_TENANT", metavar="NAME", help="Act as this tenant, on its own topic."
+)
+
+
+def bus_options(command: Command) -> Command:
+    """Add `--bus`, `--pool` and `--kafka-config`, and pass them on as one argument, `bus`."""
+
+    @click.option(
+        "--bus",
+        envvar="BERTH_BUS",
+        show_envvar=True,
+        metavar="URL|FILE",
+        help="kafka://HOST:PORT[,HOST:PORT], or the file of an embedded log. "
+        "Default: ~/.local/state/berth/log.db.",
+    )
+    @click.option(
+        "--pool",
+        envvar="BERTH_POOL",
+        show_envvar=True,
+        default=DEFAULT_POOL,
+        show_default=True,
+        metavar="NAME",
+        help="The prefix of the pool's topics.",
+    )
+    @click.option(
+        "--kafka-config",
+        envvar="BERTH_KAFKA_CONFIG",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A Kafka client properties file, for TLS and SASL.",
+    )
+    @wraps(command)
+    def with_bus(*args: Any, bus: str | None, pool: str, kafka_config: Path, **rest: Any) -> Any:
+        return command(*args, bus=Bus(bus or default_bus(), pool, kafka_config), **rest)
+
+    return with_bus

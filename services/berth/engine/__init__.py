@@ -1,0 +1,1 @@
+"""The policy: events and a time go in, decisions come out."""

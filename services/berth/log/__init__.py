@@ -1,0 +1,38 @@
+"""One log interface, with Kafka and an embedded SQLite file behind it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from berth.log.base import Log
+
+KAFKA_SCHEME = "kafka://"
+DEFAULT_POOL = "berth"
+
+
+def state_directory() -> Path:
+    """Where Berth keeps a user's files, so that commands agree from any directory."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "berth"
+
+
+def default_bus() -> str:
+    return str(state_directory() / "log.db")
+
+
+class Bus(NamedTuple):
+    """Where a pool lives: `kafka://host:port[,host:port]`, or the file of an embedded log."""
+
+    address: str
+    pool: str = DEFAULT_POOL
+    kafka_config: Path | None = None
+
+    def open(self) -> Log:
+        """The pool's log, which connects on first use. Use it with `async with`."""
+        # Imported here, so that a command pays only for the client that it uses.
+        if self.address.startswith(KAFKA_SCHEME):
+            from berth.log.kafka import KafkaLog
+
+            return KafkaLog(self.address.removeprefix(KAFKA_SCHEME), self.pool, self.kafka_config)
+        from berth.log.sqlite import SqliteLog
+
+        return SqliteLog(Path(self.address), self.pool)

@@ -1,0 +1,143 @@
+"""Ordered topics of bytes, with transactions and fencing.
+
+A log is bound to one pool, so topics go by their short names: `decisions`, not `berth.decisions`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from berth.model.errors import BerthError
+
+# (topic, partition number)
+Partition = tuple[str, int]
+# The next offset to read. Offsets rise, but may have gaps.
+Positions = dict[Partition, int]
+# (key, value). On a compacted topic a value of None deletes the key.
+Message = tuple[bytes | None, bytes | None]
+# Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
+Batch = Mapping[str, Sequence[Message]]
+
+
+class LogError(BerthError):
+    """Trying again will not help: wrong credentials, missing rights, a full disk, a new format."""
+
+
+class LogUnavailable(BerthError):
+    """The log cannot be reached for now. A write that raised this may or may not have happened."""
+
+
+class Fenced(LogUnavailable):
+    """This writer has lost its seat and can commit nothing more."""
+
+
+class Record(Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Span(NamedTuple):
+    """The offsets from `start` up to, but without, `end`."""
+
+    start: int
+    end: int
+
+
+class Reader(ABC):
+    """Follows committed records. Partitions that appear later are read from their beginning."""
+
+    @abstractmethod
+    async def poll(self, limit: int, timeout: float) -> list[Record]:
+        """Up to `limit` records, as soon as there are any, or none after `timeout` seconds.
+
+        No partition starves another. Cancelling a poll loses nothing.
+        """
+
+    @abstractmethod
+    def positions(self) -> Positions:
+        """Just past all that `poll` has returned, and past the gaps after it."""
+
+    @abstractmethod
+    def lag(self) -> dict[Partition, int]:
+        """Committed offsets not yet read, as last heard. It asks the log nothing."""
+
+    @abstractmethod
+    async def ends(self) -> Positions:
+        """The committed end of every partition that is being followed, as of now."""
+
+    @abstractmethod
+    def take_losses(self) -> list[tuple[Partition, Span]]:
+        """Offsets that expired before they were read, since the last call. Reading went on."""
+
+    def reached(self, ends: Positions) -> bool:
+        positions = self.positions()
+        return all(positions.get(partition, 0) >= end for partition, end in ends.items())
+
+
+class Writer(ABC):
+    """The one writer of a role. After any error it is spent: leave it, and stand again."""
+
+    @abstractmethod
+    async def commit(self, batch: Batch) -> None:
+        """Write all of the batch or none of it, durably."""
+
+
+class Log(ABC):
+    """A pool's topics. Every call has a deadline, past which it raises `LogUnavailable`."""
+
+    pool: str
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
+        """Create the pool's missing topics and the `extra` ones, such as tenants' topics.
+
+        Returns warnings about existing topics whose settings would lose data.
+        """
+
+    @abstractmethod
+    async def publish(self, batch: Batch) -> None:
+        """Append outside any seat, and return once it is durable. Missing topics are created."""
+
+    @abstractmethod
+    async def spans(self, topic: str) -> dict[Partition, Span]:
+        """The committed offsets of each partition. A missing topic has none."""
+
+    @abstractmethod
+    def follow(
+        self, topics: Sequence[str], start: Positions | None = None
+    ) -> AbstractAsyncContextManager[Reader]:
+        """Read `topics` from `start`, or where it is silent from the beginning.
+
+        A name that ends in a dot stands for every topic with that prefix, now or later.
+        """
+
+    @abstractmethod
+    def lead(self, role: str) -> AbstractAsyncContextManager[Writer]:
+        """Wait for the seat of `role`, then fence whoever had it.
+
+        On entry, all that the earlier writer will ever commit can be read.
+        """
+
+    async def read(self, topic: str, start: Positions | None = None) -> AsyncIterator[list[Record]]:
+        """All that `topic` holds now, in batches."""
+        async with self.follow([topic], start) as reader:
+            ends = await reader.ends()
+            while not reader.reached(ends):
+                if records := await reader.poll(10_000, 0.05):
+                    yield records

@@ -1,0 +1,156 @@
+"""What the scheduler decides: the messages of the decisions and admissions topics."""
+
+from enum import StrEnum
+
+from msgspec import Raw, Struct, field
+
+from berth.model.config import Config
+from berth.model.constraints import Toleration
+from berth.model.limits import FORMAT_VERSION
+from berth.model.quantity import ByFlavor, Resources
+
+PodsByNode = dict[str, int]
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+    EVICTED = "Evicted"
+
+
+class EvictionReason(StrEnum):
+    IN_QUEUE_PREEMPTION = "InQueuePreemption"
+    COHORT_RECLAMATION = "CohortReclamation"
+    FAIR_SHARING = "FairSharing"
+    RECLAIM_WHILE_BORROWING = "ReclaimWhileBorrowing"
+    NODE_LOST = "NodeLost"
+    NODE_PRESSURE = "NodePressure"
+    NODE_DRAINED = "NodeDrained"
+    QUEUE_STOPPED = "QueueStopped"
+    START_TIMEOUT = "StartTimeout"
+    CANCELLED = "Cancelled"
+    RUNTIME_EXCEEDED = "RuntimeExceeded"
+    GANG_FAILED = "GangFailed"
+
+
+class RejectionReason(StrEnum):
+    UNKNOWN_QUEUE = "UnknownQueue"
+    UNKNOWN_PRIORITY_CLASS = "UnknownPriorityClass"
+    QUEUE_FULL = "QueueFull"
+    NOT_ALLOWED = "NotAllowed"
+
+
+class Output(Struct, tag_field="type", rename="camel", omit_defaults=True, kw_only=True, gc=False):
+    """A message that Berth writes. A field with a default is left out while it has that value."""
+
+    # A factory, because a plain default would be left out too.
+    v: int = field(default_factory=lambda: FORMAT_VERSION)
+
+
+class Sequenced(Output):
+    seq: int
+    time: int
+
+
+class WorkloadDecision(Sequenced):
+    id: str
+    queue: str
+    class_: str = field(name="class")
+
+
+class Queued(WorkloadDecision, tag="workload.queued"):
+    """The workload has a place in its queue's line."""
+
+    namespace: str
+    name: str
+    priority: int
+    submitted_time: int
+    user: str | None = None
+    adopted: bool = False
+
+
+class AdmittedPodSet(Struct, rename="camel", omit_defaults=True, gc=False):
+    name: str
+    count: int
+    requests: Resources
+    flavors: dict[str, str]
+    node_selector: dict[str, str]
+    tolerations: tuple[Toleration, ...]
+    # Under placement: the nodes in the order of the pods' ranks, and each pod's device indexes.
+    nodes: PodsByNode | None = None
+    devices: dict[str, list[list[int]]] | None = None
+
+
+class Admitted(WorkloadDecision, tag="workload.admitted"):
+    """Start this attempt, once."""
+
+    attempt: int
+    namespace: str
+    name: str
+    priority: int
+    borrowing: bool
+    borrowed: ByFlavor
+    pod_sets: tuple[AdmittedPodSet, ...]
+    payload: Raw
+    adopted: bool = False
+    # The address of the node that has rank 0, if it reported one.
+    master_address: str | None = None
+
+
+class Evicted(WorkloadDecision, tag="workload.evicted"):
+    """Stop this attempt by `deadline`. It keeps its resources until then, or until it reports."""
+
+    attempt: int
+    reason: EvictionReason
+    message: str
+    deadline: int
+    nodes: PodsByNode
+    by: str | None = None
+
+
+class Requeued(WorkloadDecision, tag="workload.requeued"):
+    """The attempt's resources are free, and the workload waits again in its old place."""
+
+    attempt: int
+    nodes: PodsByNode
+    forced: bool = False
+
+
+class Finished(WorkloadDecision, tag="workload.finished"):
+    """The workload is over and its resources are free. `attempt` is 0 if it never ran."""
+
+    attempt: int
+    nodes: PodsByNode
+    outcome: Outcome
+    forced: bool = False
+    exit_code: int | None = None
+    message: str | None = None
+
+
+class Rejected(WorkloadDecision, tag="workload.rejected"):
+    """The submission was refused. Its id can be used again."""
+
+    reason: RejectionReason
+    message: str
+
+
+class ConfigAccepted(Sequenced, tag="config.accepted"):
+    """This config is in force from here on."""
+
+    revision: int
+    config: Config
+    request_id: str | None = None
+
+
+class ConfigRejected(Sequenced, tag="config.rejected"):
+    """Nothing changed: `revision` stays in force."""
+
+    revision: int
+    message: str
+    request_id: str | None = None
+
+
+Decision = (
+    Queued | Admitted | Evicted | Requeued | Finished | Rejected | ConfigAccepted | ConfigRejected
+)

@@ -1,0 +1,5 @@
+"""The root of the errors that are the user's or the environment's to mend."""
+
+
+class BerthError(Exception):
+    """Says where, what was found and what to do. Commands print it without a traceback."""

@@ -1,0 +1,243 @@
+"""What the scheduler is told: the messages of its input topics."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct, field
+
+from berth.model.config import Config
+from berth.model.constraints import Affinity, Taint, Toleration
+from berth.model.limits import (
+    FORMAT_VERSION,
+    MAX_DEVICES_PER_NODE,
+    MAX_POD_SETS,
+    MAX_PODS,
+    Count,
+    Integer,
+    Labels,
+    Millis,
+    Name,
+    NodeName,
+    PodCount,
+    PositiveSeconds,
+    TenantName,
+)
+from berth.model.quantity import NO_RESOURCES, Resources
+
+NO_PAYLOAD = Raw(b"null")
+
+DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
+
+
+class Part(Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Input(Part, tag_field="type", kw_only=True):
+    v: int = FORMAT_VERSION
+    # In a file this is the clock. On the bus it is replaced by the record's timestamp.
+    time: Millis | None = None
+
+
+class PodSet(Part):
+    """Identical pods. `requests` are for each pod."""
+
+    name: Name = "main"
+    count: PodCount = 1
+    min_count: PodCount | None = None
+    requests: Resources = NO_RESOURCES
+    node_selector: Labels = {}
+    tolerations: tuple[Toleration, ...] = ()
+    node_affinity: Affinity = ()
+    # Where the pods already run. Only `workload.adopted` reads these three.
+    flavors: dict[Name, Name] = {}
+    nodes: dict[NodeName, PodCount] = {}
+    devices: dict[Name, list[list[DeviceIndex]]] = {}
+
+    def __post_init__(self) -> None:
+        if self.min_count is not None and self.min_count > self.count:
+            raise ValueError(f"`minCount` is {self.min_count}: lower it to `count`, {self.count}")
+
+
+class Submission(Input, kw_only=True):
+    """The fields that submitted and adopted workloads share."""
+
+    id: Name
+    queue: Name
+    requests: Resources | None = None
+    pod_sets: Annotated[tuple[PodSet, ...], Meta(max_length=MAX_POD_SETS)] = ()
+    namespace: Name = "default"
+    class_: Name = field(name="class", default="default")
+    name: Name | None = None
+    user: Name | None = None
+    priority: Integer | None = None
+    priority_class: Name | None = None
+    max_requeues: Count | None = None
+    max_retries: Count = 0
+    max_runtime_seconds: PositiveSeconds | None = None
+    uniformity_label: Name | None = None
+    payload: Raw = NO_PAYLOAD
+    # In a file this stands for the topic. On the bus it is replaced by the topic's tenant.
+    tenant: TenantName | None = None
+
+    def __post_init__(self) -> None:
+        if (self.requests is None) == (not self.pod_sets):
+            raise ValueError("give either `podSets` or the one-pod short form `requests`")
+        if len(self.pod_sets) > 1:
+            if len({pods.name for pods in self.pod_sets}) < len(self.pod_sets):
+                raise ValueError("two pod sets have the same `name`: give each its own")
+            if sum(pods.count for pods in self.pod_sets) > MAX_PODS:
+                raise ValueError(f"the workload is over the limit of {MAX_PODS:,} pods")
+
+    def all_pod_sets(self) -> tuple[PodSet, ...]:
+        return self.pod_sets if self.requests is None else (PodSet(requests=self.requests),)
+
+
+class Submitted(Submission, tag="workload.submitted"):
+    """Asks for a gang of pods to be run. A repeat of `id` is ignored."""
+
+
+class Adopted(Submission, tag="workload.adopted", kw_only=True):
+    """Work that already runs. It is charged as told."""
+
+    started_time: Millis | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for pods in self.pod_sets:
+            if pods.nodes and sum(pods.nodes.values()) != pods.count:
+                raise ValueError(f"the `nodes` of {pods.name!r} must add up to its `count`")
+            if any(len(indexes) != pods.count for indexes in pods.devices.values()):
+                raise ValueError(f"the `devices` of {pods.name!r} need one list for each pod")
+
+
+class Cancelled(Input, tag="workload.cancelled"):
+    """Withdraws a workload. If it runs, it is evicted first."""
+
+    id: Name
+    tenant: TenantName | None = None
+
+
+class Reprioritized(Input, tag="workload.reprioritized"):
+    """Changes a workload's priority."""
+
+    id: Name
+    priority: Integer
+    tenant: TenantName | None = None
+
+
+class Report(Input):
+    """A word about one attempt. With `node`, it speaks for that node's pods only."""
+
+    id: Name
+    attempt: Count
+    node: NodeName | None = None
+
+
+class Started(Report, tag="workload.started"):
+    """The admitted attempt runs."""
+
+
+class Stopped(Report, tag="workload.stopped"):
+    """The attempt has let go of its resources."""
+
+
+class Completed(Report, tag="workload.completed"):
+    """The attempt ended by itself."""
+
+    outcome: Literal["Succeeded", "Failed"] = "Succeeded"
+    exit_code: Integer | None = None
+    message: str | None = None
+
+
+class RunningAttempt(Part):
+    id: Name
+    attempt: Count
+
+
+class MemoryStats(Part):
+    total: float | None = None
+    available: float | None = None
+
+
+class DiskStats(Part):
+    size: float | None = None
+    used: float | None = None
+    available: float | None = None
+    inodes_used_percent: float | None = None
+
+
+class PressureStats(Part):
+    """The part of a node's `stats` that the scheduler reads. The rest passes unread."""
+
+    memory: MemoryStats | None = None
+    alloc_dir: DiskStats | None = None
+
+
+class NodeStats(Input, tag="node.stats"):
+    """Registers a node, and is its heartbeat."""
+
+    node: NodeName
+    capacity: Resources
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    static: bool = False
+    running: tuple[RunningAttempt, ...] | None = None
+    boot_id: Name | None = None
+    # Where the other pods of a gang can reach this node.
+    address: Name | None = None
+    stats: PressureStats | None = None
+
+
+class NodeCordoned(Input, tag="node.cordoned"):
+    """Closes a node to new work, or reopens it. With `drain`, its work is evicted too."""
+
+    node: NodeName
+    cordoned: bool = True
+    drain: bool = False
+
+
+class NodeRemoved(Input, tag="node.removed"):
+    """Forgets a node and evicts its work."""
+
+    node: NodeName
+
+
+class ConfigApplied(Input, tag="config.applied"):
+    """Replaces the config. The answer repeats `requestId`."""
+
+    config: Config
+    if_revision: Count | None = None
+    request_id: Name | None = None
+
+
+class ConfigRefused(Input, tag="config.refused"):
+    """What a `config.applied` becomes when its config is invalid. Never on an input topic."""
+
+    message: str
+    request_id: Name | None = None
+
+
+class Resumed(Input, tag="scheduler.resumed"):
+    """The scheduler was away, so timers start again. Never on an input topic."""
+
+
+class Tick(Input, tag="tick"):
+    """Only moves the clock. Never on an input topic."""
+
+
+Event = (
+    Submitted
+    | Adopted
+    | Cancelled
+    | Reprioritized
+    | Started
+    | Stopped
+    | Completed
+    | NodeStats
+    | NodeCordoned
+    | NodeRemoved
+    | ConfigApplied
+    | ConfigRefused
+    | Resumed
+    | Tick
+)

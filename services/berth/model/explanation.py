@@ -1,0 +1,95 @@
+"""The answer to "why is this workload where it is?": the answer, the evidence, what would help."""
+
+from typing import Literal
+
+from msgspec import field
+
+from berth.model.decisions import EvictionReason, Outcome, PodsByNode
+from berth.model.quantity import Amount, Resources
+from berth.model.status import ExcludedNodes, View, WaitReason, WorkloadState
+
+
+class Want(View, kw_only=True):
+    pod_set: str
+    count: int
+    min_count: int | None = None
+    requests: Resources
+
+
+class QuotaFinding(View, kw_only=True):
+    """The arithmetic for one resource of one flavor, or why the flavor was passed over."""
+
+    pod_set: str
+    flavor: str | None = None
+    resource: str | None = None
+    verdict: Literal["Fits", "Borrows", "Short", "NeverFits", "Held", "NotEligible", "NoQuota"]
+    # One sentence that says the same as the numbers.
+    message: str
+    request: Amount | None = None
+    # What the workload's earlier pod sets took.
+    taken: Amount | None = None
+    nominal: Amount | None = None
+    used: Amount | None = None
+    free: Amount | None = None
+    ceiling: Amount | None = None
+    # This much more nominal quota in the queue would make it fit.
+    shortfall: Amount | None = None
+
+
+class NodeFinding(View, kw_only=True):
+    """Where the pods of one pod set could go, with the labels of `flavors`."""
+
+    pod_set: str
+    flavors: list[str] = []
+    needed: int
+    fitted: int
+    usable: int
+    total: int
+    excluded: list[ExcludedNodes] = []
+
+
+class Eviction(View, kw_only=True):
+    time: int
+    attempt: int
+    reason: EvictionReason
+    message: str
+    by: str | None = None
+
+
+class HistoryEntry(View, kw_only=True):
+    time: int
+    message: str
+
+
+class Explanation(View, kw_only=True):
+    id: str
+    queue: str
+    class_: str = field(name="class")
+    state: WorkloadState
+    # One sentence, which starts with the id.
+    summary: str
+    # Why it waits or, while it is being evicted or if an eviction ended it, why it was evicted.
+    reason: WaitReason | EvictionReason | None
+    time: int
+    priority: int
+    attempt: int
+    submitted_time: int
+    waiting_since: int | None = None
+    position: int | None = None
+    line_length: int | None = None
+    wants: list[Want] = []
+    quota: list[QuotaFinding] = []
+    node_findings: list[NodeFinding] = []
+    # A sentence on what it could or could not preempt.
+    preemption: str | None = None
+    # Whom it waits for: its victims, the head of its line, or the holder of the room.
+    waits_for: list[str] = []
+    # When room is or will be held for it, and the latest start that this promises, if known.
+    reserved_from: int | None = None
+    latest_start: int | None = None
+    nodes: PodsByNode = {}
+    last_eviction: Eviction | None = None
+    outcome: Outcome | None = None
+    history: list[HistoryEntry] = []
+    # Sentences, each a change that would get it started sooner.
+    remedies: list[str] = []

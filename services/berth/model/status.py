@@ -1,0 +1,164 @@
+"""The present state of queues, workloads, nodes and the pool, as the engine describes it."""
+
+from collections import Counter
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct, field
+
+from berth.model.constraints import Taint
+from berth.model.decisions import Output, PodsByNode
+from berth.model.quantity import ByFlavor, Resources
+
+
+class WaitReason(StrEnum):
+    NO_CONFIG = "NoConfig"
+    PAUSED = "Paused"
+    QUEUE_STOPPED = "QueueStopped"
+    BACKOFF = "Backoff"
+    BEHIND_HEAD = "BehindHead"
+    RATE_LIMITED = "RateLimited"
+    QUEUE_RATE_LIMITED = "QueueRateLimited"
+    NO_QUOTA_FOR_RESOURCE = "NoQuotaForResource"
+    NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+    EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
+    INSUFFICIENT_QUOTA = "InsufficientQuota"
+    NO_NODE_FITS = "NoNodeFits"
+    NO_UNIFORM_DOMAIN = "NoUniformDomain"
+    RESERVED_FOR_OTHER = "ReservedForOther"
+    AWAITING_VICTIMS = "AwaitingVictims"
+
+
+class NodeReason(StrEnum):
+    """Why a node cannot take a pod. The first that applies counts."""
+
+    LOST = "Lost"
+    CORDONED = "Cordoned"
+    PRESSURE = "Pressure"
+    TAINT = "Taint"
+    SELECTOR_MISMATCH = "SelectorMismatch"
+    AFFINITY_MISMATCH = "AffinityMismatch"
+    NO_UNIFORMITY_LABEL = "NoUniformityLabel"
+    TOO_SMALL = "TooSmall"
+    INSUFFICIENT = "Insufficient"
+    RESERVED = "Reserved"
+
+
+WorkloadState = Literal["waiting", "admitted", "running", "evicting", "finished"]
+NodeState = Literal["ready", "cordoned", "pressure", "lost"]
+
+
+class View(Struct, rename="camel", omit_defaults=True, kw_only=True):
+    pass
+
+
+class ExcludedNodes(View, kw_only=True):
+    reason: NodeReason
+    # The label, taint or resource concerned.
+    key: str | None = None
+    nodes: int
+
+
+class QueueStatus(Output, tag="queue.status", kw_only=True):
+    """A queue as it is now. Amounts are by flavor and resource unless they say otherwise."""
+
+    queue: str
+    class_: str = field(name="class")
+    cohort: str | None
+    time: int
+    active: bool
+    pending: int
+    # `admitted` counts all that hold resources: `running` and `evicting` are parts of it.
+    admitted: int
+    running: int
+    evicting: int
+    # Of the pending: those in a backoff, and how many wait for each reason.
+    backoff: int
+    blocked: dict[WaitReason, int]
+    pending_pods: int
+    # By resource alone.
+    pending_resources: Resources
+    oldest_pending_time: int | None
+    share: float
+    nominal: ByFlavor
+    usage: ByFlavor
+    # Room that is held for work that waits.
+    reserved: ByFlavor
+    # What waiting work asks for, under the first flavor that could take it.
+    unmet_demand: ByFlavor
+
+
+class WorkloadStatus(View, kw_only=True):
+    id: str
+    queue: str
+    class_: str = field(name="class")
+    user: str | None = None
+    state: WorkloadState
+    priority: int
+    attempt: int
+    pods: int
+    # For all its pods together.
+    requests: Resources
+    submitted_time: int
+    # When it entered this state.
+    since: int
+    # While it waits: its place in its queue's line, from 1, and why.
+    position: int | None = None
+    reason: WaitReason | None = None
+    nodes: PodsByNode = {}
+
+
+class NodeStatus(View, kw_only=True):
+    node: str
+    state: NodeState
+    # More on the state, such as "draining" or "short of memory".
+    detail: str | None = None
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    static: bool
+    capacity: Resources
+    allocated: Resources
+    workloads: list[str]
+
+
+class PoolStatus(View, kw_only=True):
+    seq: int
+    time: int
+    revision: int
+    paused: bool
+    nodes: dict[NodeState, int]
+    # So many nodes fell silent together that the fault is probably Berth's or the broker's.
+    nodes_silent: bool
+    capacity: Resources
+    allocated: Resources
+    reserved: Resources
+    cohort_shares: dict[str, float]
+    # Counts of `workloads`, `nodes`, `shapes`, `timers` and `remembered_ids`.
+    objects: dict[str, int]
+
+
+class Tally(Struct):
+    """Work that the engine did and that its decisions do not show. Samples are value to count."""
+
+    # By `admitted`, `blocked`, `preempting` and `skipped`.
+    attempts: Counter[str] = field(default_factory=Counter)
+    # By `victims`, `unneeded` and `failed`.
+    preemption_attempts: Counter[str] = field(default_factory=Counter)
+    # By `duplicate`, `stale_attempt`, `unknown_id` and `not_allowed`.
+    ignored: Counter[str] = field(default_factory=Counter)
+    # By (queue, cause), and pods by cause: `submitted`, `requeued` or `unblocked`.
+    enqueued: Counter[tuple[str, str]] = field(default_factory=Counter)
+    enqueued_pods: Counter[str] = field(default_factory=Counter)
+    # Victims by (the preemptor's queue, reason).
+    preemptions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Samples of pods, by (`admitted`, `partial` or `blocked`, pods).
+    gang_sizes: Counter[tuple[str, int]] = field(default_factory=Counter)
+    preemption_candidates: Counter[int] = field(default_factory=Counter)
+    preemption_victims: Counter[int] = field(default_factory=Counter)
+    evaluated_nodes: Counter[int] = field(default_factory=Counter)
+    feasible_nodes: Counter[int] = field(default_factory=Counter)
+    # For each admission: (queue class, attempt, submitted time, when this wait began, its time).
+    admissions: list[tuple[str, int, int, int, int]] = []
+    # Milliseconds from admission to `workload.started`, and from eviction to release.
+    start_delays: list[int] = []
+    release_delays: list[int] = []

@@ -1,0 +1,88 @@
+"""Typed JSON for every message and stored record, with amounts kept exact."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.model.decisions import Decision
+from berth.model.limits import MAX_AMOUNT
+from berth.model.quantity import MILLI, Amount, Resources, parse_quantity, to_number
+
+T = TypeVar("T")
+
+# Workloads repeat a few requests, so equal ones share one object. Large ones are not kept.
+_CACHED_RESOURCES = 4096
+_MAX_CACHED_NAMES = 16
+
+
+@lru_cache(maxsize=_CACHED_RESOURCES)
+def _shared_resources(quantities: tuple[tuple[str, object], ...]) -> Resources:
+    return Resources.parse(dict(quantities))
+
+
+def read_amounts(kind: type, value: object) -> Amount | Resources:
+    """msgspec's hook for amounts from outside, which must keep to the limits."""
+    if kind is Amount:
+        return Amount(parse_quantity(value))
+    if not isinstance(value, dict):
+        raise ValueError('expected an object of amounts, such as {"cpu": 2}')
+    # `True` equals 1 as a key of the cache, and a list is no key at all.
+    if len(value) <= _MAX_CACHED_NAMES and {*map(type, value.values())} <= {int, str, Decimal}:
+        return _shared_resources(tuple(value.items()))
+    return Resources.parse(value)
+
+
+def _read_own_amounts(kind: type, value: Any) -> Amount | Resources:
+    """The hook for Berth's own outputs, whose sums may pass the limit on one amount."""
+    try:
+        return read_amounts(kind, value)
+    except ValueError:
+        if kind is Amount:
+            return Amount(_read_sum(value))
+        if not isinstance(value, dict):
+            raise
+        return Resources({name: _read_sum(amount) for name, amount in value.items()})
+
+
+def _read_sum(value: object) -> int:
+    if isinstance(value, int | Decimal) and MAX_AMOUNT < value < MAX_AMOUNT**2:
+        numerator, denominator = value.as_integer_ratio()
+        return numerator * MILLI // denominator
+    return parse_quantity(value)
+
+
+@lru_cache(maxsize=_CACHED_RESOURCES)
+def _shared_json(resources: Resources) -> msgspec.Raw:
+    return msgspec.Raw(encode(_numbers(resources)))
+
+
+def _numbers(resources: Resources) -> dict[str, int | Decimal]:
+    return {name: to_number(milli) for name, milli in resources.pairs}
+
+
+def _write_amounts(value: object) -> object:
+    if type(value) is Resources:
+        return _shared_json(value) if len(value.pairs) <= _MAX_CACHED_NAMES else _numbers(value)
+    if isinstance(value, Amount):
+        return to_number(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+encode: Callable[[object], bytes] = msgspec.json.Encoder(
+    enc_hook=_write_amounts, decimal_format="number"
+).encode
+
+
+def decoder(kind: type[T] | Any, *, own: bool = True) -> Callable[[bytes], T]:
+    """A function from JSON to `kind`, which raises `msgspec.DecodeError`.
+
+    Pass `own=False` for what Berth did not write itself.
+    """
+    hook = _read_own_amounts if own else read_amounts
+    return msgspec.json.Decoder(kind, dec_hook=hook, float_hook=Decimal).decode
+
+
+decode_decision: Callable[[bytes], Decision] = decoder(Decision)

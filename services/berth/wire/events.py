@@ -1,0 +1,181 @@
+"""Input events from untrusted bytes."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+import orjson
+
+from berth.model import events, limits, topics
+from berth.model.decisions import Output
+from berth.model.errors import BerthError
+from berth.model.events import Event
+from berth.wire.codec import decoder
+from berth.wire.config import ConfigError, parse_config
+
+Cause = Literal["json", "schema", "limit", "wrong_topic", "version"]
+
+# The envelope around a config of the largest size.
+_MAX_CONFIG_MESSAGE_BYTES = limits.MAX_CONFIG_BYTES + 1024
+_STRING = re.compile(rb'"[^"]*"')
+_SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+
+
+class InvalidEvent(BerthError):
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class InvalidNotice(Output, tag="event.invalid", kw_only=True):
+    """A message that a service could not use. `topic` is its full name."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: Cause
+    message: str
+    first_bytes: str
+
+
+class _UncheckedConfig(events.Input, tag="config.applied"):
+    config: msgspec.Raw
+    if_revision: limits.Count | None = None
+    request_id: limits.Name | None = None
+
+
+_KINDS: list[Any] = [kind for kind in topics.TOPIC_OF_EVENT if kind is not events.ConfigApplied]
+_union: Any = _UncheckedConfig | events.Tick
+for _kind in _KINDS:
+    _union |= _kind
+_decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
+_decode_any: Callable[[bytes], object] = decoder(Any)
+
+EVENT_TYPES = sorted(str(kind.__struct_config__.tag) for kind in topics.TOPIC_OF_EVENT)
+
+
+def decode_event(data: bytes | None) -> Event:
+    """Read an event from a file or a topic, or raise `InvalidEvent`.
+
+    An invalid config is a valid event, `ConfigRefused`, since it is owed an answer.
+    """
+    if not data:
+        raise InvalidEvent("json", "the message is empty: send one JSON object")
+    if len(data) > _MAX_CONFIG_MESSAGE_BYTES:
+        raise _too_large(data)
+    if data.count(b"{") + data.count(b"[") > limits.MAX_NESTING and _nests_too_deep(data):
+        raise InvalidEvent("limit", f"the message nests deeper than {limits.MAX_NESTING} levels")
+    try:
+        if not data.isascii():
+            data.decode()  # The decoder does not check the fields that it skips.
+        event = _decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ArithmeticError) as error:
+        raise _diagnose(data, error) from None
+
+    if event.v != limits.FORMAT_VERSION:
+        raise _unknown_version(event.v)
+    if isinstance(event, _UncheckedConfig):
+        return _check_config(event)
+    if len(data) > limits.MAX_MESSAGE_BYTES:
+        raise _too_large(data)
+    if isinstance(event, events.Submission) and event.payload is not events.NO_PAYLOAD:
+        event.payload = _check_payload(event.payload)
+    return event
+
+
+def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
+    """Read an event from the bus, where the record and not its sender gives the time and tenant."""
+    event = decode_event(data)
+    tenant = topics.tenant_of(topic)
+    home = topics.TOPIC_OF_EVENT.get(type(event))
+    if isinstance(event, events.ConfigRefused):
+        home = topics.CONFIG
+    if home != (topic if tenant is None else topics.WORKLOADS):
+        belongs = f"belongs on the {home} topic" if home else "is only for `berth decide`"
+        raise InvalidEvent("wrong_topic", f"this type of event {belongs}, not on {topic}")
+    event.time = timestamp
+    if isinstance(event, events.Submission | events.Cancelled | events.Reprioritized):
+        event.tenant = tenant
+    return event
+
+
+def _nests_too_deep(data: bytes) -> bool:
+    """Count levels with byte operations only: heartbeats have hundreds of brackets."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = _STRING.sub(b"", structure)
+    for _ in range(limits.MAX_NESTING):
+        if b"[]" not in brackets:
+            return brackets.count(b"[") > limits.MAX_NESTING
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
+
+
+def _check_payload(payload: msgspec.Raw) -> msgspec.Raw:
+    """Put the payload on one line, digit for digit, and let go of the message around it."""
+    compact = msgspec.json.format(payload, indent=-1)
+    if len(compact) > limits.MAX_PAYLOAD_BYTES:
+        raise InvalidEvent(
+            "limit",
+            f"`payload` is {len(compact):,} bytes, over the limit of 256 KiB: "
+            "store it elsewhere and send a reference",
+        )
+    try:
+        orjson.loads(compact)  # It is passed on unread, so it must suit the strictest reader.
+    except orjson.JSONDecodeError as error:
+        raise InvalidEvent("json", f"`payload` is not valid JSON: {error.msg}") from None
+    return msgspec.Raw(compact)
+
+
+def _check_config(event: _UncheckedConfig) -> Event:
+    try:
+        if len(event.config) > limits.MAX_CONFIG_BYTES:
+            raise InvalidEvent("limit", "the config is over the limit of 4 MiB")
+        config = parse_config(_decode_any(bytes(event.config)))
+    except (ConfigError, msgspec.DecodeError, ArithmeticError) as error:
+        return events.ConfigRefused(str(error), event.request_id, time=event.time)
+    return events.ConfigApplied(config, event.if_revision, event.request_id, time=event.time)
+
+
+def _too_large(data: bytes) -> InvalidEvent:
+    return InvalidEvent(
+        "limit", f"the message is {len(data):,} bytes, over the limit of 1 MiB (4 MiB for a config)"
+    )
+
+
+def _unknown_version(version: int) -> InvalidEvent:
+    return InvalidEvent(
+        "version",
+        f"format version {version} is unknown: send version {limits.FORMAT_VERSION}, "
+        "or upgrade Berth",
+    )
+
+
+def _diagnose(data: bytes, error: Exception) -> InvalidEvent:
+    """Find the most telling cause of a failure. Only bad messages pay for this second parse."""
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError as syntax:
+        return InvalidEvent("json", f"not valid JSON: {syntax.msg} at character {syntax.pos + 1}")
+    if not isinstance(document, dict):
+        return InvalidEvent("schema", "a message must be one JSON object with a `type`")
+    version = document.get("v")
+    if type(version) is int and version != limits.FORMAT_VERSION:
+        return _unknown_version(version)
+    kind = document.get("type")
+    if kind not in (*EVENT_TYPES, "tick"):
+        found = "is missing" if kind is None else f"{str(kind)[:60]!r} is unknown"
+        return InvalidEvent("schema", f"`type` {found}: use one of {', '.join(EVENT_TYPES)}")
+
+    problem, _, path = str(error).partition(" - at ")
+    problem = problem[:300]
+    if "matching regex" in problem:
+        problem = "a node's name cannot have /, + or #, and a tenant's has only A-Z, a-z, 0-9, ._-"
+    over_limit = "<=" in problem or "limit" in problem or "characters" in problem
+    problem = problem.replace("Expected `str` of length <=", "over the limit, in characters, of")
+    problem = problem.replace("Expected `array` of length <=", "over the limit, in entries, of")
+    problem = problem.replace("Expected `int` <=", "over the limit of")
+    where = f" {path.replace('$.', '')}" if path else ""
+    return InvalidEvent("limit" if over_limit else "schema", f"{kind}{where}: {problem}")
