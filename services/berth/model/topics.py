@@ -14,6 +14,7 @@ SUMMARIES = "summaries"
 INVALID = "invalid"
 STATE = "state"
 JOURNAL = "journal"
+RECORDER_STATE = "recorder-state"
 
 TENANT_PREFIX = f"{WORKLOADS}."
 
