@@ -17,7 +17,7 @@ from berth.wire.config import ConfigError, parse_config
 Cause = Literal["json", "schema", "limit", "wrong_topic", "version"]
 
 # The envelope around a config of the largest size.
-_MAX_CONFIG_MESSAGE_BYTES = limits.MAX_CONFIG_BYTES + 1024
+MAX_CONFIG_MESSAGE_BYTES = limits.MAX_CONFIG_BYTES + 1024
 _STRING = re.compile(rb'"[^"]*"')
 _SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
@@ -63,9 +63,9 @@ def decode_event(data: bytes | None) -> Event:
     """
     if not data:
         raise InvalidEvent("json", "the message is empty: send one JSON object")
-    if len(data) > _MAX_CONFIG_MESSAGE_BYTES:
+    if len(data) > MAX_CONFIG_MESSAGE_BYTES:
         raise _too_large(data)
-    if data.count(b"{") + data.count(b"[") > limits.MAX_NESTING and _nests_too_deep(data):
+    if data.count(b"{") + data.count(b"[") > limits.MAX_NESTING and nests_too_deep(data):
         raise InvalidEvent("limit", f"the message nests deeper than {limits.MAX_NESTING} levels")
     try:
         if not data.isascii():
@@ -101,7 +101,7 @@ def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
     return event
 
 
-def _nests_too_deep(data: bytes) -> bool:
+def nests_too_deep(data: bytes) -> bool:
     """Count levels with byte operations only: heartbeats have hundreds of brackets."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = unescaped.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")

@@ -1,0 +1,1 @@
+"""Files that people bring: configs, manifests, events, generator files and traces."""

@@ -1,0 +1,44 @@
+"""Input events from a file of JSON Lines."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from berth.importers.text import FileName, place, scan_lines
+from berth.model.events import Event
+from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES, InvalidEvent, decode_event
+
+
+class EventLine(NamedTuple):
+    number: int
+    event: Event
+    # The line as written, with the fields that `event` does not know.
+    data: bytes
+
+
+class BadLine(NamedTuple):
+    path: FileName
+    number: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{place(self.path, self.number)}: {self.problem}"
+
+
+def read_events(path: FileName) -> Iterator[EventLine | BadLine]:
+    """Stream the events of a file, and what is wrong with each line that holds none."""
+    for number, text, fault in scan_lines(path, MAX_CONFIG_MESSAGE_BYTES):
+        if fault:
+            yield BadLine(path, number, fault)
+        elif data := text.strip().encode():
+            try:
+                yield EventLine(number, decode_event(data), data)
+            except InvalidEvent as error:
+                yield BadLine(path, number, f"{error}{_hint(data)}")
+
+
+def _hint(data: bytes) -> str:
+    if data == b"{":
+        return ". Each event must be on one line: `jq -c .` rewrites a file that way"
+    if data.startswith(b"["):
+        return ". Put each event on a line of its own: `jq -c '.[]'` does that for a list"
+    return ""

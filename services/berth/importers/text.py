@@ -1,0 +1,116 @@
+"""A user's file, or `-` for standard input, as lines of text, however it was saved."""
+
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from berth.model.errors import BerthError
+
+FileName = str | os.PathLike[str]
+
+STANDARD_INPUT = "-"
+MAX_LINE_LENGTH = 1 << 20
+
+_GZIP = b"\x1f\x8b"
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"BZh91AY": "compressed with bzip2",
+}
+# What the `surrogateescape` handler leaves in place of a byte that it cannot decode.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class FileError(BerthError):
+    """A file that cannot be read. `line` counts from 1."""
+
+    def __init__(self, path: FileName, line: int | None, problem: str) -> None:
+        super().__init__(f"{place(path, line)}: {problem}")
+
+
+class Line(NamedTuple):
+    """A line without its ending. If it cannot be used, `fault` says why and `text` is empty."""
+
+    number: int
+    text: str
+    fault: str | None = None
+
+
+def place(path: FileName, line: int | None = None) -> str:
+    """`pool.yaml:12`, as messages name a place in a file."""
+    name = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+    return name if line is None else f"{name}:{line}"
+
+
+def scan_lines(path: FileName, max_length: int = MAX_LINE_LENGTH) -> Iterator[Line]:
+    """Stream every line, for readers that report a bad one and go on."""
+    with _open_text(path) as file:
+        number = 0
+        while text := file.readline(max_length + 1):
+            number += 1
+            if len(text) > max_length and not text.endswith("\n"):
+                yield Line(number, "", f"the line is over the limit of {max_length:,} characters")
+                while (rest := file.readline(MAX_LINE_LENGTH)) and not rest.endswith("\n"):
+                    pass
+            elif text.isascii():
+                yield Line(number, text.rstrip("\n"))
+            elif undecoded := _UNDECODED.search(text):
+                byte = ord(undecoded[0]) & 0xFF
+                yield Line(number, "", f"byte 0x{byte:02x} is not UTF-8: save the file as UTF-8")
+            else:
+                # Files joined with `cat` have a byte order mark where each of them began.
+                yield Line(number, text.rstrip("\n").lstrip("\ufeff"))
+
+
+def read_lines(path: FileName, max_length: int = MAX_LINE_LENGTH) -> Iterator[str]:
+    """Stream every line without its ending, and raise a `FileError` at the first bad one."""
+    for number, text, fault in scan_lines(path, max_length):
+        if fault:
+            raise FileError(path, number, fault)
+        yield text
+
+
+def read_text(path: FileName, max_length: int) -> str:
+    """The whole file. Reading stops as soon as it is over `max_length` characters."""
+    text = io.StringIO()
+    for line in read_lines(path, max_length):
+        if text.tell() + len(line) > max_length:
+            raise FileError(path, None, f"the file is over the limit of {max_length:,} characters")
+        text.write(line + "\n")
+    return text.getvalue()
+
+
+@contextmanager
+def _open_text(path: FileName) -> Iterator[io.TextIOWrapper]:
+    try:
+        with ExitStack() as stack:
+            stream: io.BufferedReader | gzip.GzipFile
+            if os.fspath(path) == STANDARD_INPUT:
+                stream = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
+            else:
+                stream = stack.enter_context(Path(path).open("rb"))
+            if stream.peek(2).startswith(_GZIP):
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            start = stream.peek(8)
+            for magic, kind in _OTHER_FORMATS.items():
+                if start.startswith(magic):
+                    raise FileError(path, None, f"this is {kind}: give plain text, or gzip")
+            # This tells UTF-8, UTF-16 and UTF-32 apart in any text that starts with ASCII or a mark.
+            encoding = json.detect_encoding(start)
+            yield stack.enter_context(io.TextIOWrapper(stream, encoding, "surrogateescape"))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FileError(path, None, f"the gzip data is damaged or cut short ({error})") from None
+    except UnicodeError:
+        raise FileError(path, None, "this is not valid text: save the file as UTF-8") from None
+    except OSError as error:
+        raise FileError(path, None, f"cannot be read: {error.strerror or error}") from None
