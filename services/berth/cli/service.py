@@ -1,0 +1,72 @@
+"""The options and the entry point that the service commands share."""
+
+import asyncio
+import sys
+from collections.abc import Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from berth.cli.options import Command
+from berth.cli.terminal import plain
+from berth.log import Bus
+from berth.runtime.address import HttpAddress
+
+if TYPE_CHECKING:
+    from berth.runtime.context import Service
+
+
+class ServiceOptions(NamedTuple):
+    http: HttpAddress | None
+    log_format: str
+    log_level: str
+
+
+def _parse_http(_: click.Context, __: click.Parameter, text: str | None) -> HttpAddress | None:
+    try:
+        return HttpAddress.parse(text) if text else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def service_options(command: Command) -> Command:
+    """Add `--http`, `--log-format` and `--log-level`, and pass them on as one, `options`."""
+
+    @click.option(
+        "--http",
+        metavar="HOST:PORT",
+        callback=_parse_http,
+        help="Serve /metrics, /healthz and /readyz here. A port alone is on 127.0.0.1.",
+    )
+    @click.option(
+        "--log-format",
+        envvar="BERTH_LOG_FORMAT",
+        type=click.Choice(["text", "json"]),
+        default=lambda: "text" if sys.stderr.isatty() else "json",
+        help="Default: text on a terminal, and otherwise JSON Lines.",
+    )
+    @click.option(
+        "--log-level",
+        envvar="BERTH_LOG_LEVEL",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+        show_default=True,
+    )
+    @wraps(command)
+    def with_options(
+        *args: Any, http: HttpAddress | None, log_format: str, log_level: str, **rest: Any
+    ) -> Any:
+        return command(*args, options=ServiceOptions(http, log_format, log_level), **rest)
+
+    return with_options
+
+
+def run_services(bus: Bus, options: ServiceOptions, services: Mapping[str, "Service"]) -> None:
+    """Run services, by name, until SIGTERM or SIGINT."""
+    from berth.runtime.logs import JsonFormatter, TextFormatter, configure_logging
+    from berth.runtime.process import run_until_stopped
+
+    formatter = JsonFormatter() if options.log_format == "json" else TextFormatter(plain)
+    configure_logging(formatter, options.log_level)
+    asyncio.run(run_until_stopped(services, bus.pool, options.http))

@@ -1,0 +1,49 @@
+"""A service's view of the process that runs it."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from berth import __version__
+from berth.runtime.logs import Logger
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+# Epoch milliseconds. Durations come from the event loop's clock instead.
+Clock = Callable[[], int]
+Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Context:
+    """A service's logger, clock, metrics, readiness and HTTP routes.
+
+    Register metrics without `pool` and `service` labels: a scrape adds both to every series.
+    """
+
+    def __init__(self, service: str, pool: str, clock: Clock = wall_clock) -> None:
+        self.service = service
+        self.pool = pool
+        self.clock = clock
+        self.logger = Logger(service)
+        self.registry = CollectorRegistry()
+        # What `/readyz` answers. The service sets it once it does its job.
+        self.ready = False
+        # GET handlers by exact path, and where they are served, if anywhere.
+        self.routes: dict[str, Handler] = {}
+        self.url: str | None = None
+
+        ready = Gauge("berth_ready", "1 while the service is ready.", registry=self.registry)
+        ready.set_function(lambda: self.ready)
+        build = Gauge("berth_build_info", "Always 1.", ["version"], registry=self.registry)
+        build.labels(__version__).set(1)
+
+
+# A service runs until it is cancelled, and cleans up on its way out.
+Service = Callable[[Context], Awaitable[None]]
