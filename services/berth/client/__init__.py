@@ -1,0 +1,1 @@
+"""Producers' and downstream systems' side of the contract. `berth` exports the public part."""

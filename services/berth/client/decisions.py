@@ -1,0 +1,121 @@
+"""Reading the decisions topic from any `seq`, through outages."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import msgspec
+
+from berth.client.outages import Outage, logger, persist
+from berth.log.base import Log, LogUnavailable, Record, Span
+from berth.model.decisions import Decision
+from berth.model.errors import BerthError
+from berth.model.topics import DECISIONS
+from berth.wire.codec import decode_decision
+
+_PARTITION = (DECISIONS, 0)
+_BATCH = 5000
+# Reading this many offsets costs about as much as one more probe.
+_SCAN = 2000
+
+
+class DecisionsExpired(BerthError):
+    """The decisions that were asked for are older than the topic keeps."""
+
+
+async def follow_decisions(
+    log: Log, from_seq: int | None = None, *, follow: bool = True
+) -> AsyncGenerator[list[Decision]]:
+    """Batches of decisions in order, each exactly once.
+
+    `from_seq` is the first one wanted: 0 means the oldest that is kept, and None the next to be
+    taken. Without `follow` it ends at the present, and an outage is raised, not waited out.
+    """
+
+    async def locate() -> Span:
+        span = await decisions_span(log)
+        start = span.end if from_seq is None else await _offset_before(log, span, from_seq)
+        return Span(start, span.end)
+
+    start, end = await (persist(locate) if follow else locate())
+    wanted = from_seq or 0
+    source = follow_records(log, start) if follow else read_records(log, Span(start, end))
+    async with aclosing(source):
+        async for records in source:
+            batch = [d for d in map(read_decision, records) if d and d.seq >= wanted]
+            if not batch:
+                continue
+            if wanted and batch[0].seq > wanted:
+                raise DecisionsExpired(
+                    f"decisions {wanted:,} to {batch[0].seq - 1:,} of the pool {log.pool} have "
+                    f"expired: start from seq {batch[0].seq} or later"
+                )
+            wanted = batch[-1].seq + 1
+            yield batch
+
+
+def read_decision(record: Record) -> Decision | None:
+    """The decision in a record, or None with a warning if it holds anything else."""
+    try:
+        return decode_decision(record.value or b"")
+    except (ValueError, msgspec.DecodeError, RecursionError, ArithmeticError) as error:
+        logger.warning("Skipped offset %d of %s: %.200s", record.offset, record.topic, error)
+        return None
+
+
+async def decisions_span(log: Log) -> Span:
+    return (await log.spans(DECISIONS)).get(_PARTITION, Span(0, 0))
+
+
+async def follow_records(log: Log, offset: int) -> AsyncGenerator[list[Record]]:
+    """The records from `offset` on, for ever."""
+    outage = Outage()
+    while True:
+        try:
+            async with log.follow([DECISIONS], {_PARTITION: offset}) as reader:
+                while True:
+                    records = await reader.poll(_BATCH, 1.0)
+                    outage.end()
+                    if records:
+                        offset = records[-1].offset + 1
+                        yield records
+        except LogUnavailable as error:
+            await outage.pause(error)
+
+
+async def read_records(log: Log, span: Span, batch: int = _BATCH) -> AsyncGenerator[list[Record]]:
+    """The records in `span`, which must not reach past the committed end."""
+    if span.start >= span.end:
+        return
+    async with log.follow([DECISIONS], {_PARTITION: span.start}) as reader:
+        while not reader.reached({_PARTITION: span.end}):
+            if records := [r for r in await reader.poll(batch, 0.05) if r.offset < span.end]:
+                yield records
+
+
+async def _offset_before(log: Log, span: Span, seq: int) -> int:
+    """An offset at or shortly before the decision `seq`.
+
+    Offsets have gaps and `seq` has none, so each probe also bounds how near the decision can be.
+    """
+    low, high = span
+    while seq > 1 and high - low > _SCAN:
+        middle = (low + high) // 2
+        found = await _first_decision(log, Span(middle, span.end))
+        if found is None:
+            high = middle
+            continue
+        offset, found_seq = found
+        if found_seq <= seq:
+            low = min(high, offset + seq - found_seq)
+        else:
+            high = min(middle, offset - (found_seq - seq))
+    return low
+
+
+async def _first_decision(log: Log, span: Span) -> tuple[int, int] | None:
+    """The offset and `seq` of the first decision in `span`."""
+    async with aclosing(read_records(log, span, batch=1)) as source:
+        async for records in source:
+            if decision := read_decision(records[0]):
+                return records[0].offset, decision.seq
+    return None
