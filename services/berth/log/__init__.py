@@ -1,10 +1,11 @@
 """One log interface, with Kafka and an embedded SQLite file behind it."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.log.base import Log
+from berth.log.base import Log, LogError
 
 KAFKA_SCHEME = "kafka://"
 DEFAULT_POOL = "berth"
@@ -33,6 +34,11 @@ class Bus(NamedTuple):
             from berth.log.kafka import KafkaLog
 
             return KafkaLog(self.address.removeprefix(KAFKA_SCHEME), self.pool, self.kafka_config)
+        if re.search(r"://|^kafka:|^[^/]*:\d+$", self.address):
+            raise LogError(
+                "The bus looks like an address, but does not start with kafka://. "
+                "Write kafka://HOST:PORT, or ./NAME for the file of an embedded log."
+            )
         from berth.log.sqlite import SqliteLog
 
         return SqliteLog(Path(self.address), self.pool)

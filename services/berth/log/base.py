@@ -86,7 +86,7 @@ class Writer(ABC):
 
     @abstractmethod
     async def commit(self, batch: Batch) -> None:
-        """Write all of the batch or none of it, durably."""
+        """Write all of the batch or none of it, durably. Call it for one batch at a time."""
 
 
 class Log(ABC):
@@ -125,6 +125,8 @@ class Log(ABC):
         """Read `topics` from `start`, or where it is silent from the beginning.
 
         A name that ends in a dot stands for every topic with that prefix, now or later.
+        If `start` is given at all, what has expired from a partition that it leaves out is a loss.
+        A position past a partition's end, as after a restore, is a loss too: reading starts over.
         """
 
     @abstractmethod

@@ -1,0 +1,92 @@
+"""The settings of each topic, which both logs keep to, and the names that are legal."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from berth.log.base import LogError
+from berth.model import topics
+from berth.model.limits import MAX_CONFIG_BYTES, MAX_MESSAGE_BYTES
+
+MINUTE = 60_000
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+MIB = 1 << 20
+
+# A record outlives its successor by this long, so that a reader who began earlier misses no key.
+COMPACTION_LAG_MS = MINUTE
+
+
+class TopicSettings(NamedTuple):
+    # On a compacted topic, how long a deletion is kept. Live keys are kept for ever.
+    retention_ms: int
+    max_record_bytes: int = 64 * MIB
+    compacted: bool = False
+    # Others write it, so the log's clock stamps the records and theirs cannot expire any.
+    is_input: bool = False
+    # Its readers need one order, so it must never get a second partition.
+    ordered: bool = False
+
+
+def _input(retention_ms: int, limit: int, *, ordered: bool = False) -> TopicSettings:
+    # Twice the limit: a message at the limit fits with its key, and one past it gets an answer.
+    return TopicSettings(retention_ms, 2 * limit, is_input=True, ordered=ordered)
+
+
+TOPICS = {
+    topics.CONFIG: _input(365 * DAY, MAX_CONFIG_BYTES, ordered=True),
+    topics.WORKLOADS: _input(14 * DAY, MAX_MESSAGE_BYTES),
+    topics.REPORTS: _input(14 * DAY, MAX_MESSAGE_BYTES),
+    topics.NODES: _input(6 * HOUR, MAX_MESSAGE_BYTES),
+    topics.DECISIONS: TopicSettings(90 * DAY, ordered=True),
+    topics.ADMISSIONS: TopicSettings(DAY, compacted=True),
+    topics.QUEUES: TopicSettings(DAY, compacted=True),
+    topics.ROUNDS: TopicSettings(DAY),
+    topics.SUMMARIES: TopicSettings(DAY, compacted=True),
+    topics.INVALID: TopicSettings(14 * DAY),
+    topics.STATE: TopicSettings(HOUR, compacted=True, ordered=True),
+    topics.JOURNAL: TopicSettings(35 * DAY, ordered=True),
+    topics.RECORDER_STATE: TopicSettings(HOUR, compacted=True, ordered=True),
+}
+
+_LEGAL = "letters, digits, '.', '_' and '-'"
+
+
+def settings_of(topic: str) -> TopicSettings:
+    """The settings of one of a pool's topics. Any other name is refused."""
+    tenant = topics.tenant_of(topic)
+    if tenant is not None:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,128}", tenant):
+            raise LogError(f"{tenant[:140]!r} cannot name a tenant. Use 1 to 128 {_LEGAL}.")
+        return TOPICS[topics.WORKLOADS]
+    if topic not in TOPICS:
+        raise LogError(f"A pool has no topic {topic!r}. It has {', '.join(TOPICS)}.")
+    return TOPICS[topic]
+
+
+def check_pool(pool: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", pool):
+        raise LogError(
+            f"{pool[:140]!r} cannot name a pool. Use 1 to 100 {_LEGAL}, "
+            "and start with a letter or a digit."
+        )
+    owner, clash, _ = f"{pool}.".partition(f".{topics.TENANT_PREFIX}")
+    if clash:
+        raise LogError(
+            f"{pool!r} cannot name a pool: its topics would be those of a tenant of the pool "
+            f"{owner!r}. Choose a name without '.{topics.WORKLOADS}'."
+        )
+    return pool
+
+
+def is_followed(topic: str, followed: Sequence[str]) -> bool:
+    return any(topic.startswith(name) if name.endswith(".") else topic == name for name in followed)
+
+
+def check_record_size(topic: str, size: int) -> None:
+    limit = settings_of(topic).max_record_bytes
+    if size > limit:
+        raise LogError(
+            f"A record of {size:,} bytes is too large for the topic {topic}, "
+            f"which takes {limit // MIB} MiB. Nothing was written."
+        )

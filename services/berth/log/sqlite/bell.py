@@ -1,0 +1,59 @@
+"""Wakes readers in other processes after a commit, so that they need not poll.
+
+Each reader keeps a named pipe in a directory beside the log, and a writer sends a byte to each.
+It is only a hint: a reader that hears nothing looks for itself after a while.
+"""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+
+def _directory(log: Path) -> Path:
+    return log.with_name(f"{log.name}-readers")
+
+
+def ring(log: Path, pool: str) -> None:
+    with suppress(OSError), os.scandir(_directory(log)) as entries:
+        for entry in entries:
+            if entry.name.startswith(f"{pool}@"):
+                with suppress(OSError):
+                    _nudge(entry.path)
+
+
+def _nudge(pipe: str) -> None:
+    try:
+        descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError as error:
+        if error.errno == errno.ENXIO:  # Its reader was killed.
+            Path(pipe).unlink()
+        return
+    try:
+        if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            os.write(descriptor, b".")
+    finally:
+        os.close(descriptor)
+
+
+class Bell:
+    """A descriptor that turns readable when the pool gets a commit. Raises OSError if it cannot."""
+
+    def __init__(self, log: Path, pool: str) -> None:
+        directory = _directory(log)
+        directory.mkdir(mode=0o700, exist_ok=True)
+        name = os.urandom(8).hex()
+        # Under another name until it is open, or a writer would take it for a dead reader's.
+        unopened = directory / name
+        os.mkfifo(unopened, 0o600)
+        self.descriptor = os.open(unopened, os.O_RDWR | os.O_NONBLOCK)
+        self._pipe = unopened.rename(directory / f"{pool}@{name}")
+
+    def silence(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self.descriptor, 1 << 16)
+
+    def close(self) -> None:
+        self._pipe.unlink(missing_ok=True)
+        os.close(self.descriptor)

@@ -1,0 +1,207 @@
+"""The file: its format, its transactions, and what its failures mean to a user."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from berth.log.base import LogError, LogUnavailable
+
+APPLICATION_ID = int.from_bytes(b"BRTH")
+FORMAT = 1
+LOCK_DEADLINE_SECONDS = 15.0
+_SMALLEST_DATABASE_BYTES = 512
+
+_SCHEMA = (
+    """CREATE TABLE topics (
+        id INTEGER PRIMARY KEY,
+        pool TEXT NOT NULL,
+        name TEXT NOT NULL,
+        start_offset INTEGER NOT NULL DEFAULT 0,
+        end_offset INTEGER NOT NULL DEFAULT 0,
+        compacted_offset INTEGER NOT NULL DEFAULT 0,
+        compacted_bytes INTEGER NOT NULL DEFAULT 0,
+        UNIQUE (pool, name))""",
+    """CREATE TABLE chunks (
+        id INTEGER PRIMARY KEY,
+        topic INTEGER NOT NULL,
+        end_offset INTEGER NOT NULL,
+        time INTEGER NOT NULL,
+        offsets BLOB,
+        messages BLOB NOT NULL,
+        UNIQUE (topic, end_offset))""",
+    """CREATE TABLE seats (
+        pool TEXT NOT NULL,
+        role TEXT NOT NULL,
+        holder TEXT NOT NULL,
+        beats INTEGER NOT NULL,
+        PRIMARY KEY (pool, role)) WITHOUT ROWID""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+# Closing any descriptor of a file drops all of the process's locks on it, SQLite's included.
+_creating = threading.Lock()
+
+
+class Locked(LogUnavailable):
+    """Another process has the lock that was needed."""
+
+
+class Database:
+    """One connection, for one thread at a time. Opening creates the file if it is missing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        _create_private(path)
+        with self._explained():
+            # SQLite's own wait sleeps up to 100 ms at a time, and so loses to a busy writer.
+            self._connection = sqlite3.connect(
+                path, timeout=0, isolation_level=None, check_same_thread=False
+            )
+        self.execute = self._connection.execute
+        try:
+            for last_try in _tries():
+                with _unless_locked(last_try):
+                    self._prepare()
+                    break
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """One snapshot. It waits for no writer, but raises `Locked` during crash recovery."""
+        with self._explained(), self._connection:
+            self.execute("BEGIN")
+            yield
+
+    @contextmanager
+    def writing(self, *, durable: bool = True) -> Iterator[None]:
+        for last_try in _tries():
+            with _unless_locked(last_try), self._explained():
+                self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self.execute("BEGIN IMMEDIATE")
+                break
+        with self._explained(), self._connection:
+            yield
+
+    def _prepare(self) -> None:
+        # Look before any write, so that someone else's database is left as it is.
+        with self.reading():
+            is_new = self._is_new()
+        with self._explained():
+            self.execute("PRAGMA journal_size_limit = 33554432")
+            self.execute("PRAGMA secure_delete = OFF")
+            if not is_new:
+                # A copy made with VACUUM INTO has lost its journal mode.
+                self.execute("PRAGMA journal_mode = WAL")
+                return
+            self.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self.execute("PRAGMA journal_mode = WAL")
+        with self.writing():
+            if self._is_new():
+                for statement in _SCHEMA:
+                    self.execute(statement)
+
+    def _is_new(self) -> bool:
+        (application,) = self.execute("PRAGMA application_id").fetchone()
+        (version,) = self.execute("PRAGMA user_version").fetchone()
+        if application == 0 and not self.execute("SELECT 1 FROM sqlite_master").fetchall():
+            return True
+        if application != APPLICATION_ID:
+            raise _not_a_log(self.path)
+        if version > FORMAT:
+            raise LogError(
+                f"{self.path} is a log of format {version}, and this Berth reads up to format "
+                f"{FORMAT}. Upgrade Berth, or name another file with --bus."
+            )
+        return False
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            explanation = _explain(self.path, error)
+            if explanation is None:
+                raise
+            raise explanation from error
+
+
+def _tries() -> Iterator[bool]:
+    """Paces the wait for a lock. Yields whether this is the last try."""
+    pause, waited = 0.0002, 0.0
+    # Counting pauses, and not the clock, a process that was suspended does not give up on waking.
+    while waited < LOCK_DEADLINE_SECONDS:
+        yield False
+        time.sleep(pause)
+        waited += pause
+        pause = min(pause * 1.3, 0.002 if waited < 1 else 0.02)
+    yield True
+
+
+@contextmanager
+def _unless_locked(last_try: bool) -> Iterator[None]:
+    try:
+        yield
+    except Locked:
+        if last_try:
+            raise
+
+
+def _create_private(path: Path) -> None:
+    try:
+        with _creating, suppress(FileExistsError):
+            if not path.parent.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        # SQLite would take a very short file for an empty one, and write over it.
+        if not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE_BYTES:
+            raise _not_a_log(path)
+    except OSError as error:
+        raise LogError(
+            f"Cannot create the log {path}: {error.strerror}. Name another file with --bus."
+        ) from error
+
+
+def _not_a_log(path: Path) -> LogError:
+    return LogError(f"{path} is not a Berth log, and was left alone. Name another file with --bus.")
+
+
+def _explain(path: Path, error: sqlite3.Error) -> LogError | LogUnavailable | None:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
+            return Locked(
+                f"Another process keeps {path} locked. If it is suspended, resume it or end it."
+            )
+        case sqlite3.SQLITE_FULL:
+            return LogError(
+                f"The disk that holds {path} is full. All that was committed is safe. "
+                "Free some space, and start again."
+            )
+        case sqlite3.SQLITE_IOERR:
+            return LogError(
+                f"Cannot read or write {path}: the disk is full, over a quota or failing "
+                f"({error.sqlite_errorname}). Free some space or mend it, and start again."
+            )
+        case sqlite3.SQLITE_NOTADB:
+            return _not_a_log(path)
+        case sqlite3.SQLITE_CORRUPT:
+            return damaged(path)
+        case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+            return LogError(
+                f"Cannot open the log {path}: {error}. "
+                "Even a reader needs the right to write the file and its directory."
+            )
+    return None
+
+
+def damaged(path: Path) -> LogError:
+    return LogError(f"The log {path} is damaged. Restore it from a backup, or name another file.")

@@ -1,0 +1,88 @@
+"""A pool's topics in a SQLite file. Each topic has one partition."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Writer
+from berth.log.layout import TOPICS, check_pool
+from berth.log.sqlite.bell import ring
+from berth.log.sqlite.chunks import append, create_topics, pack
+from berth.log.sqlite.database import Database
+from berth.log.sqlite.reader import SqliteReader, current_topics
+
+
+class SqliteLog(Log):
+    def __init__(self, path: Path, pool: str) -> None:
+        self.pool = check_pool(pool)
+        # Resolved, so that all who share the file find the same pipes beside it.
+        self._path = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+        # One thread for all that may wait, which also keeps writes in the order of their calls.
+        self._thread = ThreadPoolExecutor(1, "berth-log")
+        self._for_reading: Database | None = None
+        self._for_writing: Database | None = None
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._disconnect))
+
+    async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
+        present = {topic.name for topic in await current_topics(await self._reading(), self.pool)}
+        if missing := [name for name in (*TOPICS, *extra) if name not in present]:
+            await self._write(lambda database: create_topics(database, self.pool, missing))
+        return []
+
+    async def publish(self, batch: Batch) -> None:
+        if packed := pack(batch):
+            await self._write(lambda database: append(database, self.pool, packed))
+
+    async def spans(self, topic: str) -> dict[Partition, Span]:
+        topics = await current_topics(await self._reading(), self.pool)
+        return {(found.name, 0): found.span for found in topics if found.name == topic}
+
+    @asynccontextmanager
+    async def follow(
+        self, topics: Sequence[str], start: Positions | None = None
+    ) -> AsyncIterator[Reader]:
+        reader = SqliteReader(await self._reading(), self.pool, topics, start)
+        try:
+            await reader.ends()
+            yield reader
+        finally:
+            reader.close()
+
+    @asynccontextmanager
+    async def lead(self, role: str) -> AsyncIterator[Writer]:
+        from berth.log.sqlite.writer import SqliteWriter
+
+        await self._reading()  # A file that is no log is refused here, before a process starts.
+        writer = SqliteWriter(self._path, self.pool, role)
+        try:
+            await writer.take_seat()
+            yield writer
+        finally:
+            await writer.leave()
+
+    async def _reading(self) -> Database:
+        def connect() -> Database:
+            self._for_reading = self._for_reading or Database(self._path)
+            return self._for_reading
+
+        return self._for_reading or await asyncio.wrap_future(self._thread.submit(connect))
+
+    async def _write(self, change: Callable[[Database], None]) -> None:
+        def write() -> None:
+            self._for_writing = self._for_writing or Database(self._path)
+            with self._for_writing.writing():
+                change(self._for_writing)
+            ring(self._path, self.pool)
+
+        await asyncio.wrap_future(self._thread.submit(write))
+
+    def _disconnect(self) -> None:
+        for database in (self._for_reading, self._for_writing):
+            if database:
+                database.close()
+        self._for_reading = self._for_writing = None

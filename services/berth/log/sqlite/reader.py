@@ -1,0 +1,157 @@
+"""Follows topics of the embedded log.
+
+It reads on the event loop: a snapshot waits for no writer, each poll is bounded, and with no
+await between taking records and returning them, a cancelled poll has nothing to lose.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
+
+from berth.log.base import Partition, Positions, Reader, Record, Span
+from berth.log.layout import is_followed
+from berth.log.sqlite.bell import Bell
+from berth.log.sqlite.chunks import Chunk, Topic, chunk_after, list_topics
+from berth.log.sqlite.database import LOCK_DEADLINE_SECONDS, Database, Locked
+
+_POLL_BYTES = 16 << 20
+_LOOK_SECONDS = 1.0
+_LOOK_SECONDS_WITHOUT_BELL = 0.02
+
+
+async def current_topics(database: Database, pool: str) -> list[Topic]:
+    pause = 0.01
+    for _ in range(int(LOCK_DEADLINE_SECONDS / pause)):
+        with suppress(Locked), database.reading():
+            return list_topics(database, pool)
+        await asyncio.sleep(pause)
+    with database.reading():
+        return list_topics(database, pool)
+
+
+class _Cursor:
+    def __init__(self, topic: Topic, position: int) -> None:
+        self.topic = topic
+        self.position = position
+        self._chunk: Chunk | None = None
+
+    @property
+    def behind(self) -> bool:
+        return self.position < self.topic.span.end
+
+    def take(self, database: Database, limit: int, records: list[Record]) -> int:
+        """Add up to `limit` records from one chunk. Returns about how many bytes they hold."""
+        chunk = self._chunk
+        if chunk is None or chunk.end <= self.position:
+            chunk = chunk_after(database, self.topic.id, self.position)
+        if chunk is None:
+            self.position = self.topic.span.end
+            return 0
+        first = bisect_left(chunk.offsets, self.position)
+        last = min(first + limit, len(chunk.messages))
+        name, time = self.topic.name, chunk.time
+        records += [
+            Record(name, 0, offset, time, key, value)
+            for offset, (key, value) in zip(
+                chunk.offsets[first:last], chunk.messages[first:last], strict=True
+            )
+        ]
+        if last < len(chunk.messages):
+            self._chunk, self.position = chunk, chunk.offsets[last]
+        else:
+            self._chunk, self.position = None, chunk.end
+        return chunk.size * (last - first) // len(chunk.messages)
+
+
+class SqliteReader(Reader):
+    def __init__(
+        self, database: Database, pool: str, topics: Sequence[str], start: Positions | None
+    ) -> None:
+        self._database = database
+        self._pool = pool
+        self._topics = tuple(topics)
+        self._start = None if start is None else dict(start)
+        # In the order of their next turns.
+        self._cursors: dict[str, _Cursor] = {}
+        self._losses: list[tuple[Partition, Span]] = []
+        self._bell: Bell | None = None
+        with suppress(OSError):  # Some file systems have no named pipes.
+            self._bell = Bell(database.path, pool)
+
+    def close(self) -> None:
+        if self._bell:
+            self._bell.close()
+
+    async def poll(self, limit: int, timeout: float) -> list[Record]:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + timeout
+        # A reader with a backlog must still let the rest of the process run.
+        await asyncio.sleep(0)
+        while True:
+            if self._bell:
+                self._bell.silence()
+            records: list[Record] = []
+            with suppress(Locked), self._database.reading():
+                self._notice(list_topics(self._database, self._pool))
+                self._fill(records, limit)
+            left = deadline - loop.time()
+            if records or left <= 0:
+                return records
+            await self._wait(left)
+
+    def positions(self) -> Positions:
+        found = {(name, 0): cursor.position for name, cursor in self._cursors.items()}
+        asked = (self._start or {}).items()
+        return {key: offset for key, offset in asked if is_followed(key[0], self._topics)} | found
+
+    def lag(self) -> dict[Partition, int]:
+        return {(name, 0): c.topic.span.end - c.position for name, c in self._cursors.items()}
+
+    async def ends(self) -> Positions:
+        self._notice(await current_topics(self._database, self._pool))
+        return {(name, 0): cursor.topic.span.end for name, cursor in self._cursors.items()}
+
+    def take_losses(self) -> list[tuple[Partition, Span]]:
+        losses, self._losses = self._losses, []
+        return losses
+
+    def _notice(self, topics: list[Topic]) -> None:
+        for topic in topics:
+            partition, (start, end) = (topic.name, 0), topic.span
+            cursor = self._cursors.get(topic.name)
+            if cursor is None:
+                if not is_followed(topic.name, self._topics):
+                    continue
+                position = start if self._start is None else self._start.get(partition, 0)
+                cursor = self._cursors[topic.name] = _Cursor(topic, position)
+            cursor.topic = topic
+            if not start <= cursor.position <= end:
+                expired = cursor.position < start
+                lost = Span(cursor.position, start) if expired else Span(end, cursor.position)
+                self._losses.append((partition, lost))
+                self._cursors[topic.name] = _Cursor(topic, start)
+
+    def _fill(self, records: list[Record], limit: int) -> None:
+        size = 0
+        while behind := [cursor for cursor in self._cursors.values() if cursor.behind]:
+            share = max(1, (limit - len(records)) // len(behind))
+            for cursor in behind:
+                if len(records) >= limit or size >= _POLL_BYTES:
+                    return
+                size += cursor.take(self._database, share, records)
+                self._cursors[cursor.topic.name] = self._cursors.pop(cursor.topic.name)
+
+    async def _wait(self, seconds: float) -> None:
+        if self._bell is None:
+            await asyncio.sleep(min(seconds, _LOOK_SECONDS_WITHOUT_BELL))
+            return
+        loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
+        timer = loop.call_later(min(seconds, _LOOK_SECONDS), woken.set)
+        loop.add_reader(self._bell.descriptor, woken.set)
+        try:
+            await woken.wait()
+        finally:
+            timer.cancel()
+            loop.remove_reader(self._bell.descriptor)
