@@ -1,17 +1,10 @@
 """What commands print: tables, JSON Lines, notes and progress. Users' text stays text."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-# Control characters, and those that reorder or break a line.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """`text` with all that a terminal would act on spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+from berth.model.text import plain as plain
 
 
 def say(line: str = "") -> None:
