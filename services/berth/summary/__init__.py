@@ -1,0 +1,1 @@
+"""The fold from decisions to figures for each queue and class, and the report files."""

@@ -1,0 +1,403 @@
+"""The fold over decisions. It goes by their own times, so live, restarted and simulated runs agree.
+
+It keeps the open workloads and a bounded tally for each queue and class, and nothing else.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, Protocol
+
+from berth.model.config import Config, Quota
+from berth.model.decisions import (
+    Admitted,
+    ConfigAccepted,
+    Decision,
+    Evicted,
+    Finished,
+    Outcome,
+    Queued,
+    Rejected,
+    Requeued,
+    WorkloadDecision,
+)
+from berth.model.quantity import MILLI
+from berth.model.summaries import Summary
+from berth.summary import figures
+from berth.summary.histogram import bucket_of
+from berth.summary.ledger import (
+    MAX_CLASSES,
+    OTHER_CLASS,
+    SLOWDOWN_UNIT,
+    Account,
+    Charge,
+    Ledger,
+    Meter,
+    OpenWorkload,
+    Tally,
+)
+
+# In the bounded slowdown, a shorter run counts as this long.
+_SHORTEST_RUN_MS = 10_000
+_WORKLOADS_PER_PART = 1000
+_TALLIES_PER_PART = 25
+
+
+class Observer(Protocol):
+    """Hears of what the fold is about to forget."""
+
+    def released(self, workload: OpenWorkload, held_ms: int) -> None: ...
+
+    def finished(self, workload: OpenWorkload, decision: Finished) -> None: ...
+
+
+class Fold:
+    def __init__(
+        self, saved: Iterable[Ledger] | None = None, observer: Observer | None = None
+    ) -> None:
+        """`saved` is a snapshot's parts and the later changes. With None, no changes are kept."""
+        self.seq = 0
+        self.time = 0
+        self.first_time: int | None = None
+        self.missed = 0
+        self.meters: dict[str, Meter] = {}
+        self.queues: dict[str, Account] = {}
+        self.classes: dict[str, Tally] = {}
+        self.workloads: dict[str, OpenWorkload] = {}
+        self.changed_queues: set[str] = set()
+        self._changed_classes: set[str] = set()
+        # Whether each changed workload is in a checkpoint. If it is not, it can vanish unsaid.
+        self._changed_workloads: dict[str, bool] | None = None if saved is None else {}
+        self._window_start = 0
+        self._observer = observer
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            Queued: self._on_queued,
+            Admitted: self._on_admitted,
+            Evicted: self._on_evicted,
+            Requeued: self._on_requeued,
+            Finished: self._on_finished,
+            Rejected: self._on_rejected,
+            ConfigAccepted: lambda decision: self.configure(decision.config),
+        }
+        for part in saved or ():
+            self._load(part)
+
+    def add(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            self.apply(decision)
+
+    def apply(self, decision: Decision) -> None:
+        if decision.seq <= self.seq:
+            return
+        self.missed += decision.seq - self.seq - 1
+        self.seq = decision.seq
+        if decision.time > self.time:
+            self.time = decision.time
+        if self.first_time is None:
+            self.first_time = self.time
+        if handler := self._handlers.get(type(decision)):
+            handler(decision)
+
+    def summary(self) -> Summary:
+        return figures.summarize(self.ledger())
+
+    def ledger(self) -> Ledger:
+        """The whole state, not copied."""
+        workloads: dict[str, Any] = self.workloads
+        return self._part(queues=self.queues, classes=self.classes, workloads=workloads)
+
+    def configure(self, config: Config) -> None:
+        """Take quotas, cohorts and classes from `config` from now on."""
+        for name in config.queues:
+            self._account(name)
+        for name, account in self.queues.items():
+            queue = config.queues.get(name)
+            account.active = queue is not None and queue.stop_policy == "None"
+            if account.active and account.first_active_time is None:
+                account.first_active_time = self.time
+            if queue is not None:
+                account.class_, account.cohort = queue.class_, queue.cohort
+            _set_quotas(account.meters, queue.quotas if queue else (), self.time)
+        self.changed_queues.update(self.queues)
+        quotas = [quota for queue in config.queues.values() for quota in queue.quotas]
+        quotas += [quota for cohort in config.cohorts.values() for quota in cohort.quotas]
+        _set_quotas(self.meters, quotas, self.time)
+
+    def start_window(self, time: int) -> None:
+        """Forget all before `time`, apart from which workloads are open and what they hold."""
+        self.time = self.first_time = self._window_start = time
+        self.classes = {name: tally.restarted() for name, tally in self.classes.items()}
+        for meter in self.meters.values():
+            meter.restart(time)
+        for account in self.queues.values():
+            account.tally = account.tally.restarted()
+            account.first_time = time
+            account.first_active_time = time if account.active else None
+            account.max_pending = account.tally.pending
+            account.pending_base = -account.tally.pending * time
+            for meter in account.meters.values():
+                meter.restart(time)
+        self.changed_queues.update(self.queues)
+        for workload in self.workloads.values():
+            if not workload.attempts:
+                for tally in self._tallies(workload):
+                    tally.never_admitted += 1
+
+    def held_ms(self, workload: OpenWorkload) -> int:
+        """For how much of the window its present attempt has held resources."""
+        return self.time - max(workload.since, self._window_start)
+
+    def changes(self) -> Iterator[Ledger]:
+        """What changed since the last call or snapshot. Encode all before folding more."""
+        workloads = {
+            id_: self.workloads.get(id_)
+            for id_, stored in (self._changed_workloads or {}).items()
+            if stored or id_ in self.workloads
+        }
+        return self._parts(sorted(self.changed_queues), sorted(self._changed_classes), workloads)
+
+    def snapshot(self) -> Iterator[Ledger]:
+        """The whole state, in parts that each fit a message. Encode all before folding more."""
+        return self._parts(list(self.queues), list(self.classes), self.ledger().workloads)
+
+    def changed(self) -> tuple[list[str], list[str]]:
+        """The queues and the classes that `changes` would give."""
+        return sorted(self.changed_queues), sorted(self._changed_classes)
+
+    def _parts(
+        self, queues: list[str], classes: list[str], workloads: dict[str, OpenWorkload | None]
+    ) -> Iterator[Ledger]:
+        self.changed_queues.clear()
+        self._changed_classes.clear()
+        if self._changed_workloads:
+            self._changed_workloads.clear()
+        rest = iter(workloads.items())
+        start = 0
+        while True:
+            end = start + _TALLIES_PER_PART
+            part = self._part(
+                queues={name: self.queues[name] for name in queues[start:end]},
+                classes={name: self.classes[name] for name in classes[start:end]},
+                workloads=dict(islice(rest, _WORKLOADS_PER_PART)),
+            )
+            if start and not (part.queues or part.classes or part.workloads):
+                return
+            yield part
+            start = end
+
+    def _part(self, **content: Any) -> Ledger:
+        return Ledger(self.seq, self.time, self.first_time, self.missed, self.meters, **content)
+
+    def _load(self, part: Ledger) -> None:
+        self.seq, self.time, self.first_time = part.seq, part.time, part.first_time
+        self.missed, self.meters = part.missed, part.meters
+        self.queues.update(part.queues)
+        self.classes.update(part.classes)
+        for id_, workload in part.workloads.items():
+            if workload is None:
+                self.workloads.pop(id_, None)
+            else:
+                self.workloads[id_] = workload
+
+    def _on_queued(self, decision: Queued) -> None:
+        if decision.id in self.workloads:
+            # The id is in use again, so the end of its earlier workload was among the missed.
+            self._close(decision.id, self.workloads[decision.id], wasted=False)
+        submitted = min(decision.submitted_time, self.time)
+        self._open(
+            decision.id,
+            OpenWorkload(
+                decision.queue,
+                decision.class_,
+                submitted,
+                submitted,
+                decision.priority,
+                decision.namespace,
+                decision.name,
+                decision.user,
+                timed=not decision.adopted,
+            ),
+        )
+
+    def _on_admitted(self, decision: Admitted) -> None:
+        workload = self._find(decision, attempts=0)
+        tallies = self._tallies(workload)
+        if workload.charges is not None:
+            self._release(workload, tallies, wasted=True)
+        else:
+            self._stop_waiting(workload, tallies)
+        if workload.timed:
+            wait = self.time - workload.submitted
+            bucket = bucket_of(wait)
+            earlier = workload.last_wait
+            for tally in tallies:
+                if earlier is None:
+                    tally.first_wait.add(wait, bucket)
+                elif workload.submitted + earlier >= self._window_start:
+                    tally.last_wait.withdraw(earlier)
+                tally.last_wait.add(wait, bucket)
+            if earlier is None:
+                workload.first_wait = wait
+            workload.last_wait = wait
+        for tally in tallies:
+            tally.admitted += 1
+            tally.admissions += 1
+            if not workload.attempts:
+                tally.never_admitted -= 1
+        workload.attempts = max(decision.attempt, 1)
+        workload.since = self.time
+        workload.charges = _charges(decision)
+        self._charge(workload, 1)
+
+    def _on_evicted(self, decision: Evicted) -> None:
+        workload = self._find(decision, decision.attempt)
+        workload.evictions += 1
+        workload.last_eviction = reason = decision.reason
+        for tally in self._tallies(workload):
+            tally.evictions[reason] = tally.evictions.get(reason, 0) + 1
+
+    def _on_requeued(self, decision: Requeued) -> None:
+        workload = self._find(decision, decision.attempt)
+        tallies = self._tallies(workload)
+        for tally in tallies:
+            tally.forced_releases += decision.forced
+        if workload.charges is not None:
+            self._release(workload, tallies, wasted=True)
+            workload.since = self.time
+            self._start_waiting(workload, tallies)
+
+    def _on_finished(self, decision: Finished) -> None:
+        workload = self._find(decision, decision.attempt)
+        elapsed = self.time - workload.submitted
+        bucket = bucket_of(elapsed)
+        slowdown = 0
+        if workload.timed and workload.charges is not None:
+            run = max(self.time - workload.since, _SHORTEST_RUN_MS)
+            slowdown = max(SLOWDOWN_UNIT, elapsed * SLOWDOWN_UNIT // run)
+        outcome = decision.outcome
+        for tally in self._close(decision.id, workload, wasted=outcome is Outcome.EVICTED):
+            tally.outcomes[outcome] = tally.outcomes.get(outcome, 0) + 1
+            tally.forced_releases += decision.forced
+            if workload.priority is not None:
+                tally.finish.add(elapsed, bucket)
+            if slowdown:
+                tally.slowdowns += 1
+                tally.slowdown_total += slowdown
+        if self._observer:
+            self._observer.finished(workload, decision)
+
+    def _on_rejected(self, decision: Rejected) -> None:
+        tallies = [self._class(decision.class_)]
+        # A queue that does not exist gets no figures, or every typo would make one.
+        if decision.queue in self.queues:
+            tallies.append(self._account(decision.queue).tally)
+        for tally in tallies:
+            tally.rejections[decision.reason] = tally.rejections.get(decision.reason, 0) + 1
+
+    def _find(self, decision: WorkloadDecision, attempts: int) -> OpenWorkload:
+        """The decision's workload. One whose beginning was missed is opened here, untimed."""
+        workload = self.workloads.get(decision.id)
+        if workload is None:
+            workload = OpenWorkload(decision.queue, decision.class_, self.time, self.time)
+            workload.attempts = attempts
+            workload.charges = [] if attempts else None
+            self._open(decision.id, workload)
+        elif self._changed_workloads is not None:
+            self._changed_workloads.setdefault(decision.id, True)
+        return workload
+
+    def _open(self, id_: str, workload: OpenWorkload) -> None:
+        if self._changed_workloads is not None:
+            self._changed_workloads.setdefault(id_, False)
+        self.workloads[id_] = workload
+        tallies = self._tallies(workload)
+        for tally in tallies:
+            tally.count += 1
+            if workload.attempts:
+                tally.admitted += 1
+            else:
+                tally.never_admitted += 1
+        if not workload.attempts:
+            self._start_waiting(workload, tallies)
+
+    def _close(self, id_: str, workload: OpenWorkload, *, wasted: bool) -> tuple[Tally, Tally]:
+        if self._changed_workloads is not None:
+            self._changed_workloads.setdefault(id_, True)
+        tallies = self._tallies(workload)
+        if workload.charges is None:
+            self._stop_waiting(workload, tallies)
+        else:
+            self._release(workload, tallies, wasted=wasted)
+        del self.workloads[id_]
+        return tallies
+
+    def _start_waiting(self, workload: OpenWorkload, tallies: tuple[Tally, Tally]) -> None:
+        for tally in tallies:
+            tally.pending += 1
+        account = self.queues[workload.queue]
+        account.pending_base -= self.time
+        if account.tally.pending > account.max_pending:
+            account.max_pending = account.tally.pending
+
+    def _stop_waiting(self, workload: OpenWorkload, tallies: tuple[Tally, Tally]) -> None:
+        for tally in tallies:
+            tally.pending -= 1
+        self.queues[workload.queue].pending_base += self.time
+        workload.waited += self.time - workload.since
+
+    def _release(self, workload: OpenWorkload, tallies: tuple[Tally, Tally], wasted: bool) -> None:
+        self._charge(workload, -1)
+        for tally in tallies:
+            tally.admitted -= 1
+        if wasted:
+            workload.wasted += self.time - workload.since
+            held = self.held_ms(workload)
+            for resource, _, amount in workload.charges or ():
+                for tally in tallies:
+                    tally.wasted[resource] = tally.wasted.get(resource, 0) + amount * held
+        if self._observer:
+            self._observer.released(workload, self.held_ms(workload))
+        workload.charges = None
+
+    def _charge(self, workload: OpenWorkload, sign: int) -> None:
+        for resource, flavor, amount in workload.charges or ():
+            for meters in self.queues[workload.queue].meters, self.meters:
+                meter = meters.get(resource) or meters.setdefault(resource, Meter())
+                meter.charge(flavor, sign * amount, self.time)
+
+    def _tallies(self, workload: OpenWorkload) -> tuple[Tally, Tally]:
+        return self._account(workload.queue).tally, self._class(workload.class_)
+
+    def _account(self, name: str) -> Account:
+        self.changed_queues.add(name)
+        account = self.queues.get(name)
+        if account is None:
+            account = self.queues[name] = Account(Tally(name), self.time)
+        return account
+
+    def _class(self, name: str) -> Tally:
+        tally = self.classes.get(name)
+        if tally is None:
+            name = name if len(self.classes) < MAX_CLASSES else OTHER_CLASS
+            tally = self.classes.get(name) or self.classes.setdefault(name, Tally(name))
+        self._changed_classes.add(name)
+        return tally
+
+
+def _charges(decision: Admitted) -> list[Charge]:
+    """What counts against quota: the resources that have a flavor, and one `pods` for each pod."""
+    return [
+        (resource, flavor, pods.count * each)
+        for pods in decision.pod_sets
+        for resource, flavor in pods.flavors.items()
+        if (each := MILLI if resource == "pods" else pods.requests.get(resource))
+    ]
+
+
+def _set_quotas(meters: dict[str, Meter], quotas: Iterable[Quota], time: int) -> None:
+    by_resource: dict[str, dict[str, int]] = {resource: {} for resource in meters}
+    for quota in quotas:
+        for resource, amount in quota.nominal.pairs:
+            by_flavor = by_resource.setdefault(resource, {})
+            by_flavor[quota.flavor] = by_flavor.get(quota.flavor, 0) + amount
+    for resource, by_flavor in by_resource.items():
+        meters.setdefault(resource, Meter()).set_quotas(by_flavor, time)
