@@ -1,0 +1,54 @@
+"""Stored documents: versioned JSON lines, each cut into chunks that fit a record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from berth.log.base import LogError
+
+STORED_VERSION = 1
+CHUNK_BYTES = 512 << 10
+
+
+class Versioned(msgspec.Struct, rename="camel"):
+    v: int
+
+
+Document = TypeVar("Document", bound=Versioned)
+
+
+def cut(document: bytes) -> list[bytes]:
+    """Only the last chunk ends in a newline, since encoded JSON has none."""
+    line = document + b"\n"
+    return [line[start : start + CHUNK_BYTES] for start in range(0, len(line), CHUNK_BYTES)]
+
+
+def join(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    begun: list[bytes] = []
+    for chunk in chunks:
+        begun.append(chunk)
+        if chunk.endswith(b"\n"):
+            yield b"".join(begun)
+            begun.clear()
+
+
+def read_versioned(decode: Callable[[bytes], Document], data: bytes, topic: str) -> Document:
+    """Decode a document of the topic with the full name `topic`, or say why it cannot be."""
+    try:
+        version = msgspec.json.decode(data, type=Versioned).v
+        if version > STORED_VERSION:
+            raise LogError(
+                f"{topic} has format {version}, from a newer Berth, and this one reads up to "
+                f"format {STORED_VERSION}. Upgrade Berth. Nothing was changed."
+            )
+        return decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(topic, str(error)) from None
+
+
+def damaged(topic: str, problem: str) -> LogError:
+    return LogError(
+        f"{topic} is damaged: {problem}. Only the scheduler may write this topic. "
+        "Restore the pool from a backup, or start a new pool and adopt the running work."
+    )

@@ -1,0 +1,188 @@
+"""The journal: each step's events and time in the order used, and now and then a snapshot.
+
+Nothing recovers from it, so it may expire. A document's first chunk has the key `step` or
+`snapshot`, and any further ones the key `more`.
+"""
+
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from berth.log.base import Log, Message
+from berth.model import topics
+from berth.model.errors import BerthError
+from berth.model.events import Event
+from berth.model.state import Facts
+from berth.store.documents import STORED_VERSION, Versioned, cut, damaged, read_versioned
+from berth.wire.codec import decoder, encode
+
+_STEP = b"step"
+_SNAPSHOT = b"snapshot"
+_MORE = b"more"
+
+# Snapshots take at most about a fifth of the journal, and there is one in any day that has steps.
+_STEP_BYTES_TO_SNAPSHOT_BYTES = 4
+_SNAPSHOT_EVERY_MILLIS = 6 * 3_600_000
+
+
+class Step(Versioned):
+    """One call of `Engine.step`. `takeover` marks the first on an engine that was just loaded."""
+
+    number: int
+    now: int
+    timers: bool
+    takeover: bool
+    events: list[Event]
+
+
+class Snapshot(NamedTuple):
+    """The state before the steps that follow: `Engine(snapshot.parts)`."""
+
+    parts: list[Facts]
+
+
+class _SnapshotPart(Versioned):
+    after_step: int
+    part: int
+    parts: int
+    facts: Raw
+
+
+class JournalMark(Struct, rename="camel"):
+    """How far the journal has come. It is kept in the state's head."""
+
+    step: int = 0
+    snapshot_time: int = 0
+    bytes_since: int = 0
+
+
+_decode_step = decoder(Step)
+_decode_part = decoder(_SnapshotPart)
+_decode_facts = decoder(Facts)
+
+
+class JournalWriter:
+    def __init__(self, mark: JournalMark) -> None:
+        self._mark = mark
+        self._takeover = True
+        self._parts: deque[_SnapshotPart] = deque()
+        self._mark_at_snapshot = (0, 0)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._parts)
+
+    def outgrown(self, snapshot_bytes: int) -> bool:
+        return self._mark.bytes_since > _STEP_BYTES_TO_SNAPSHOT_BYTES * snapshot_bytes
+
+    def stale(self, now: int) -> bool:
+        age = now - self._mark.snapshot_time
+        return self._mark.bytes_since > 0 and age > _SNAPSHOT_EVERY_MILLIS
+
+    def add_step(self, events: list[Event], now: int, timers: bool) -> list[Message]:
+        """Call it before the step, since the engine may change the events."""
+        mark = self._mark
+        mark.step += 1
+        document = encode(Step(STORED_VERSION, mark.step, now, timers, self._takeover, events))
+        mark.bytes_since += len(document)
+        self._takeover = False
+        return _messages(_STEP, document)
+
+    def begin_snapshot(self, parts: Sequence[bytes], now: int) -> None:
+        """`parts` are the state after all the steps added so far."""
+        self._mark_at_snapshot = (now, self._mark.bytes_since)
+        self._parts = deque(
+            _SnapshotPart(STORED_VERSION, self._mark.step, index, len(parts), Raw(part))
+            for index, part in enumerate(parts)
+        )
+
+    def continue_snapshot(self, budget_bytes: int) -> list[Message]:
+        messages = []
+        while self._parts and budget_bytes > 0:
+            document = encode(self._parts.popleft())
+            budget_bytes -= len(document)
+            messages += _messages(_SNAPSHOT, document)
+        if messages and not self._parts:
+            self._mark.snapshot_time, bytes_before = self._mark_at_snapshot
+            self._mark.bytes_since -= bytes_before
+        return messages
+
+
+def _messages(kind: bytes, document: bytes) -> list[Message]:
+    return [(_MORE if index else kind, chunk) for index, chunk in enumerate(cut(document))]
+
+
+async def read_journal(log: Log) -> AsyncGenerator[Snapshot | Step]:
+    """The oldest whole snapshot, and then every step after it. Nothing, if there is none."""
+    topic = f"{log.pool}.{topics.JOURNAL}"
+    async with aclosing(_documents(log)) as documents:
+        start = await _first_snapshot(documents, topic)
+        if start is None:
+            return
+        snapshot, number, steps = start
+        yield snapshot
+        for step in steps:
+            number = _follows(step, number, topic)
+            yield step
+        async for kind, document in documents:
+            if kind == _STEP:
+                step = read_versioned(_decode_step, document, topic)
+                number = _follows(step, number, topic)
+                yield step
+
+
+def _follows(step: Step, number: int, topic: str) -> int:
+    if step.number != number + 1:
+        raise BerthError(
+            f"{topic} goes from step {number} to step {step.number}. "
+            "If that part expired while it was being read, try again."
+        )
+    return step.number
+
+
+async def _first_snapshot(
+    documents: AsyncGenerator[tuple[bytes, bytes]], topic: str
+) -> tuple[Snapshot, int, list[Step]] | None:
+    """A snapshot, the step that it follows, and the later steps that lay between its parts."""
+    parts: list[_SnapshotPart] = []
+    steps: list[Step] = []
+    async for kind, document in documents:
+        if kind == _SNAPSHOT:
+            part = read_versioned(_decode_part, document, topic)
+            if part.part == 0:
+                parts, steps = [part], []
+            elif part.part == len(parts):
+                parts.append(part)
+            if len(parts) == part.parts:
+                try:
+                    facts = [_decode_facts(bytes(part.facts)) for part in parts]
+                except msgspec.DecodeError as error:
+                    raise damaged(topic, str(error)) from None
+                return Snapshot(facts), part.after_step, steps
+        elif parts:
+            steps.append(read_versioned(_decode_step, document, topic))
+            if steps[-1].takeover:  # Its writer stopped before the snapshot was whole.
+                parts, steps = [], []
+    return None
+
+
+async def _documents(log: Log) -> AsyncGenerator[tuple[bytes, bytes]]:
+    kind: bytes | None = None
+    chunks: list[bytes] = []
+    async with aclosing(log.read(topics.JOURNAL)) as batches:
+        async for records in batches:
+            for record in records:
+                if record.key in (_STEP, _SNAPSHOT):
+                    kind, chunks = record.key, []
+                elif record.key != _MORE:
+                    continue
+                # With no kind, this is the rest of a document whose beginning has expired.
+                if kind and record.value:
+                    chunks.append(record.value)
+                    if record.value.endswith(b"\n"):
+                        yield kind, b"".join(chunks)
+                        kind = None
