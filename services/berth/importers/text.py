@@ -105,7 +105,7 @@ def _open_text(path: FileName) -> Iterator[io.TextIOWrapper]:
             for magic, kind in _OTHER_FORMATS.items():
                 if start.startswith(magic):
                     raise FileError(path, None, f"this is {kind}: give plain text, or gzip")
-            # This tells UTF-8, UTF-16 and UTF-32 apart in any text that starts with ASCII or a mark.
+            # It knows UTF-8, -16 and -32 in any text that starts with a mark or with ASCII.
             encoding = json.detect_encoding(start)
             yield stack.enter_context(io.TextIOWrapper(stream, encoding, "surrogateescape"))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -32,7 +32,8 @@ _WORDS = {
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,40}|[1-9]\d{0,2}(_\d{3}){1,12})", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?((0|[1-9]\d{0,40})(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _CORE_TAG = "tag:yaml.org,2002:"
-_TAGS = {None, "!", *(_CORE_TAG + name for name in "str int float bool null map seq".split())}
+_CORE_TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
+_TAGS = {None, "!", *(_CORE_TAG + name for name in _CORE_TYPES)}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -69,9 +70,10 @@ class Document:
     def _mark(self, at: Sequence[str | int]) -> Mark:
         value, mark = self.value, Mark(self._line)
         for key in at:
-            if (inner := self._marks.get(id(value), {}).get(key)) is None:
+            entries = self._marks.get(id(value), {}) if isinstance(value, dict | list) else {}
+            if key not in entries:
                 return Mark(mark.line)
-            value, mark = value[key], inner
+            value, mark = value[key], entries[key]
         return mark
 
 

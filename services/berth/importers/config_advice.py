@@ -1,0 +1,197 @@
+"""Warnings about a config that is legal, but probably does not do what its author expects."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from berth.model.config import DEFAULT_WEIGHT, Config, Quota
+from berth.model.quantity import MILLI, format_amount
+from berth.wire.problems import Location, Problem, closest, show_name, show_names
+
+_SMALLEST_LIKELY_MEMORY = (1 << 20) * MILLI
+# Looking for a likely slip compares names pairwise.
+_MAX_NAMES_COMPARED = 100
+
+
+def advise(config: Config, *, flavors_are_defined: bool) -> list[Problem]:
+    """At most one warning of each kind, which names the others that it holds for.
+
+    A config that defines no flavors, and need not, uses them as mere names.
+    """
+    warnings = []
+    for check in (*_CHECKS, _unlisted_flavor) if flavors_are_defined else _CHECKS:
+        if found := list(check(config)):
+            first = found[0]
+            others = dict.fromkeys(str(other.at[1]) for other in found[1:])
+            others.pop(str(first.at[1]) if first.at[1:] else "", None)
+            likewise = f" (likewise in {show_names(others)})" if others else ""
+            warnings.append(first._replace(problem=first.problem + likewise))
+    return warnings
+
+
+def _quotas(config: Config) -> Iterator[tuple[Location, Quota]]:
+    for section, owners in (("cohorts", config.cohorts), ("queues", config.queues)):
+        for name, owner in owners.items():
+            for index, quota in enumerate(owner.quotas):
+                yield (section, name, "quotas", index), quota
+
+
+def _ancestors(config: Config, cohort: str | None) -> list[str]:
+    chain = []
+    while cohort is not None:
+        chain.append(cohort)
+        cohort = config.cohorts[cohort].parent if cohort in config.cohorts else None
+    return chain
+
+
+def _slots(quotas: tuple[Quota, ...]) -> set[tuple[str, str]]:
+    return {(quota.flavor, resource) for quota in quotas for resource in quota.nominal}
+
+
+def _nothing_is_admitted(config: Config) -> Iterator[Problem]:
+    if not config.queues:
+        yield Problem((), "the config has no queue, so every workload is rejected", "Add one.")
+    elif config.settings.paused:
+        problem = "the pool is paused, so nothing is admitted"
+        yield Problem(("settings", "paused"), problem, "Set it to false to resume.")
+
+
+def _drains(config: Config) -> Iterator[Problem]:
+    for name, queue in config.queues.items():
+        if queue.stop_policy == "HoldAndDrain":
+            problem = "HoldAndDrain evicts all the queue's running work"
+            yield Problem(("queues", name, "stopPolicy"), problem, "Hold would let it finish.")
+
+
+def _no_quota(config: Config) -> Iterator[Problem]:
+    for name, queue in config.queues.items():
+        if not queue.quotas and (queue.cohort or config.settings.placement == "None"):
+            remedy = (
+                "List what it may borrow, with a nominal quota of 0."
+                if queue.cohort
+                else "Give it quotas, or share the nodes with settings.placement: Pack."
+            )
+            yield Problem(("queues", name), "has no quotas, so its workloads will wait", remedy)
+
+
+def _lends_for_good(config: Config) -> Iterator[Problem]:
+    roots = {n: _ancestors(config, q.cohort)[-1] for n, q in config.queues.items() if q.cohort}
+    users = Counter((roots[n], *slot) for n in roots for slot in _slots(config.queues[n].quotas))
+    for name, root in roots.items():
+        queue = config.queues[name]
+        if queue.preemption.reclaim_within_cohort == "Never" and any(
+            nominal
+            and quota.lending_limit.get(resource, 1)
+            and users[root, quota.flavor, resource] > 1
+            for quota in queue.quotas
+            for resource, nominal in quota.nominal.pairs
+        ):
+            yield Problem(
+                ("queues", name),
+                "lends its quota but can never reclaim it, so it must wait for borrowers to finish",
+                "Set preemption.reclaimWithinCohort to Any, or set a lendingLimit.",
+            )
+
+
+def _alone_in_cohort(config: Config) -> Iterator[Problem]:
+    members = Counter(queue.cohort for queue in config.queues.values() if queue.cohort)
+    members.update(cohort.parent for cohort in config.cohorts.values() if cohort.parent)
+    known = [name for name in members if members[name] > 1] + list(config.cohorts)
+    for name, queue in config.queues.items():
+        if queue.cohort and members[queue.cohort] == 1 and queue.cohort not in config.cohorts:
+            yield Problem(
+                ("queues", name, "cohort"),
+                f"nothing else is in the cohort {show_name(queue.cohort)}, so nothing is shared",
+                _slip(queue.cohort, known, len(members)) or "Check its spelling.",
+            )
+
+
+def _slip(name: str, known: list[str], names: int) -> str | None:
+    meant = closest(name, known) if names + len(known) <= _MAX_NAMES_COMPARED else None
+    return f"Did you mean {show_name(meant)}?" if meant else None
+
+
+def _unreachable_quota(config: Config) -> Iterator[Problem]:
+    listed: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for queue in config.queues.values():
+        if queue.cohort:
+            listed[_ancestors(config, queue.cohort)[-1]] |= _slots(queue.quotas)
+    for name, cohort in config.cohorts.items():
+        if unused := _slots(cohort.quotas) - listed[_ancestors(config, name)[-1]]:
+            flavor, resource = map(show_name, min(unused))
+            yield Problem(
+                ("cohorts", name, "quotas"),
+                f"no queue in the tree lists {resource} of {flavor}, so none can borrow it",
+                "List it in the queues' quotas, with a nominal quota of 0.",
+            )
+
+
+def _unlisted_flavor(config: Config) -> Iterator[Problem]:
+    unlisted = [(at, quota) for at, quota in _quotas(config) if quota.flavor not in config.flavors]
+    known = list(config.flavors)
+    for at, quota in unlisted:
+        yield Problem(
+            (*at, "flavor"),
+            f"the flavor {show_name(quota.flavor)} is not defined, so it has no labels or taints",
+            _slip(quota.flavor, known, len(unlisted)) or "Define it, if that is what you want.",
+        )
+
+
+def _tiny_memory(config: Config) -> Iterator[Problem]:
+    for at, quota in _quotas(config):
+        if 0 < (memory := quota.nominal.get("memory", 0)) < _SMALLEST_LIKELY_MEMORY:
+            problem = f"is only {format_amount(memory)} bytes"
+            yield Problem((*at, "nominal", "memory"), problem, "Give it a unit, such as Mi or Gi.")
+
+
+def _quota_on_ignored(config: Config) -> Iterator[Problem]:
+    prefixes = config.settings.ignored_resources[:_MAX_NAMES_COMPARED]
+    for at, quota in _quotas(config):
+        for resource in quota.nominal:
+            if resource.startswith(prefixes):
+                problem = "is never charged, since settings.ignoredResources covers it"
+                yield Problem((*at, "nominal", resource), problem, "Remove one of the two.")
+
+
+def _idle_weight(config: Config) -> Iterator[Problem]:
+    for section, owners in (("cohorts", config.cohorts), ("queues", config.queues)):
+        for name, owner in owners.items():
+            if owner.weight != DEFAULT_WEIGHT and not config.settings.fair_sharing:
+                problem = "has no effect without fair sharing"
+                yield Problem((section, name, "weight"), problem, "Set settings.fairSharing.")
+
+
+def _idle_threshold(config: Config) -> Iterator[Problem]:
+    for name, queue in config.queues.items():
+        borrow = queue.preemption.borrow_within_cohort
+        if borrow.policy == "Never" and borrow.max_priority_threshold is not None:
+            yield Problem(
+                ("queues", name, "preemption", "borrowWithinCohort", "maxPriorityThreshold"),
+                "has no effect while the policy is Never",
+                "Set the policy to LowerPriority.",
+            )
+
+
+def _default_priority_refused(config: Config) -> Iterator[Problem]:
+    default = next((kind.priority for kind in config.priority_classes.values() if kind.default), 0)
+    for name, queue in config.queues.items():
+        if queue.max_priority is not None and queue.max_priority < default:
+            yield Problem(
+                ("queues", name, "maxPriority"),
+                f"is below the default priority, {default}, so work that gives none is rejected",
+                "Raise it, or lower the default.",
+            )
+
+
+_CHECKS: tuple[Callable[[Config], Iterator[Problem]], ...] = (
+    _nothing_is_admitted,
+    _drains,
+    _no_quota,
+    _lends_for_good,
+    _alone_in_cohort,
+    _unreachable_quota,
+    _tiny_memory,
+    _quota_on_ignored,
+    _idle_weight,
+    _idle_threshold,
+    _default_priority_refused,
+)

@@ -1,0 +1,283 @@
+"""Kueue's manifests, v1beta1 and v1beta2, as parts of a Berth config."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+
+from berth.importers.config_draft import Draft, Origin
+from berth.importers.manifest_fields import Field
+from berth.importers.yaml_documents import Document
+from berth.wire.problems import Location, closest, show_name, show_names
+
+_KUEUE = "kueue.x-k8s.io"
+_VERSIONS = {
+    _KUEUE: ("v1beta1", "v1beta2"),
+    f"config.{_KUEUE}": ("v1beta1", "v1beta2"),
+    "scheduling.k8s.io": ("v1",),
+}
+_SECONDS = {"h": "3600", "m": "60", "s": "1", "ms": "0.001", "us": "1e-6", "ns": "1e-9"}
+_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(h|ms|us|ns|m|s)")
+_POLICY_SETTINGS = {"admissionFairSharing", "featureGates"}
+
+# What a user can do about a field or kind that has no counterpart, by its name.
+_INSTEAD = {
+    "namespaceSelector": "Any namespace may use the queue: a tenant restricts it.",
+    "topologyName": "Under placement, a workload's uniformityLabel keeps its pods together.",
+    "Topology": "Under placement, a workload's uniformityLabel keeps its pods together.",
+    "admissionChecks": "Work is admitted on quota alone.",
+    "admissionChecksStrategy": "Work is admitted on quota alone.",
+    "AdmissionCheck": "Work is admitted on quota alone.",
+    "ProvisioningRequestConfig": "An autoscaler can read unmetDemand in queue.status.",
+    "admissionScope": "The line is ordered by priority and arrival.",
+    "stopPolicy": "Only a ClusterQueue can be stopped.",
+    "fairSharing": "Only ClusterQueues and cohorts have weights.",
+    "preemptionPolicy": "Kueue ignores it too: a queue's preemption decides who may preempt.",
+    "transformations": "Workloads must request the resources that the quotas name.",
+    "ConfigMap": "If it holds Kueue's Configuration, save that as a file of its own.",
+    "Job": "Work is sent with `berth submit`.",
+}
+
+
+def is_manifest(document: Document) -> bool:
+    return isinstance(document.value, dict) and not {"apiVersion", "kind"}.isdisjoint(
+        document.value
+    )
+
+
+def add_manifests(draft: Draft, documents: Iterable[Document]) -> None:
+    """Translate manifests into `draft`, with a warning for all that has no counterpart."""
+    translator = _Translator(draft)
+    manifests = [
+        manifest
+        for document in documents
+        for manifest in _unpack(draft, Origin(document), document.value)
+    ]
+    # These refer to, or give way to, the other kinds.
+    manifests.sort(key=lambda manifest: manifest["kind"].value in ("LocalQueue", "PriorityClass"))
+    for manifest in manifests:
+        translator.add(manifest)
+
+
+def _unpack(draft: Draft, origin: Origin, value: object) -> Iterator[Field]:
+    manifest = Field(draft, origin, value)
+    kind = manifest["kind"].required_text()
+    if kind and kind.endswith("List"):
+        for item in manifest["items"].items():
+            yield from _unpack(draft, item.origin, item.value)
+    elif kind:
+        name = manifest["metadata"]["name"].text()
+        subject = show_name(kind) + (f" {show_name(name)}" if name else "")
+        yield Field(draft, origin._replace(subject=subject), value)
+
+
+def _no_counterpart(field: Field, name: str, known: Iterable[str] = ()) -> None:
+    remedy = _INSTEAD.get(name)
+    if remedy is None:
+        meant = closest(name, known, cutoff=0.8)
+        remedy = f"Did you mean {meant}?" if meant else "Remove it to end this warning."
+    field.warn("has no counterpart in Berth, and is ignored", remedy)
+
+
+class _Translator:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._workload_priority_classes: set[str] = set()
+        self._named: dict[tuple[str, str], Callable[[Field, str], None]] = {
+            (_KUEUE, "ResourceFlavor"): self._flavor,
+            (_KUEUE, "ClusterQueue"): self._cluster_queue,
+            (_KUEUE, "Cohort"): self._cohort,
+            (_KUEUE, "LocalQueue"): self._local_queue,
+            (_KUEUE, "WorkloadPriorityClass"): self._workload_priority_class,
+            ("scheduling.k8s.io", "PriorityClass"): self._priority_class,
+        }
+
+    def add(self, manifest: Field) -> None:
+        kind = manifest["kind"].text() or ""
+        if (api_version := manifest["apiVersion"].required_text()) is None:
+            return
+        group, _, version = api_version.rpartition("/")
+        translate = self._named.get((group, kind))
+        if translate is None and (group, kind) != (f"config.{_KUEUE}", "Configuration"):
+            _no_counterpart(manifest, kind, (name for _, name in self._named))
+            return
+        if version not in _VERSIONS[group]:
+            remedy = f"Convert it to {' or '.join(_VERSIONS[group])}."
+            manifest["apiVersion"].refuse(f"{show_name(api_version)} cannot be read", remedy)
+            return
+        manifest.skip("metadata", "status", "description")
+        if translate is None:
+            self._configuration(manifest, version)
+        elif name := self._metadata(manifest)["name"].required_text():
+            translate(manifest, name)
+        for field, known in manifest.unread():
+            if len(field.origin.at) > len(manifest.origin.at) + 1 or translate:
+                _no_counterpart(field, str(field.origin.at[-1]), known)
+
+    def _metadata(self, manifest: Field) -> Field:
+        """Apart from the manifest's own fields, so that the rest of it earns no warning."""
+        metadata = manifest["metadata"]
+        return Field(self._draft, metadata.origin, metadata.value)
+
+    def _copy(self, at: Location, field: Field) -> None:
+        if field.value not in (None, ""):
+            self._draft.define(at, field.value, field.origin)
+
+    def _start(self, at: Location, manifest: Field) -> bool:
+        if self._draft.define(at, {}, manifest.origin):
+            return True
+        manifest.skip(*manifest.value)
+        return False
+
+    def _flavor(self, manifest: Field, name: str) -> None:
+        if self._start(at := ("flavors", name), manifest):
+            spec = manifest["spec"]
+            self._copy((*at, "nodeLabels"), spec["nodeLabels"])
+            for key, fields in (
+                ("nodeTaints", ("key", "value", "effect")),
+                ("tolerations", ("key", "operator", "value", "effect")),
+            ):
+                self._draft.define((*at, key), [], spec[key].origin)
+                for index, item in enumerate(spec[key].items()):
+                    self._draft.define((*at, key, index), {}, item.origin)
+                    for field in fields:
+                        self._copy((*at, key, index, field), item[field])
+
+    def _cohort(self, manifest: Field, name: str) -> None:
+        if self._start(at := ("cohorts", name), manifest):
+            self._copy((*at, "parent"), manifest["spec"]["parentName"])
+            self._share(at, manifest["spec"])
+
+    def _cluster_queue(self, manifest: Field, name: str) -> None:
+        if not self._start(at := ("queues", name), manifest):
+            return
+        spec = manifest["spec"]
+        self._copy((*at, "cohort"), spec["cohortName" if spec["cohortName"].value else "cohort"])
+        self._share(at, spec)
+        for key in ("queueingStrategy", "stopPolicy"):
+            self._copy((*at, key), spec[key])
+
+        preemption = spec["preemption"]
+        self._copy((*at, "preemption", "withinQueue"), preemption["withinClusterQueue"])
+        for key in ("reclaimWithinCohort", "borrowWithinCohort"):
+            self._copy((*at, "preemption", key), preemption[key])
+        for key, old in (("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")):
+            if (field := spec["flavorFungibility"][key]).value == old:
+                field.value = "MayStopSearch"
+            self._copy((*at, "flavorFungibility", key), field)
+        self._copy(
+            (*at, "flavorFungibility", "preference"), spec["flavorFungibility"]["preference"]
+        )
+
+        selector = spec["namespaceSelector"]
+        if selector.value is None:
+            problem = "is absent, so Kueue would admit work from no namespace"
+            selector.warn(problem, _INSTEAD["namespaceSelector"])
+        elif selector.value != {}:
+            _no_counterpart(selector, "namespaceSelector")
+
+    def _share(self, at: Location, spec: Field) -> None:
+        """The weight and the quotas, which queues and cohorts write alike."""
+        self._copy((*at, "weight"), spec["fairSharing"]["weight"])
+        self._draft.define((*at, "quotas"), [], spec["resourceGroups"].origin)
+        index = 0
+        groups: set[frozenset[str]] = set()
+        for group in spec["resourceGroups"].items():
+            covered = {name for item in group["coveredResources"].items() if (name := item.text())}
+            if covered and frozenset(covered) in groups:
+                problem = f"{show_names(sorted(covered))} are in two resource groups"
+                group["coveredResources"].refuse(problem, "List all their flavors in one group.")
+            groups.add(frozenset(covered))
+            for flavor in group["flavors"].items():
+                listed = self._quota((*at, "quotas", index), flavor)
+                index += 1
+                if covered and listed != covered:
+                    flavor["resources"].refuse(
+                        f"differs from coveredResources in {show_names(sorted(listed ^ covered))}",
+                        "List the same resources in both.",
+                    )
+
+    def _quota(self, at: Location, flavor: Field) -> set[str]:
+        self._draft.define(at, {}, flavor.origin)
+        self._draft.define((*at, "flavor"), flavor["name"].value, flavor["name"].origin)
+        for key in ("nominal", "borrowingLimit", "lendingLimit"):
+            self._draft.define((*at, key), {}, flavor["resources"].origin)
+        listed = set()
+        for resource in flavor["resources"].items():
+            nominal = resource["nominalQuota"]
+            resource.skip("borrowingLimit", "lendingLimit")
+            name = resource["name"].required_text()
+            if name and self._draft.define((*at, "nominal", name), nominal.value, nominal.origin):
+                listed.add(name)
+                for key in ("borrowingLimit", "lendingLimit"):
+                    self._copy((*at, key, name), resource[key])
+        return listed
+
+    def _local_queue(self, manifest: Field, name: str) -> None:
+        spec = manifest["spec"]
+        if isinstance(spec.value, dict) and spec.value.get("stopPolicy") == "None":
+            spec.skip("stopPolicy")
+        if (target := spec["clusterQueue"].required_text()) is None:
+            return
+        if (queue := self._draft.document.get("queues", {}).get(target)) is None:
+            problem = f"there is no ClusterQueue {show_name(target)}, so this name leads nowhere"
+            spec["clusterQueue"].warn(problem, "Add its manifest.")
+            return
+        metadata = self._metadata(manifest)
+        alias = f"{metadata['namespace'].text() or 'default'}/{name}"
+        at = ("queues", target, "aliases", len(queue.setdefault("aliases", [])))
+        self._draft.define(at, alias, metadata.origin)
+
+    def _workload_priority_class(self, manifest: Field, name: str) -> None:
+        if self._start(at := ("priorityClasses", name), manifest):
+            self._workload_priority_classes.add(name)
+            self._draft.define((*at, "priority"), manifest["value"].value, manifest["value"].origin)
+
+    def _priority_class(self, manifest: Field, name: str) -> None:
+        at, value = ("priorityClasses", name), manifest["value"]
+        if name in self._workload_priority_classes:
+            manifest.skip("globalDefault")
+            problem = "is ignored, since a WorkloadPriorityClass has the same name"
+            manifest.warn(problem, "Rename one of them to keep both.")
+        elif self._start(at, manifest):
+            self._draft.define((*at, "priority"), value.value, value.origin)
+            self._copy((*at, "default"), manifest["globalDefault"])
+
+    def _configuration(self, manifest: Field, version: str) -> None:
+        def is_on(section: Field) -> bool:
+            # v1beta2 dropped `enable`: there, a section is on if it is present.
+            if version == "v1beta1" or section["enable"].value is not None:
+                return section["enable"].is_true()
+            return section.value is not None
+
+        sharing, ready = manifest["fairSharing"], manifest["waitForPodsReady"]
+        if is_on(sharing):
+            self._draft.define(("settings", "fairSharing"), True, sharing.origin)
+        if sharing["preemptionStrategies"].value:
+            self._copy(("settings", "fairSharingStrategies"), sharing["preemptionStrategies"])
+        ignored = manifest["resources"]["excludeResourcePrefixes"]
+        self._copy(("settings", "ignoredResources"), ignored)
+        timeout = ready["timeout"]
+        if is_on(ready):
+            seconds = _seconds(timeout)
+            self._draft.define(("settings", "startTimeoutSeconds"), seconds, timeout.origin)
+
+        rest = [
+            field for field, _ in manifest.unread() if field.origin.at[:-1] == manifest.origin.at
+        ]
+        names = [str(field.origin.at[-1]) for field in rest]
+        for field, name in zip(rest, names, strict=True):
+            if name in _POLICY_SETTINGS:
+                _no_counterpart(field, name)
+        if controller := [name for name in names if name not in _POLICY_SETTINGS]:
+            problem = f"these have no counterpart, and are ignored: {show_names(controller, 30)}"
+            manifest.warn(problem, "They run Kueue's controller and decide nothing.")
+
+
+def _seconds(duration: Field) -> Decimal:
+    """A Go duration, such as `1h30m`. Kueue's default is five minutes."""
+    text = duration.text() or "5m"
+    if text != "0" and (len(text) > 100 or _DURATION_PART.sub("", text)):
+        duration.refuse(f"{show_name(text)} is not a duration", "Write it like 90s, 5m or 1h30m.")
+        return Decimal(0)
+    parts = _DURATION_PART.findall(text)
+    return sum((Decimal(count) * Decimal(_SECONDS[unit]) for count, unit in parts), Decimal(0))
