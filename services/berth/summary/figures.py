@@ -64,6 +64,16 @@ def merged(tallies: Iterable[Tally]) -> Tally:
     return total
 
 
+def main_resource(pool: PoolSummary) -> str | None:
+    """The resource to show where there is room for one: GPUs if any were used, else cpu."""
+
+    def interest(name: str) -> tuple[bool, bool, bool, float]:
+        figures = pool.resources[name]
+        return figures.peak > 0, name.endswith("gpu"), name == "cpu", figures.utilization or 0
+
+    return max(pool.resources, key=interest, default=None)
+
+
 def amount_seconds(milli_ms: int) -> Amount:
     return Amount(milli_ms // 1000)
 

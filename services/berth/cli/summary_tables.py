@@ -1,0 +1,192 @@
+"""A summary, or a comparison of runs, for the terminal."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from berth.cli.terminal import print_table, say
+from berth.model.quantity import MILLI
+from berth.model.summaries import PoolSummary, QueueSummary, Summary, WorkloadFigures
+from berth.model.timetext import format_duration
+from berth.summary.compare import Comparison, Line, Measures
+from berth.summary.figures import main_resource
+
+_MOST_ROWS = 12
+_IN_BYTES = re.compile("memory|storage|hugepages|disk")
+
+_WAIT_COLUMNS = (">workloads", ">mean wait", ">p95 wait", ">slowdown", ">evictions")
+_LEGEND = (
+    "A wait runs from submission to the last admission; 95% of waits are within p95.",
+    "Slowdown is (wait + run) / run, with a run of at least 10s: 1 means no delay.",
+)
+
+
+def print_summary(summary: Summary) -> None:
+    pool = summary.pool
+    if summary.missed_decisions:
+        say(f"{summary.missed_decisions:,} decisions had expired or were unreadable: not counted.")
+    for sentence in _overview(pool):
+        say(sentence)
+    if not pool.count:
+        return
+    # Work that never started is in no mean, so it must be seen beside the means.
+    columns = (*_WAIT_COLUMNS, ">never admitted") if pool.never_admitted else _WAIT_COLUMNS
+    width = len(columns)
+    classes = sorted(summary.classes.values(), key=lambda each: -each.count)
+    rows = [[each.class_, *_waits(each)[:width]] for each in classes[:_MOST_ROWS]]
+    _print_some(("class", *columns), rows, len(classes) - _MOST_ROWS, "classes with less work")
+
+    resource = main_resource(pool)
+    header = ("queue", *columns, f">mean {resource or 'use'}", ">quota", ">of quota")
+    queues = sorted(summary.queues.values(), key=lambda each: -each.count)
+    rows = [[q.queue, *_waits(q)[:width], *_usage(q, resource or "")] for q in queues[:_MOST_ROWS]]
+    _print_some(header, rows, len(queues) - _MOST_ROWS, "queues with no more work than these")
+    say()
+    for sentence in _LEGEND:
+        say(sentence)
+    if any(figures.borrowed_seconds for figures in pool.resources.values()):
+        say("A queue passes 100% of its quota by borrowing what its cohort leaves idle.")
+
+
+def print_comparison(comparison: Comparison) -> None:
+    wasted = f">wasted {comparison.resource or 'work'}-hours"
+    columns = (*_WAIT_COLUMNS, ">never admitted", ">of quota", wasted, "verdict")
+    rows = [row[1:] for row in _compared(comparison, [comparison.pool])]
+    print_table(("run", *columns), rows)
+    for heading, plural, lines in (
+        ("class", "classes", comparison.classes),
+        ("queue", "queues", comparison.queues),
+    ):
+        # One line would only repeat the first table.
+        if len(lines) > 1:
+            rows = list(_compared(comparison, lines[:_MOST_ROWS]))
+            rest = len(lines) - _MOST_ROWS
+            _print_some((heading, "run", *columns), rows, rest, f"{plural} that change less")
+    say()
+    for index, name in enumerate(comparison.runs[1:], 1):
+        say(f"With {name}, against {comparison.runs[0]}:")
+        for verdict in "gains", "loses":
+            names = [
+                f"{kind} {line.name}"
+                for kind, lines in (("class", comparison.classes), ("queue", comparison.queues))
+                for line in lines
+                if (measures := line.runs[index]) and measures.verdict == verdict
+            ]
+            more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
+            say(f"  who {verdict}: {', '.join(names[:6]) or 'nobody'}{more}")
+    say()
+    for sentence in _LEGEND:
+        say(sentence)
+    say("To gain is to have more workloads admitted, or else a mean wait over 5% shorter.")
+
+
+def _overview(pool: PoolSummary) -> Iterator[str]:
+    states = {**pool.outcomes, "still running": pool.admitted, "still waiting": pool.pending}
+    span = format_duration(pool.time - pool.first_event_time)
+    if pool.count:
+        parts = (f"{count:,} {state.lower()}" for state, count in states.items() if count)
+        yield f"{_counted(pool.count, 'workload')} over {span}: {', '.join(parts)}."
+    else:
+        yield "No workloads."
+    waits = pool.time_to_admission_ms
+    if waits.count:
+        mean, p95, longest = map(_duration, (waits.mean, waits.p95, waits.max))
+        yield f"They waited {mean} on average, 95% of them within {p95}, and at most {longest}."
+    if pool.oldest_pending_ms is not None:
+        yield f"The oldest that still waits was submitted {_duration(pool.oldest_pending_ms)} ago."
+    for name, figures in pool.resources.items():
+        if not figures.peak:
+            continue
+        text = f"{name}: {_amount(name, figures.mean)} in use on average"
+        if figures.utilization is not None:
+            text += f" ({_percent(figures.utilization)} of the quota)"
+        text += f", {_amount(name, figures.peak)} at the peak."
+        parts_of_use = (
+            (figures.borrowed_seconds, "was borrowed"),
+            (pool.wasted_seconds.get(name, 0), "was lost to attempts that were cut short"),
+        )
+        shares = [f"{_percent(n / figures.used_seconds)} {what}" for n, what in parts_of_use if n]
+        yield text + (f" Of that use, {' and '.join(shares)}." if shares else "")
+    if pool.total_evictions:
+        yield _by_reason("eviction", pool.evictions_by_reason.items())
+    if pool.rejections_by_reason:
+        yield _by_reason("rejected submission", pool.rejections_by_reason.items())
+
+
+def _by_reason(noun: str, counts: Iterable[tuple[str, int]]) -> str:
+    ranked = sorted(counts, key=lambda pair: -pair[1])
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in ranked)
+    return f"{_counted(sum(count for _, count in ranked), noun)}: {reasons}."
+
+
+def _waits(figures: WorkloadFigures) -> list[str | None]:
+    return [
+        f"{figures.count:,}",
+        _duration(figures.time_to_admission_ms.mean),
+        _duration(figures.time_to_admission_ms.p95),
+        _slowdown(figures.mean_bounded_slowdown),
+        f"{figures.total_evictions:,}",
+        f"{figures.never_admitted:,}",
+    ]
+
+
+def _usage(queue: QueueSummary, resource: str) -> list[str | None]:
+    figures = queue.resources.get(resource)
+    if figures is None:
+        return [None] * 3
+    quota = "none" if figures.nominal is None else _amount(resource, figures.nominal)
+    return [_amount(resource, figures.mean), quota, _percent(figures.utilization)]
+
+
+def _compared(comparison: Comparison, lines: Sequence[Line]) -> Iterator[list[str | None]]:
+    for line in lines:
+        for run, measures in zip(comparison.runs, line.runs, strict=True):
+            if measures:
+                yield [line.name, run, *_measures(measures, comparison.resource or "")]
+
+
+def _measures(measures: Measures, resource: str) -> list[str | None]:
+    return [
+        f"{measures.count:,}",
+        _duration(measures.mean_wait_ms),
+        _duration(measures.p95_wait_ms),
+        _slowdown(measures.mean_bounded_slowdown),
+        f"{measures.evictions:,}",
+        f"{measures.never_admitted:,}",
+        _percent(measures.utilization),
+        _amount(resource, measures.wasted_seconds / 3600),
+        measures.verdict,
+    ]
+
+
+def _print_some(
+    header: Sequence[str], rows: Sequence[Sequence[object]], omitted: int, what: str
+) -> None:
+    say()
+    print_table(header, rows)
+    if omitted > 0:
+        say(f"... and {omitted:,} more {what}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _duration(millis: int | None) -> str | None:
+    return None if millis is None else format_duration(millis)
+
+
+def _slowdown(value: float | None) -> str | None:
+    return None if value is None else f"{value:,.1f}"
+
+
+def _percent(ratio: float | None) -> str | None:
+    if ratio is None:
+        return None
+    return f"{ratio:.1%}" if 0 < ratio < 0.1 else f"{ratio:.0%}"
+
+
+def _amount(resource: str, milli: float) -> str:
+    value, unit = milli / MILLI, ""
+    if _IN_BYTES.search(resource) and value >= 1 << 20:
+        value, unit = (value / (1 << 30), "Gi") if value >= 1 << 30 else (value / (1 << 20), "Mi")
+    return (f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}") + unit

@@ -1,0 +1,179 @@
+"""The report's `summary.yaml` and CSV files. Each starts from the layout of Kueue's own."""
+
+import csv
+import heapq
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from berth.model.decisions import Finished
+from berth.model.quantity import to_number
+from berth.model.summaries import QueueSummary, Summary
+from berth.model.text import plain
+from berth.summary.ledger import Ledger, Meter, OpenWorkload
+from berth.summary.times import rfc3339
+
+Row = tuple[Any, ...]
+
+_ROWS_IN_MEMORY = 100_000
+_ROWS_PER_READ = 500
+
+_QUEUE_COLUMNS = (
+    *("name", "cohort", "class name", "CPU quota (mCPU)", "CPU used (mCPU * ms)"),
+    *("CPU max usage (mCPU)", "monitor time (ms)"),
+    *("ms to active", "admissions", "evictions", "max pending"),
+)
+_RESOURCE_COLUMNS = ("quota", "mean usage", "max usage", "utilization")
+_WORKLOAD_COLUMNS = (
+    *("id", "class name", "namespace", "name", "ms to admitted", "ms to finish", "num evictions"),
+    *("queue", "priority", "submitted time", "ms to first admitted", "ms waiting", "ms wasted"),
+    *("attempts", "outcome", "last eviction reason", "user"),
+)
+
+
+def write_kueue_summary(path: Path, ledger: Ledger, summary: Summary) -> None:
+    """Kueue's checker fails on any key that it does not know."""
+    import yaml
+
+    queue_classes: dict[str, list[QueueSummary]] = {}
+    for queue in summary.queues.values():
+        queue_classes.setdefault(queue.class_, []).append(queue)
+    document = {
+        "clusterQueueClasses": {
+            name: _kueue_queue_class(ledger, queues) for name, queues in queue_classes.items()
+        },
+        "workloadClasses": {
+            name: {
+                "count": figures.count,
+                "totalEvictions": figures.total_evictions,
+                "averageTimeToAdmissionMs": figures.time_to_admission_ms.mean,
+                "averageTimeToFinishMs": figures.time_to_finish_ms.mean,
+            }
+            for name, figures in summary.classes.items()
+            if figures.count
+        },
+        "droppedWorkloadEvents": summary.missed_decisions,
+    }
+    path.write_text(yaml.safe_dump(document), encoding="utf-8")
+
+
+def _kueue_queue_class(ledger: Ledger, queues: list[QueueSummary]) -> dict[str, object]:
+    meters = [_cpu(ledger, queue) for queue in queues]
+    used = sum(meter.sums(ledger.time)[0] for meter in meters)
+    first = min(queue.first_event_time for queue in queues)
+    return {
+        "cpuUsed": used,
+        "cpuAverageUsage": used // (ledger.time - first) if ledger.time > first else 0,
+        "nominalQuota": sum(meter.nominal for meter in meters),
+        "firstEventTime": rfc3339(first),
+        "lastEventTime": rfc3339(ledger.time),
+    }
+
+
+def _cpu(ledger: Ledger, queue: QueueSummary) -> Meter:
+    return ledger.queues[queue.queue].meters.get("cpu") or Meter()
+
+
+def write_queues(path: Path, ledger: Ledger, summary: Summary) -> None:
+    resources = list(summary.pool.resources)
+    header = [_text(f"{name} {column}") for name in resources for column in _RESOURCE_COLUMNS]
+    rows = (_queue_row(ledger, queue, resources) for queue in summary.queues.values())
+    _write_csv(path, [*_QUEUE_COLUMNS, *header], rows)
+
+
+def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row:
+    cpu, first, active = _cpu(ledger, queue), queue.first_event_time, queue.first_active_time
+    row: Row = (_text(queue.queue), _text(queue.cohort), _text(queue.class_))
+    row += (cpu.nominal if cpu.quotas else None, cpu.sums(ledger.time)[0], cpu.peak)
+    row += (ledger.time - first, None if active is None else active - first)
+    row += (queue.admissions, queue.total_evictions, queue.max_pending)
+    for name in resources:
+        if figures := queue.resources.get(name):
+            amounts = (figures.nominal, figures.mean, figures.peak)
+            row += tuple(None if amount is None else to_number(amount) for amount in amounts)
+            row += (None if figures.utilization is None else f"{figures.utilization:.6f}",)
+        else:
+            row += (None, 0, 0, None)
+    return row
+
+
+class WorkloadTable:
+    """Sorts any number of rows by id in bounded memory, through files that have no name."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._rows: list[Row] = []
+        self._runs: list[IO[bytes]] = []
+        self._files = ExitStack()
+
+    def add(self, id_: str, workload: OpenWorkload, time: int, end: Finished | None) -> None:
+        """Add a workload that `end` finished at `time`, or that is still open then."""
+        seen = workload.priority is not None
+        waiting = time - workload.since if end is None and workload.charges is None else 0
+        self._rows.append(
+            (
+                id_,
+                _text(workload.class_),
+                _text(workload.namespace),
+                _text(workload.name),
+                workload.last_wait,
+                time - workload.submitted if seen and end else None,
+                workload.evictions,
+                _text(workload.queue),
+                workload.priority,
+                rfc3339(workload.submitted) if seen else None,
+                workload.first_wait,
+                workload.waited + waiting if seen else None,
+                workload.wasted,
+                workload.attempts,
+                end.outcome.value if end else None,
+                workload.last_eviction.value if workload.last_eviction else None,
+                _text(workload.user),
+            )
+        )
+        if len(self._rows) >= _ROWS_IN_MEMORY:
+            self._spill()
+
+    def write(self) -> None:
+        self._rows.sort(key=itemgetter(0))
+        with self._files:
+            rows = heapq.merge(*map(_read_run, self._runs), self._rows, key=itemgetter(0))
+            _write_csv(self._path, _WORKLOAD_COLUMNS, ((_text(row[0]), *row[1:]) for row in rows))
+        self._rows = []
+
+    def _spill(self) -> None:
+        self._rows.sort(key=itemgetter(0))
+        run = self._files.enter_context(TemporaryFile(dir=self._path.parent))  # noqa: SIM115
+        for start in range(0, len(self._rows), _ROWS_PER_READ):
+            pickle.dump(self._rows[start : start + _ROWS_PER_READ], run)
+        run.seek(0)
+        self._runs.append(run)
+        self._rows = []
+
+
+def _read_run(run: IO[bytes]) -> Iterator[Row]:
+    while True:
+        try:
+            yield from pickle.load(run)
+        except EOFError:
+            return
+
+
+def _text(text: str | None) -> str | None:
+    """A cell that neither a spreadsheet nor a terminal will act on."""
+    if not text:
+        return text
+    if not text.isprintable():
+        text = plain(text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _write_csv(path: Path, header: Sequence[str | None], rows: Iterable[Row]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)

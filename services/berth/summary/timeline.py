@@ -1,0 +1,116 @@
+"""Usage and backlog over a span of time that is not known in advance, in bounded space.
+
+Time is cut into equal intervals, which double in length whenever there are too many. At the end
+of an interval, only the queues that changed in it are noted. A note gives each sum over time as a
+straight line, which holds until the queue's next note, so the means of all intervals are exact.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec import Struct
+
+from berth.model.quantity import MILLI
+from berth.summary.fold import Fold
+from berth.summary.ledger import Account, Meter
+
+_MOST_INTERVALS = 320
+_FEWEST_INTERVALS = 32
+_MOST_NOTES = 120_000
+
+# The base and the level of: the backlog, then each resource's usage, borrowing and quota.
+Note = tuple[int, ...]
+
+
+class ResourceSeries(Struct):
+    used: list[float]
+    borrowed: list[float]
+    nominal: list[float]
+
+
+class Series(Struct):
+    """The mean of each interval, in base units."""
+
+    pending: list[float]
+    resources: dict[str, ResourceSeries]
+
+
+class Timeline:
+    def __init__(self, fold: Fold, start: int) -> None:
+        self._fold = fold
+        self._start = start
+        self._width = 1
+        # By queue (None: the pool), then by the number of the boundary from which the note holds.
+        self._notes: dict[str | None, dict[int, Note]] = defaultdict(dict)
+        self.next_boundary = start + 1
+
+    def advance(self, time: int) -> None:
+        """Call this before folding a decision whose `time` has reached `next_boundary`."""
+        self._note_changes()
+        limit = _MOST_NOTES // max(1, len(self._fold.queues))
+        limit = max(_FEWEST_INTERVALS, min(limit, _MOST_INTERVALS))
+        factor = 1
+        while time - self._start >= limit * self._width * factor:
+            factor *= 2
+        if factor > 1:
+            self._width *= factor
+            for name, notes in self._notes.items():
+                self._notes[name] = {-(-index // factor): note for index, note in notes.items()}
+        self.next_boundary = time - (time - self._start) % self._width + self._width
+
+    def close(self) -> list[int]:
+        """End at the fold's time, and return the boundaries of the intervals."""
+        self.advance(self._fold.time)
+        return [*range(self._start, self._fold.time, self._width), self._fold.time]
+
+    def series(self, boundaries: list[int]) -> Iterator[tuple[str, Series]]:
+        for name, account in self._fold.queues.items():
+            last = _queue_note(account)
+            yield name, _series(boundaries, self._notes[name], last, account.meters)
+
+    def pool_quotas(self, boundaries: list[int]) -> dict[str, list[float]]:
+        """Cohorts own quota too, so this is more than the sum over the queues."""
+        meters = self._fold.meters
+        series = _series(boundaries, self._notes[None], _note((0, 0), meters), meters)
+        return {name: resource.nominal for name, resource in series.resources.items()}
+
+    def _note_changes(self) -> None:
+        index = (self.next_boundary - self._start) // self._width
+        for name in self._fold.changed_queues:
+            self._notes[name][index] = _queue_note(self._fold.queues[name])
+        self._fold.changed_queues.clear()
+        self._notes[None][index] = _note((0, 0), self._fold.meters)
+
+
+def _queue_note(account: Account) -> Note:
+    return _note((account.pending_base, account.tally.pending), account.meters)
+
+
+def _note(note: Note, meters: dict[str, Meter]) -> Note:
+    for meter in meters.values():
+        note += (meter.used_base, meter.used, meter.borrowed_base, meter.borrowed)
+        note += (meter.nominal_base, meter.nominal)
+    return note
+
+
+def _series(
+    boundaries: list[int], notes: dict[int, Note], last: Note, meters: dict[str, Meter]
+) -> Series:
+    note: Note = ()
+    in_force = [note := notes.get(index, note) for index in range(len(boundaries) - 1)] + [last]
+    resources = {
+        resource: ResourceSeries(
+            *(_means(boundaries, in_force, at, MILLI) for at in range(2 + 6 * i, 8 + 6 * i, 2))
+        )
+        for i, resource in enumerate(meters)
+    }
+    return Series(_means(boundaries, in_force, 0, 1), resources)
+
+
+def _means(boundaries: list[int], notes: list[Note], at: int, unit: int) -> list[float]:
+    sums = [
+        (time, note[at] + note[at + 1] * time if at < len(note) else 0)
+        for time, note in zip(boundaries, notes, strict=True)
+    ]
+    return [(b - a) / ((end - start) * unit) for (start, a), (end, b) in pairwise(sums)]
