@@ -224,6 +224,9 @@ class Resumed(Input, tag="scheduler.resumed"):
 class Tick(Input, tag="tick"):
     """Only moves the clock. Never on an input topic."""
 
+    # Decide on the events so far before the next are applied, even if they have the same time.
+    decide: bool = False
+
 
 Event = (
     Submitted
