@@ -1,3 +1,53 @@
 """Berth decides who runs, when and where on a shared fleet."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from berth.client.api import Client
+    from berth.client.attempt import Attempt, Interrupted, WorkFailed
+    from berth.client.blocking import BlockingClient
+    from berth.client.submissions import Workload
+    from berth.client.values import Admission, Decision, NotAdmitted, Result
+    from berth.model.errors import BerthError
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Admission",
+    "Attempt",
+    "BerthError",
+    "BlockingClient",
+    "Client",
+    "Decision",
+    "Interrupted",
+    "NotAdmitted",
+    "Result",
+    "WorkFailed",
+    "Workload",
+]
+
+# Every command imports this file, so a name's module is loaded only when the name is used.
+_MODULES = {
+    "Admission": "client.values",
+    "Attempt": "client.attempt",
+    "BerthError": "model.errors",
+    "BlockingClient": "client.blocking",
+    "Client": "client.api",
+    "Decision": "client.values",
+    "Interrupted": "client.attempt",
+    "NotAdmitted": "client.values",
+    "Result": "client.values",
+    "WorkFailed": "client.attempt",
+    "Workload": "client.submissions",
+}
+
+if not TYPE_CHECKING:  # A type checker would take every misspelt name for valid.
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'berth' has no attribute {name!r}")
+        return getattr(import_module(f"berth.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

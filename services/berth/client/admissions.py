@@ -75,12 +75,10 @@ def _apply(view: dict[str, Holding], records: Iterable[Record], node: str | None
     changes: dict[str, Holding | None] = {}
     for key, record in {record.key: record for record in records}.items():
         id = (key or b"").decode(errors="replace")
-        holding = None
-        if record.value is not None:
-            holding = read_decision(record)
-            if not isinstance(holding, Holding):
-                continue
-        if holding is not None and (node is None or node in nodes_of(holding)):
+        holding = None if record.value is None else read_decision(record)
+        if record.value is not None and not isinstance(holding, Holding):
+            continue
+        if isinstance(holding, Holding) and (node is None or node in nodes_of(holding)):
             changes[id] = view[id] = holding
         elif view.pop(id, None) is not None:
             changes[id] = None

@@ -58,7 +58,7 @@ def read_decision(record: Record) -> Decision | None:
     try:
         return decode_decision(record.value or b"")
     except (ValueError, msgspec.DecodeError, RecursionError, ArithmeticError) as error:
-        logger.warning("Skipped offset %d of %s: %.200s", record.offset, record.topic, error)
+        logger.warning("skipped offset %d of %s: %.200s", record.offset, record.topic, error)
         return None
 
 

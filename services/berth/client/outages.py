@@ -23,13 +23,13 @@ class Outage:
 
     async def pause(self, error: LogUnavailable) -> None:
         if not self._pause:
-            logger.warning("Waiting for the bus: %s", error)
+            logger.warning("waiting for the bus: %s", error)
         self._pause = min(_LONGEST_PAUSE, max(_FIRST_PAUSE, self._pause * 2))
         await asyncio.sleep(self._pause)
 
     def end(self) -> None:
         if self._pause:
-            logger.info("The bus is back")
+            logger.info("reached the bus")
         self._pause = 0.0
 
 

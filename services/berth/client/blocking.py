@@ -1,0 +1,89 @@
+"""The client for scripts and notebooks."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Iterable, Iterator
+from typing import Self, TypeVar, Unpack
+
+from berth.client.api import Client, PathText
+from berth.client.submissions import Workload
+from berth.client.values import Admission, Decision, Result
+from berth.model.errors import BerthError
+
+T = TypeVar("T")
+
+
+class BlockingClient:
+    """`Client` without `await`. It has a thread of its own, so it also works where a loop runs."""
+
+    def __init__(
+        self,
+        bus: PathText | None = None,
+        pool: str | None = None,
+        *,
+        kafka_config: PathText | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        self._client = Client(bus, pool, kafka_config=kafka_config, tenant=tenant)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="berth-client", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+
+    def submit(self, **workload: Unpack[Workload]) -> str:
+        return self._call(self._client.submit(**workload))
+
+    def submit_many(self, workloads: Iterable[Workload]) -> list[str]:
+        return self._call(self._client.submit_many(list(workloads)))
+
+    def cancel(self, *ids: str) -> None:
+        self._call(self._client.cancel(*ids))
+
+    def reprioritize(self, id: str, priority: int) -> None:
+        self._call(self._client.reprioritize(id, priority))
+
+    def wait_admitted(self, id: str, *, timeout: float | None = None) -> Admission:
+        return self._call(self._client.wait_admitted(id, timeout=timeout))
+
+    def wait(self, id: str, *, timeout: float | None = None) -> Result:
+        return self._call(self._client.wait(id, timeout=timeout))
+
+    def wait_many(self, ids: Iterable[str], *, timeout: float | None = None) -> list[Result]:
+        # A generator that calls this client must not run on the client's own thread.
+        ids = ids if isinstance(ids, str) else list(ids)
+        return self._call(self._client.wait_many(ids, timeout=timeout))
+
+    def decisions(self, from_seq: int | None = None, *, follow: bool = True) -> Iterator[Decision]:
+        # When this is dropped half read, the loop's own hooks close `source`.
+        source = self._client.decisions(from_seq, follow=follow)
+        while decision := self._call(anext(source, None)):
+            yield decision
+
+    def _call(self, call: Awaitable[T]) -> T:
+        if not self._thread.is_alive():
+            raise BerthError("the client was closed: make a new one")
+
+        async def result() -> T:
+            return await call
+
+        future = asyncio.run_coroutine_threadsafe(result(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, the call must not go on unseen.
+
+    def _serve(self) -> None:
+        # On its way out, the runner cancels what still runs and closes what is still iterated.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+            runner.run(self._client.close())

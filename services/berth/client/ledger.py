@@ -1,0 +1,127 @@
+"""An executor's own record of the attempts that it has started, which outlasts its death."""
+
+import fcntl
+import hashlib
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from berth.log import KAFKA_SCHEME
+from berth.model.decisions import Admitted
+from berth.model.errors import BerthError
+from berth.model.events import Completed, Stopped
+from berth.wire.codec import decoder, encode
+
+Ending = Stopped | Completed
+
+VERSION = 1
+# Released attempts are remembered for a while, since an MQTT broker can replay a stale list.
+_KEPT_RELEASED = 10_000
+
+# An id may be used again, so the admission's `seq` and `time` identify an attempt.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE held (seq INTEGER, time INTEGER, admitted BLOB, ending BLOB, PRIMARY KEY (seq, time));
+CREATE TABLE released (seq INTEGER, time INTEGER, ending BLOB, UNIQUE (seq, time));
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+_decode_admitted: Callable[[bytes], Admitted] = decoder(Admitted)
+_decode_ending: Callable[[bytes], Ending] = decoder(Ending)
+
+
+def file_name(text: str) -> str:
+    """A name that is safe in any directory, readable, and different for different texts."""
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', text)[:64].lstrip('.-')}_{digest}"
+
+
+def pool_file_name(pool: str, bus: str | None) -> str:
+    """A directory name for a pool's local state, which a new list of brokers does not change."""
+    if bus is None or bus.startswith(KAFKA_SCHEME):
+        return file_name(pool)
+    return file_name(f"{pool} {Path(bus).expanduser().resolve()}")
+
+
+class Ledger:
+    """Open in one process at a time. Each write is on disk when it returns."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            lock = stack.enter_context(path.with_name(f"{path.name}.lock").open("a"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BerthError(
+                    f"{path} is in use by another agent or executor: stop that one, or give each "
+                    "its own name or directory"
+                ) from None
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # Payloads may hold secrets.
+            self._db = sqlite3.connect(path)
+            stack.callback(self._db.close)
+            self._prepare()
+            self.close = stack.pop_all().close
+
+    def held(self) -> list[tuple[Admitted, Ending | None]]:
+        """The attempts that were started and, as last heard, hold resources."""
+        with self._transaction() as db:
+            rows = db.execute("SELECT admitted, ending FROM held").fetchall()
+        return [(_decode_admitted(row[0]), row[1] and _decode_ending(row[1])) for row in rows]
+
+    def released_ending(self, admitted: Admitted) -> Ending | None:
+        with self._transaction() as db:
+            query = "SELECT ending FROM released WHERE seq = ? AND time = ?"
+            row = db.execute(query, (admitted.seq, admitted.time)).fetchone()
+        return _decode_ending(row[0]) if row else None
+
+    def begin(self, admissions: Sequence[Admitted]) -> None:
+        with self._transaction() as db:
+            rows = [(admitted.seq, admitted.time, encode(admitted)) for admitted in admissions]
+            db.executemany("INSERT INTO held VALUES (?, ?, ?, NULL)", rows)
+
+    def end(self, admitted: Admitted, ending: Ending) -> None:
+        with self._transaction() as db:
+            query = "UPDATE held SET ending = ? WHERE seq = ? AND time = ?"
+            db.execute(query, (encode(ending), admitted.seq, admitted.time))
+
+    def release(self, admissions: Sequence[Admitted]) -> None:
+        """Put away attempts that have ended and hold nothing any more."""
+        keys = [(admitted.seq, admitted.time) for admitted in admissions]
+        with self._transaction() as db:
+            source = "FROM held WHERE seq = ? AND time = ?"
+            db.executemany(f"INSERT INTO released SELECT seq, time, ending {source}", keys)
+            db.executemany(f"DELETE {source}", keys)
+            db.execute(
+                "DELETE FROM released WHERE rowid <= (SELECT max(rowid) FROM released) - ?",
+                (_KEPT_RELEASED,),
+            )
+
+    def _prepare(self) -> None:
+        with self._transaction() as db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise BerthError(
+                    f"{self._path} has format {version}, and this Berth reads up to {VERSION}: "
+                    "upgrade Berth"
+                )
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            if not version:
+                db.executescript(_SCHEMA)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            raise BerthError(
+                f"{self._path}: {error}. Free some disk space or restore the file: without it, "
+                "attempts that hold resources would be started again"
+            ) from None

@@ -1,0 +1,115 @@
+"""What the public API returns: plain values, with amounts in base units and payloads parsed."""
+
+from typing import Any, Literal, Self
+
+import msgspec
+from msgspec import Struct
+
+from berth.model import decisions
+from berth.model.errors import BerthError
+from berth.wire.codec import encode
+
+
+class Pod(Struct, frozen=True):
+    """One pod of an admission. `node` and `devices` are known only under placement."""
+
+    rank: int
+    pod_set: str
+    node: str | None
+    devices: dict[str, list[int]]
+
+
+class PodSet(Struct, frozen=True, rename="camel"):
+    """Identical pods as they were admitted. `requests` are per pod: cores, bytes, devices."""
+
+    name: str
+    count: int
+    requests: dict[str, int | float]
+    flavors: dict[str, str]
+    node_selector: dict[str, str]
+    tolerations: list[dict[str, str]]
+    nodes: dict[str, int] = {}
+    devices: dict[str, list[list[int]]] = {}
+
+
+class Admission(Struct, frozen=True, rename="camel"):
+    """Leave to run one attempt of a workload. `time` is in epoch milliseconds."""
+
+    id: str
+    attempt: int
+    queue: str
+    namespace: str
+    name: str
+    priority: int
+    seq: int
+    time: int
+    borrowing: bool
+    pod_sets: list[PodSet]
+    payload: Any
+    master_address: str | None = None
+
+    @classmethod
+    def of(cls, admitted: decisions.Admitted) -> Self:
+        return msgspec.json.decode(encode(admitted), type=cls)
+
+    def pods(self) -> list[Pod]:
+        """Every pod, in the order of their ranks."""
+        pods: list[Pod] = []
+        for group in self.pod_sets:
+            nodes = [node for node, count in group.nodes.items() for _ in range(count)]
+            for index in range(group.count):
+                devices = {name: indexes[index] for name, indexes in group.devices.items()}
+                pods.append(Pod(len(pods), group.name, nodes[index] if nodes else None, devices))
+        return pods
+
+
+class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How a workload ended. `attempt` is 0 if it never ran, and `reason` is a rejection's."""
+
+    id: str
+    outcome: Literal["Succeeded", "Failed", "Cancelled", "Evicted", "Rejected"]
+    attempt: int
+    exit_code: int | None = None
+    reason: str | None = None
+    message: str | None = None
+
+    @classmethod
+    def of(cls, end: decisions.Finished | decisions.Rejected) -> Self:
+        if isinstance(end, decisions.Rejected):
+            return cls(end.id, "Rejected", 0, reason=end.reason.value, message=end.message)
+        outcome: Any = end.outcome.value
+        return cls(end.id, outcome, end.attempt, end.exit_code, message=end.message)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "Succeeded"
+
+    def __str__(self) -> str:
+        verb = self.outcome.lower()
+        text = f"{self.id} {verb if self.outcome in ('Succeeded', 'Failed') else f'was {verb}'}"
+        if self.exit_code:
+            text += f" with exit code {self.exit_code}"
+        return f"{text}: {self.message}" if self.message else text
+
+
+class Decision(Struct, frozen=True):
+    """One decision. `fields` is its whole JSON object, and `id` is None if it is about a config."""
+
+    type: str
+    seq: int
+    time: int
+    id: str | None
+    fields: dict[str, Any]
+
+    @classmethod
+    def of(cls, decision: decisions.Decision) -> Self:
+        fields = msgspec.json.decode(encode(decision))
+        return cls(fields["type"], decision.seq, decision.time, fields.get("id"), fields)
+
+
+class NotAdmitted(BerthError):
+    """The workload ended without an admission to return. `result` says how."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(str(result))
+        self.result = result
