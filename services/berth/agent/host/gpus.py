@@ -1,0 +1,97 @@
+"""NVIDIA GPUs through NVML. A failed GPU can hang any call, so this belongs in a guarded probe."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from berth.model.host_stats import DeviceGroup, DeviceInstance, DeviceValue
+
+GPU_RESOURCE = "nvidia.com/gpu"
+
+_DRIVER = Path("/proc/driver/nvidia/version")
+
+logger = logging.getLogger("berth.agent")
+
+
+class NvidiaGpus:
+    """Call it with the time for a sample of every GPU. With no NVML there are none."""
+
+    def __init__(self) -> None:
+        self._nvml: Any = None
+        self._installed = True
+        self._warned = False
+        # By index, for a GPU that stops answering: its id and model.
+        self._known: dict[int, tuple[str, str]] = {}
+
+    def __call__(self, now: int) -> list[DeviceGroup]:
+        if self._nvml is None and not self._start():
+            return []
+        models: dict[str, dict[str, DeviceInstance]] = {}
+        for index in range(self._nvml.nvmlDeviceGetCount()):
+            instance = self._sample(index, now)
+            uuid, model = self._known.get(index, (f"index-{index}", "unknown"))
+            models.setdefault(model, {})[uuid] = instance
+        return [DeviceGroup("nvidia", "gpu", model, gpus) for model, gpus in models.items()]
+
+    def _start(self) -> bool:
+        """Tried at each sample, since an agent may start before the driver has loaded."""
+        if not self._installed:
+            return False
+        try:
+            import pynvml
+        except ImportError:
+            self._installed = False
+            self._warn_if_driver("install berth-scheduler[gpu]")
+            return False
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            self._warn_if_driver(f"NVML says: {error}")
+            return False
+        self._nvml = pynvml
+        return True
+
+    def _warn_if_driver(self, reason: str) -> None:
+        if not self._warned and _DRIVER.exists():
+            self._warned = True
+            logger.warning("this machine has NVIDIA's driver, but no GPU is reported: %s", reason)
+
+    def _sample(self, index: int, now: int) -> DeviceInstance:
+        nvml = self._nvml
+        try:
+            gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+            self._known[index] = nvml.nvmlDeviceGetUUID(gpu), nvml.nvmlDeviceGetName(gpu)
+        except nvml.NVMLError as error:
+            # It stays in the count: work is placed by index, and the others must keep theirs.
+            return DeviceInstance(now, {"error": DeviceValue(str(error))})
+
+        readings: dict[str, tuple[str | None, Callable[[], int | float]]] = {
+            "utilization": ("%", lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu),
+            "memoryUtilization": ("%", lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).memory),
+            "power": ("W", lambda: round(nvml.nvmlDeviceGetPowerUsage(gpu) / 1000, 1)),
+            "temperature": ("C", lambda: self._temperature(gpu)),
+            "eccErrors": (
+                None,
+                lambda: nvml.nvmlDeviceGetTotalEccErrors(
+                    gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+                ),
+            ),
+        }
+        instance = DeviceInstance(now, {})
+        # Any reading may be unsupported, as under MIG.
+        with suppress(nvml.NVMLError):
+            memory = nvml.nvmlDeviceGetMemoryInfo(gpu)
+            instance.summary = DeviceValue(memory.used, of=memory.total, unit="bytes")
+        for name, (unit, read) in readings.items():
+            with suppress(nvml.NVMLError):
+                instance.stats[name] = DeviceValue(read(), unit=unit)
+        return instance
+
+    def _temperature(self, gpu: object) -> int:
+        nvml = self._nvml
+        try:
+            return int(nvml.nvmlDeviceGetTemperatureV(gpu, nvml.NVML_TEMPERATURE_GPU))
+        except (AttributeError, nvml.NVMLError):  # The module, or the driver, is older.
+            return int(nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU))

@@ -1,0 +1,131 @@
+"""The agent service: a heartbeat with the machine's stats, and with `run` the node's work."""
+
+import random
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import get_args
+
+from prometheus_client import Counter
+
+from berth.agent.host.identity import find_address, read_boot_id
+from berth.agent.host.probes import Probes, Source
+from berth.agent.host.sampler import Sampler
+from berth.agent.links import BusLink, Link
+from berth.agent.settings import AgentSettings
+from berth.log import Bus
+from berth.log.base import LogUnavailable
+from berth.model.events import RunningAttempt
+from berth.model.host_stats import Heartbeat
+from berth.runtime.context import Context
+from berth.runtime.retry import ride_out_outages
+from berth.runtime.tasks import run_together
+from berth.wire.codec import encode
+
+# Spreads out a fleet that was started at one moment. It only ever shortens the interval.
+_JITTER = 0.1
+# The pause doubles from here up to the interval: the first sample has no CPU usage yet, and after
+# an outage the bridge may come back later than the agent.
+_FIRST_PAUSE_SECONDS = 1.0
+
+
+async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
+    async with AsyncExitStack() as stack:
+        link: Link
+        if settings.mqtt:
+            from berth.agent.mqtt_link import MqttLink
+
+            link = MqttLink(settings.mqtt, settings.node, context, runs_work=settings.run)
+        else:
+            link = BusLink(await stack.enter_async_context(bus.open()), settings.node)
+        if not settings.run:
+            await _Heart(settings, link, context, Path.cwd(), lambda: None).beat()
+            return
+
+        from berth.agent.runner import Runner, default_directory
+
+        directory = settings.work_dir or default_directory(
+            settings.node, bus.pool, None if settings.mqtt else bus.address
+        )
+        runner = stack.enter_context(Runner(settings.node, directory))
+        context.logger.info("running submitted commands as this user", directory=str(directory))
+        heart = _Heart(settings, link, context, directory, runner.running)
+        # The runner stops first, so that its last reports still have a connection.
+        await run_together(heart.beat(), runner.run(link))
+
+
+class _Heart:
+    def __init__(
+        self,
+        settings: AgentSettings,
+        link: Link,
+        context: Context,
+        work_dir: Path,
+        running: Callable[[], tuple[RunningAttempt, ...] | None],
+    ) -> None:
+        self._settings = settings
+        self._link = link
+        self._context = context
+        self._running = running
+        self._address = settings.address
+        self._boot_id = read_boot_id()
+        self._announced = False
+
+        heartbeats = Counter(
+            "berth_agent_heartbeats_total", "Heartbeats.", ["result"], registry=context.registry
+        )
+        self._sent, self._failed = heartbeats.labels("sent"), heartbeats.labels("failed")
+        errors = Counter(
+            "berth_agent_collect_errors_total",
+            "Readings that failed or hung, and were left out.",
+            ["source"],
+            registry=context.registry,
+        )
+        errors_by_source = {source: errors.labels(source) for source in get_args(Source)}
+        self._sampler = Sampler(
+            Probes(lambda source: errors_by_source[source].inc()),
+            settings.alloc_dir or work_dir,
+            declared=settings.capacity,
+            cpu_total_mhz=settings.cpu_total_mhz,
+        )
+
+    async def beat(self) -> None:
+        """Send the first heartbeat at once, and a fresh one as soon as an outage ends."""
+        self._address = self._address or await find_address()
+        peer = "the MQTT broker" if self._settings.mqtt else "the bus"
+        await ride_out_outages(self._context, self._beat_while_connected, peer=peer)
+
+    async def _beat_while_connected(self, connected: Callable[[], None]) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        try:
+            async with self._link.connect():
+                while True:
+                    heartbeat = await self._heartbeat()
+                    await self._link.send_heartbeat(encode(heartbeat))
+                    self._sent.inc()
+                    connected()
+                    if not self._announced:
+                        self._announced = True
+                        self._context.logger.info(
+                            "reporting", node=heartbeat.node, capacity=str(heartbeat.capacity)
+                        )
+                    pause = min(pause, self._settings.interval_seconds)
+                    await self._link.listen(pause * random.uniform(1 - _JITTER, 1))
+                    pause *= 2
+        except LogUnavailable:
+            self._failed.inc()
+            raise
+
+    async def _heartbeat(self) -> Heartbeat:
+        settings = self._settings
+        stats = await self._sampler.sample(self._context.clock())
+        return Heartbeat(
+            node=settings.node,
+            labels=settings.labels,
+            taints=settings.taints,
+            capacity=self._sampler.capacity(),
+            stats=stats,
+            address=self._address,
+            boot_id=self._boot_id,
+            running=self._running(),
+        )

@@ -1,0 +1,27 @@
+"""What an agent is told about its node."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from berth.model.constraints import Taint
+from berth.model.quantity import NO_RESOURCES, Resources
+from berth.mqtt.settings import MqttSettings
+
+DEFAULT_INTERVAL_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    node: str
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    # Added to what the agent finds, or put in its place.
+    capacity: Resources = NO_RESOURCES
+    address: str | None = None
+    alloc_dir: Path | None = None
+    cpu_total_mhz: int | None = None
+    interval_seconds: float = DEFAULT_INTERVAL_SECONDS
+    run: bool = False
+    work_dir: Path | None = None
+    # In place of the bus.
+    mqtt: MqttSettings | None = None

@@ -1,0 +1,1 @@
+"""The bridge between nodes on MQTT and the bus."""

@@ -1,0 +1,84 @@
+"""From the bus to nodes: each decision that touches a node, at least once and in order."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import aclosing
+
+import msgspec
+
+from berth.bridge.metrics import BridgeMetrics
+from berth.client.admissions import nodes_of
+from berth.client.decisions import decisions_span, follow_records, read_decision
+from berth.log.base import Log
+from berth.model.decisions import Admitted, Decision, Evicted, Finished, Output, Requeued
+from berth.model.limits import FORMAT_VERSION, Count
+from berth.mqtt.connection import Connection
+from berth.mqtt.topics import Topics, fits_a_level
+from berth.wire.codec import encode
+
+# While no decision touches a node, the position is saved only this often.
+_SAVE_EVERY_SECONDS = 10
+
+
+class Position(Output, tag="bridge.position"):
+    """The next offset of the decisions topic. The broker retains it, so a bridge has no disk."""
+
+    offset: Count
+
+
+class DecisionFeed:
+    """Lasts across connections, so that it also outlasts a broker that restarts empty."""
+
+    def __init__(self, log: Log, metrics: BridgeMetrics) -> None:
+        self._log = log
+        self._topics = Topics(log.pool)
+        self._metrics = metrics
+        self._offset: int | None = None
+
+    async def locate(self, connection: Connection, saved: bytes | None) -> None:
+        """Go on from the last position. A pool's first bridge starts at the present."""
+        span = await decisions_span(self._log)
+        offset = _read_position(saved) if self._offset is None else self._offset
+        self._offset = span.end if offset is None else min(max(offset, span.start), span.end)
+        await self._save(connection)
+
+    async def forward(self, connection: Connection) -> None:
+        loop = asyncio.get_running_loop()
+        saved_at = loop.time()
+        async with aclosing(follow_records(self._log, self._offset or 0)) as stream:
+            async for records in stream:
+                touched = [
+                    (node, record.value)
+                    for record in records
+                    for node in _nodes_touched(read_decision(record))
+                ]
+                messages = [
+                    (self._topics.of(node, "decisions"), decision)
+                    for node, decision in touched
+                    if decision and fits_a_level(node)
+                ]
+                await connection.publish(messages)
+                self._metrics.count("to_mqtt", "forwarded", len(messages))
+                self._metrics.count("to_mqtt", "dropped", len(touched) - len(messages))
+                self._offset = records[-1].offset + 1
+                if messages or loop.time() - saved_at > _SAVE_EVERY_SECONDS:
+                    await self._save(connection)
+                    saved_at = loop.time()
+
+    async def _save(self, connection: Connection) -> None:
+        position = encode(Position(self._offset or 0))
+        await connection.publish([(self._topics.position, position)], retain=True)
+
+
+def _read_position(saved: bytes | None) -> int | None:
+    try:
+        position = msgspec.json.decode(saved or b"", type=Position)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    return position.offset if position.v == FORMAT_VERSION else None
+
+
+def _nodes_touched(decision: Decision | None) -> Iterable[str]:
+    if isinstance(decision, Admitted | Evicted):
+        return nodes_of(decision)
+    return decision.nodes if isinstance(decision, Requeued | Finished) else ()

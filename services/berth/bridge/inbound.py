@@ -1,0 +1,90 @@
+"""From nodes to the bus: stats and reports, at least once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+
+from berth.bridge.metrics import BridgeMetrics
+from berth.log.base import Log, Message
+from berth.model import topics
+from berth.model.events import NodeStats, Report
+from berth.mqtt.connection import Connection, Incoming
+from berth.mqtt.topics import Topics
+from berth.runtime.invalid import invalid_notice
+from berth.wire.codec import encode
+from berth.wire.events import InvalidEvent, InvalidNotice, decode_event
+
+_BUS_TOPICS = {"stats": topics.NODES, "reports": topics.REPORTS}
+# A message on MQTT has no partition or offset.
+_NOWHERE = -1
+_MAX_TOPIC_LENGTH = 1000
+
+
+async def forward_to_bus(
+    connection: Connection,
+    log: Log,
+    metrics: BridgeMetrics,
+    on_heartbeat: Callable[[str], None],
+) -> None:
+    mqtt_topics = Topics(log.pool)
+    while True:
+        messages = await connection.receive()
+        batch: dict[str, list[Message]] = defaultdict(list)
+        notices: list[tuple[InvalidNotice, str]] = []
+        for message in messages:
+            node, channel = mqtt_topics.split(message.topic) or ("", "")
+            # A retained heartbeat may be years old, and says nothing about the node now.
+            if channel not in _BUS_TOPICS or (channel == "stats" and message.retained):
+                continue
+            try:
+                record = checked_message(node, channel, message.payload)
+            except InvalidEvent as error:
+                notices.append((_notice(message, error), f"mqtt/{channel}"))
+                continue
+            batch[_BUS_TOPICS[channel]].append(record)
+            if channel == "stats":
+                on_heartbeat(node)
+        forwarded = sum(map(len, batch.values()))
+        if notices:
+            batch[topics.INVALID] = [metrics.invalid.message(notice) for notice, _ in notices]
+
+        if batch:
+            await log.publish(batch)
+        # Only now: whatever fails before this line, the broker sends again.
+        connection.acknowledge(messages)
+
+        metrics.count("to_bus", "forwarded", forwarded)
+        metrics.count("to_bus", "invalid", len(notices))
+        metrics.count("to_bus", "dropped", len(messages) - forwarded - len(notices))
+        for notice, label in notices:
+            metrics.invalid.count(notice, label)
+
+
+def checked_message(node: str, channel: str, data: bytes) -> Message:
+    """What to put on the bus for a message on a node's channel. It raises `InvalidEvent`.
+
+    A broker's ACLs guard topics and not what is in them, so the topic says who is speaking.
+    """
+    event = decode_event(data)
+    if channel == "stats" and isinstance(event, NodeStats):
+        key = event.node
+    elif channel == "reports" and isinstance(event, Report):
+        key = event.id
+        if event.node is None:
+            # With no `node` it would end a whole gang. Checked again, as it has grown.
+            fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+            return checked_message(node, channel, encode({**fields, "node": node}))
+    else:
+        takes = "node.stats" if channel == "stats" else "workload.started, .stopped and .completed"
+        raise InvalidEvent("wrong_topic", f"a node's {channel} topic takes only {takes}")
+    if event.node != node:
+        raise InvalidEvent(
+            "wrong_topic", f"`node` is {event.node!r}, but the topic is that of {node[:253]!r}"
+        )
+    return key.encode(), data
+
+
+def _notice(message: Incoming, error: InvalidEvent) -> InvalidNotice:
+    topic = message.topic[:_MAX_TOPIC_LENGTH]
+    return invalid_notice(topic, _NOWHERE, _NOWHERE, message.payload, error)

@@ -1,0 +1,25 @@
+import click
+
+from berth.cli.mqtt_options import mqtt_options
+from berth.cli.options import bus_options
+from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.log import Bus
+from berth.mqtt.settings import MqttSettings
+
+
+@click.command()
+@mqtt_options(required=True, help="The broker: mqtt://HOST:PORT, or mqtts:// for TLS.")
+@bus_options
+@service_options
+def bridge(mqtt: MqttSettings, bus: Bus, options: ServiceOptions) -> None:
+    """Join nodes on MQTT to the bus. Run one for each pool and broker.
+
+    \b
+    From nodes:  POOL/nodes/NODE/stats       POOL/nodes/NODE/reports
+    To nodes:    POOL/nodes/NODE/decisions   POOL/nodes/NODE/admissions (retained)
+
+    A message is acknowledged only once the bus has it.
+    """
+    from berth.bridge.service import serve
+
+    run_services(bus, options, {"bridge": lambda context: serve(bus, mqtt, context)})

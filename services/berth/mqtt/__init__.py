@@ -1,0 +1,1 @@
+"""MQTT for the agent and the bridge: where the broker is, the connection, and the topics."""
