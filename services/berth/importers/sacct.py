@@ -1,0 +1,157 @@
+"""Slurm's accounting, as `sacct --parsable2` prints it."""
+
+import re
+from decimal import Decimal
+
+from berth.importers import spellings
+from berth.importers.source import GPU, MEBIBYTE, Job, Source, config_for_peak, pod_set
+from berth.importers.table import Layout, Skip, Table
+from berth.model.events import PodSet, Submitted
+
+LAYOUT = Layout(
+    "sacct output",
+    {
+        "jobid": ("jobidraw",),
+        "ncpus": ("alloccpus",),
+        "nnodes": ("allocnodes",),
+        "elapsed": ("elapsedraw",),
+        **dict.fromkeys(("submit", "start", "end", "timelimit", "timelimitraw", "reqcpus"), ()),
+        **dict.fromkeys(("account", "partition", "user", "jobname", "state"), ()),
+        **dict.fromkeys(("reqmem", "reqtres", "alloctres", "reqgres", "allocgres"), ()),
+    },
+    required=("jobid", "submit"),
+    figures=("submit", "start", "end", "ncpus", "elapsed"),
+    unquoted="jobname",
+)
+# A plain CSV may have a job id and a submit time too. These are Slurm's alone.
+OWN_COLUMNS = ("ncpus", "reqcpus", "reqtres", "alloctres")
+
+COMMAND = (
+    "sacct --allusers --parsable2 "
+    "--format=JobID,Account,Partition,User,Submit,Start,Elapsed,Timelimit,NNodes,NCPUS,AllocTRES"
+)
+
+_SIZE = re.compile(r"([0-9]{1,15}(?:[.,][0-9]{1,6})?)([KMGTP]?)([nc]?)")
+_GRES_GPU = re.compile(r"gpu(?::[^:,]+)??(?::([0-9]{1,6}))?(?:,|$|\()")
+_MINUTES_AND_SECONDS = re.compile(r"[0-9]{1,2}:[0-9]{2}")
+# Some versions print memory for each CPU as if for each node, with this bit set.
+_PER_CPU_FLAG = 1 << 31
+
+
+def read_job(row: Table) -> Job:
+    name = row.name("jobid")
+    if "." in name:
+        raise Skip("job steps, which their jobs cover")
+    if "[" in name:
+        raise Skip("ranges of array tasks that never started")
+    if (submitted := row.time("submit")) is None:
+        raise Skip("with no submit time")
+    started = row.time("start")
+    if row.has("elapsed"):
+        run = _duration(row, "elapsed")
+    else:
+        ended = row.time("end")
+        run = None if started is None or ended is None else ended - started
+    run = max(0, run or 0)
+    limit = _time_limit(row)
+    submission = Submitted(
+        time=submitted,
+        id=name,
+        queue=row.name("account", "default"),
+        class_=row.name("partition", "default"),
+        user=row.name("user") if row.text("user") else None,
+        pod_sets=_pod_sets(row),
+        # Slurm lets a job overrun a little, and that time was really used.
+        max_runtime_seconds=max(limit, run) / 1000 if limit else None,
+    )
+    return Job(submission, run or None, started)
+
+
+def _duration(row: Table, column: str) -> int | None:
+    if _MINUTES_AND_SECONDS.fullmatch(text := row.text(column)):
+        minutes, seconds = map(int, text.split(":"))
+        return (minutes * 60 + seconds) * 1000
+    return row.duration(column)
+
+
+def _time_limit(row: Table) -> int | None:
+    column = "timelimit" if row.has("timelimit") else "timelimitraw"
+    text = row.text(column)
+    if not text[:1].isdigit():
+        return None  # UNLIMITED, Partition_Limit or INVALID.
+    limit = _duration(row, column)
+    # To Slurm, a bare number is minutes.
+    return min(60 * limit, 10**13) if limit and spellings.is_number(text) else limit
+
+
+def _tres(row: Table, column: str) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in re.split(r",(?![0-9])", row.text(column)))
+    return {name.strip().lower(): amount.strip() for name, _, amount in entries if amount}
+
+
+def _size(text: str, what: str) -> tuple[Decimal, str, str]:
+    if (match := _SIZE.fullmatch(text)) is None:
+        raise Skip(f"whose {what} cannot be read")
+    return Decimal(match[1].replace(",", ".")), match[2], match[3]
+
+
+def _count(text: str, what: str) -> int:
+    """sacct shortens a large count to `1.50K`."""
+    number, prefix, _ = _size(text, what)
+    return int(number * 1024 ** " KMGTP".index(prefix or " "))
+
+
+def _total(row: Table, columns: tuple[str, ...], tres: str | None) -> int:
+    for column in columns:
+        text = row.text(column)
+        if count := _count(text, column) if text.endswith(("K", "M")) else row.whole(column, 0):
+            return count
+    return _count(tres, "TRES") if tres else 0
+
+
+def _memory(row: Table, tres: str | None, nodes: int, cpus: int) -> int:
+    """Bytes for the whole job."""
+    text = tres or row.text("reqmem").rstrip("?")
+    if not text:
+        return 0
+    number, prefix, each = _size(text, "memory")
+    if each == "n" and number >= _PER_CPU_FLAG:
+        number, each = number - _PER_CPU_FLAG, "c"
+    unit = 1024 ** " KMGTP".index(prefix) if prefix else MEBIBYTE
+    return int(number * unit * {"n": nodes, "c": cpus, "": 1}[each])
+
+
+def _gpus(row: Table, tres: dict[str, str], nodes: int) -> int:
+    # A GPU of a named type is listed twice, so the types count only where there is no total.
+    if "gres/gpu" in tres:
+        return _count(tres["gres/gpu"], "TRES")
+    if typed := [_count(n, "TRES") for name, n in tres.items() if name.startswith("gres/gpu:")]:
+        return sum(typed)
+    if allocated := _GRES_GPU.findall(row.text("allocgres")):
+        return sum(int(count or 1) for count in allocated)
+    return nodes * sum(int(count or 1) for count in _GRES_GPU.findall(row.text("reqgres")))
+
+
+def _pod_sets(row: Table) -> tuple[PodSet, ...]:
+    """A pod for each node. Where cores or GPUs do not divide evenly, some pods get one more."""
+    requested = _tres(row, "reqtres")
+    tres = _tres(row, "alloctres") or requested
+    nodes = max(1, _total(row, ("nnodes",), tres.get("node")))
+    cpus = _total(row, ("ncpus", "reqcpus"), tres.get("cpu"))
+    if cpus <= 0:
+        raise Skip("with no CPUs")
+    gpus = _gpus(row, tres, nodes) or _gpus(row, requested, nodes)
+    memory = -(-_memory(row, requested.get("mem") or tres.get("mem"), nodes, cpus) // nodes)
+    sets: list[PodSet] = []
+    first = 0
+    for end in sorted({cpus % nodes, gpus % nodes, nodes} - {0}):
+        cpu, gpu = (total // nodes + (first < total % nodes) for total in (cpus, gpus))
+        name = f"rest-{len(sets)}" if sets else "main"
+        sets.append(pod_set((("cpu", cpu), ("memory", memory), (GPU, gpu)), end - first, (), name))
+        first = end
+    return tuple(sets)
+
+
+def describe(jobs: list[Job]) -> Source:
+    config, note = config_for_peak(jobs)
+    return Source(LAYOUT.kind, jobs, config, config_note=note)

@@ -1,0 +1,112 @@
+"""What every trace and generator file becomes: jobs, with the config and nodes that they bring."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import lru_cache
+
+from msgspec import Struct
+
+from berth.importers.table import Skip, Skipped
+from berth.model.config import Config, Queue, Quota
+from berth.model.constraints import Affinity
+from berth.model.events import NodeStats, PodSet, Submitted
+from berth.model.limits import MAX_PODS
+from berth.model.quantity import MILLI, Resources
+
+GPU = "nvidia.com/gpu"
+MEBIBYTE = 1 << 20
+
+
+class Job(Struct, gc=False):
+    """A submission, whose `time` is when it arrives, and how long each attempt runs."""
+
+    submission: Submitted
+    # Milliseconds. None: it never ends by itself.
+    run: int | None
+    # When it really started, where the trace says so.
+    recorded_start: int | None = None
+
+    @property
+    def time(self) -> int:
+        return self.submission.time or 0
+
+
+@dataclass
+class Source:
+    kind: str
+    jobs: list[Job]
+    config: Config
+    nodes: Sequence[NodeStats] = ()
+    skipped: Skipped = field(default_factory=Skipped)
+    # What was assumed in reading the jobs, and in making the config.
+    notes: list[str] = field(default_factory=list)
+    config_note: str | None = None
+    credit: str | None = None
+
+
+@lru_cache(maxsize=16384)
+def pod_set(
+    amounts: tuple[tuple[str, int | Decimal | str], ...],
+    count: int = 1,
+    affinity: Affinity = (),
+    name: str = "main",
+) -> PodSet:
+    """Jobs repeat a few shapes, so equal ones share one object. Zero amounts are left out."""
+    if not 0 < count <= MAX_PODS:
+        raise Skip(f"with no pods, or over the limit of {MAX_PODS:,}")
+    return PodSet(name, count, requests=resources(dict(amounts)), node_affinity=affinity)
+
+
+def resources(amounts: Mapping[str, int | Decimal | str]) -> Resources:
+    try:
+        return Resources({name: milli for name, milli in Resources.parse(amounts).pairs if milli})
+    except ValueError:
+        raise Skip("with an amount that is negative, unreadable or over 2^63") from None
+
+
+def total_requests(job: Job) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for pods in job.submission.all_pod_sets():
+        for name, milli in pods.requests.pairs:
+            total[name] += pods.count * milli
+    return total
+
+
+def peak_usage(jobs: Iterable[Job]) -> Resources:
+    """The most that was in use at once, with each job at its recorded start or its submission."""
+    changes: dict[str, Counter[int]] = {}
+    for job in jobs:
+        start = job.time if job.recorded_start is None else job.recorded_start
+        for name, milli in total_requests(job).items():
+            by_time = changes.get(name) or changes.setdefault(name, Counter())
+            by_time[start] += milli
+            by_time[start + (job.run or 1)] -= milli
+    peaks = dict.fromkeys(changes, 0)
+    for name, by_time in changes.items():
+        level = 0
+        for time in sorted(by_time):
+            level += by_time[time]
+            peaks[name] = max(peaks[name], level)
+    return Resources(peaks)
+
+
+def config_for_peak(jobs: Sequence[Job]) -> tuple[Config, str]:
+    """A config for a trace that does not say how large its cluster is, and a note that says so."""
+    peak = peak_usage(jobs)
+    names = sorted({job.submission.queue for job in jobs})
+
+    def share(milli: int, index: int) -> int:
+        return (-(-milli // MILLI) + len(names) - 1 - index) // len(names) * MILLI
+
+    queues = {
+        name: Queue(
+            cohort="cluster" if len(names) > 1 else None,
+            quotas=(Quota("default", Resources({r: share(m, index) for r, m in peak.pairs})),),
+        )
+        for index, name in enumerate(names)
+    }
+    sharing = f", in equal shares that {len(names):,} queues lend each other" * (len(names) > 1)
+    note = f"The quota is the trace's peak use ({peak}){sharing}. Give --config for your own."
+    return Config(queues=queues), note

@@ -1,0 +1,121 @@
+"""Numbers, dates and durations as people and spreadsheets write them.
+
+Each parser raises `ValueError` for what it cannot read. Where a spelling has two meanings, the
+caller says which holds: `decimal_mark` and `date_order` find what a value gives away about that.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["day", "month"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_MAX_LENGTH = 60
+
+_GROUPING = re.compile(r"(?<=\d)[ '\u2019_\u00a0\u202f](?=\d{3}(?!\d))")
+_EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other}]\d{{3}})+)([{mark}]\d*)?"
+        r"([eE][+-]?\d{1,2})?",
+        re.ASCII,
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_UNIT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|d|h|min|m|s) ?")
+_UNIT_MILLIS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+
+def has_two_values(text: str) -> bool:
+    """`1,234` and `1.234` are each a little over one, or over a thousand."""
+    return _EITHER_MARK.fullmatch(text) is not None
+
+
+def decimal_mark(text: str) -> DecimalMark | None:
+    """The decimal mark of whoever wrote this, if it is a number under only one of them."""
+    text = _ungrouped(text)
+    marks = [mark for mark, number in _NUMBERS.items() if number.fullmatch(text)]
+    return marks[0] if len(marks) == 1 else None
+
+
+def is_number(text: str) -> bool:
+    text = _ungrouped(text)
+    return any(number.fullmatch(text) for number in _NUMBERS.values())
+
+
+def parse_number(text: str, mark: DecimalMark) -> Decimal:
+    text = _ungrouped(text)
+    if len(text) > _MAX_LENGTH or not _NUMBERS[mark].fullmatch(text):
+        raise ValueError
+    return Decimal(text.replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def _ungrouped(text: str) -> str:
+    return _GROUPING.sub("", text).replace("\u2212", "-")
+
+
+def has_two_dates(text: str) -> bool:
+    """`01/02/2024` is in January or in February."""
+    match = _YEAR_LAST.match(text)
+    return match is not None and int(match[1]) != int(match[3]) and date_order(text) is None
+
+
+def date_order(text: str) -> DateOrder | None:
+    """Whether the day or the month comes first, if this date shows it."""
+    if match := _YEAR_LAST.match(text):
+        if int(match[3]) > 12:
+            return "month"
+        if int(match[1]) > 12 or match[2] == ".":
+            return "day"
+    return None
+
+
+def parse_date(text: str, order: DateOrder | None) -> int:
+    """Epoch milliseconds. A time with no zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _parse_other_date(text, order)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
+
+
+def _parse_other_date(text: str, order: DateOrder | None) -> datetime:
+    from dateutil.parser import parse
+
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if name and offset is None:
+            raise ValueError  # An abbreviation such as CST stands for several zones.
+        return offset
+
+    if len(text) > _MAX_LENGTH:
+        raise ValueError
+    day_first = order == "day" and _YEAR_LAST.match(text) is not None
+    # The parser fills gaps from a default, so a whole date is one on which two defaults agree.
+    try:
+        first, second = (
+            parse(text, default=datetime(year, n, n, tzinfo=UTC), dayfirst=day_first, tzinfos=zone)  # type: ignore[arg-type]
+            for year, n in ((2000, 1), (2004, 3))
+        )
+    except ArithmeticError:
+        raise ValueError from None
+    if first != second:
+        raise ValueError
+    return first
+
+
+def parse_duration(text: str) -> int:
+    """Milliseconds, from `[D-]HH:MM:SS` or from units, as in `1h30m`."""
+    if len(text) > _MAX_LENGTH:
+        raise ValueError
+    if match := _CLOCK.fullmatch(text):
+        minutes = (int(match[1] or 0) * 24 + int(match[2])) * 60 + int(match[3])
+        return minutes * 60_000 + round(Decimal(match[4].replace(",", ".")) * 1000)
+    if not text or _UNIT.sub("", text):
+        raise ValueError
+    return round(sum(Decimal(count) * _UNIT_MILLIS[unit] for count, unit in _UNIT.findall(text)))
