@@ -1,0 +1,46 @@
+"""Reading the values of options."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from berth.model.limits import MAX_NAME_LENGTH
+
+T = TypeVar("T")
+
+
+def checked(parse: Callable[[Any], T]) -> Callable[[click.Context, click.Parameter, Any], T | None]:
+    """A callback that parses an option, if it was given. A `ValueError` is wrong usage."""
+
+    def callback(_: click.Context, __: click.Parameter, value: Any) -> T | None:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def name(text: str, *, may_be_empty: bool = False) -> str:
+    text = text.strip()
+    if not (text or may_be_empty) or len(text) > MAX_NAME_LENGTH or not text.isprintable():
+        raise ValueError(f"{text[:40]!r} must have 1 to {MAX_NAME_LENGTH} printable characters")
+    return text
+
+
+def entries(texts: Iterable[str]) -> list[str]:
+    """An option may be repeated, or list its entries with commas."""
+    return [entry.strip() for text in texts for entry in text.split(",") if entry.strip()]
+
+
+def pairs(texts: Iterable[str], example: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in entries(texts):
+        key, equals, value = entry.partition("=")
+        if not equals:
+            raise ValueError(f"{entry[:40]!r} has no `=`: write it like {example}")
+        key, value = name(key), name(value, may_be_empty=True)
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"{key} is given as both {found[key]!r} and {value!r}: keep one")
+    return found
