@@ -199,9 +199,8 @@ class _Translator:
     def _quota(self, at: Location, flavor: Field) -> set[str]:
         self._draft.define(at, {}, flavor.origin)
         self._draft.define((*at, "flavor"), flavor["name"].value, flavor["name"].origin)
-        for key in ("nominal", "borrowingLimit", "lendingLimit"):
-            self._draft.define((*at, key), {}, flavor["resources"].origin)
-        listed = set()
+        self._draft.define((*at, "nominal"), {}, flavor["resources"].origin)
+        listed, limits = set(), set()
         for resource in flavor["resources"].items():
             nominal = resource["nominalQuota"]
             resource.skip("borrowingLimit", "lendingLimit")
@@ -209,6 +208,9 @@ class _Translator:
             if name and self._draft.define((*at, "nominal", name), nominal.value, nominal.origin):
                 listed.add(name)
                 for key in ("borrowingLimit", "lendingLimit"):
+                    if resource[key].value is not None and key not in limits:
+                        limits.add(key)
+                        self._draft.define((*at, key), {}, resource[key].origin)
                     self._copy((*at, key, name), resource[key])
         return listed
 

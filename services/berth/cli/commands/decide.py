@@ -1,9 +1,9 @@
 """`berth decide`: the scheduler as a filter."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import click
 
@@ -11,7 +11,7 @@ from berth.cli.terminal import note
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import STANDARD_INPUT, FileError
-from berth.model.events import Event
+from berth.model.events import Event, Tick
 from berth.wire.codec import encode
 
 
@@ -29,8 +29,8 @@ def decide(files: tuple[str, ...], out: Path | None) -> None:
 
     It needs no pool. The files, or standard input, are read as one stream. Each event's `time` is
     the clock, and cannot go back. Events with the same time are applied together, and
-    {"type": "tick", "time": T} only moves the clock. An invalid line is reported and skipped, and
-    the exit status is then 1.
+    {"type": "tick", "time": T} only moves the clock. A tick with "decide": true also ends such a
+    group. An invalid line is reported and skipped, and the exit status is then 1.
     """
     files = files or (STANDARD_INPUT,)
     if out is None:
@@ -62,32 +62,49 @@ def _targets(files: Iterable[str], out: Path) -> dict[Path, str]:
 def _run(files: Sequence[str], output: BinaryIO) -> int:
     """Decide one stream of events, and count the lines and files that could not be used."""
     engine = Engine()
-    now, faults = 0, 0
-    together: list[Event] = []
+    faults = 0
+    for item in _groups(files):
+        if isinstance(item, _Group):
+            decisions = engine.advance(item.events, item.time)
+            output.writelines(encode(decision) + b"\n" for decision in decisions)
+            if STANDARD_INPUT in files:
+                output.flush()  # The writer of the pipe may be waiting for these.
+        else:
+            note(str(item))
+            faults += 1
+    output.flush()
+    return faults
 
-    def advance() -> None:
-        output.writelines(encode(decision) + b"\n" for decision in engine.advance(together, now))
-        if STANDARD_INPUT in files:
-            output.flush()  # The writer of the pipe may be waiting for these.
 
+class _Group(NamedTuple):
+    """Events that are applied together."""
+
+    time: int
+    events: list[Event]
+
+
+def _groups(files: Sequence[str]) -> Iterator[_Group | BadLine | FileError]:
+    group = _Group(0, [])
     for file in files:
         try:
             for line in read_events(file):
-                if not isinstance(line, BadLine) and (time := line.event.time) is not None:
-                    if time < now:
-                        problem = f"`time` goes back from {now} to {time}: sort the events by time"
-                        line = BadLine(file, line.number, problem)
-                    elif time > now:
-                        advance()
-                        now, together = time, []
                 if isinstance(line, BadLine):
-                    note(str(line))
-                    faults += 1
-                else:
-                    together.append(line.event)
+                    yield line
+                    continue
+                time = group.time if line.event.time is None else line.event.time
+                if time < group.time:
+                    problem = f"`time` goes back from {group.time} to {time}: sort events by time"
+                    yield BadLine(file, line.number, problem)
+                    continue
+                if time > group.time:
+                    if group.events:
+                        yield group
+                    group = _Group(time, [])
+                group.events.append(line.event)
+                if isinstance(line.event, Tick) and line.event.decide:
+                    yield group
+                    group = _Group(time, [])
         except FileError as error:
-            note(str(error))
-            faults += 1
-    advance()
-    output.flush()
-    return faults
+            yield error
+    if group.events:
+        yield group

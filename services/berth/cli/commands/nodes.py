@@ -1,0 +1,83 @@
+"""`berth nodes`: the nodes and what they hold."""
+
+from typing import get_args
+
+import click
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.pool import read_pool, suggest
+from berth.cli.terminal import note, print_json, print_table
+from berth.cli.wording import used_of
+from berth.log import Bus
+from berth.model.errors import BerthError
+from berth.model.status import NodeState, NodeStatus
+
+_HEADER = ("node", "state", ">workloads", "allocated/capacity")
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NODE]...")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(get_args(NodeState), case_sensitive=False),
+    help="Only in this state.",
+)
+@click.option(
+    "--label", "labels", multiple=True, metavar="KEY[=VALUE]", help="Only with this label."
+)
+@click.option("-v", "--verbose", is_flag=True, help="Add the labels and taints.")
+@json_option
+@bus_options
+def nodes(
+    names: tuple[str, ...],
+    states: tuple[str, ...],
+    labels: tuple[str, ...],
+    verbose: bool,
+    as_json: bool,
+    bus: Bus,
+) -> None:
+    """List the nodes and what they hold. Naming a node implies -v."""
+    engine = read_pool(bus)
+    known = {status.node: status for status in engine.view.nodes()}
+    for name in names:
+        if name not in known:
+            raise BerthError(f"The pool {bus.pool} has no node {name}.{suggest(name, known)}")
+    found = [
+        status
+        for status in (known[name] for name in names or sorted(known))
+        if (not states or status.state in states) and all(_has(status, label) for label in labels)
+    ]
+    if not known:
+        note(
+            f"No node has reported to the pool {bus.pool} at {bus.address}. "
+            "Run `berth agent` on each, and `berth scheduler` for the pool."
+        )
+    elif not found:
+        note("No node matches.")
+    elif as_json:
+        print_json(found)
+    else:
+        header = (*_HEADER, "labels", "taints") if verbose or names else _HEADER
+        print_table(header, [_row(status)[: len(header)] for status in found])
+    if engine.view.pool().nodes_silent:
+        note(
+            "Warning: most nodes fell silent together, so their work is not evicted. Check the bus."
+        )
+
+
+def _has(status: NodeStatus, label: str) -> bool:
+    key, equals, value = label.partition("=")
+    return status.labels.get(key) == value if equals else key in status.labels
+
+
+def _row(status: NodeStatus) -> tuple[object, ...]:
+    return (
+        status.node,
+        f"{status.state} ({status.detail})" if status.detail else status.state,
+        len(status.workloads),
+        used_of(status.allocated, status.capacity) or None,
+        ",".join(f"{key}={value}" for key, value in sorted(status.labels.items())) or None,
+        ",".join(map(str, status.taints)) or None,
+    )

@@ -1,0 +1,160 @@
+"""`berth rounds`: what recent scheduling rounds did."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+
+import click
+import msgspec
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.pool import read_backwards
+from berth.cli.terminal import note, print_json, say
+from berth.cli.wording import counted, excluded_because, first_few, local_time
+from berth.log import Bus
+from berth.model import topics
+from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
+from berth.wire.codec import decoder
+
+# The scheduler writes about one report a second at most, in a transaction of two offsets.
+_OFFSETS_SEARCHED = 20_000
+
+_ENDINGS = {
+    Termination.IDLE: "nothing waits",
+    Termination.BLOCKED: "nothing that waits can start",
+    Termination.RATE_LIMITED: "a rate limit holds work back",
+    Termination.BUDGET_SPENT: "its budget of work was spent, and another round followed",
+    Termination.PAUSED: "the pool is paused",
+    Termination.NO_CONFIG: "there is no config",
+}
+_HIGHLIGHTS: dict[str, Callable[[RoundReport | QueueRound], object]] = {
+    "the latest": lambda _: True,
+    "the latest that admitted": lambda part: part.admitted,
+    "the latest that evicted": lambda part: part.evicted,
+}
+
+_decode_report: Callable[[bytes], RoundReport] = decoder(RoundReport)
+
+
+@click.command()
+@click.option("--queue", metavar="NAME", help="Only rounds that touched this queue, and its part.")
+@click.option(
+    "--last", type=click.IntRange(1), metavar="N", help="Show the last N reports instead."
+)
+@click.option(
+    "-v",
+    "--verbose",
+    count=True,
+    help="Add each queue's part. Twice: also its allocation, and why its work waits.",
+)
+@json_option
+@bus_options
+def rounds(queue: str | None, last: int | None, verbose: int, as_json: bool, bus: Bus) -> None:
+    """Show the latest round, the latest that admitted and the latest that evicted.
+
+    Under load, one report covers about a second of rounds. With --json, the lines are round.report
+    records, oldest first.
+    """
+    found = asyncio.run(_find(bus, queue, last))
+    if not found:
+        about = f" about the queue {queue}" if queue else ""
+        note(
+            f"The pool {bus.pool} at {bus.address} has no recent round report{about}. "
+            "The scheduler writes one when it decides something."
+        )
+    if as_json:
+        print_json(report for report, _ in found)
+        return
+    for index, (report, titles) in enumerate(found):
+        if index:
+            say()
+        for line in _lines(report, titles, max(verbose, 1) if queue else verbose):
+            say(line)
+
+
+async def _find(
+    bus: Bus, queue: str | None, last: int | None
+) -> list[tuple[RoundReport, list[str]]]:
+    found: list[tuple[RoundReport, list[str]]] = []
+    missing = dict(_HIGHLIGHTS)
+    limit = _OFFSETS_SEARCHED + 2 * (last or 0)
+    async with bus.open() as log, aclosing(read_backwards(log, topics.ROUNDS, limit)) as records:
+        async for record in records:
+            try:
+                report = _decode_report(record.value or b"")
+            except (msgspec.DecodeError, ValueError, RecursionError, ArithmeticError):
+                continue
+            if queue is not None:
+                report.queues = [part for part in report.queues if part.queue == queue]
+                if not report.queues:
+                    continue
+            subject = report if queue is None else report.queues[0]
+            titles = [title for title, test in missing.items() if test(subject)]
+            for title in titles:
+                del missing[title]
+            if titles or last:
+                found.append((report, titles))
+            if len(found) == last or not (last or missing):
+                break
+    return found[::-1]
+
+
+def _lines(report: RoundReport, titles: list[str], verbose: int) -> Iterator[str]:
+    title = f" ({', '.join(titles)})" if titles else ""
+    took = "" if report.duration_ms is None else f", in {report.duration_ms:.1f} ms"
+    yield f"Round {report.round:,} at {local_time(report.time)}{took}{title}"
+    yield f"  Ended     {report.termination}: {_ENDINGS[report.termination]}"
+    for heading, totals, names in (
+        ("Admitted", report.admitted, [part.queue for part in report.queues if part.admitted]),
+        ("Evicted", report.evicted, [part.queue for part in report.queues if part.evicted]),
+    ):
+        if totals:
+            where = f", in {first_few(names, 5)}" if names and not verbose else ""
+            yield f"  {heading:<9} {_totals(totals)}{where}"
+    if not verbose:
+        if waiting := [f"{part.queue} {part.pending:,}" for part in report.queues if part.pending]:
+            yield f"  Waiting   {first_few(waiting, 5)}"
+        return
+    tokens = "" if report.tokens is None else f", {counted(report.tokens, 'token')} left"
+    yield (
+        f"  Work      {report.considered:,} considered, "
+        f"{report.skipped_by_shape:,} skipped as alike, "
+        f"{counted(report.nodes, 'node')}, revision {report.revision}{tokens}"
+    )
+    for part in report.queues:
+        yield from _queue_lines(part, verbose)
+    if report.omitted_queues:
+        yield f"  The report leaves out {counted(report.omitted_queues, 'more queue')}."
+
+
+def _totals(totals: Totals) -> str:
+    resources = f" ({totals.resources})" if totals.resources else ""
+    return f"{counted(totals.workloads, 'workload')}, {counted(totals.pods, 'pod')}{resources}"
+
+
+def _queue_lines(part: QueueRound, verbose: int) -> Iterator[str]:
+    tokens = "" if part.tokens is None else f", {counted(part.tokens, 'token')} left"
+    standing = f"{part.pending:,} waiting, share {part.share:.3g}, weight {part.weight:g}{tokens}"
+    yield f"  Queue {part.queue}: {standing}"
+    for heading, totals in (("Admitted", part.admitted), ("Evicted", part.evicted)):
+        if totals:
+            reasons = "".join(f", {count:,} for {why}" for why, count in totals.by_reason.items())
+            yield f"    {heading:<9} {_totals(totals)}{reasons}"
+            for name, resources in totals.by_priority_class.items() if verbose > 1 else ():
+                yield f"      priority class {name}: {resources}"
+    if verbose > 1:
+        for flavor, resources in part.usage.items():
+            yield f"    Holds     {flavor}: {resources}"
+        for name, resources in part.allocated_by_priority_class.items():
+            yield f"      priority class {name}: {resources}"
+        for group in part.blocked:
+            yield from _blocked_lines(group)
+
+
+def _blocked_lines(group: BlockedGroup) -> Iterator[str]:
+    fit = ""
+    if group.needed is not None:
+        fit = f": {group.fitted or 0:,} of {counted(group.needed, 'pod')} of {group.pod_set} fit"
+    yield f"    Blocked   {group.workloads:,} by {group.reason}, such as {group.example}{fit}"
+    for excluded in group.excluded_nodes:
+        yield f"      {counted(excluded.nodes, 'node')} {excluded_because(excluded)}"

@@ -1,0 +1,133 @@
+"""`berth watch`: decisions as they are taken."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from typing import get_args
+
+import click
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.terminal import note, say
+from berth.cli.wording import counted, first_few, local_time, pods_on_nodes
+from berth.client.decisions import follow_decisions
+from berth.log import Bus
+from berth.model import decisions
+from berth.model.decisions import Decision
+from berth.model.timetext import format_duration
+from berth.wire.codec import encode
+
+_TYPES = {kind: str(kind.__struct_config__.tag) for kind in get_args(Decision)}
+_SHORT_TYPES = {kind: name.removeprefix("workload.") for kind, name in _TYPES.items()}
+
+
+@click.command()
+@click.option("--from-start", is_flag=True, help="Begin with the oldest decision that is kept.")
+@click.option("--from-seq", type=click.IntRange(1), metavar="N", help="Begin with this decision.")
+@click.option("--no-follow", is_flag=True, help="Print the decisions so far, and stop.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Only about this workload.")
+@click.option("--queue", "queues", multiple=True, metavar="NAME", help="Only about this queue.")
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="TYPE",
+    type=click.Choice(sorted({*_TYPES.values(), *_SHORT_TYPES.values()})),
+    help="Only of this type, such as workload.evicted, or evicted for short.",
+)
+@json_option
+@bus_options
+def watch(
+    from_start: bool,
+    from_seq: int | None,
+    no_follow: bool,
+    ids: tuple[str, ...],
+    queues: tuple[str, ...],
+    types: tuple[str, ...],
+    as_json: bool,
+    bus: Bus,
+) -> None:
+    """Print decisions as they are taken, each exactly once and in order.
+
+    Each filter may be given several times. With --json, the lines are the messages of the
+    decisions topic, byte for byte.
+    """
+    if from_start and from_seq:
+        raise click.UsageError("Give either --from-start or --from-seq.")
+    if from_seq is None and (from_start or no_follow):
+        from_seq = 0
+    kinds = tuple(kind for kind in _TYPES if _TYPES[kind] in types or _SHORT_TYPES[kind] in types)
+
+    def wanted(decision: Decision) -> bool:
+        return (
+            (not kinds or isinstance(decision, kinds))
+            and (not ids or getattr(decision, "id", None) in ids)
+            and (not queues or getattr(decision, "queue", None) in queues)
+        )
+
+    if from_seq is None and sys.stderr.isatty():
+        note(f"Waiting for the next decision of the pool {bus.pool}. Ctrl-C ends it.")
+    with suppress(KeyboardInterrupt):
+        if not asyncio.run(_print(bus, from_seq, not no_follow, wanted, as_json)):
+            which = "such " if ids or queues or types or from_seq else ""
+            note(f"The pool {bus.pool} at {bus.address} has no {which}decisions yet.")
+
+
+async def _print(
+    bus: Bus, from_seq: int | None, follow: bool, wanted: Callable[[Decision], bool], as_json: bool
+) -> int:
+    printed = 0
+    async with (
+        bus.open() as log,
+        aclosing(follow_decisions(log, from_seq, follow=follow)) as source,
+    ):
+        async for batch in source:
+            chosen = [(decision, encode(decision)) for decision in batch if wanted(decision)]
+            if as_json:
+                sys.stdout.buffer.write(b"".join(data + b"\n" for _, data in chosen))
+            else:
+                for decision, _ in chosen:
+                    say(_line(decision))
+            sys.stdout.flush()
+            printed += len(chosen)
+    return printed
+
+
+def _line(decision: Decision) -> str:
+    start = f"{local_time(decision.time)} {decision.seq:>6}  {_SHORT_TYPES[type(decision)]:<8}"
+    if isinstance(decision, decisions.WorkloadDecision):
+        start += f"  {decision.id} in {decision.queue}"
+    return f"{start}: {'; '.join(part for part in _details(decision) if part)}"
+
+
+def _details(decision: Decision) -> list[str | None]:
+    match decision:
+        case decisions.Queued():
+            return [f"priority {decision.priority}", "adopted" if decision.adopted else None]
+        case decisions.Admitted():
+            pod_sets = first_few(map(_pod_set, decision.pod_sets), separator=" + ")
+            return [f"attempt {decision.attempt}", pod_sets, "borrowing" * decision.borrowing]
+        case decisions.Evicted():
+            grace = format_duration(decision.deadline - decision.time)
+            return [decision.reason, decision.message, f"{grace} to stop"]
+        case decisions.Requeued():
+            return [f"after attempt {decision.attempt}", "forced" * decision.forced]
+        case decisions.Finished():
+            exit_code = f"exit code {decision.exit_code}" if decision.exit_code else None
+            return [decision.outcome, exit_code, decision.message, "forced" * decision.forced]
+        case decisions.Rejected():
+            return [decision.reason, decision.message]
+        case decisions.ConfigAccepted():
+            return [f"revision {decision.revision}", counted(len(decision.config.queues), "queue")]
+        case decisions.ConfigRejected():
+            return [*decision.message.split("\n")]
+
+
+def _pod_set(pods: decisions.AdmittedPodSet) -> str:
+    flavors = ", ".join(dict.fromkeys(pods.flavors.values()))
+    return (
+        f"{pods.count} x ({pods.requests})"
+        + (f" of {flavors}" if flavors else "")
+        + (f" on {pods_on_nodes(pods.nodes)}" if pods.nodes else "")
+    )

@@ -1,0 +1,142 @@
+"""`berth why`: the answer, then the evidence, then what would help."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import aclosing
+
+import click
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.pool import no_config, read_backwards
+from berth.cli.terminal import print_json, say
+from berth.cli.wording import counted, excluded_because, first_few, local_time, pods_on_nodes
+from berth.client.decisions import read_decision
+from berth.engine import Engine
+from berth.log import Bus
+from berth.model import topics
+from berth.model.decisions import Finished, Rejected
+from berth.model.errors import BerthError
+from berth.model.explanation import Explanation
+from berth.model.timetext import format_duration
+from berth.store import load_engine
+
+# How far back to look for a workload that the scheduler does not hold.
+_DECISIONS_SEARCHED = 100_000
+
+
+@click.command()
+@click.argument("workload_id", metavar="ID")
+@json_option
+@bus_options
+def why(workload_id: str, as_json: bool, bus: Bus) -> None:
+    """Explain why a workload waits, runs, was evicted or was rejected, and what would help.
+
+    With --json, a workload that was rejected, or has been forgotten, gives its last decision.
+    """
+    found = asyncio.run(_find(bus, workload_id))
+    if as_json:
+        print_json([found])
+    elif isinstance(found, Rejected):
+        say(f"{found.id} was rejected at {local_time(found.time)}: {found.reason}.")
+        say(f"  {found.message}")
+        say("Its id can be used again.")
+    elif isinstance(found, Finished):
+        say(f"{found.id} finished at {local_time(found.time)}: {found.outcome}.")
+        say(f"`berth watch --no-follow --id {found.id}` shows its history.")
+    else:
+        for line in _lines(found):
+            say(line)
+
+
+async def _find(bus: Bus, workload_id: str) -> Explanation | Rejected | Finished:
+    async with bus.open() as log:
+        engine = await load_engine(log)
+        if found := engine.view.explain(workload_id, max(engine.now, time.time_ns() // 10**6)):
+            return found
+        key = workload_id.encode(errors="replace")
+        async with aclosing(read_backwards(log, topics.DECISIONS, _DECISIONS_SEARCHED)) as records:
+            async for record in records:
+                if record.key == key and isinstance(
+                    end := read_decision(record), Rejected | Finished
+                ):
+                    return end
+    raise BerthError(_unknown(bus, engine, workload_id))
+
+
+def _unknown(bus: Bus, engine: Engine, workload_id: str) -> str:
+    message = f"The pool {bus.pool} knows no workload {workload_id}."
+    # The members of an array, and a tenant's work, have longer ids than people type.
+    if similar := sorted(w.id for w in engine.view.workloads() if workload_id in w.id):
+        return f"{message} Did you mean {first_few(similar)}?"
+    if engine.config is None:
+        return f"{message} {no_config(bus)}"
+    return (
+        f"{message} It may have finished long ago, or the scheduler may not have read it yet. "
+        f"`berth workloads` lists the live ones, and {bus.pool}.{topics.INVALID} has invalid ones."
+    )
+
+
+def _lines(found: Explanation) -> Iterator[str]:
+    yield found.summary
+    yield f"  {_standing(found)}"
+    sections = {
+        "Wants": _wants(found),
+        "Runs on": [pods_on_nodes(found.nodes)] if found.nodes else [],
+        "Quota": [finding.message for finding in found.quota],
+        "Nodes": _nodes(found),
+        "Preempt": [found.preemption] if found.preemption else [],
+        "Behind": [first_few(found.waits_for, 5)] if found.waits_for else [],
+        "Next": _next(found),
+        "History": [f"{local_time(entry.time)} {entry.message}" for entry in found.history],
+    }
+    for heading, lines in sections.items():
+        for index, line in enumerate(lines):
+            yield f"  {'' if index else heading:<7} {line}"
+    yield from found.remedies
+
+
+def _standing(found: Explanation) -> str:
+    text = f"Queue {found.queue}, priority {found.priority}"
+    if found.position is not None:
+        text += f", {_ordinal(found.position)} of {found.line_length:,} in line"
+    text += f". Submitted {format_duration(found.time - found.submitted_time)} ago"
+    if found.waiting_since is not None and found.attempt:
+        text += f"; this wait began {format_duration(found.time - found.waiting_since)} ago"
+    return f"{text}."
+
+
+def _ordinal(number: int) -> str:
+    last = 0 if number % 100 in (11, 12, 13) else number % 10
+    return f"{number:,}" + {1: "st", 2: "nd", 3: "rd"}.get(last, "th")
+
+
+def _wants(found: Explanation) -> Iterator[str]:
+    for want in found.wants:
+        least = f" (at least {want.min_count:,})" if want.min_count else ""
+        each = f", {'each ' if want.count > 1 else ''}{want.requests}" if want.requests else ""
+        yield f"{want.pod_set}: {counted(want.count, 'pod')}{least}{each}"
+
+
+def _nodes(found: Explanation) -> Iterator[str]:
+    for finding in found.node_findings:
+        flavors = f" as {', '.join(finding.flavors)}" if finding.flavors else ""
+        yield (
+            f"{finding.usable:,} of {finding.total:,} can take a pod of {finding.pod_set}"
+            f"{flavors}, with room for {finding.fitted:,} of the {finding.needed:,} needed."
+            + (" The others:" if finding.excluded else "")
+        )
+        for group in finding.excluded:
+            yield f"{group.nodes:>4,}  {excluded_because(group)}"
+
+
+def _next(found: Explanation) -> Iterator[str]:
+    if found.reserved_from is not None:
+        if found.reserved_from > found.time:
+            delay = format_duration(found.reserved_from - found.time)
+            yield f"Room will be held for it in {delay} (reserveAfterSeconds)"
+        else:
+            yield f"Room has been held for it since {local_time(found.reserved_from)}"
+    if found.latest_start is not None:
+        delay = format_duration(found.latest_start - found.time)
+        yield f"It starts by {local_time(found.latest_start)} at the latest, in {delay}"
