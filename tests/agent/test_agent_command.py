@@ -1,0 +1,104 @@
+"""`berth agent` on the bus: what it sends, and what it refuses."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from berth.cli.commands.agent import agent
+from berth.wire.events import decode_event
+from tests.support.pools import metric, start_service, wait_for_messages
+
+
+def test_heartbeats_describe_the_node(berth, bus, tmp_path):
+    service = start_service(
+        berth,
+        *("agent", "--node", "gpu-07", "--address", "gpu-07.example", "--alloc-dir", tmp_path),
+        *("--label", "gpu=a100, rack=r1", "--label", "spot=", "--taint", "spot=true:noexecute"),
+        *("--taint", "new", "--capacity", "cpu=500m", "--capacity", "example.com/fpga=2"),
+        *("--interval", "0.2", "--cpu-total-mhz", "9000"),
+        bus=bus,
+    )
+    first, second, *_ = wait_for_messages(bus, "nodes", 2)
+    assert decode_event(json.dumps(second).encode()).stats.alloc_dir.size > 0
+    stats = second.pop("stats")
+    assert second == {
+        "type": "node.stats",
+        "v": 1,
+        "node": "gpu-07",
+        "labels": {"gpu": "a100", "rack": "r1", "spot": ""},
+        "taints": [
+            {"key": "spot", "value": "true", "effect": "NoExecute"},
+            {"key": "new", "effect": "NoSchedule"},
+        ],
+        "capacity": second["capacity"]
+        | {"cpu": 0.5, "example.com/fpga": 2, "memory": stats["memory"]["total"]},
+        "address": "gpu-07.example",
+        "bootId": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+    }
+    assert set(stats) == {
+        *("timestamp", "uptime", "memory", "cpu", "cpuTicksConsumed", "cpuInfo"),
+        *("disks", "allocDir", "devices"),
+    }
+    assert first["stats"]["cpu"] == []
+    assert set(stats["cpu"][0]) == {"cpu", "user", "system", "idle", "totalPercent", "totalTicks"}
+    assert stats["cpuInfo"]["totalTicks"] == 9000
+    assert metric(service, "berth_agent_heartbeats_total", result="sent") >= 1
+    assert service.stop() == 0
+
+
+def test_gpus_are_read_through_nvml(berth, embedded_bus, tmp_path):
+    source = Path(__file__).with_name("nvml_driver.c")
+    library = tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    berth.start("agent", "--interval", "0.1", bus=embedded_bus, env={"LD_LIBRARY_PATH": tmp_path})
+
+    heartbeats = []
+    while not (heartbeats and heartbeats[-1]["stats"].get("devices")):
+        heartbeats = wait_for_messages(embedded_bus, "nodes", len(heartbeats) + 1)
+    assert heartbeats[-1]["capacity"]["nvidia.com/gpu"] == 3
+    working, lost = heartbeats[-1]["stats"]["devices"]
+    assert (working["vendor"], working["type"], working["name"]) == ("nvidia", "gpu", "A100")
+    assert working["instances"]["GPU-0"] == {
+        "timestamp": heartbeats[-1]["stats"]["timestamp"],
+        "summary": {"value": 1 << 30, "of": 80 << 30, "unit": "bytes"},
+        "stats": {
+            "utilization": {"value": 93, "unit": "%"},
+            "memoryUtilization": {"value": 40, "unit": "%"},
+            "power": {"value": 251.5, "unit": "W"},
+            "temperature": {"value": 61, "unit": "C"},
+            "eccErrors": {"value": 2},
+        },
+    }
+    assert "summary" not in working["instances"]["GPU-1"]
+    assert set(working["instances"]["GPU-1"]["stats"]) == {"power", "temperature"}
+    assert lost["instances"]["index-2"]["stats"] == {"error": {"value": "GPU is lost"}}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--node a/b", "cannot have /, + or #"),
+        (f"--node {'n' * 254}", "1 to 253"),
+        ("--label gpu", "write it like gpu=a100"),
+        ("--label gpu=a --label gpu=b", "keep one"),
+        ("--taint spot:Never", "not one of NoSchedule"),
+        ("--capacity memory=16GB", "memory: '16GB' is not an amount"),
+        ("--interval 0", "0.05 to"),
+        ("--interval nan", "0.05 to"),
+        ("--alloc-dir missing", "does not exist"),
+        ("--mqtt 127.0.0.1:1883", "mqtt://HOST:PORT"),
+        ("--mqtt mqtt://me:s3cret@127.0.0.1:port", "port is not valid"),
+        ("--mqtt mqtt://me:1/s3cret@127.0.0.1", "percent-encoded"),
+        ("--mqtt mqtt://:s3cret@127.0.0.1", "needs a user"),
+        (f"--mqtt mqtt://127.0.0.1 --mqtt-ca {__file__}", "only used over TLS"),
+        ("--mqtt-username me", "need --mqtt"),
+    ],
+)
+def test_a_bad_option_is_explained(arguments, complaint):
+    result = CliRunner().invoke(agent, arguments.split())
+    assert result.exit_code == 2
+    assert complaint in result.output
+    assert "s3cret" not in result.output
