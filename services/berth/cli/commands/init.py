@@ -1,0 +1,115 @@
+"""`berth init`: create a pool's topics, or print what an administrator should run."""
+
+import asyncio
+import shlex
+from collections.abc import Iterable
+from itertools import groupby
+
+import click
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.terminal import note, print_json, say
+from berth.log import KAFKA_SCHEME, Bus
+from berth.log.layout import TOPICS, check_pool, settings_of
+from berth.log.provisioning import REPLICAS, Acl, kafka_configs, least_acls
+from berth.model.topics import workloads_topic
+
+
+@click.command()
+@click.option(
+    "--tenant",
+    "tenants",
+    multiple=True,
+    metavar="NAME",
+    help="Include this tenant's topic. Repeatable.",
+)
+@click.option(
+    "--print",
+    "only_print",
+    is_flag=True,
+    help="Change nothing, and print the topics and each role's ACLs as a script for Kafka's tools.",
+)
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 32767),
+    help=f"With --print: the replication factor. Default: {REPLICAS}.",
+)
+@json_option
+@bus_options
+def init(
+    bus: Bus, tenants: tuple[str, ...], only_print: bool, replicas: int | None, as_json: bool
+) -> None:
+    """Create the pool's missing topics, and warn of settings that would lose data.
+
+    It is safe to run again. Services create the topics too, where they are allowed to.
+    """
+    if replicas and not only_print:
+        raise click.UsageError("--replicas goes with --print. Without it, the cluster decides.")
+    check_pool(bus.pool)
+    tenants = tuple(dict.fromkeys(tenants))
+    topics = [*TOPICS, *map(workloads_topic, tenants)]
+    for topic in topics:
+        settings_of(topic)
+    if not only_print:
+        asyncio.run(_create(bus, topics, as_json))
+    elif as_json:
+        print_json(_topic_record(bus.pool, topic, replicas or REPLICAS) for topic in topics)
+        print_json(least_acls(bus.pool, tenants))
+    else:
+        _print_script(bus, topics, replicas or REPLICAS, least_acls(bus.pool, tenants))
+
+
+async def _create(bus: Bus, topics: list[str], as_json: bool) -> None:
+    async with bus.open() as log:
+        warnings = await log.ensure_topics(topics)
+        # A service skips the topics that it may not see. Here, that would be a false success.
+        partitions = {topic: len(await log.spans(topic)) for topic in topics}
+    if as_json:
+        print_json(
+            {"type": "topic", "name": f"{bus.pool}.{topic}", "partitions": count}
+            for topic, count in partitions.items()
+        )
+        print_json({"type": "warning", "message": warning} for warning in warnings)
+        return
+    for warning in warnings:
+        note(f"Warning: {warning}")
+    say(f"The pool {bus.pool} has its {len(topics)} topics on {bus.address}.")
+
+
+def _topic_record(pool: str, topic: str, replicas: int) -> dict[str, object]:
+    return {
+        "type": "topic",
+        "name": f"{pool}.{topic}",
+        "partitions": 1,
+        "replicationFactor": replicas,
+        "configs": kafka_configs(topic, replicas),
+    }
+
+
+def _print_script(bus: Bus, topics: list[str], replicas: int, acls: Iterable[Acl]) -> None:
+    is_kafka = bus.address.startswith(KAFKA_SCHEME)
+    servers = bus.address.replace(KAFKA_SCHEME, "") if is_kafka else "localhost:9092"
+    connection = ["--bootstrap-server", servers]
+    if bus.kafka_config:
+        connection += ["--command-config", str(bus.kafka_config)]
+    say("#!/bin/sh")
+    say(f"# The topics and the least ACLs of the pool {bus.pool}. Rename the principals to suit.")
+    say("set -e")
+    say(f'topics() {{ kafka-topics.sh {shlex.join(connection)} --create --if-not-exists "$@"; }}')
+    say(f'allow() {{ kafka-acls.sh {shlex.join(connection)} --add --allow-principal "$@"; }}')
+    say()
+    for topic in topics:
+        say(f"topics --topic {bus.pool}.{topic} --partitions 1 --replication-factor {replicas} \\")
+        configs = kafka_configs(topic, replicas).items()
+        say("  " + " ".join(f"--config {name}={value}" for name, value in configs))
+    for role, of_role in groupby(acls, lambda acl: acl.role):
+        say()
+        say(f"# {role}")
+        resources: dict[tuple[str, ...], list[str]] = {}
+        for acl in of_role:
+            grant = [acl.principal, *(f"--operation {name}" for name in acl.operations)]
+            if acl.pattern_type == "prefixed":
+                grant.append("--resource-pattern-type prefixed")
+            resources.setdefault(tuple(grant), []).append(f"--{acl.resource_type} {acl.name}")
+        for shared, names in resources.items():
+            say(" ".join(["allow", *shared, *names]))

@@ -1,0 +1,85 @@
+"""A reader's place in one partition, and what has been fetched but not yet returned."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+from berth.log.base import LogError, Partition, Record, Span
+from berth.log.kafka.batches import RawBatch, Unreadable, committed_batches, unpack
+from berth.log.kafka.cluster import Address
+from berth.log.layout import TOPICS
+
+_BUFFER_BYTES = 4 << 20
+
+
+class Cursor:
+    def __init__(self, partition: Partition, position: int, end: int) -> None:
+        self.partition = partition
+        self.leader: Address | None = None
+        self.fetch_offset = position
+        self.end = end
+        self.losses: list[Span] = []
+        self._batches: deque[RawBatch] = deque()
+        self._bytes = 0
+        # Within the first batch: the next record, and the rest.
+        self._next: Record | None = None
+        self._rest: Iterator[Record] | None = None
+
+    @property
+    def position(self) -> int:
+        if self._next:
+            return self._next.offset
+        return self._batches[0].start if self._batches else self.fetch_offset
+
+    @property
+    def has_records(self) -> bool:
+        return bool(self._batches)
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes >= _BUFFER_BYTES
+
+    def add(self, data: bytes, aborted: list[tuple[int, int]], end: int) -> None:
+        batches, self.fetch_offset = committed_batches(data, self.fetch_offset, aborted)
+        self._batches += batches
+        self._bytes += sum(len(batch.data) for batch in batches)
+        self.end = max(end, self.fetch_offset)
+
+    def fit_into(self, span: Span) -> None:
+        """Go to the partition's start, if the next offset to fetch is no longer in it."""
+        self.end = span.end
+        if self.fetch_offset < span.start:
+            self.losses.append(Span(self.fetch_offset, span.start))
+        elif self.fetch_offset > span.end:
+            self.losses.append(Span(span.end, self.fetch_offset))
+        else:
+            return
+        self.fetch_offset = span.start
+
+    def take(self, limit: int, records: list[Record]) -> int:
+        """Add up to `limit` records from the first batch. Returns the bytes of their values."""
+        batch = self._batches[0]
+        self._rest = self._rest or unpack(self.partition, batch)
+        taken = [self._next] if self._next else []
+        try:
+            # One more than is wanted, so that the position is past any gap after them.
+            taken += islice(self._rest, limit + 1 - len(taken))
+        except Unreadable as error:
+            self._skip(Span(taken[-1].offset + 1 if taken else batch.start, batch.end), error)
+        self._next = taken.pop() if len(taken) > limit else None
+        if self._next is None:
+            self._bytes -= len(self._batches.popleft().data)
+            self._rest = None
+        records += taken
+        return sum(len(record.value or b"") + len(record.key or b"") for record in taken)
+
+    def _skip(self, span: Span, error: Unreadable) -> None:
+        topic = self.partition[0]
+        if topic in TOPICS and TOPICS[topic].compacted:
+            # What is built from such a topic would be wrong without a part of it.
+            self._next = self._rest = None
+            raise LogError(
+                f"The topic {topic} cannot be read at offset {span.start}: {error}. "
+                "Restore that partition from another replica or a backup."
+            )
+        self.losses.append(span)

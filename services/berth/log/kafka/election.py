@@ -1,0 +1,174 @@
+"""Chooses who should lead, through a Kafka group. Only the producer's fencing makes that safe.
+
+Each member says, when it joins, in which generation it won the seat, if it has it. The member
+that assigns leaves the seat where it is, so a newcomer never takes it from a live leader.
+"""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.group import (
+    HeartbeatRequest,
+    JoinGroupRequest,
+    LeaveGroupRequest,
+    SyncGroupRequest,
+)
+
+from berth.log.base import LogUnavailable
+from berth.log.kafka.cluster import PATIENCE_SECONDS, REQUEST_SECONDS, Address, Cluster
+
+# The least that a broker allows by default. It is doubled until this broker accepts it.
+_SESSION_MS = 6000
+_LONGEST_SESSION_MS = 96_000
+_HEARTBEAT_SECONDS = 0.3
+_LEAVE_SECONDS = 2.0
+_PROTOCOL_TYPE, _PROTOCOL = "berth", "seat-v1"
+_SEAT = b"seat"
+_GROUP_COORDINATOR = 0
+
+
+class Candidate:
+    """Runs on a thread of its own, so that a step which keeps the event loop loses no seat."""
+
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._member = _Member(Cluster(cluster.servers, cluster.pool, cluster.properties), group)
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(self._member.take_part())
+        self._ended: Future[None] = Future()
+        self._ended.set_running_or_notify_cancel()
+        threading.Thread(target=self._run, name="berth-seat", daemon=True).start()
+
+    @property
+    def is_seated(self) -> bool:
+        return not self._task.done()
+
+    async def win(self) -> None:
+        await asyncio.wrap_future(self._member.won)
+
+    async def withdraw(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed already.
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        await asyncio.wrap_future(self._ended)
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(asyncio.wait([self._task]))
+            error = None if self._task.cancelled() else self._task.exception()
+            if error and not self._member.won.done():
+                self._member.won.set_exception(error)
+            self._loop.run_until_complete(self._member.leave())
+        finally:
+            self._loop.close()
+            self._ended.set_result(None)
+
+
+class _Member:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self.won: Future[None] = Future()
+        self.won.set_running_or_notify_cancel()
+        self._cluster = cluster
+        self._group = group
+        self._doing = f"join the group {group}"
+        self._coordinator: Address | None = None
+        self._session_ms = _SESSION_MS
+        self._id = ""
+        # None while it has to join.
+        self._generation: int | None = None
+        self._won_in: int | None = None
+        self._is_deposed = False
+
+    async def take_part(self) -> None:
+        """Returns once the seat has been won and lost."""
+        await self._cluster.describe([])
+        failing_since = None
+        while not self._is_deposed:
+            try:
+                await (self._join() if self._generation is None else self._beat(self._generation))
+                failing_since = None
+            except LogUnavailable:
+                self._coordinator = None
+                failing_since = failing_since or time.monotonic()
+                # A leader holds on: if another has taken over, its next commit will say so.
+                if self._won_in is None and time.monotonic() - failing_since > PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(0.1)
+
+    async def leave(self) -> None:
+        channel = self._cluster.channel
+        # On a new connection, in case a join is still waiting on the old one.
+        channel.close()
+        with suppress(Exception):  # Failing this, the seat is free when the session runs out.
+            async with asyncio.timeout(_LEAVE_SECONDS):
+                if self._id:
+                    await self._send(LeaveGroupRequest(self._group, self._id))
+        channel.close()
+        await asyncio.sleep(0.001)  # Lets the sockets close before the loop does.
+
+    async def _beat(self, generation: int) -> None:
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        request = HeartbeatRequest(self._group, generation, self._id)
+        self._accept((await self._send(request, self._session_ms / 2000)).error_code)
+
+    async def _join(self) -> None:
+        claim = b"" if self._won_in is None else self._won_in.to_bytes(4)
+        session = self._session_ms
+        # Both answers wait for the other members, for as long as a dead one's session lasts.
+        seconds = session / 1000 + REQUEST_SECONDS
+        request = JoinGroupRequest(
+            self._group, session, session, self._id, None, _PROTOCOL_TYPE, [(_PROTOCOL, claim)]
+        )
+        joined = await self._send(request, seconds)
+        self._id = joined.member_id or self._id
+        if not self._accept(joined.error_code):
+            return
+        assignments = []
+        if joined.leader_id == self._id:
+            _, chosen = max((member[-1], member[0]) for member in joined.members)
+            assignments = [(id, _SEAT if id == chosen else b"") for id, *_ in joined.members]
+        synced = await self._send(
+            SyncGroupRequest(self._group, joined.generation_id, self._id, None, assignments),
+            seconds,
+        )
+        if not self._accept(synced.error_code):
+            return
+        self._generation = joined.generation_id
+        if synced.member_assignment != _SEAT:
+            self._is_deposed = self._won_in is not None
+        elif self._won_in is None:
+            self._won_in = joined.generation_id
+            self.won.set_result(None)
+
+    def _accept(self, code: int) -> bool:
+        """Whether a request succeeded. If it did not, the member will join again."""
+        match errors.for_code(code):
+            case errors.NoError:
+                return True
+            case errors.UnknownMemberIdError:
+                self._id = ""
+                self._is_deposed = self._won_in is not None
+            case errors.InvalidSessionTimeoutError if self._session_ms < _LONGEST_SESSION_MS:
+                self._session_ms *= 2
+            case (
+                errors.RebalanceInProgressError
+                | errors.IllegalGenerationError
+                | errors.MemberIdRequired
+            ):
+                pass
+            case _:
+                self._cluster.check(code, self._doing)
+        self._generation = None
+        return False
+
+    async def _send(self, request: Any, seconds: float = REQUEST_SECONDS) -> Any:
+        cluster = self._cluster
+        if self._coordinator is None:
+            found = await cluster.ask_any(FindCoordinatorRequest(self._group, _GROUP_COORDINATOR))
+            cluster.check(found.error_code, self._doing)
+            self._coordinator = (found.host, found.port)
+        return await cluster.channel.send(self._coordinator, request, seconds)

@@ -1,0 +1,162 @@
+"""What a pool needs of a Kafka cluster: its topics' configs, and the least rights of each role."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from berth.log.layout import COMPACTION_LAG_MS, DAY, MIB, MINUTE, settings_of
+from berth.model import topics
+
+REPLICAS = 3
+_BATCH_OVERHEAD_BYTES = 4096
+_NO_LIMIT = "-1"
+
+
+def kafka_configs(topic: str, replicas: int) -> dict[str, str]:
+    settings = settings_of(topic)
+    configs: dict[str, object] = {
+        "max.message.bytes": settings.max_record_bytes + _BATCH_OVERHEAD_BYTES,
+        "min.insync.replicas": 2 if replicas >= REPLICAS else 1,
+    }
+    if settings.compacted:
+        configs |= {
+            "cleanup.policy": "compact",
+            "delete.retention.ms": settings.retention_ms,
+            "min.compaction.lag.ms": COMPACTION_LAG_MS,
+            # The newest segment is never compacted, so it is as small as the largest record allows.
+            "segment.bytes": settings.max_record_bytes + MIB,
+            "segment.ms": 10 * MINUTE,
+        }
+    else:
+        configs |= {
+            "cleanup.policy": "delete",
+            "retention.ms": settings.retention_ms,
+            "retention.bytes": _NO_LIMIT,
+            "segment.ms": min(settings.retention_ms // 4, 7 * DAY),
+        }
+    if settings.is_input:
+        configs["message.timestamp.type"] = "LogAppendTime"
+    return {name: str(value) for name, value in configs.items()}
+
+
+_CONSEQUENCES = {
+    "cleanup.policy": "records that Berth needs would be deleted, or old ones kept for ever",
+    "retention.ms": "records would expire early",
+    "retention.bytes": "records would expire early under load",
+    "delete.retention.ms": "a slow reader would miss deletions",
+    "min.compaction.lag.ms": "a reader could miss a key that changes while it reads",
+    "max.message.bytes": "a large message would be refused",
+    "segment.bytes": "a large message would be refused",
+    "min.insync.replicas": "an acknowledged write could be lost with one broker",
+    "message.timestamp.type": "a producer's wrong clock could expire records",
+    "unclean.leader.election.enable": "a replica that is behind could replace committed records",
+}
+
+
+def risks(
+    topic: str, partitions: int, replicas: int, brokers: int, configs: Mapping[str, str]
+) -> Iterator[str]:
+    """How an existing topic could lose data. Configs that are not given are taken to be right."""
+    if partitions > 1 and settings_of(topic).ordered:
+        yield f"has {partitions} partitions, so its order is lost. Create it again with one."
+    if replicas < min(brokers, REPLICAS):
+        yield (
+            f"has a replication factor of {replicas}, so it could be lost with a broker. "
+            f"Raise it to {min(brokers, REPLICAS)}."
+        )
+    needed = kafka_configs(topic, replicas) | {"unclean.leader.election.enable": "false"}
+    for name, consequence in _CONSEQUENCES.items():
+        if name in needed and name in configs and not _suffices(configs[name], needed[name]):
+            yield f"has {name}={configs[name]}, so {consequence}. Set it to {needed[name]}."
+
+
+def _suffices(found: str, needed: str) -> bool:
+    if found.isdigit() and needed.isdigit():
+        return int(found) >= int(needed)
+    return found in (needed, _NO_LIMIT)
+
+
+class Role(NamedTuple):
+    reads: Sequence[str] = ()
+    writes: Sequence[str] = ()
+    has_seat: bool = False
+
+
+_VIEWS = (topics.STATE, topics.DECISIONS, topics.QUEUES, topics.ROUNDS)
+_WORK = (topics.ADMISSIONS, topics.DECISIONS)
+
+ROLES = {
+    "scheduler": Role(
+        reads=(
+            topics.CONFIG,
+            topics.WORKLOADS,
+            topics.TENANT_PREFIX,
+            topics.REPORTS,
+            topics.NODES,
+            topics.STATE,
+        ),
+        writes=(
+            topics.DECISIONS,
+            topics.ADMISSIONS,
+            topics.QUEUES,
+            topics.ROUNDS,
+            topics.INVALID,
+            topics.STATE,
+            topics.JOURNAL,
+        ),
+        has_seat=True,
+    ),
+    "recorder": Role(
+        reads=(topics.DECISIONS, topics.STATE, topics.RECORDER_STATE),
+        writes=(topics.SUMMARIES, topics.RECORDER_STATE, topics.INVALID),
+        has_seat=True,
+    ),
+    "operator": Role(reads=(*_VIEWS, topics.JOURNAL, topics.INVALID), writes=(topics.CONFIG,)),
+    "producer": Role(reads=(topics.DECISIONS,), writes=(topics.WORKLOADS,)),
+    "downstream": Role(reads=_WORK, writes=(topics.REPORTS,)),
+    "agent": Role(writes=(topics.NODES,)),
+    "agent-run": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
+    "bridge": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS, topics.INVALID)),
+    "viewer": Role(reads=(*_VIEWS, topics.SUMMARIES)),
+}
+
+
+Pattern = Literal["literal", "prefixed"]
+
+
+class Acl(Struct, frozen=True, tag="acl", rename="camel"):
+    role: str
+    principal: str
+    resource_type: Literal["topic", "group", "transactional-id"]
+    name: str
+    pattern_type: Pattern
+    operations: list[str]
+
+
+def seat_name(pool: str, role: str) -> str:
+    """The name of both the group that elects a role's leader and its transactional id."""
+    return f"{pool}.{role}"
+
+
+def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
+    """Read and Write each imply Describe. Only leaders join a group, so no reader needs one."""
+    of_tenants = {
+        f"tenant-{tenant}": Role(writes=(topics.workloads_topic(tenant),)) for tenant in tenants
+    }
+    for name, role in (ROLES | of_tenants).items():
+        principal = f"User:{pool}-{name}"
+        for topic in dict.fromkeys([*role.reads, *role.writes]):
+            granted = {
+                "Read": topic in role.reads,
+                "Write": topic in role.writes,
+                # So that a service can warn of settings that would lose data.
+                "DescribeConfigs": role.has_seat,
+            }
+            operations = [operation for operation, needed in granted.items() if needed]
+            pattern: Pattern = "prefixed" if topic == topics.TENANT_PREFIX else "literal"
+            yield Acl(name, principal, "topic", f"{pool}.{topic}", pattern, operations)
+        if role.has_seat:
+            seat = seat_name(pool, name)
+            yield Acl(name, principal, "group", seat, "literal", ["Read"])
+            yield Acl(name, principal, "transactional-id", seat, "literal", ["Write"])
