@@ -30,7 +30,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     A heading that starts with `>` aligns its column to the right. None is shown as `-`.
     """
-    lines = [[heading.removeprefix(">").upper() for heading in header]]
+    lines = [[plain(heading.removeprefix(">").upper()) for heading in header]]
     lines += [["-" if cell is None else plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
