@@ -63,6 +63,8 @@ class Fold:
         self.queues: dict[str, Account] = {}
         self.classes: dict[str, Tally] = {}
         self.workloads: dict[str, OpenWorkload] = {}
+        # For a stream whose beginning has expired: the config to use until it brings one.
+        self.assumed: Config | None = None
         self.changed_queues: set[str] = set()
         self._changed_classes: set[str] = set()
         # Whether each changed workload is in a checkpoint. If it is not, it can vanish unsaid.
@@ -76,7 +78,7 @@ class Fold:
             Requeued: self._on_requeued,
             Finished: self._on_finished,
             Rejected: self._on_rejected,
-            ConfigAccepted: lambda decision: self.configure(decision.config),
+            ConfigAccepted: lambda decision: self._configure(decision.config),
         }
         for part in saved or ():
             self._load(part)
@@ -94,6 +96,9 @@ class Fold:
             self.time = decision.time
         if self.first_time is None:
             self.first_time = self.time
+        if self.assumed is not None:
+            self._configure(self.assumed)
+            self.assumed = None
         if handler := self._handlers.get(type(decision)):
             handler(decision)
 
@@ -105,8 +110,7 @@ class Fold:
         workloads: dict[str, Any] = self.workloads
         return self._part(queues=self.queues, classes=self.classes, workloads=workloads)
 
-    def configure(self, config: Config) -> None:
-        """Take quotas, cohorts and classes from `config` from now on."""
+    def _configure(self, config: Config) -> None:
         for name in config.queues:
             self._account(name)
         for name, account in self.queues.items():
@@ -202,7 +206,7 @@ class Fold:
         if decision.id in self.workloads:
             # The id is in use again, so the end of its earlier workload was among the missed.
             self._close(decision.id, self.workloads[decision.id], wasted=False)
-        submitted = min(decision.submitted_time, self.time)
+        submitted = max(0, min(decision.submitted_time, self.time))
         self._open(
             decision.id,
             OpenWorkload(

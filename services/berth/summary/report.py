@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from berth.model.config import Config
-from berth.model.decisions import ConfigAccepted, Decision, Finished
+from berth.model.decisions import Decision, Finished
 from berth.model.summaries import Summary
 from berth.summary import tables
 from berth.summary.figures import amount_seconds
@@ -27,6 +27,7 @@ class Report:
 
     The window runs from `since` up to, but without, `until`. Decisions before it must be added
     too, since they say what was running when it began. With no `out`, no file is written.
+    `assumed` is the config to start with, for a stream whose beginning has expired.
     """
 
     def __init__(
@@ -37,36 +38,34 @@ class Report:
         notes: Sequence[str] = (),
         since: int | None = None,
         until: int | None = None,
+        assumed: Config | None = None,
     ) -> None:
         self._out, self._title, self._notes = out, title, list(notes)
-        self._since, self._until = since, until
+        self._since, self._until = since or 0, until
         self._fold = Fold(observer=self)
+        self._fold.assumed = assumed
         self._timeline: Timeline | None = None
-        self._assumed: Config | None = None
         self._usage: dict[tuple[str, str], dict[str, int]] = {}
         self._workloads: tables.WorkloadTable | None = None
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
             self._workloads = tables.WorkloadTable(out / "workloads.csv")
 
-    def assume(self, config: Config) -> None:
-        """Use `config` until the stream brings one, for a stream whose beginning has expired."""
-        self._assumed = config
-
     def add(self, decisions: Iterable[Decision]) -> None:
-        apply, until = self._fold.apply, self._until
+        apply, since, until = self._fold.apply, self._since, self._until
         for decision in decisions:
             if until is not None and decision.time >= until:
                 return
-            if self._timeline is None:
-                self._approach(decision)
+            if self._timeline is None and decision.time >= since:
+                # A window cannot begin before the stream does.
+                self._start(since if self._fold.seq else decision.time)
             if self._timeline and decision.time >= self._timeline.next_boundary:
                 self._timeline.advance(decision.time)
             apply(decision)
 
     def finish(self) -> Run:
         fold = self._fold
-        timeline = self._timeline or self._start(self._since or 0)
+        timeline = self._timeline or self._start(self._since)
         if self._until is not None and fold.seq:
             fold.time = max(fold.time, self._until)
         for id_, workload in fold.workloads.items():
@@ -99,16 +98,6 @@ class Report:
     def finished(self, workload: OpenWorkload, decision: Finished) -> None:
         if self._timeline and self._workloads:
             self._workloads.add(decision.id, workload, self._fold.time, decision)
-
-    def _approach(self, decision: Decision) -> None:
-        """Prepare for a decision that comes before the window has begun."""
-        fold = self._fold
-        first = not fold.seq
-        if first and self._assumed is not None and not isinstance(decision, ConfigAccepted):
-            fold.time = decision.time
-            fold.configure(self._assumed)
-        if self._since is None or decision.time >= self._since:
-            self._start(decision.time if first or self._since is None else self._since)
 
     def _start(self, time: int) -> Timeline:
         self._fold.start_window(time)
