@@ -1,0 +1,104 @@
+"""`berth report`."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+import click
+
+from berth.cli.options import bus_options, json_option
+from berth.cli.terminal import note, print_json, progress, say
+from berth.log import Bus
+from berth.model import topics
+from berth.model.errors import BerthError
+from berth.model.summaries import Summary
+from berth.summary.times import parse_time, rfc3339
+
+_ASSUMED_CONFIG = (
+    "The oldest decisions have expired. Until the first config among the rest, "
+    "quotas are those of today's config."
+)
+
+
+def _read_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_time(text, _now())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@click.command()
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write summary.yaml, summary.json, queues.csv, workloads.csv and report.html here.",
+)
+@click.option(
+    "--since", metavar="TIME", callback=_read_time, help="Default: the oldest decision kept."
+)
+@click.option("--until", metavar="TIME", callback=_read_time, help="Default: the last decision.")
+@json_option
+@bus_options
+def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_json: bool) -> None:
+    """Fold the pool's decisions into usage and waiting figures. It needs no recorder.
+
+    A TIME is a date such as 2026-03-01 or 2026-03-01T09:30+01:00 (UTC unless it says otherwise),
+    epoch milliseconds, a time ago such as 90m or 7d, or `now`.
+
+    \b
+      berth report --out march --since 2026-03-01 --until 2026-04-01
+    """
+    from berth.cli.summary_tables import print_summary
+
+    if since is not None and since >= (_now() if until is None else min(until, _now())):
+        raise click.UsageError("--since must be in the past, and earlier than --until.")
+    if until is not None and until > _now():
+        until = None  # Nobody knows yet how long the running work will run.
+    summary = asyncio.run(_fold(bus, out, since, until))
+    if as_json:
+        print_json([summary.pool, *summary.queues.values(), *summary.classes.values()])
+        return
+    print_summary(summary)
+    if since == summary.time and until is None:
+        note(f"Nothing was decided after {rfc3339(summary.time)}. Add --until now to count on.")
+    if out is not None:
+        say()
+        say(f"The charts are in {out / 'report.html'}, and all the figures beside it.")
+
+
+async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None) -> Summary:
+    from berth.recorder.history import DECISIONS, config_after_expiry, decision_in
+    from berth.summary.report import Report
+    from berth.wire.events import InvalidEvent
+
+    async with bus.open() as log:
+        start, end = (await log.spans(topics.DECISIONS)).get(DECISIONS, (0, 0))
+        if start == end:
+            raise BerthError(
+                f"the pool {bus.pool} has no decisions to report on. "
+                "Check --bus and --pool, or start a scheduler and submit some work."
+            )
+        assumed = await config_after_expiry(log)
+        notes = [_ASSUMED_CONFIG] if assumed else []
+        writer = Report(out, title=bus.pool, notes=notes, since=since, until=until, assumed=assumed)
+        with progress("Reading decisions", end - start) as advance:
+            async with aclosing(log.read(topics.DECISIONS)) as batches:
+                async for records in batches:
+                    decisions = []
+                    for record in records:
+                        # If it was a decision, the gap in `seq` counts it as missed.
+                        with suppress(InvalidEvent):
+                            decisions.append(decision_in(record))
+                    writer.add(decisions)
+                    advance(records[-1].offset - start)
+                    if until is not None and decisions and decisions[-1].time >= until:
+                        break
+    for text in notes:
+        note(text)
+    return writer.finish().summary

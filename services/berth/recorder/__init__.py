@@ -1,0 +1,1 @@
+"""The recorder service: it keeps the summaries up to date, and serves the live page."""
