@@ -30,6 +30,15 @@ async def follow_decisions(
     `from_seq` is the first one wanted: 0 means the oldest that is kept, and None the next to be
     taken. Without `follow` it ends at the present, and an outage is raised, not waited out.
     """
+    async with aclosing(follow_decision_records(log, from_seq, follow=follow)) as source:
+        async for batch in source:
+            yield [decision for decision, _ in batch]
+
+
+async def follow_decision_records(
+    log: Log, from_seq: int | None = None, *, follow: bool = True
+) -> AsyncGenerator[list[tuple[Decision, Record]]]:
+    """As `follow_decisions`, with the record that each was read from."""
 
     async def locate() -> Span:
         span = await decisions_span(log)
@@ -41,15 +50,16 @@ async def follow_decisions(
     source = follow_records(log, start) if follow else read_records(log, Span(start, end))
     async with aclosing(source):
         async for records in source:
-            batch = [d for d in map(read_decision, records) if d and d.seq >= wanted]
+            batch = [(d, r) for r in records if (d := read_decision(r)) and d.seq >= wanted]
             if not batch:
                 continue
-            if wanted and batch[0].seq > wanted:
+            first, last = batch[0][0].seq, batch[-1][0].seq
+            if wanted and first > wanted:
                 raise DecisionsExpired(
-                    f"decisions {wanted:,} to {batch[0].seq - 1:,} of the pool {log.pool} have "
-                    f"expired: start from seq {batch[0].seq} or later"
+                    f"decisions {wanted:,} to {first - 1:,} of the pool {log.pool} have "
+                    f"expired: start from seq {first} or later"
                 )
-            wanted = batch[-1].seq + 1
+            wanted = last + 1
             yield batch
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -166,7 +166,7 @@ def _workload(
     fields["requests"] = requests or {"cpu": 1}
     with suppress(KeyError, OSError):  # A container's user may have no name.
         fields["user"] = getpass.getuser()
-    return Workload(**fields)  # type: ignore[typeddict-item]
+    return cast(Workload, fields)
 
 
 def _warn_of_relative_files(command: Sequence[str]) -> None:
