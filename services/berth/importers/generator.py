@@ -107,11 +107,11 @@ def read_generator(path: FileName, text: str) -> Source:
                     queues[name] = _queue(spec, cohort, flavor.name)
                     jobs += _jobs(spec, name, placed=generator.topology is not None)
     if generator.topology is None:
-        return Source(KIND, jobs, Config(queues=queues), notes=_warnings(generator))
+        return Source(KIND, jobs, Config(queues=queues), notes=_warnings(generator), start=0)
     labels = {flavor.node_label: "true"} if flavor.node_label else {}
     config = Config({flavor.name: Flavor(labels)}, {}, queues, {}, Settings(placement="Pack"))
     nodes = list(_nodes(generator.topology, labels))
-    return Source(KIND, jobs, config, nodes, notes=_warnings(generator))
+    return Source(KIND, jobs, config, nodes, notes=_warnings(generator), start=0)
 
 
 def _parse(path: FileName, text: str) -> _Generator:

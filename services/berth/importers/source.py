@@ -44,6 +44,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     config_note: str | None = None
     credit: str | None = None
+    # When the clock starts, if before the first arrival.
+    start: int | None = None
 
 
 @lru_cache(maxsize=16384)

@@ -94,7 +94,7 @@ def _given_header(path: FileName, head: Sequence[Line], columns: Sequence[str]) 
             cells = split(line.text, delimiter)
             if len(cells) == len(headings) or line.text.count(delimiter) == len(headings) - 1:
                 has_header = header.layout.find(cells).keys() >= {*header.layout.required}
-                return Header(header.layout, headings, delimiter, size + has_header)
+                return Header(header.layout, headings, delimiter, size + 1 if has_header else 0)
             widest = max(widest, len(cells))
     problem = f"--columns names {len(headings)} columns, but the rows have {widest}"
     raise FileError(path, None, problem)

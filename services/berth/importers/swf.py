@@ -18,15 +18,20 @@ _COLUMNS = (
 )
 LAYOUT = Layout("an SWF log", dict.fromkeys(_COLUMNS, ()), _COLUMNS, _COLUMNS)
 
+_ROW = re.compile(r"\s*[0-9]+[\s,;|]+[0-9]")
 _FIELD = re.compile(r'[\s"]*;\s*(\w+)\s*:\s*(.*?)[\s",;]*$')
 
 
 def find_first_row(head: Sequence[Line]) -> Header | None:
     """An SWF log has no headings: it is known by a row of 18 numbers."""
-    for size, line in enumerate(head):
+    for line in head:
         for delimiter in (WHITESPACE, *DELIMITERS):
             cells = split(line.text, delimiter)
             if len(cells) == len(_COLUMNS) and all(map(spellings.is_number, cells)):
+                # A damaged row above this one must be counted, and not taken for a title.
+                size = next(
+                    n for n, each in enumerate(head) if each is line or _ROW.match(each.text)
+                )
                 return Header(LAYOUT, _COLUMNS, delimiter, size)
     return None
 

@@ -171,7 +171,7 @@ class Table:
             for number, text, fault in lines:
                 if fault:
                     raise FileError(self.path, number, fault)
-                if first or not text.lstrip().startswith(("#", "; ")):
+                if first or not text.lstrip().startswith("# "):
                     first = first or number
                     yield text + "\n"
             if first:
