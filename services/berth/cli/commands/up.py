@@ -1,0 +1,55 @@
+from typing import TYPE_CHECKING
+
+from berth.agent.settings import AgentSettings
+from berth.cli.agent_options import agent_options
+from berth.cli.options import bus_options
+from berth.cli.scheduler_options import scheduler_command, starter_option
+from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.terminal import plain
+from berth.log import Bus
+from berth.model.config import Config, Queue, Settings
+from berth.runtime.address import LOOPBACK, HttpAddress
+
+if TYPE_CHECKING:
+    from berth.runtime.context import Context
+
+_DEFAULT_HTTP = HttpAddress(LOOPBACK, 8470, or_any_port=True)
+_ONE_QUEUE_ON_ALL_NODES = Config(queues={"default": Queue()}, settings=Settings(placement="Pack"))
+
+
+@scheduler_command
+@starter_option
+@agent_options
+@bus_options
+@service_options
+def up(
+    starter: Config | None, agent_settings: AgentSettings, bus: Bus, options: ServiceOptions
+) -> None:
+    """Run a scheduler, a recorder and a local agent in one process, until Ctrl-C.
+
+    It serves the live page on 127.0.0.1:8470, or on a free port if that is taken, and prints the
+    address. With --run, a pool that has no config gets one queue, `default`, which may use the
+    whole machine.
+
+    \b
+      berth up --run
+      berth up --config pool.yaml --http 127.0.0.1:8080
+    """
+    from berth.agent import service as agent
+    from berth.recorder import service as recorder
+    from berth.scheduler import service as scheduler
+
+    if starter is None and agent_settings.run:
+        starter = _ONE_QUEUE_ON_ALL_NODES
+    settings = scheduler.SchedulerSettings(starter, tune_garbage_collector=True)
+
+    async def record(context: "Context") -> None:
+        print(plain(f"The live page is at {context.url}/"), flush=True)
+        await recorder.serve(bus, recorder.RecorderSettings(), context)
+
+    services = {
+        "scheduler": lambda context: scheduler.serve(bus, settings, context),
+        "recorder": record,
+        "agent": lambda context: agent.serve(bus, agent_settings, context),
+    }
+    run_services(bus, options._replace(http=options.http or _DEFAULT_HTTP), services)

@@ -1,0 +1,166 @@
+"""The input topics, as batches of events in the order in which to apply them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from berth.log.base import Log, Partition, Positions, Reader, Record
+from berth.model import topics
+from berth.model.config import Config
+from berth.model.events import Event, Submitted
+from berth.runtime.context import Context
+from berth.runtime.invalid import InvalidMessages
+from berth.wire.events import InvalidEvent, InvalidNotice, decode_record
+
+INPUT_TOPICS = (topics.CONFIG, topics.NODES, topics.WORKLOADS, topics.TENANT_PREFIX, topics.REPORTS)
+
+_CONFIG: Partition = (topics.CONFIG, 0)
+_MAX_TENANT_LENGTH = 128
+_CONFIG_BATCH_BYTES = 8 << 20
+
+
+def family(topic: str) -> str:
+    """Tenants' topics count as `workloads`."""
+    return topics.WORKLOADS if topic.startswith(topics.TENANT_PREFIX) else topic
+
+
+class Delivery(NamedTuple):
+    events: list[Event]
+    notices: list[InvalidNotice]
+    decode_seconds: float = 0
+
+
+class Inbox:
+    """Follows the inputs. `positions` lie just past all that `take` has returned."""
+
+    def __init__(
+        self,
+        log: Log,
+        reader: Reader,
+        start: Positions,
+        context: Context,
+        invalid: InvalidMessages,
+    ) -> None:
+        self.positions = dict(start)
+        self._log = log
+        self._reader = reader
+        self._clock = context.clock
+        self._invalid = invalid
+        self._newest: dict[str, int] = {}
+        self._config: Config | None = None
+        self._queue_names: set[str] = set()
+        # Where the config topic ended when we last had cause to ask, and what waits for that.
+        self._config_end: int | None = None
+        self._held: list[Record] = []
+        self._read_ahead_to = 0
+
+    @property
+    def config_is_read(self) -> bool:
+        return self._config_end is not None and self.positions.get(_CONFIG, 0) >= self._config_end
+
+    async def take(self, limit: int, timeout: float, config: Config | None) -> Delivery:
+        """The next events. `config` is the one in force."""
+        if self._config_end is None:
+            await self._find_config_end()
+        if not self.config_is_read:
+            return await self._take_config(limit)
+        records, self._held = self._held, []
+        if records:
+            delivery = self._decode(records)
+        else:
+            records = await self._reader.poll(limit, timeout)
+            delivery = self._decode(records)
+            if records and self._may_overtake_config(delivery.events, config):
+                await self._find_config_end()
+                if self._positions_read()[_CONFIG] < (self._config_end or 0):
+                    self._held = records
+                    return await self._take_config(limit)
+        self.positions |= self._positions_read()
+        return delivery
+
+    async def evidence_ends(self) -> Positions:
+        """The ends of the topics that can stop a timer. A flood of submissions delays none."""
+        ends = await self._reader.ends()
+        return {where: end for where, end in ends.items() if family(where[0]) != topics.WORKLOADS}
+
+    def reached(self, ends: Positions) -> bool:
+        return all(self.positions.get(partition, 0) >= end for partition, end in ends.items())
+
+    def lag_records(self) -> Counter[Partition]:
+        lag: Counter[Partition] = Counter()
+        for (topic, number), records in self._reader.lag().items():
+            lag[family(topic), number] += records
+        return lag
+
+    def lag_seconds(self) -> dict[str, float]:
+        now = self._clock()
+        lag = dict.fromkeys(map(family, INPUT_TOPICS), 0.0)
+        for (topic, _), records in self.lag_records().items():
+            if records:
+                lag[topic] = max(0, now - self._newest.get(topic, now)) / 1000
+        return lag
+
+    def _positions_read(self) -> Positions:
+        positions = self._reader.positions()
+        return positions | {_CONFIG: max(positions.get(_CONFIG, 0), self._read_ahead_to)}
+
+    async def _find_config_end(self) -> None:
+        self._config_end = (await self._reader.ends()).get(_CONFIG, 0)
+
+    def _may_overtake_config(self, events: Iterable[Event], config: Config | None) -> bool:
+        """Topics share no order, so what looks unknown may be in a config that is not read yet."""
+        if config is None or self._reader.lag().get(_CONFIG):
+            return True
+        if config is not self._config:
+            aliases = (alias for queue in config.queues.values() for alias in queue.aliases)
+            self._config, self._queue_names = config, {*config.queues, *aliases}
+        names, classes = self._queue_names, config.priority_classes
+        return any(
+            (event.queue not in names and f"{event.namespace}/{event.queue}" not in names)
+            or (event.priority_class is not None and event.priority_class not in classes)
+            for event in events
+            if type(event) is Submitted
+        )
+
+    async def _take_config(self, limit: int) -> Delivery:
+        """Read ahead on the config topic alone, so that no other input piles up meanwhile."""
+        records: list[Record] = []
+        size = 0
+        start = {_CONFIG: self.positions.get(_CONFIG, 0)}
+        async with self._log.follow([topics.CONFIG], start) as reader:
+            ends = {_CONFIG: self._config_end or 0}
+            while not reader.reached(ends) and len(records) < limit and size < _CONFIG_BATCH_BYTES:
+                more = await reader.poll(10 * limit, 0.05)
+                size += sum(len(record.value or b"") for record in more)
+                records += more
+            position = reader.positions()[_CONFIG]
+        delivery = self._decode(records)
+        self.positions[_CONFIG] = self._read_ahead_to = position
+        return delivery
+
+    def _decode(self, records: list[Record]) -> Delivery:
+        loop = asyncio.get_running_loop()
+        began, now = loop.time(), self._clock()
+        # Each may depend on those before it: a report on a workload, a workload on the config.
+        by_family: dict[str, list[Event]] = {family(topic): [] for topic in INPUT_TOPICS}
+        notices = []
+        for record in records:
+            topic = record.topic
+            if record.offset < self._read_ahead_to and (topic, record.partition) == _CONFIG:
+                continue
+            kind = topic if topic in by_family else topics.WORKLOADS
+            self._newest[kind] = time = record.timestamp if 0 <= record.timestamp < now else now
+            try:
+                if kind is not topic:
+                    _check_tenant(topic)
+                by_family[kind].append(decode_record(record.value, topic, time))
+            except InvalidEvent as error:
+                notices.append(self._invalid.notice(record, error))
+        events = [event for group in by_family.values() for event in group]
+        return Delivery(events, notices, loop.time() - began)
+
+
+def _check_tenant(topic: str) -> None:
+    if not 0 < len(topics.tenant_of(topic) or "") <= _MAX_TENANT_LENGTH:
+        raise InvalidEvent("wrong_topic", f"a tenant's name has 1 to {_MAX_TENANT_LENGTH} letters")
