@@ -86,7 +86,8 @@ async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None
             )
         assumed = await config_after_expiry(log)
         notes = [_ASSUMED_CONFIG] if assumed else []
-        writer = Report(out, title=bus.pool, notes=notes, since=since, until=until, assumed=assumed)
+        title = f"Pool {bus.pool}"
+        writer = Report(out, title=title, notes=notes, since=since, until=until, assumed=assumed)
         with progress("Reading decisions", end - start) as advance:
             async with aclosing(log.read(topics.DECISIONS)) as batches:
                 async for records in batches:

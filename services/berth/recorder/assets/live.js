@@ -170,7 +170,7 @@ function drawOverview(pool) {
   }
   document.title = `${plain(pool.pool)} · Berth`;
   const pace = pool.refreshSeconds > 5 ? `, and again every ${duration(Math.round(pool.refreshSeconds) * SECOND)}` : "";
-  update(title, heading(pool.pool), h("p", { class: "muted" },
+  update(title, heading(`Pool ${pool.pool}`), h("p", { class: "muted" },
     `${counted(pool.queues, "queue")} · config revision ${status.revision} · ${counted(status.seq, "decision")} · read at ${clock(pool.readTime)}${pace}`));
   update(warnings, [
     status.paused && "The pool is paused: nothing is admitted or preempted.",

@@ -97,7 +97,7 @@ function timeChart(label, layers, height = 220) {
     marks: (x, y) => layers.filter((layer) => layer.values.length).map((layer) => mark(layer, x, y)),
     readout: (time) => [
       isDate(from) ? `${utc(time)} UTC` : `After ${duration(time - from)}`,
-      ...layers.map((layer) => [swatch(layer.color), `${layer.name}: ${number(valueAt(layer, time))}`]),
+      ...layers.map((layer) => [swatch(layer.color, layer.dashed), `${layer.name}: ${number(valueAt(layer, time))}`]),
     ],
   }), layers.length > 1 && legend(layers)];
 }

@@ -31,13 +31,13 @@ function pageHeader() {
 
 function tiles(figures) {
   const usage = usageOf(figures), waits = figures.timeToAdmissionMs, label = labelOf(view.resource);
-  const states = [...Object.entries(figures.outcomes), ["running", figures.admitted], ["waiting", figures.pending]];
+  const states = [...largest(Object.entries(figures.outcomes), ([, count]) => count), ["running", figures.admitted], ["waiting", figures.pending]];
   const fates = states.filter(([, count]) => count).map(([state, count]) => `${number(count)} ${state.toLowerCase()}`);
   const starved = figures.neverAdmitted ? ` · ${number(figures.neverAdmitted)} never admitted` : "";
   return h("div", { class: "tiles" },
     tile("Workloads", number(figures.count), fates.join(", ")),
     usage?.utilization != null
-      ? tile(`Use of ${view.resource} quota`, percent(usage.utilization), `mean ${inUnits(usage.mean)} · peak ${inUnits(usage.peak)} · quota ${inUnits(usage.nominal)}`)
+      ? tile(`Use of ${view.resource} quota`, percent(usage.utilization), `mean ${inUnits(usage.mean)} of ${inUnits(usage.nominal)} · peak ${inUnits(usage.peak)}`)
       : tile(`Mean ${label} in use`, inUnits(usage?.mean), `peak ${inUnits(usage?.peak)} · no quota`),
     tile("Mean wait", duration(waits.mean), `p95 ${duration(waits.p95)} · max ${duration(waits.max)}${starved}`),
     tile("Mean slowdown", number(figures.meanBoundedSlowdown), "1 means no delay"),
@@ -77,7 +77,7 @@ function wasteBars() {
   const queues = largest((view.queue ? [view.queue] : data.queues).filter(wasteOf), wasteOf).slice(0, 6);
   if (!queues.length) return empty("No work was thrown away.");
   return bars(queues.map((queue) => ({
-    name: queue.queue, value: wasteOf(queue), color: "borrowed",
+    name: queue.queue, value: wasteOf(queue), color: "c3",
     text: `${inHours(wasteOf(queue))} (${percent(wasteOf(queue) / usageOf(queue).usedSeconds)} of its use)`,
   })));
 }

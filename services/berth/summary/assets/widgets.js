@@ -26,11 +26,12 @@ const palette = (index) => `c${index % 8}`;
 const empty = (text) => h("p", { class: "empty" }, text);
 const remark = (...text) => h("p", { class: "muted small" }, text);
 const link = (text, onclick) => h("button", { class: "link", title: plain(text), onclick }, text);
-const swatch = (name) => h("i", { class: "swatch", style: { background: color(name) } });
+const swatch = (name, dashed) =>
+  h("i", { class: dashed ? "swatch dashed" : "swatch", style: { color: color(name), background: color(name) } });
 const heading = (title) => h("h1", {}, h("span", { class: "brand" }, "Berth"), title);
 
 const legend = (entries) =>
-  h("div", { class: "legend" }, entries.map((each) => h("span", {}, swatch(each.color), each.name)));
+  h("div", { class: "legend" }, entries.map((each) => h("span", {}, swatch(each.color, each.dashed), each.name)));
 
 const tile = (label, value, detail) =>
   h("div", { class: "tile" }, remark(label), h("strong", {}, value), remark(detail));
