@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
 
 from berth.cli.terminal import note
 from berth.engine import Engine
@@ -67,11 +66,10 @@ async def read_backwards(log: Log, topic: str, limit: int | None = None) -> Asyn
     while end > oldest:
         start = max(oldest, end - window)
         found: list[Record] = []
-        async with aclosing(log.read(topic, {partition: start})) as batches:
-            async for records in batches:
+        async with log.follow([topic], {partition: start}) as reader:
+            while not reader.reached({partition: end}):
+                records = await reader.poll(end - start, 0.05)
                 found += (r for r in records if r.partition == 0 and r.offset < end)
-                if records[-1].offset >= end - 1:
-                    break
         for record in reversed(found):
             yield record
         end, window = start, min(window * 10, _LARGEST_WINDOW)

@@ -34,6 +34,7 @@ _DECIMAL = re.compile(r"[+-]?((0|[1-9]\d{0,40})(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})
 _CORE_TAG = "tag:yaml.org,2002:"
 _CORE_TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _TAGS = {None, "!", *(_CORE_TAG + name for name in _CORE_TYPES)}
+_TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING} levels"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -101,10 +102,7 @@ def read_documents(path: FileName) -> list[Document]:
 
 def parse_documents(path: FileName, text: str) -> list[Document]:
     """The same for text that is already read. `path` only names it in messages."""
-    if text.lstrip().startswith(("{", "[")):
-        data = text.encode()
-        if nests_too_deep(data):
-            raise FileError(path, None, f"it nests deeper than the limit of {MAX_NESTING} levels")
+    if text.lstrip().startswith(("{", "[")) and not nests_too_deep(data := text.encode()):
         # What fails here is flow-style YAML, or has a fault to which YAML can put a line number.
         with suppress(ValueError, ArithmeticError, RecursionError, msgspec.DecodeError):
             value = msgspec.json.Decoder(float_hook=Decimal).decode(data)
@@ -134,6 +132,8 @@ def _syntax_error(path: FileName, text: str, error: yaml.MarkedYAMLError) -> Fil
     number = min(error.problem_mark.line + 1, len(lines) - 1) if error.problem_mark else 1
     if re.match(r"[ -]*\t", lines[number - 1]):
         return FileError(path, number, "YAML cannot be indented with tabs: use spaces")
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may get there first.
+        return FileError(path, number, _TOO_DEEP)
     context = ""
     if error.context and error.context_mark:
         context = f" {error.context} from line {error.context_mark.line + 1}"
@@ -207,7 +207,7 @@ class _Builder:
 
     def _check_depth(self, event: Any, depth: int) -> None:
         if depth > MAX_NESTING:
-            raise self._error(event, f"it nests deeper than the limit of {MAX_NESTING} levels")
+            raise self._error(event, _TOO_DEEP)
 
     def _alias(self, event: Any, depth: int) -> _Node:
         name = event.anchor[:60]

@@ -13,6 +13,8 @@ from berth.model.errors import BerthError
 from berth.model.events import Event
 from berth.wire.codec import decoder
 from berth.wire.config import ConfigError, parse_config
+from berth.wire.problems import closest
+from berth.wire.rewording import reword
 
 Cause = Literal["json", "schema", "limit", "wrong_topic", "version"]
 
@@ -53,7 +55,9 @@ for _kind in _KINDS:
 _decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
 _decode_any: Callable[[bytes], object] = decoder(Any)
 
-EVENT_TYPES = sorted(str(kind.__struct_config__.tag) for kind in topics.TOPIC_OF_EVENT)
+_KIND_OF_TYPE = {str(kind.__struct_config__.tag): kind for kind in topics.TOPIC_OF_EVENT}
+EVENT_TYPES = sorted(_KIND_OF_TYPE)
+_KIND_OF_TYPE["tick"] = events.Tick
 
 
 def decode_event(data: bytes | None) -> Event:
@@ -134,8 +138,11 @@ def _check_config(event: _UncheckedConfig) -> Event:
         if len(event.config) > limits.MAX_CONFIG_BYTES:
             raise InvalidEvent("limit", "the config is over the limit of 4 MiB")
         config = parse_config(_decode_any(bytes(event.config)))
-    except (ConfigError, msgspec.DecodeError, ArithmeticError) as error:
+    except (ConfigError, msgspec.DecodeError) as error:
         return events.ConfigRefused(str(error), event.request_id, time=event.time)
+    except ArithmeticError:
+        message = "a number's exponent is too large to be read"
+        return events.ConfigRefused(message, event.request_id, time=event.time)
     return events.ConfigApplied(config, event.if_revision, event.request_id, time=event.time)
 
 
@@ -158,6 +165,10 @@ def _diagnose(data: bytes, error: Exception) -> InvalidEvent:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError as syntax:
+        # To orjson, `1e999999` is no JSON. To its sender, it is an amount over the limit.
+        if "infinity" in syntax.msg:
+            where = f"at character {syntax.pos + 1}"
+            return InvalidEvent("limit", f"the number {where} is over the limit of 2^63")
         return InvalidEvent("json", f"not valid JSON: {syntax.msg} at character {syntax.pos + 1}")
     if not isinstance(document, dict):
         return InvalidEvent("schema", "a message must be one JSON object with a `type`")
@@ -165,17 +176,12 @@ def _diagnose(data: bytes, error: Exception) -> InvalidEvent:
     if type(version) is int and version != limits.FORMAT_VERSION:
         return _unknown_version(version)
     kind = document.get("type")
-    if kind not in (*EVENT_TYPES, "tick"):
+    if not isinstance(kind, str) or kind not in _KIND_OF_TYPE:
         found = "is missing" if kind is None else f"{str(kind)[:60]!r} is unknown"
-        return InvalidEvent("schema", f"`type` {found}: use one of {', '.join(EVENT_TYPES)}")
-
-    problem, _, path = str(error).partition(" - at ")
-    problem = problem[:300]
-    if "matching regex" in problem:
-        problem = "a node's name cannot have /, + or #, and a tenant's has only A-Z, a-z, 0-9, ._-"
-    over_limit = "<=" in problem or "limit" in problem or "characters" in problem
-    problem = problem.replace("Expected `str` of length <=", "over the limit, in characters, of")
-    problem = problem.replace("Expected `array` of length <=", "over the limit, in entries, of")
-    problem = problem.replace("Expected `int` <=", "over the limit of")
-    where = f" {path.replace('$.', '')}" if path else ""
-    return InvalidEvent("limit" if over_limit else "schema", f"{kind}{where}: {problem}")
+        meant = closest(kind, EVENT_TYPES, cutoff=0.8) if isinstance(kind, str) else None
+        remedy = f"did you mean {meant}?" if meant else f"use one of {', '.join(EVENT_TYPES)}"
+        return InvalidEvent("schema", f"`type` {found}: {remedy}")
+    if not isinstance(error, msgspec.ValidationError):
+        return InvalidEvent("json", f"{kind}: a number or a string in it cannot be read")
+    message, over_limit = reword(error, _KIND_OF_TYPE[kind])
+    return InvalidEvent("limit" if over_limit else "schema", f"{kind}{message}")

@@ -1,0 +1,110 @@
+"""However a file was saved, it gives the same result or a message that names the cause."""
+
+import gzip
+import json
+import tracemalloc
+
+import pytest
+import yaml
+
+from berth.importers.config_files import load_config
+from berth.importers.event_lines import BadLine, read_events
+from berth.importers.text import FileError, read_lines, read_text, scan_lines
+from berth.wire.config import parse_config
+from tests.wire.samples import CONFIG, EVENTS
+
+FORMS = {
+    "plain": str.encode,
+    "byte order mark": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "UTF-16 from PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip of UTF-16": lambda text: gzip.compress(text.encode("utf-16")),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "blank rows": lambda text: ("\n" + text.replace("\n", "\n  \n")).encode(),
+    "trailing spaces": lambda text: text.replace("\n", " \t\n").encode(),
+}
+every_form = pytest.mark.parametrize("save", FORMS.values(), ids=list(FORMS))
+ACCENTED = CONFIG | {"priorityClasses": {"très-pressé": {"priority": 1}}}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(data):
+        (tmp_path / "saved").write_bytes(data)
+        return tmp_path / "saved"
+
+    return write
+
+
+@every_form
+def test_a_config_in_yaml_or_json(file, save):
+    in_json = json.dumps(ACCENTED, indent="\t", ensure_ascii=False)
+    for text in (yaml.safe_dump(ACCENTED, allow_unicode=True), in_json):
+        assert load_config([file(save(text))]).config == parse_config(ACCENTED)
+
+
+@every_form
+def test_json_lines(file, save):
+    lines = [json.dumps(event | {"note": "é\u2028"}, ensure_ascii=False) for event in EVENTS]
+    found = read_events(file(save("\n".join(lines) + "\n")))
+    assert [line.data.decode() for line in found] == lines
+
+
+def test_files_joined_with_their_byte_order_marks(file):
+    assert list(read_lines(file("a\n".encode("utf-8-sig") * 2))) == ["a", "a"]
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        ("a\ncafé\n".encode("cp1252"), "saved:2: byte 0xe9 is not UTF-8"),
+        ("abc".encode("utf-16")[:-1], "save the file as UTF-8"),
+        (gzip.compress(b"line\n" * 100)[:-12], "cut short"),
+        (b"PK\x03\x04 and so on", "zip archive or a spreadsheet"),
+    ],
+    ids=["Windows-1252", "half a character", "half a gzip", "zip"],
+)
+def test_what_is_not_text_is_named(file, data, text):
+    with pytest.raises(FileError, match=text):
+        list(read_lines(file(data)))
+
+
+def test_a_missing_file_or_a_folder_is_named(tmp_path):
+    for path in (tmp_path, tmp_path / "missing"):
+        with pytest.raises(FileError, match=f"{path}: cannot be read"):
+            list(read_lines(path))
+
+
+def test_a_line_may_be_as_long_as_the_limit(file):
+    lines = scan_lines(file(b"1234\n12345\r\n1234"), max_length=4)
+    assert [(line.text, bool(line.fault)) for line in lines] == [
+        ("1234", False),
+        ("", True),
+        ("1234", False),
+    ]
+
+
+def test_an_endless_line_or_file_is_refused_in_little_memory(file):
+    tick = b'\n{"type": "tick"}\n'
+    path = file(gzip.compress(b"x" * (1 << 20), 1) * 100 + gzip.compress(tick))
+    tracemalloc.start()
+    try:
+        bad, good = read_events(path)
+        with pytest.raises(FileError, match="limit of 1,000 characters"):
+            read_text(file(gzip.compress(b"x\n" * 10**6, 1)), 1000)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert ("over the limit" in bad.problem, good.number) == (True, 2)
+    assert peak < 30 << 20
+
+
+@pytest.mark.parametrize("text", [json.dumps(EVENTS[-1], indent=2), json.dumps(EVENTS)])
+def test_json_that_is_not_json_lines_is_told_how_to_become_so(file, text):
+    first = next(read_events(file(text.encode())))
+    assert isinstance(first, BadLine)
+    assert "jq -c" in first.problem
