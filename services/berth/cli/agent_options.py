@@ -1,75 +1,38 @@
 """The options that describe a node, for `berth agent` and `berth up`."""
 
 import socket
-from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 
 from berth.agent.settings import DEFAULT_INTERVAL_SECONDS, AgentSettings
 from berth.cli.options import Command
+from berth.cli.values import checked, entries, name, pairs
 from berth.model.constraints import Effect, Taint
-from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.quantity import Resources
 from berth.mqtt.topics import fits_a_level
-
-T = TypeVar("T")
 
 _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 86400
 
 
-def _checked(parse: Callable[[Any], T]) -> Callable[[click.Context, click.Parameter, Any], T]:
-    def callback(_: click.Context, __: click.Parameter, value: Any) -> T:
-        try:
-            return parse(value)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
-def _name(text: str, *, may_be_empty: bool = False) -> str:
-    text = text.strip()
-    if not (text or may_be_empty) or len(text) > MAX_NAME_LENGTH or not text.isprintable():
-        raise ValueError(f"{text[:40]!r} must have 1 to {MAX_NAME_LENGTH} printable characters")
-    return text
-
-
 def _node(text: str) -> str:
-    if not fits_a_level(name := _name(text)):
+    if not fits_a_level(node := name(text)):
         raise ValueError("a node's name cannot have /, + or #")
-    return name
-
-
-def _entries(texts: Iterable[str]) -> list[str]:
-    """An option may be repeated, or list its entries with commas."""
-    return [entry.strip() for text in texts for entry in text.split(",") if entry.strip()]
-
-
-def _pairs(texts: Iterable[str], example: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for entry in _entries(texts):
-        name, equals, value = entry.partition("=")
-        if not equals:
-            raise ValueError(f"{entry[:40]!r} has no `=`: write it like {example}")
-        name, value = _name(name), _name(value, may_be_empty=True)
-        if pairs.setdefault(name, value) != value:
-            raise ValueError(f"{name} is given as both {pairs[name]!r} and {value!r}: keep one")
-    return pairs
+    return node
 
 
 def _taint(text: str) -> Taint:
     pair, colon, effect = text.rpartition(":")
     if not colon:
         pair, effect = text, "NoSchedule"
-    known = [name for name in get_args(Effect) if name.lower() == effect.strip().lower()]
+    known = [kind for kind in get_args(Effect) if kind.lower() == effect.strip().lower()]
     if not known:
         raise ValueError(f"the effect {effect[:40]!r} is not one of {', '.join(get_args(Effect))}")
     key, _, value = pair.partition("=")
-    return Taint(key=_name(key), value=_name(value, may_be_empty=True), effect=known[0])
+    return Taint(key=name(key), value=name(value, may_be_empty=True), effect=known[0])
 
 
 def _interval(seconds: float) -> float:
@@ -83,7 +46,7 @@ _OPTIONS = {
         "--node",
         default=socket.gethostname,
         metavar="NAME",
-        callback=_checked(_node),
+        callback=checked(_node),
         help="The node's name. Default: the host's.",
     ),
     "labels": click.option(
@@ -91,7 +54,7 @@ _OPTIONS = {
         "labels",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_checked(lambda texts: _pairs(texts, "gpu=a100")),
+        callback=checked(lambda texts: pairs(texts, "gpu=a100")),
         help="A label for selectors and flavors. Repeatable.",
     ),
     "taints": click.option(
@@ -99,20 +62,20 @@ _OPTIONS = {
         "taints",
         multiple=True,
         metavar="KEY[=VALUE][:EFFECT]",
-        callback=_checked(lambda texts: tuple(map(_taint, _entries(texts)))),
+        callback=checked(lambda texts: tuple(map(_taint, entries(texts)))),
         help="Keep off work that does not tolerate this. Default effect: NoSchedule. Repeatable.",
     ),
     "capacity": click.option(
         "--capacity",
         multiple=True,
         metavar="RESOURCE=AMOUNT",
-        callback=_checked(lambda texts: Resources.parse(_pairs(texts, "memory=16Gi"))),
+        callback=checked(lambda texts: Resources.parse(pairs(texts, "memory=16Gi"))),
         help="Offer this, in place of or beside the CPUs, memory and GPUs found. Repeatable.",
     ),
     "address": click.option(
         "--address",
         metavar="HOST",
-        callback=_checked(lambda text: None if text is None else _name(text)),
+        callback=checked(name),
         help="Where a gang's other pods reach this node. Default: the host's name.",
     ),
     "alloc_dir": click.option(
@@ -133,7 +96,7 @@ _OPTIONS = {
         default=DEFAULT_INTERVAL_SECONDS,
         show_default=True,
         metavar="SECONDS",
-        callback=_checked(_interval),
+        callback=checked(_interval),
         help="The time between heartbeats. Keep it well under the pool's nodeTimeoutSeconds.",
     ),
     "run": click.option(
@@ -158,7 +121,7 @@ def agent_options(command: Command) -> Command:
 
     @wraps(command)
     def with_settings(*args: Any, **rest: Any) -> Any:
-        settings = AgentSettings(**{name: rest.pop(name) for name in _OPTIONS})
+        settings = AgentSettings(**{field: rest.pop(field) for field in _OPTIONS})
         return command(*args, agent_settings=settings, **rest)
 
     decorated: Command = with_settings
