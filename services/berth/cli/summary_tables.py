@@ -80,10 +80,11 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def _overview(pool: PoolSummary) -> Iterator[str]:
-    states = {**pool.outcomes, "still running": pool.admitted, "still waiting": pool.pending}
+    states: list[tuple[str, int]] = [*pool.outcomes.items(), ("still running", pool.admitted)]
+    states += [("still waiting", pool.pending)]
     span = format_duration(pool.time - pool.first_event_time)
     if pool.count:
-        parts = (f"{count:,} {state.lower()}" for state, count in states.items() if count)
+        parts = (f"{count:,} {state.lower()}" for state, count in states if count)
         yield f"{_counted(pool.count, 'workload')} over {span}: {', '.join(parts)}."
     else:
         yield "No workloads."
