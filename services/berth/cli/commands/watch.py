@@ -11,12 +11,11 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, say
 from berth.cli.wording import counted, first_few, local_time, pods_on_nodes
-from berth.client.decisions import follow_decisions
+from berth.client.decisions import follow_decision_records
 from berth.log import Bus
 from berth.model import decisions
 from berth.model.decisions import Decision
 from berth.model.timetext import format_duration
-from berth.wire.codec import encode
 
 _TYPES = {kind: str(kind.__struct_config__.tag) for kind in get_args(Decision)}
 _SHORT_TYPES = {kind: name.removeprefix("workload.") for kind, name in _TYPES.items()}
@@ -80,10 +79,12 @@ async def _print(
     printed = 0
     async with (
         bus.open() as log,
-        aclosing(follow_decisions(log, from_seq, follow=follow)) as source,
+        aclosing(follow_decision_records(log, from_seq, follow=follow)) as source,
     ):
         async for batch in source:
-            chosen = [(decision, encode(decision)) for decision in batch if wanted(decision)]
+            chosen = [
+                (decision, record.value or b"") for decision, record in batch if wanted(decision)
+            ]
             if as_json:
                 sys.stdout.buffer.write(b"".join(data + b"\n" for _, data in chosen))
             else:
