@@ -184,6 +184,7 @@ def test_date_spellings(kind, spelling, tmp_path):
         ('submit,runtime,cpu\n0,"1,234",1\n', ":2: runtime '1,234' .*thousands mark"),
         ("submit;runtime;cpu\n0;1.234;1\n", ":2: runtime '1.234' .*thousands mark"),
         ("submit,runtime,cpu\n0,1:30,1\n", "hours and minutes, or minutes and seconds"),
+        ("submit,runtime,cpu\n45352.39583,1,1\n", ":2: submit .*a spreadsheet's date"),
         ("submit,runtime,cpu,CPU\n0,1,1,2\n", "two columns are called"),
         ('submit,runtime,cpu,id\n0,1,1,"a\n1,1,1,b\n', ":2: a quotation mark is never closed"),
         ("submit,runtime,cpu\n2024-03-01 09:00 CST,5,1\n", "1 whose submit is not a time"),

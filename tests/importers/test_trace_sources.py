@@ -107,7 +107,7 @@ def test_plain_csv(read):
         'a,lab,big,ann,-5,10,20,80,1h30m,4,500m,16Gi,0.5,"two\nlines"\n'
         "b,lab,,,,10,,,,,1,,,\n"
         "c,lab,,,,10,20,30,,,-1,,,\n"
-        "Total,,,,,,,,,,9\n"
+        "Total,,,,,30,40,110,,,9\n"
     )
     (job,) = source.jobs
     asked = job.submission

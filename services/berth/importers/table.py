@@ -6,6 +6,7 @@ stops the reading, unless the rest of the file shows which is meant.
 
 import csv
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,9 @@ DELIMITERS = (",", ";", "\t", "|")
 _MAX_ROWS_AHEAD = 100_000
 _MAX_SECONDS = 10**10
 _MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"))
+_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
+# The years 2000 to 2069, as the day numbers that spreadsheets keep dates in.
+_SPREADSHEET_DAYS = range(36_526, 62_094)
 _MINUTES_OR_HOURS = re.compile(r"\d+:\d\d")
 
 
@@ -144,6 +148,8 @@ class Table:
         self._cells: list[str] = []
         self._mark: spellings.DecimalMark | None = None
         self._order: spellings.DateOrder | None = None
+        self._day_number: tuple[int, str, list[str]] | None = None
+        self._has_other_times = False
         keys = [heading_key(heading) for heading in header.headings]
         for index in self._index.values():
             if keys.count(keys[index]) > 1:
@@ -157,9 +163,14 @@ class Table:
             try:
                 if len(self._cells) > len(self._header.headings):
                     raise Skip(f"with more cells than columns, split by {self._header.delimiter!r}")
+                if _TOTALS.fullmatch(self._cells[0]):
+                    raise Skip("with totals")
                 yield parse(self)
             except Skip as cause:
                 self.skipped.add(str(cause), self.line)
+        if self._day_number and not self._has_other_times:
+            self.line, column, self._cells = self._day_number
+            self._refuse(column, "may be seconds, or a spreadsheet's date", "YYYY-MM-DD HH:MM:SS")
 
     def _split(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
         headings = list(self._header.headings)
@@ -198,7 +209,7 @@ class Table:
         return self.text(column).lower() in _MISSING
 
     def name(self, column: str, default: str = "") -> str:
-        name = self.text(column) or default
+        name = unicodedata.normalize("NFC", self.text(column)) or default
         if not name:
             raise Skip(f"with no {column}")
         if len(name) > MAX_NAME_LENGTH:
@@ -247,6 +258,10 @@ class Table:
             return None
         if text.isdigit() or spellings.is_number(text):
             number = self.number(column)
+            if int(number) not in _SPREADSHEET_DAYS:
+                self._has_other_times = True
+            elif number * 1000 % 1 and self._day_number is None:
+                self._day_number = self.line, column, self._cells
             # As seconds, a present-day time in milliseconds would be thousands of years away.
             millis = round(number if number >= 100 * _MAX_SECONDS else number * 1000)
         else:
