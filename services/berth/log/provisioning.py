@@ -95,6 +95,7 @@ ROLES = {
             topics.REPORTS,
             topics.NODES,
             topics.STATE,
+            topics.DECISIONS,
         ),
         writes=(
             topics.DECISIONS,

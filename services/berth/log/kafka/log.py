@@ -99,6 +99,7 @@ class KafkaLog(Log):
             producer = Producer(self._cluster, seat)
             stack.push_async_callback(producer.drop)
             await producer.start()
+            self._cluster.committed.clear()  # Fencing has settled all of that.
             yield KafkaWriter(
                 candidate, producer, f"Another {role} may have taken over the pool {self.pool}."
             )

@@ -55,11 +55,10 @@ class Producer:
     async def start(self) -> None:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
         seat = self._transactional_id
-        doing = f"use the transactional id {seat}" if seat else f"write to {self._cluster.pool}"
+        doing = f"use the transactional id {seat}" if seat else "write any topic"
         async with self._last_if_it_fails(doing):
             # aiokafka does not say why it could not connect, so our own connection goes first.
-            if not self._cluster.brokers:
-                await self._cluster.describe([])
+            await self._cluster.describe([])
             await self._client.start()
 
     async def write(self, batch: Batch) -> None:

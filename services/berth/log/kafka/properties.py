@@ -45,11 +45,13 @@ def parse_properties(text: str) -> dict[str, str]:
 
 
 def _unescape(text: str) -> str:
-    return re.sub(
+    text = re.sub(
         r"\\(?:u([0-9a-fA-F]{4})|(.))",
         lambda match: chr(int(match[1], 16)) if match[1] else _ESCAPES.get(match[2], match[2]),
         text,
     )
+    # Java escapes a character past U+FFFF as two halves.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _read_text(path: Path) -> str:

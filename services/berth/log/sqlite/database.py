@@ -1,5 +1,6 @@
 """The file: its format, its transactions, and what its failures mean to a user."""
 
+import fcntl
 import os
 import sqlite3
 import threading
@@ -84,13 +85,17 @@ class Database:
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[None]:
-        for last_try in _tries():
-            with _unless_locked(last_try), self._explained():
-                self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                self.execute("BEGIN IMMEDIATE")
-                break
-        with self._explained(), self._connection:
-            yield
+        # SQLite before 3.51.3 can lose commits if one connection writes while another checkpoints.
+        # A checkpoint runs inside a commit, so a lock of our own around it keeps the two apart.
+        with _open_lock(self.path) as lock:
+            for last_try in _tries():
+                with _unless_locked(last_try), self._explained():
+                    _take_lock(self.path, lock)
+                    self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    self.execute("BEGIN IMMEDIATE")
+                    break
+            with self._explained(), self._connection:
+                yield
 
     def _prepare(self) -> None:
         # Look before any write, so that someone else's database is left as it is.
@@ -156,6 +161,31 @@ def _unless_locked(last_try: bool) -> Iterator[None]:
             raise
 
 
+@contextmanager
+def _open_lock(path: Path) -> Iterator[int]:
+    try:
+        lock = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise LogError(f"Cannot write the log {path}: {error.strerror}.") from error
+    try:
+        yield lock
+    finally:
+        # Closing alone would leave it locked if another thread has forked meanwhile.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        os.close(lock)
+
+
+def _take_lock(path: Path, lock: int) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _locked(path) from None
+
+
+def _locked(path: Path) -> Locked:
+    return Locked(f"Another process keeps {path} locked. If it is suspended, resume it or end it.")
+
+
 def _create_private(path: Path) -> None:
     try:
         with _creating, suppress(FileExistsError):
@@ -178,9 +208,7 @@ def _not_a_log(path: Path) -> LogError:
 def _explain(path: Path, error: sqlite3.Error) -> LogError | LogUnavailable | None:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
-            return Locked(
-                f"Another process keeps {path} locked. If it is suspended, resume it or end it."
-            )
+            return _locked(path)
         case sqlite3.SQLITE_FULL:
             return LogError(
                 f"The disk that holds {path} is full. All that was committed is safe. "

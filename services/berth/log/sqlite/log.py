@@ -70,7 +70,9 @@ class SqliteLog(Log):
             self._for_reading = self._for_reading or Database(self._path)
             return self._for_reading
 
-        return self._for_reading or await asyncio.wrap_future(self._thread.submit(connect))
+        if self._for_reading:
+            return self._for_reading
+        return await asyncio.wrap_future(self._thread.submit(connect))
 
     async def _write(self, change: Callable[[Database], None]) -> None:
         def write() -> None:

@@ -26,7 +26,7 @@ class SqliteWriter(Writer):
         self._line, theirs = socket.socketpair()
         with theirs:
             self._scribe = subprocess.Popen(
-                [sys.executable, "-P", "-m", "berth.log.sqlite.scribe", path, pool, role],
+                [sys.executable, "-P", "-m", "berth.log.sqlite.scribe", str(path), pool, role],
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

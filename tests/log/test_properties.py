@@ -1,0 +1,106 @@
+"""Client properties files, as people write them."""
+
+import random
+import ssl
+
+import pytest
+
+from berth.log.base import LogError
+from berth.log.kafka.properties import ClientProperties
+
+JAVA = """\
+# From the console of a hosted cluster
+bootstrap.servers=ignored:9092
+security.protocol = sasl_plaintext
+sasl.mechanism: SCRAM-SHA-512
+sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\
+    username='zoë' \\
+    password="p=\\\\"; \\\\\\\\#d";
+"""
+LIBRDKAFKA = """\
+security.protocol=SASL_PLAINTEXT
+sasl.mechanisms=SCRAM-SHA-512
+sasl.username=zoë
+sasl.password=p="; \\#d
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "client.properties").write_bytes(text.encode(encoding))
+        return ClientProperties(tmp_path / "client.properties").connection
+
+    return load
+
+
+@pytest.mark.parametrize("text", [JAVA, LIBRDKAFKA], ids=["java", "librdkafka"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", " \n"])
+def test_both_dialects_give_the_same_login_however_saved(load, text, encoding, newline):
+    assert load(text.replace("\n", newline), encoding) == {
+        "client_id": "berth",
+        "security_protocol": "SASL_PLAINTEXT",
+        "sasl_mechanism": "SCRAM-SHA-512",
+        "sasl_plain_username": "zoë",
+        "sasl_plain_password": 'p="; \\#d',
+    }
+
+
+def test_certificates_may_be_files_or_continued_lines(load, certificates):
+    def inline(name):
+        return (certificates / name).read_text().strip().replace("\n", " \\\n  ")
+
+    for settings in (
+        f"ssl.truststore.certificates={inline('ca.crt')}\nssl.keystore.key={inline('locked.key')}\n"
+        f"ssl.keystore.certificate.chain={inline('berth-agent.crt')}\nssl.key.password=key-secret",
+        f"ssl.ca.location={certificates}/ca.crt\nssl.key.location={certificates}/berth-agent.key\n"
+        f"ssl.certificate.location={certificates}/berth-agent.crt",
+    ):
+        context = load(f"security.protocol=SSL\n{settings}")["ssl_context"]
+        assert [ca["subject"] for ca in context.get_ca_certs()] == [((("commonName", "ca"),),)]
+        assert context.check_hostname
+
+
+def test_checks_are_relaxed_only_as_far_as_asked(load):
+    names = load("security.protocol=SSL\nssl.endpoint.identification.algorithm=")["ssl_context"]
+    assert (names.check_hostname, names.verify_mode) == (False, ssl.CERT_REQUIRED)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("sasl.username=a\nsasl.password=secret", "no security.protocol"),
+        ("security.protocol=TLS", "must be one of PLAINTEXT, SSL"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "must be one of PLAIN, SCRAM"),
+        ("security.protocol=SASL_SSL\nsasl.password=secret", "sasl.mechanism is missing"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=secret", "user name"),
+        ("security.protocol=SSL\nssl.truststore.location={}/store.p12", "keytool -list -rfc"),
+        ("security.protocol=SSL\nssl.keystore.location={}/store.p12", "openssl pkcs12"),
+        ("security.protocol=SSL\nssl.ca.location={}/missing.pem", "No such file"),
+        ("security.protocol=SSL\nssl.ca.pem=secret", "no valid PEM certificate"),
+        ("security.protocol=SSL\nssl.key.location={}/locked.key", "ssl.key.password"),
+    ],
+)
+def test_a_mistake_is_named_without_quoting_a_secret(load, certificates, text, problem):
+    with pytest.raises(LogError, match=problem) as refusal:
+        load(text.format(certificates))
+    assert "client.properties: " in str(refusal.value)
+    assert "secret" not in str(refusal.value).replace(str(certificates), "").partition(": ")[2]
+
+
+def test_a_mangled_file_is_read_or_refused_but_never_a_crash(load):
+    chance, refused = random.Random(5), 0
+    for _ in range(500):
+        text = list(JAVA)
+        for _ in range(chance.randrange(1, 6)):
+            text[chance.randrange(len(text))] = chance.choice(
+                ["", "\\", "\n", '"', "\0", "\\ud800"]
+            )
+        try:
+            connection = load("".join(text))
+        except LogError:
+            refused += 1
+        else:
+            assert all(value.encode() for value in connection.values())
+    assert 0 < refused < 500

@@ -1,0 +1,250 @@
+"""A broker with TLS, SASL and only the ACLs that `berth init --print` gives."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    NewTopic,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
+
+from berth.log import Bus
+from berth.log.base import LogError
+from tests.log.helpers import administer, values_of
+from tests.support.kafka import Broker
+from tests.support.processes import Berth, free_port, wait_until
+
+CONFIG = """
+queues:
+  open: {}
+  red: {tenant: red}
+  blue: {tenant: blue}
+settings: {placement: Pack}
+"""
+PASSWORD = "a secret"
+
+
+class Secured:
+    def __init__(self, directory, certificates):
+        self.directory, self.certificates = directory, certificates
+        self.ports = {name: free_port() for name in ("ADMIN", "MUTUAL", "LOGIN")}
+        listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in self.ports.items())
+        login, module = "listener.name.login", "org.apache.kafka.common.security"
+        scram = f"{module}.scram.ScramLoginModule required;"
+        properties = {
+            "listeners": f"{listeners},CONTROLLER://@CONTROLLER@",
+            "listener.security.protocol.map": (
+                "ADMIN:PLAINTEXT,CONTROLLER:PLAINTEXT,MUTUAL:SSL,LOGIN:SASL_SSL"
+            ),
+            "inter.broker.listener.name": "ADMIN",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": certificates / "broker.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": certificates / "ca.crt",
+            "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
+            "listener.name.mutual.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            f"{login}.scram-sha-256.sasl.jaas.config": scram,
+            f"{login}.scram-sha-512.sasl.jaas.config": scram,
+            f"{login}.plain.sasl.jaas.config": (
+                f'{module}.plain.PlainLoginModule required user_berth-agent="{PASSWORD}";'
+            ),
+        }
+        self.broker = Broker(directory / "broker", properties, self.ports["LOGIN"])
+        self.admin = Bus(f"kafka://127.0.0.1:{self.ports['ADMIN']}")
+
+    def provision(self):
+        tenants = ("--tenant", "red", "--tenant", "blue")
+        printed = Berth(self.directory).run("init", "--print", "--json", "--replicas", 1, *tenants)
+        records = list(map(json.loads, printed.stdout.splitlines()))
+        acls = [record for record in records if record["type"] == "acl"]
+        bindings = [
+            AclBinding(
+                acl["resourceType"].replace("-", "_"),
+                acl["name"],
+                acl["patternType"],
+                acl["principal"],
+                "*",
+                operation.replace("Configs", "_Configs"),
+                "allow",
+            )
+            for acl in acls
+            for operation in acl["operations"]
+        ]
+        administer(self.admin, "create_acls", bindings)
+        for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
+            info = ScramCredentialInfo(mechanism, 4096)
+            users = [
+                UserScramCredentialUpsertion(user.removeprefix("User:"), info, PASSWORD.encode())
+                for user in {acl["principal"] for acl in acls}
+            ]
+            administer(self.admin, "alter_user_scram_credentials", users)
+        topics = [
+            NewTopic(r["name"], r["partitions"], r["replicationFactor"], config=r["configs"])
+            for r in records
+            if r["type"] == "topic"
+        ]
+        administer(self.admin, "create_topics", topics)
+
+        # The broker applies changes in order, so once it has the topics it has the rest.
+        async def applied():
+            async with self.admin.open() as log:
+                return await log.spans("workloads.blue")
+
+        wait_until(lambda: asyncio.run(applied()))
+
+    def bus(self, listener, *lines):
+        file = self.directory / f"{len(list(self.directory.iterdir()))}.properties"
+        trust = f"ssl.truststore.type=PEM\nssl.truststore.location={self.certificates}/ca.crt"
+        file.write_text("\n".join([trust, *lines]))
+        return Bus(f"kafka://127.0.0.1:{self.ports[listener]}", "berth", file)
+
+    def login(self, role, *lines, password=PASSWORD):
+        return self.bus(
+            "LOGIN",
+            "security.protocol=SASL_SSL",
+            "sasl.mechanism=SCRAM-SHA-512",
+            "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required "
+            f'username="berth-{role}" password="{password}";',
+            *lines,
+        )
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, certificates):
+    secured = Secured(tmp_path_factory.mktemp("secured"), certificates)
+    with secured.broker:
+        secured.provision()
+        yield secured
+
+
+async def test_each_way_to_log_in_works(cluster, certificates):
+    for bus in (
+        cluster.login("agent", "sasl.mechanism=PLAIN"),
+        cluster.login("agent", "sasl.mechanism=SCRAM-SHA-256", "compression.type=zstd"),
+        cluster.bus(
+            "MUTUAL",
+            "security.protocol=SSL",
+            f"ssl.certificate.location={certificates}/berth-agent.crt",
+            f"ssl.key.location={certificates}/locked.key",
+            "ssl.key.password=key-secret",
+        ),
+    ):
+        async with bus.open() as log:
+            await log.publish({"nodes": [(None, b"logged in " * 20)]})
+    async with cluster.admin.open() as log:
+        assert (await values_of(log, "nodes")).count(b"logged in " * 20) == 3
+
+
+def test_each_way_to_fail_is_one_line_that_says_why(berth, cluster, certificates):
+    for bus, problem in (
+        (cluster.login("agent", password="wrong secret"), "user name or the password"),
+        (cluster.login("agent", "sasl.mechanism=PLAIN", password="secret"), "or the password"),
+        (
+            cluster.login("agent", f"ssl.truststore.location={certificates}/stranger.crt"),
+            "certificate that is not trusted",
+        ),
+        (cluster.bus("MUTUAL", "security.protocol=SSL"), "TLS"),
+        (cluster.bus("LOGIN", "security.protocol=PLAINTEXT"), "check TLS and SASL"),
+        (cluster.login("agent"), "does not allow this user to read berth.config"),
+    ):
+        result = berth.run("init", bus=bus, check=False)
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
+        assert problem in result.stderr
+        assert "secret" not in result.stderr
+
+
+def test_a_service_with_a_wrong_password_stops_and_logs_no_secret(berth, cluster):
+    bus = cluster.login("scheduler", "sasl.mechanism=PLAIN", password="wrong secret")
+    result = berth.run("scheduler", "--log-level", "debug", bus=bus, check=False)
+    assert result.returncode == 1
+    assert "refused the user name or the password" in result.stderr
+    assert "secret" not in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+async def test_a_role_can_do_nothing_beyond_its_rights(cluster):
+    async with cluster.login("tenant-red").open() as log:
+        assert await log.ensure_topics() == []
+        for topic in ("workloads.blue", "workloads", "config", "reports", "decisions"):
+            with pytest.raises(LogError, match=f"does not allow this user to write berth.{topic}"):
+                await log.publish({topic: [(None, b"{}")]})
+        for topic in ("decisions", "workloads.red"):
+            with pytest.raises(LogError, match=f"does not allow this user to read berth.{topic}"):
+                async with log.follow([topic]) as reader:
+                    await reader.poll(1, 60)
+        with pytest.raises(LogError, match=r"to join the group berth\.scheduler"):
+            async with log.lead("scheduler"):
+                pytest.fail("A tenant took the scheduler's seat.")
+    async with cluster.login("viewer").open() as log:
+        with pytest.raises(LogError, match="does not allow this user to write"):
+            await log.publish({"decisions": [(None, b"{}")]})
+    async with cluster.login("scheduler").open() as log:
+        with pytest.raises(LogError, match=r"berth\.workloads\.green does not exist"):
+            await log.ensure_topics(["workloads.green"])
+
+
+def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, tmp_path):
+    def run(role, *arguments, **options):
+        return berth.run(*arguments, bus=cluster.login(role), **options)
+
+    def publish_as_red(event):
+        async def publish():
+            async with cluster.login("tenant-red").open() as log:
+                await log.publish({"workloads.red": [(None, json.dumps(event).encode())]})
+
+        asyncio.run(publish())
+
+    def lives():
+        output = run("viewer", "watch", "--from-start", "--no-follow", "--json").stdout
+        found = {}
+        for decision in map(json.loads, output.splitlines()):
+            found.setdefault(decision.get("id"), []).append(decision["type"].split(".")[1])
+        return found
+
+    services = [berth.start(role, bus=cluster.login(role)) for role in ("scheduler", "recorder")]
+    agent = ("agent", "--run", "--work-dir", tmp_path, "--capacity", "cpu=8")
+    services.append(berth.start(*agent, bus=cluster.login("agent-run")))
+    run("operator", "apply", "-", "--timeout", 60, input=CONFIG)
+
+    blue = ("submit", "--tenant", "blue", "--queue", "blue", "--id", "job")
+    run("tenant-blue", *blue, "--", sys.executable, "-c", "import time; time.sleep(300)")
+    wait_until(lambda: "admitted" in lives().get("blue/job", ()))
+
+    assert run("tenant-red", *blue, check=False).returncode == 1
+    assert run("tenant-red", "cancel", "--tenant", "blue", "job", check=False).returncode == 1
+    submitted = {"type": "workload.submitted", "requests": {"cpu": 1}}
+    publish_as_red({"type": "workload.cancelled", "id": "blue/job"})
+    publish_as_red(submitted | {"id": "blue/next", "queue": "blue"})
+    publish_as_red(submitted | {"id": "red/intruder", "queue": "blue"})
+    publish_as_red(submitted | {"id": "red/own", "queue": "red"})
+    run("producer", "cancel", "blue/job", check=False)
+    run("producer", "submit", "--queue", "open", "--id", "plain", "--wait", "--", "true")
+
+    wait_until(lambda: "admitted" in lives().get("red/own", ()))
+    found = lives()
+    assert found["blue/job"] == ["queued", "admitted"]
+    assert found["red/intruder"] == ["rejected"]
+    assert "queued" not in found.get("blue/next", ())
+    assert found["plain"] == ["queued", "admitted", "finished"]
+
+    run("tenant-blue", "cancel", "--tenant", "blue", "job")
+    wait_until(lambda: lives()["blue/job"][-1] == "finished")
+
+    async def summaries():
+        async with cluster.login("viewer").open() as log:
+            return await values_of(log, "summaries")
+
+    wait_until(lambda: asyncio.run(summaries()))
+    assert "blue" in run("viewer", "queues").stdout
+    run("viewer", "report", "--out", tmp_path / "report")
+    run("operator", "replay")
+    assert [service.poll() for service in services] == [None] * 3
+    assert not [service for service in services if PASSWORD in service.output()]
