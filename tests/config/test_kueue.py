@@ -178,6 +178,8 @@ def test_what_has_no_counterpart_is_named(load, old, new, warning):
         ("[cpu, memory]", "[cpu]", "differs from coveredResources in memory"),
         ("parentName: company", "parentName: research", "Cohort research: spec.parentName"),
         ("v1beta2\nkind: Cohort", "v1alpha1\nkind: Cohort", "Convert it to v1beta1 or v1beta2"),
+        ("kind: Cohort", "kind: cohort", "Did you mean Cohort in kueue.x-k8s.io?"),
+        ("x-k8s.io/v1beta2\nkind: Cohort", "k8s.io/v1beta2\nkind: Cohort", "Did you mean"),
         ("{name: high}", "{}", "metadata.name: is missing"),
         ("1m30s", "soon", "not a duration"),
         ("kind: Cohort\nmetadata: {name: research}", "kind: ResourceFlavor\nmetadata: {name: spot}",
@@ -197,7 +199,7 @@ def test_any_manifests_give_a_config_or_clean_errors(load):
             load("\n---\n".join(json.dumps(d, ensure_ascii=False) for d in documents))
             accepted += 1
         except ConfigFileError as error:
-            assert all(problem.startswith("1.yaml") for problem in error.problems), error
+            assert all("1.yaml" in problem for problem in error.problems), error
     assert accepted > 50
 
 

@@ -75,6 +75,7 @@ def test_a_config_may_be_four_mebibytes():
         (b'{"type": "tick", "note": "\xff"}', "json", "not valid JSON"),
         (message(id="\ud800"), "json", "not valid JSON"),
         (message(payload="\ud800"), "json", "JSON"),
+        (message(priority=float("nan")), "json", "near 'NaN,"),
         (b"[]", "schema", "one JSON object"),
         (b"{}", "schema", "`type` is missing"),
         (message(type="workload.submited"), "schema", "did you mean workload.submitted?"),

@@ -95,7 +95,7 @@ def _lends_for_good(config: Config) -> Iterator[Problem]:
 def _alone_in_cohort(config: Config) -> Iterator[Problem]:
     members = Counter(queue.cohort for queue in config.queues.values() if queue.cohort)
     members.update(cohort.parent for cohort in config.cohorts.values() if cohort.parent)
-    known = [name for name in members if members[name] > 1] + list(config.cohorts)
+    known = [*members, *config.cohorts]
     for name, queue in config.queues.items():
         if queue.cohort and members[queue.cohort] == 1 and queue.cohort not in config.cohorts:
             yield Problem(
@@ -106,7 +106,9 @@ def _alone_in_cohort(config: Config) -> Iterator[Problem]:
 
 
 def _slip(name: str, known: list[str], names: int) -> str | None:
-    meant = closest(name, known) if names + len(known) <= _MAX_NAMES_COMPARED else None
+    if names + len(known) > _MAX_NAMES_COMPARED:
+        return None
+    meant = closest(name, (other for other in known if other != name))
     return f"Did you mean {show_name(meant)}?" if meant else None
 
 

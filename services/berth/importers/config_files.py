@@ -48,7 +48,7 @@ def load_config(paths: Sequence[FileName]) -> LoadedConfig:
     names = ", ".join(map(place, paths))
     if manifests and not draft.document.get("queues") and not draft.errors:
         problem = "these manifests define no queue. Add the file that has the ClusterQueues."
-        draft.errors.append(f"{names}: {problem}")
+        draft.errors += [f"{names}: {problem}", *(f"Warning: {w}" for w in draft.warnings)]
     is_json = all(isinstance(document, JsonDocument) for document in documents)
     try:
         config = parse_config(draft.document, None if is_json else draft.spelling)

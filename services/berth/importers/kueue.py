@@ -98,7 +98,7 @@ class _Translator:
         group, _, version = api_version.rpartition("/")
         translate = self._named.get((group, kind))
         if translate is None and (group, kind) != (f"config.{_KUEUE}", "Configuration"):
-            _no_counterpart(manifest, kind, (name for _, name in self._named))
+            self._other_kind(manifest, group, kind)
             return
         if version not in _VERSIONS[group]:
             remedy = f"Convert it to {' or '.join(_VERSIONS[group])}."
@@ -112,6 +112,15 @@ class _Translator:
         for field, known in manifest.unread():
             if len(field.origin.at) > len(manifest.origin.at) + 1 or translate:
                 _no_counterpart(field, str(field.origin.at[-1]), known)
+
+    def _other_kind(self, manifest: Field, group: str, kind: str) -> None:
+        """To pass over a misspelt ClusterQueue would remove that queue, so a slip is an error."""
+        for known_group, known_kind in self._named:
+            if closest(kind, [known_kind], 0.85) and closest(group, [known_group], 0.85):
+                meant = f"Did you mean {known_kind} in {known_group}?"
+                manifest.refuse(f"there is no such kind in {show_name(group)}", meant)
+                return
+        _no_counterpart(manifest, kind)
 
     def _metadata(self, manifest: Field) -> Field:
         """Apart from the manifest's own fields, so that the rest of it earns no warning."""

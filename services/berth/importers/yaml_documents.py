@@ -35,6 +35,13 @@ _CORE_TAG = "tag:yaml.org,2002:"
 _CORE_TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _TAGS = {None, "!", *(_CORE_TAG + name for name in _CORE_TYPES)}
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING} levels"
+_NO_BREAK_SPACE = "this line has a no-break space, as pasted text may: use plain spaces"
+_USUAL_CAUSES = {
+    r"[ -]*\t": "YAML cannot be indented with tabs: use spaces",
+    r"[^#\"']*\xa0": _NO_BREAK_SPACE,
+    r"\s*```": "this is a Markdown fence: remove it",
+    r"\s*(//|/\*)": "a comment must start with #",
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -129,9 +136,12 @@ def _parse_yaml(path: FileName, text: str) -> list[Document]:
 
 def _syntax_error(path: FileName, text: str, error: yaml.MarkedYAMLError) -> FileError:
     lines = text.split("\n")
-    number = min(error.problem_mark.line + 1, len(lines) - 1) if error.problem_mark else 1
-    if re.match(r"[ -]*\t", lines[number - 1]):
-        return FileError(path, number, "YAML cannot be indented with tabs: use spaces")
+    number = min(error.problem_mark.line + 1, max(1, len(lines) - 1)) if error.problem_mark else 1
+    # The parser often notices on the line after the cause.
+    for suspect in (number, max(1, number - 1)):
+        for pattern, cause in _USUAL_CAUSES.items():
+            if re.match(pattern, lines[suspect - 1]):
+                return FileError(path, suspect, cause)
     if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may get there first.
         return FileError(path, number, _TOO_DEEP)
     context = ""
@@ -243,6 +253,8 @@ class _Builder:
             key = name.value if name.spelling is None else name.spelling
             if not isinstance(key, str):
                 raise self._error(event, "a key must be text: is this a template not filled in?")
+            if "\xa0" in (name.spelling or ""):
+                raise self._error(event, _NO_BREAK_SPACE)
             node = self._node(self._next(), depth)
             size, height = size + name.size + node.size, max(height, node.height)
             if name.spelling == "<<":

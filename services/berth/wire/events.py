@@ -169,7 +169,10 @@ def _diagnose(data: bytes, error: Exception) -> InvalidEvent:
         if "infinity" in syntax.msg:
             where = f"at character {syntax.pos + 1}"
             return InvalidEvent("limit", f"the number {where} is over the limit of 2^63")
-        return InvalidEvent("json", f"not valid JSON: {syntax.msg} at character {syntax.pos + 1}")
+        near = f", near {rest!r}" if (rest := syntax.doc[syntax.pos : syntax.pos + 20]) else ""
+        return InvalidEvent(
+            "json", f"not valid JSON: {syntax.msg} at character {syntax.pos + 1}{near}"
+        )
     if not isinstance(document, dict):
         return InvalidEvent("schema", "a message must be one JSON object with a `type`")
     version = document.get("v")

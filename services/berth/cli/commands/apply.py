@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,7 +12,6 @@ from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, print_json, say
 from berth.cli.wording import counted
 from berth.client.decisions import decisions_span, follow_records, read_decision
-from berth.engine import Engine
 from berth.importers.config_files import ConfigFileError, load_config
 from berth.log import Bus
 from berth.log.base import Log
@@ -19,8 +19,10 @@ from berth.model import topics
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError
 from berth.model.events import ConfigApplied
-from berth.store import load_engine
 from berth.wire.codec import encode
+
+if TYPE_CHECKING:
+    from berth.engine import Engine
 
 # Seconds. Where no scheduler has ever decided anything, one is unlikely to answer now.
 _PATIENCE = 10
@@ -101,7 +103,9 @@ async def _publish(bus: Bus, event: ConfigApplied) -> None:
 
 async def _ask(
     bus: Bus, event: ConfigApplied, timeout: float | None
-) -> tuple[Engine, ConfigAccepted | ConfigRejected | None]:
+) -> tuple["Engine", ConfigAccepted | ConfigRejected | None]:
+    from berth.store import load_engine
+
     async with bus.open() as log:
         before = await load_engine(log)
         end = (await decisions_span(log)).end
@@ -124,7 +128,7 @@ async def _answer(log: Log, offset: int, request_id: str | None) -> ConfigAccept
                     return answer
 
 
-def _describe(before: Engine, answer: ConfigAccepted) -> None:
+def _describe(before: "Engine", answer: ConfigAccepted) -> None:
     queues = answer.config.queues
     headline = f"Revision {answer.revision} is in force, with {counted(len(queues), 'queue')}."
     if before.config is None:
