@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from tests.support.mosquitto import certificates as write_certificates
+
 
 @pytest.fixture
 async def log(bus):
@@ -23,10 +25,14 @@ async def embedded_log(embedded_bus):
         yield opened
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _no_garbage_of_other_tests():
+    gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def _nothing_is_logged(caplog):
     """A log speaks through its errors alone: no client's noise, and no forgotten task or future."""
-    gc.collect(1)
     yield
     gc.collect(1)
     records = caplog.get_records("call") + caplog.records
@@ -35,25 +41,17 @@ def _nothing_is_logged(caplog):
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """A directory with two authorities, `ca` and `stranger`, and what `ca` has signed."""
+    """A directory with `ca`, what it has signed, and an unrelated authority in `stranger`."""
     directory = tmp_path_factory.mktemp("certificates")
-
-    def openssl(arguments):
-        subprocess.run(
-            ["openssl", *arguments.split()], cwd=directory, check=True, capture_output=True
-        )
-
-    new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:false"
-    for name, options in {
-        "ca": "",
-        "stranger": "",
-        "broker": f"{signed} -addext subjectAltName=IP:127.0.0.1",
-        "berth-agent": signed,
-    }.items():
-        openssl(f"{new} -subj /CN={name} -keyout {name}.key -out {name}.crt {options}")
-        parts = [(directory / f"{name}.{kind}").read_text() for kind in ("key", "crt")]
-        (directory / f"{name}.pem").write_text("".join(parts))
-    openssl("pkcs8 -topk8 -in berth-agent.key -out locked.key -passout pass:key-secret")
-    openssl("pkcs12 -export -in berth-agent.pem -out store.p12 -passout pass:key-secret")
+    write_certificates(directory, "broker", "berth-agent")
+    (directory / "stranger").mkdir()
+    write_certificates(directory / "stranger")
+    parts = [(directory / name).read_text() for name in ("broker.key", "broker.pem")]
+    (directory / "keystore.pem").write_text("".join(parts))
+    for command in (
+        "pkcs8 -topk8 -in berth-agent.key -out locked.key",
+        "pkcs12 -export -in keystore.pem -out store.p12",
+    ):
+        arguments = ["openssl", *command.split(), "-passout", "pass:key-secret"]
+        subprocess.run(arguments, cwd=directory, check=True)
     return directory

@@ -183,7 +183,7 @@ async def test_what_expired_unread_is_reported_and_reading_goes_on(kafka_bus, ka
 
     await eventually(expired)
     configure(kafka_bus, "nodes", {"retention.ms": -1})
-    await kafka_log.ensure_topics()
+    await kafka_log.ensure_topics()  # A broker that has these topics has the setting before them.
     await kafka_log.publish({"nodes": [(None, b"new")]})
     for start, lost in ((None, []), ({}, [Span(0, 3)]), ({("nodes", 0): 1}, [Span(1, 3)])):
         async with kafka_log.follow(["nodes"], start) as reader:

@@ -52,10 +52,10 @@ def test_certificates_may_be_files_or_continued_lines(load, certificates):
         return (certificates / name).read_text().strip().replace("\n", " \\\n  ")
 
     for settings in (
-        f"ssl.truststore.certificates={inline('ca.crt')}\nssl.keystore.key={inline('locked.key')}\n"
-        f"ssl.keystore.certificate.chain={inline('berth-agent.crt')}\nssl.key.password=key-secret",
-        f"ssl.ca.location={certificates}/ca.crt\nssl.key.location={certificates}/berth-agent.key\n"
-        f"ssl.certificate.location={certificates}/berth-agent.crt",
+        f"ssl.truststore.certificates={inline('ca.pem')}\nssl.keystore.key={inline('locked.key')}\n"
+        f"ssl.keystore.certificate.chain={inline('berth-agent.pem')}\nssl.key.password=key-secret",
+        f"ssl.ca.location={certificates}/ca.pem\nssl.key.location={certificates}/berth-agent.key\n"
+        f"ssl.certificate.location={certificates}/berth-agent.pem",
     ):
         context = load(f"security.protocol=SSL\n{settings}")["ssl_context"]
         assert [ca["subject"] for ca in context.get_ca_certs()] == [((("commonName", "ca"),),)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from contextlib import AsyncExitStack
 from itertools import groupby
 
@@ -60,6 +61,16 @@ async def test_a_failed_commit_writes_nothing_and_spends_the_writer(log):
         with pytest.raises(Fenced):
             await writer.commit({"decisions": [(None, b"y")]})
     assert await values_of(log, "decisions") == []
+
+
+async def test_a_step_that_outlasts_the_lease_does_not_lose_the_seat(berth, bus, log):
+    async with log.lead("scheduler") as writer:
+        standby = start_leader(berth, bus, "standby")
+        standby.wait_for("standing")
+        time.sleep(7)
+        await writer.commit({"decisions": [(b"slow", b"0")]})
+    standby.wait_for("leading")
+    assert (await records_of(log, "decisions"))[0].key == b"slow"
 
 
 async def test_standbys_take_over_from_a_paused_and_from_a_killed_leader(berth, bus, log):

@@ -45,9 +45,9 @@ class Secured:
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
             "ssl.keystore.type": "PEM",
-            "ssl.keystore.location": certificates / "broker.pem",
+            "ssl.keystore.location": certificates / "keystore.pem",
             "ssl.truststore.type": "PEM",
-            "ssl.truststore.location": certificates / "ca.crt",
+            "ssl.truststore.location": certificates / "ca.pem",
             "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
             "listener.name.mutual.ssl.client.auth": "required",
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
@@ -102,7 +102,7 @@ class Secured:
 
     def bus(self, listener, *lines):
         file = self.directory / f"{len(list(self.directory.iterdir()))}.properties"
-        trust = f"ssl.truststore.type=PEM\nssl.truststore.location={self.certificates}/ca.crt"
+        trust = f"ssl.truststore.type=PEM\nssl.truststore.location={self.certificates}/ca.pem"
         file.write_text("\n".join([trust, *lines]))
         return Bus(f"kafka://127.0.0.1:{self.ports[listener]}", "berth", file)
 
@@ -132,7 +132,7 @@ async def test_each_way_to_log_in_works(cluster, certificates):
         cluster.bus(
             "MUTUAL",
             "security.protocol=SSL",
-            f"ssl.certificate.location={certificates}/berth-agent.crt",
+            f"ssl.certificate.location={certificates}/berth-agent.pem",
             f"ssl.key.location={certificates}/locked.key",
             "ssl.key.password=key-secret",
         ),
@@ -148,7 +148,7 @@ def test_each_way_to_fail_is_one_line_that_says_why(berth, cluster, certificates
         (cluster.login("agent", password="wrong secret"), "user name or the password"),
         (cluster.login("agent", "sasl.mechanism=PLAIN", password="secret"), "or the password"),
         (
-            cluster.login("agent", f"ssl.truststore.location={certificates}/stranger.crt"),
+            cluster.login("agent", f"ssl.truststore.location={certificates}/stranger/ca.pem"),
             "certificate that is not trusted",
         ),
         (cluster.bus("MUTUAL", "security.protocol=SSL"), "TLS"),

@@ -47,6 +47,7 @@ class Broker:
             log,
             env={"KAFKA_JVM_OPTS": JVM_OPTIONS, **os.environ},
         )
+        (self.directory / "pid").write_text(str(self.process.pid))
         try:
             wait_until(self._listening, 240, f"Kafka to start (see {log})", 0.1)
         except BaseException:
@@ -57,6 +58,7 @@ class Broker:
     def kill(self):
         self.process.kill()
         self.process.wait()
+        (self.directory / "pid").unlink(missing_ok=True)
 
     def _listening(self):
         # The broker opens its port last of all.
@@ -75,9 +77,7 @@ def shared_broker(directory):
     with (directory / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not address.exists():
-            broker = Broker(directory / "broker").start()
-            (directory / "pid").write_text(str(broker.process.pid))
-            address.write_text(broker.address)
+            address.write_text(Broker(directory).start().address)
     return address.read_text()
 
 

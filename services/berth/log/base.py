@@ -4,7 +4,7 @@ A log is bound to one pool, so topics go by their short names: `decisions`, not 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Self
 
@@ -136,7 +136,9 @@ class Log(ABC):
         On entry, all that the earlier writer will ever commit can be read.
         """
 
-    async def read(self, topic: str, start: Positions | None = None) -> AsyncIterator[list[Record]]:
+    async def read(
+        self, topic: str, start: Positions | None = None
+    ) -> AsyncGenerator[list[Record]]:
         """All that `topic` holds now, in batches."""
         async with self.follow([topic], start) as reader:
             ends = await reader.ends()

@@ -86,9 +86,10 @@ class KafkaReader(Reader):
     async def ends(self) -> Positions:
         if self._misses_a_topic():
             await self._cluster.patiently(self._discover)
-        ends = await self._cluster.ends(list(self._cursors))
+        cursors = dict(self._cursors)
+        ends = await self._cluster.ends(cursors)
         for partition, end in ends.items():
-            self._cursors[partition].end = max(end, self._cursors[partition].end)
+            cursors[partition].end = max(end, cursors[partition].end)
         return ends
 
     def take_losses(self) -> list[tuple[Partition, Span]]:
