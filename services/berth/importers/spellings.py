@@ -18,13 +18,14 @@ _MAX_LENGTH = 60
 
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019_\u00a0\u202f](?=\d{3}(?!\d))")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
+_THOUSANDS_MARKS: dict[DecimalMark, str] = {".": ",", ",": "."}
+_NUMBERS = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other}]\d{{3}})+)([{mark}]\d*)?"
         r"([eE][+-]?\d{1,2})?",
         re.ASCII,
     )
-    for mark, other in ((".", ","), (",", "."))
+    for mark, other in _THOUSANDS_MARKS.items()
 }
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
@@ -53,7 +54,7 @@ def parse_number(text: str, mark: DecimalMark) -> Decimal:
     text = _ungrouped(text)
     if len(text) > _MAX_LENGTH or not _NUMBERS[mark].fullmatch(text):
         raise ValueError
-    return Decimal(text.replace("," if mark == "." else ".", "").replace(",", "."))
+    return Decimal(text.replace(_THOUSANDS_MARKS[mark], "").replace(",", "."))
 
 
 def _ungrouped(text: str) -> str:
@@ -99,7 +100,7 @@ def _parse_other_date(text: str, order: DateOrder | None) -> datetime:
     # The parser fills gaps from a default, so a whole date is one on which two defaults agree.
     try:
         first, second = (
-            parse(text, default=datetime(year, n, n, tzinfo=UTC), dayfirst=day_first, tzinfos=zone)  # type: ignore[arg-type]
+            parse(text, default=datetime(year, n, n, tzinfo=UTC), dayfirst=day_first, tzinfos=zone)
             for year, n in ((2000, 1), (2004, 3))
         )
     except ArithmeticError:

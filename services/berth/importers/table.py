@@ -263,7 +263,7 @@ class Table:
             elif number * 1000 % 1 and self._day_number is None:
                 self._day_number = self.line, column, self._cells
             # As seconds, a present-day time in milliseconds would be thousands of years away.
-            millis = round(number if number >= 100 * _MAX_SECONDS else number * 1000)
+            millis: int = round(number * (1 if number >= 100 * _MAX_SECONDS else 1000))
         else:
             try:
                 millis = spellings.parse_date(text, self._order_of(column, text))

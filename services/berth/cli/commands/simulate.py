@@ -1,0 +1,100 @@
+"""`berth simulate`: a source in virtual time, under one config or several."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from berth.cli import sources
+from berth.cli.options import json_option
+from berth.cli.summary_tables import print_comparison, print_summary
+from berth.cli.terminal import note, print_json, progress, say
+from berth.model.quantity import format_amount
+from berth.model.status import PoolStatus
+from berth.sim import virtual
+from berth.summary.compare import compare, write_comparison
+
+
+@click.command()
+@sources.source_options
+@click.option(
+    "--config",
+    "config_files",
+    multiple=True,
+    metavar="FILE",
+    help="Use this config, and not the source's own. Give several to compare them.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the report, events.jsonl and decisions.jsonl here.",
+)
+@click.option(
+    "--at-once",
+    is_flag=True,
+    help="Submit every row at time 0 and end nothing, to measure packing.",
+)
+@json_option
+def simulate(
+    source_file: str,
+    nodes_file: str | None,
+    columns: str | None,
+    config_files: tuple[str, ...],
+    out: Path | None,
+    at_once: bool,
+    as_json: bool,
+) -> None:
+    """Play SOURCE in virtual time, on the scheduler's own engine. It needs no pool.
+
+    SOURCE is a Kueue generator file, an SWF log, an Alibaba pod list, Slurm's sacct output or a
+    CSV of jobs, gzipped or not. Work left waiting is named, and is no error. With several configs,
+    each run gets a folder in DIR, and DIR/report.html compares them with the first.
+    """
+    configs = sources.open_configs(config_files, taken=("report.html", "comparison.json"))
+    source = sources.open_source(source_file, nodes_file, columns, at_once=at_once)
+    notes = sources.describe_source(source_file, source, own_config=not configs)
+    configs = configs or {"the source's config": source.config}
+    for name, config in configs.items():
+        sources.check_config(source, config, name, nodes_given=nodes_file is not None)
+
+    title, comparing = Path(source_file).name, len(configs) > 1
+    played = {}
+    for name, config in configs.items():
+        with progress(f"Simulating with {name}", len(source.jobs)) as on_progress:
+            played[name] = virtual.simulate(
+                source,
+                config,
+                out / name if out and comparing else out,
+                title=f"{title} with {name}" if config_files else title,
+                notes=notes,
+                on_progress=on_progress,
+            )
+    runs = {name: each.run for name, each in played.items()}
+    if comparing and out:
+        write_comparison(out, runs, title=title, notes=notes)
+
+    summary = next(iter(runs.values())).summary
+    if as_json:
+        print_json([compare(runs) if comparing else summary])
+    elif comparing:
+        print_comparison(compare(runs))
+    else:
+        print_summary(summary)
+    remark = note if as_json else say
+    for name, (run, engine) in played.items():
+        if at_once or run.summary.pool.pending:
+            remark(f"With {name}:" if comparing else "")
+            if at_once:
+                _show_packing(engine.view.pool(), remark)
+            sources.name_waiting(engine.view.workloads(), remark)
+    if out:
+        note(f"Wrote {out / 'report.html'} and the files beside it.")
+
+
+def _show_packing(pool: PoolStatus, remark: Callable[[str], None]) -> None:
+    for resource, capacity in pool.capacity.pairs:
+        if capacity:
+            allocated = pool.allocated.get(resource, 0)
+            amounts = f"{format_amount(allocated)} of {format_amount(capacity)}"
+            remark(f"Allocated {allocated / capacity:.2%} of the fleet's {resource}: {amounts}.")

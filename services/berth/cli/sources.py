@@ -1,0 +1,110 @@
+"""What `simulate`, `load` and `replay` share: their files, and how they speak of a run."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import click
+
+from berth.cli.options import Command
+from berth.cli.terminal import note
+from berth.importers.source import Source
+from berth.importers.text import place
+from berth.model.config import Config
+from berth.model.errors import BerthError
+from berth.model.status import WorkloadStatus
+
+_MOST_NAMED = 10
+
+
+def source_options(command: Command) -> Command:
+    """Add the argument `source_file`, `--nodes` and `--columns`."""
+    for decorate in (
+        click.option(
+            "--columns",
+            metavar="A,B,...",
+            help="The columns of a table with no header, such as sacct's --format.",
+        ),
+        click.option(
+            "--nodes",
+            "nodes_file",
+            metavar="FILE",
+            help="Use these nodes: a node list, or JSON Lines of node.stats.",
+        ),
+        click.argument("source_file", metavar="SOURCE"),
+    ):
+        command = decorate(command)
+    return command
+
+
+def open_source(
+    file: str, nodes_file: str | None, columns: str | None, *, at_once: bool = False
+) -> Source:
+    from berth.importers.node_lists import read_nodes
+    from berth.importers.sources import read_source
+
+    nodes = read_nodes(nodes_file) if nodes_file else None
+    names = None if columns is None else re.split(r"\s*[,|\s]\s*", columns.strip())
+    source = read_source(file, columns=names, at_once=at_once, on_nodes=nodes is not None)
+    source.nodes = nodes or source.nodes
+    return source
+
+
+def describe_source(file: str, source: Source, *, own_config: bool) -> list[str]:
+    """Print what was read, and return the same for the report."""
+    lines = [f"{place(file)} is {source.kind} with {len(source.jobs):,} jobs."]
+    if source.skipped:
+        lines.append(f"Skipped {len(source.skipped):,} of its rows: {source.skipped}.")
+    config_note = source.config_note if own_config else None
+    lines += filter(None, (*source.notes, config_note, source.credit))
+    for line in lines:
+        note(line)
+    return lines
+
+
+def open_configs(files: Sequence[str], taken: Iterable[str] = ()) -> dict[str, Config]:
+    """Each file's config, under a name of its own that is fit for a folder."""
+    from berth.importers.config_files import load_config
+
+    configs: dict[str, Config] = {}
+    used = {name.casefold() for name in taken}
+    for file in files:
+        config, warnings = load_config([file])
+        for warning in warnings:
+            note(f"Warning: {warning}")
+        name = stem = Path(file).resolve().name.removesuffix(".gz").rsplit(".", 1)[0] or "config"
+        number = 1
+        while name.casefold() in used or not name.strip("."):
+            number += 1
+            name = f"{stem}-{number}"
+        used.add(name.casefold())
+        configs[name] = config
+    return configs
+
+
+def check_config(source: Source, config: Config, name: str, *, nodes_given: bool) -> None:
+    """Refuse or remark on a config that does not suit the source."""
+    if config.settings.placement == "None":
+        if nodes_given:
+            note(f"Warning: {name} has no settings.placement, so the nodes play no part.")
+    elif not source.nodes:
+        raise BerthError(f"{name} places work on nodes, and there are none: give --nodes FILE")
+    known = {*config.queues}
+    known.update(a.rpartition("/")[2] for queue in config.queues.values() for a in queue.aliases)
+    if unknown := sorted({job.submission.queue for job in source.jobs} - known):
+        note(f"Warning: {name} lacks these queues, so their jobs are rejected: {_some(unknown)}.")
+
+
+def name_waiting(workloads: Iterable[WorkloadStatus], say: Callable[[str], None]) -> None:
+    waiting = [workload for workload in workloads if workload.state == "waiting"]
+    if waiting:
+        say(f"{len(waiting):,} left waiting:")
+    for reason, count in Counter(workload.reason for workload in waiting).most_common():
+        ids = [workload.id for workload in waiting if workload.reason is reason]
+        say(f"  {count:,} for {reason or 'their turn'}: {_some(ids)}")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

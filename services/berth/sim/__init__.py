@@ -1,0 +1,1 @@
+"""Playing traces and history, in virtual time or against a live pool."""

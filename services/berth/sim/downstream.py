@@ -1,0 +1,111 @@
+"""A stand-in for the system that runs the work: decisions in, reports out, on any clock."""
+
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec import Struct
+
+from berth.model.decisions import Admitted, Decision, Evicted, Finished, Queued, Rejected, Requeued
+from berth.model.events import Completed, Started, Stopped
+from berth.sim.script import Behaviour
+
+Report = Started | Stopped | Completed
+
+
+class _Work(Struct, gc=False):
+    behaviour: Behaviour
+    queued: bool = False
+    # The attempt that holds resources, or 0. And whether it is still to end by itself.
+    attempt: int = 0
+    undisturbed: bool = False
+    endings_used: int = 0
+
+
+class Downstream:
+    """Starts what is admitted and stops what is evicted. An eviction loses all progress.
+
+    Decisions about work that it was not told to `expect` are left alone.
+    """
+
+    def __init__(self) -> None:
+        self._work: dict[str, _Work] = {}
+        # (when, a tie-break, the report, whether it is the attempt's own ending)
+        self._agenda: list[tuple[int, int, Report, bool]] = []
+        self._order = count()
+        self.holding = 0
+
+    def __contains__(self, id_: str) -> bool:
+        return id_ in self._work
+
+    def unfinished(self) -> list[str]:
+        return list(self._work)
+
+    def __len__(self) -> int:
+        return len(self._work)
+
+    def expect(self, id_: str, behaviour: Behaviour) -> None:
+        work = self._work.get(id_)
+        if work is None or not work.queued:
+            self._work[id_] = _Work(behaviour)
+
+    def take_over(self, id_: str, behaviour: Behaviour, attempt: int, since: int) -> None:
+        """Know of work that was queued before. An `attempt` above 0 has been running `since`."""
+        work = self._work[id_] = _Work(behaviour, queued=True)
+        if attempt:
+            self._run(id_, work, attempt, since)
+
+    def react(self, decisions: Iterable[Decision], now: int) -> None:
+        for decision in decisions:
+            work = self._work.get(getattr(decision, "id", ""))
+            if work is None:
+                continue
+            if type(decision) is Admitted:
+                self._plan(now, Started(decision.id, decision.attempt))
+                self._run(decision.id, work, decision.attempt, now)
+            elif type(decision) is Queued:
+                work.queued = True
+            elif type(decision) is Evicted:
+                work.undisturbed = False
+                self._plan(now + work.behaviour.stop_after, Stopped(decision.id, decision.attempt))
+            elif type(decision) is Finished or type(decision) is Requeued:
+                self.holding -= work.attempt > 0
+                work.attempt, work.undisturbed = 0, False
+                if type(decision) is Finished:
+                    del self._work[decision.id]
+            elif type(decision) is Rejected and not work.queued:
+                del self._work[decision.id]
+
+    def next_time(self) -> int | None:
+        """When the next report is due."""
+        agenda = self._agenda
+        while agenda:
+            time, _, report, is_ending = agenda[0]
+            work = self._work.get(report.id)
+            if work and work.attempt == report.attempt and (work.undisturbed or not is_ending):
+                return time
+            heappop(agenda)
+        return None
+
+    def take_due(self, now: int) -> list[Report]:
+        reports = []
+        while (time := self.next_time()) is not None and time <= now:
+            _, _, report, is_ending = heappop(self._agenda)
+            self._work[report.id].endings_used += is_ending
+            reports.append(report)
+        return reports
+
+    def _run(self, id_: str, work: _Work, attempt: int, now: int) -> None:
+        self.holding += 1
+        work.attempt, work.undisturbed = attempt, True
+        if endings := work.behaviour.endings:
+            after, outcome = endings[min(work.endings_used, len(endings) - 1)]
+            report: Report = (
+                Stopped(id_, attempt)
+                if outcome == "Stopped"
+                else Completed(id_, attempt, outcome=outcome)
+            )
+            self._plan(now + after, report, is_ending=True)
+
+    def _plan(self, time: int, report: Report, *, is_ending: bool = False) -> None:
+        heappush(self._agenda, (time, next(self._order), report, is_ending))

@@ -1,0 +1,140 @@
+"""What a pool's or a folder's history would have been under other configs. It only reads."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from copy import copy
+from pathlib import Path
+
+from berth.client.decisions import follow_decisions
+from berth.engine import Engine
+from berth.log.base import Log
+from berth.model.config import Config
+from berth.model.decisions import Decision, Finished, Rejected
+from berth.model.errors import BerthError
+from berth.model.events import ConfigApplied, Event, NodeStats
+from berth.model.state import Facts
+from berth.sim import folder as folders
+from berth.sim.downstream import Downstream
+from berth.sim.history import History
+from berth.sim.script import Cue
+from berth.sim.virtual import Played, play
+from berth.store.journal import Snapshot, Step, read_journal
+from berth.summary.report import Report
+from berth.wire.codec import decoder, encode
+
+
+class Recording:
+    """A history, the state that it starts from, and the report, in `out`, of what happened."""
+
+    def __init__(self, out: Path | None, title: str, parts: Sequence[Facts] = ()) -> None:
+        self.history = History()
+        # Kept as bytes, since each engine that is made from them needs objects of its own.
+        self._parts = [encode(part) for part in parts]
+        engine = self._engine()
+        self.start_seq = engine.seq
+        self.report = Report(out, title=title, assumed=engine.config)
+        if engine.config:
+            self.history.config_time = engine.now
+            self.history.set_node_timeout(engine.config.settings.node_timeout_seconds)
+        self._inherited = [(each, self.history.inherit(each)) for each in engine.view.workloads()]
+        nodes = [
+            NodeStats(node.node, node.capacity, node.labels, node.taints, static=node.static)
+            for node in engine.view.nodes()
+            if node.state != "lost"
+        ]
+        self.history.add_events(nodes, engine.now)
+
+    def _engine(self) -> Engine:
+        return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()
+
+    def add(self, events: Iterable[Event], now: int, decisions: Iterable[Decision]) -> None:
+        """One step: `decisions` are those taken before `now`, and not yet added."""
+        decisions = list(decisions)
+        self.report.add(decisions)
+        for decision in decisions:
+            self.history.add_decision(decision)
+        self.history.add_events(events, now)
+
+    def close(self, last_decisions: Iterable[Decision]) -> None:
+        self.add((), self.history.end, last_decisions)
+        if self.history.config_time is None and not self.history.cues:
+            raise BerthError("the history is empty: there is nothing to try a config on")
+        self.history.close()
+        if self._inherited:
+            self.history.assumptions.append(
+                f"The journal begins with {len(self._inherited):,} workloads under way. "
+                "They start from where they stood, and their waits are in neither run's figures."
+            )
+
+    def try_config(
+        self, config: Config, report: Report, on_progress: Callable[[int], None]
+    ) -> Played:
+        history, engine, downstream = self.history, self._engine(), Downstream()
+        for workload, behaviour in self._inherited:
+            attempt = workload.attempt if workload.state in ("admitted", "running") else 0
+            downstream.take_over(workload.id, behaviour, attempt, workload.since)
+        # With work still running, nothing is known past the end. Go only as far as is needed to
+        # see the work finish that did finish.
+        awaited = set(history.ended) if history.has_running_work() else None
+        for decisions in play(self._script(config, on_progress), engine, downstream):
+            if awaited is not None:
+                if engine.now > history.end and not awaited:
+                    break
+                awaited -= {d.id for d in decisions if isinstance(d, Finished | Rejected)}
+            report.add(decisions)
+            if self._parts:
+                engine.changes()  # Both would grow if nobody took them.
+                engine.take_tally()
+        return Played(report.finish(), engine)
+
+    def _script(self, config: Config, on_progress: Callable[[int], None]) -> Iterator[Cue]:
+        cues, time = self.history.cues, self.history.config_time
+        time = cues[0].time if time is None else time
+        before = bisect_left(cues, time, key=lambda cue: cue.time)
+        applied = Cue(time, ConfigApplied(config, time=time))
+        for done, cue in enumerate([*cues[:before], applied, *cues[before:]]):
+            on_progress(done)
+            yield cue._replace(event=copy(cue.event))
+
+
+def _before(time: int, decisions: deque[Decision]) -> Iterator[Decision]:
+    while decisions and decisions[0].time < time:
+        yield decisions.popleft()
+
+
+def read_folder(folder: Path, out: Path | None, title: str) -> Recording:
+    recording = Recording(out, title)
+    decisions = folders.read_decisions(folder)
+    ahead: deque[Decision] = deque()
+    for now, events in folders.read_steps(folder):
+        while (not ahead or ahead[-1].time < now) and (decision := next(decisions, None)):
+            ahead.append(decision)
+        recording.add(events, now, _before(now, ahead))
+    recording.close([*ahead, *decisions])
+    return recording
+
+
+async def read_pool(log: Log, out: Path | None, title: str) -> Recording:
+    """From the journal's oldest snapshot to the present. A scheduler may be running."""
+    async with aclosing(read_journal(log)) as journal:
+        snapshot = await anext(journal, None)
+        if not isinstance(snapshot, Snapshot):
+            raise BerthError(
+                f"the pool {log.pool} has no history to replay: "
+                "no scheduler has run in it, or its journal has expired"
+            )
+        recording = Recording(out, title, snapshot.parts)
+        ahead: deque[Decision] = deque()
+        async with aclosing(follow_decisions(log, recording.start_seq + 1, follow=False)) as source:
+            async for step in journal:
+                assert isinstance(step, Step)
+                while (not ahead or ahead[-1].time <= step.now) and (
+                    batch := await anext(source, None)
+                ):
+                    ahead += batch
+                recording.add(step.events, step.now, _before(step.now, ahead))
+    # Any later decisions belong to steps that were written while the journal was being read.
+    recording.close(_before(recording.history.end + 1, ahead))
+    return recording
