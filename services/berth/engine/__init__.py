@@ -1,1 +1,5 @@
-"""The policy: events and a time go in, decisions come out."""
+"""The policy: events and a time go in, decisions come out. No clock, no randomness, no I/O."""
+
+from berth.engine.core import Engine
+
+__all__ = ["Engine"]

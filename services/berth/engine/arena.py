@@ -1,0 +1,34 @@
+"""Queues that compete: one quota tree or, under placement, the whole pool."""
+
+from typing import TYPE_CHECKING
+
+from berth.engine.bracket import Bracket
+from berth.engine.queue import QueueState
+from berth.engine.quota import Member
+from berth.engine.workload import Workload
+
+if TYPE_CHECKING:
+    from berth.engine.holds import Hold, Seniority
+
+
+class Arena:
+    def __init__(self, fair: bool) -> None:
+        self.fair = fair
+        self.queues: list[QueueState] = []
+        self.bracket = Bracket(None)
+        # Rises with every change of use, holds or nodes: whatever could change a plan.
+        self.version = 0
+        # Queues whose own line or use changed since they were last looked at.
+        self.fresh: dict[QueueState, None] = {}
+        self.is_reviewed = False
+        self.claims: dict[Workload, None] = {}
+        self.leaving: dict[Workload, None] = {}
+        # Admitted work that has a run time limit, by when it must have let go.
+        self.ending: list[tuple[int, int, Workload]] = []
+        # How many queues have a hold, for each tree that has any.
+        self.holding_trees: dict[Member, int] = {}
+        # The hold that binds the nodes, and the version that this was worked out for.
+        self.node_hold: tuple[int, tuple[Seniority, Hold] | None] = -1, None
+
+    def read_version(self) -> int:
+        return self.version

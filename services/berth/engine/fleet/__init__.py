@@ -1,0 +1,1 @@
+"""The nodes: their room, the index over them, placement, and their health."""

@@ -1,0 +1,162 @@
+"""A workload's phases, and the books that each keeps it in.
+
+    phase      line  pending  planned use  present use
+    WAITING     x       x
+    BACKOFF             x
+    CLAIMING            x          x
+    ADMITTED                       x            x
+    EVICTING                                    x
+
+`enter` and `leave` put a workload in and out of the books of its phase. Every change of phase is
+one of each, and a restart is just `enter`.
+"""
+
+from bisect import insort
+
+from berth.engine import announce
+from berth.engine.deadlines import next_deadline
+from berth.engine.ordered import discard
+from berth.engine.state import State
+from berth.engine.workload import Workload
+from berth.model.decisions import Outcome
+from berth.model.limits import MAX_REMEMBERED_IDS
+from berth.model.state import Ending, PastAttempt, Phase
+
+_KEPT_ATTEMPTS = 5
+_FIRST_BACKOFF = 1000
+_MAX_BACKOFF = 300_000
+
+
+def enter(state: State, workload: Workload, phase: Phase) -> None:
+    workload.phase = phase
+    queue = workload.queue
+    if phase is Phase.WAITING:
+        queue.join_line(workload)
+    elif phase is Phase.BACKOFF:
+        queue.aside[workload] = None
+    else:
+        _book_run(state, workload, 1)
+    if phase < Phase.ADMITTED:
+        queue.pending[workload] = None
+    if phase is not Phase.WAITING:
+        set_timer(state, workload)
+    state.unsaved.workloads[workload] = None
+    state.wake(queue)
+
+
+def leave(state: State, workload: Workload) -> None:
+    queue = workload.queue
+    if workload.phase is Phase.WAITING:
+        queue.line.remove(workload)
+    else:
+        if workload.phase is Phase.BACKOFF:
+            del queue.aside[workload]
+        else:
+            _book_run(state, workload, -1)
+        state.workload_timers.set(workload, workload.arrival, None)
+    state.wake(queue)
+
+
+def set_timer(state: State, workload: Workload) -> None:
+    state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
+
+
+def _book_run(state: State, workload: Workload, sign: int) -> None:
+    queue, phase, run = workload.queue, workload.phase, workload.current
+    arena = queue.arena
+    arena.version += 1
+    if phase is not Phase.EVICTING:
+        queue.charge(workload, sign)
+    if phase is not Phase.CLAIMING:
+        queue.occupy(workload, sign)
+        state.holding += sign
+    if workload.loads:
+        state.fleet.book(workload, sign)
+
+    if phase is Phase.ADMITTED:
+        queue.running += sign * (run.started is not None)
+        if (end := workload.release_by(run.time)) is not None:
+            if sign > 0:
+                insort(arena.ending, (end, run.order, workload))
+            else:
+                discard(arena.ending, end, run.order)
+        return
+    books = [arena.claims, queue.aside] if phase is Phase.CLAIMING else [arena.leaving]
+    for book in books:
+        if sign > 0:
+            book[workload] = None
+        else:
+            del book[workload]
+    queue.evicting += sign * (phase is Phase.EVICTING)
+
+
+def withdraw_claim(state: State, workload: Workload) -> None:
+    leave(state, workload)
+    _drop_run(workload)
+    enter(state, workload, Phase.WAITING)
+
+
+def admit(state: State, workload: Workload, adopted: bool = False) -> None:
+    """Start the run of a workload that has a claim, or that has just left the line."""
+    run = workload.current
+    if workload.phase is Phase.CLAIMING:
+        leave(state, workload)
+        run.time, run.order, run.victims = state.now, state.next_order(), ()
+    workload.queue.pending.pop(workload, None)
+    workload.attempt += 1
+    enter(state, workload, Phase.ADMITTED)
+    announce.admitted(state, workload, adopted)
+
+
+def release(state: State, workload: Workload, forced: bool = False) -> None:
+    """Free an attempt's room, then requeue the workload or end it."""
+    run = workload.current
+    leave(state, workload)
+    for node, _ in workload.loads:
+        if not node.seen:
+            state.fleet.drop_if_unused(node)
+            state.unsaved.nodes[node.name] = None
+    failed = run.outcome is Outcome.FAILED
+    attempt = PastAttempt(workload.attempt, run.time, run.started, state.now, run.eviction, failed)
+    workload.past = (*workload.past[1 - _KEPT_ATTEMPTS :], attempt)
+    if run.eviction is not None:
+        state.activity.note_release(state.now - run.eviction.time)
+
+    if run.may_retry and workload.retries < workload.spec.max_retries:
+        workload.retries += 1
+    elif run.outcome is not None:
+        return finish(state, workload, run.outcome, forced)
+    elif workload.requeues == workload.spec.max_requeues:
+        return finish(state, workload, Outcome.EVICTED, forced)
+    else:
+        workload.requeues += 1
+
+    announce.requeued(state, workload, forced)
+    _drop_run(workload)
+    workload.since = state.now
+    if run.backs_off:
+        doublings = min(workload.requeues - 1, _MAX_BACKOFF.bit_length())
+        workload.backoff_until = state.now + min(_FIRST_BACKOFF << doublings, _MAX_BACKOFF)
+    return enter(state, workload, Phase.BACKOFF if run.backs_off else Phase.WAITING)
+
+
+def finish(state: State, workload: Workload, outcome: Outcome, forced: bool = False) -> None:
+    """End a workload that has left the books of its phase, and remember its id."""
+    queue, run = workload.queue, workload.run
+    announce.finished(state, workload, outcome, forced)
+    workload.phase = Phase.FINISHED
+    queue.pending.pop(workload, None)
+    del state.workloads[workload.id]
+    ending = Ending(
+        *(workload.id, state.now, outcome, queue.name, workload.spec.class_),
+        *(workload.priority, workload.submitted, workload.past, run.exit_code if run else None),
+    )
+    state.endings[workload.id] = ending
+    if len(state.endings) > MAX_REMEMBERED_IDS:
+        state.endings.popitem(last=False)
+    state.unsaved.endings.append(ending)
+    state.turn_over()
+
+
+def _drop_run(workload: Workload) -> None:
+    workload.run, workload.demand, workload.loads = None, {}, ()

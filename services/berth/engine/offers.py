@@ -1,0 +1,197 @@
+"""Who goes next: each queue offers its head, and the best offer of an arena wins."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from berth.engine import rate
+from berth.engine.arena import Arena
+from berth.engine.bracket import OPEN, Bracket, Gate, Key
+from berth.engine.holds import review_hold
+from berth.engine.line import Group
+from berth.engine.obstacles import best_possible_key, find_obstacle
+from berth.engine.planner import Plan, Planner
+from berth.engine.queue import QueueState
+from berth.engine.quota import Member
+from berth.engine.state import State
+from berth.engine.workload import Workload
+from berth.model.status import WaitReason
+
+# How many of one group are tried where a refusal of the first does not speak for the rest.
+_MAX_FOLLOWERS = 32
+
+
+class Offer(NamedTuple):
+    key: Key
+    plan: Plan
+
+
+class _Look(NamedTuple):
+    """What one look at a queue found: its head's plan, and the gates of the groups without one."""
+
+    queue: QueueState
+    plan: Plan | None
+    gates: dict[Group, list[Gate]]
+
+
+def best_offer(state: State, arena: Arena) -> Offer | None:
+    fresh, arena.fresh, arena.is_reviewed = arena.fresh, {}, True
+    for queue in fresh:
+        review_hold(state, queue)
+    if len(arena.queues) == 1:
+        plan = _look_at(state, arena.queues[0]).plan
+        return plan and Offer(_key(arena.bracket, plan), plan)
+
+    for queue in fresh:
+        queue.bracket.delist(queue)
+        if queue.line.groups:
+            queue.bracket.fresh.append(queue)
+    looks: list[_Look] = []
+    offer = _winner(state, arena.bracket, looks)
+    for look in looks:
+        if offer is not None and look.plan is offer.plan:
+            arena.fresh[look.queue] = None  # Its numbers are about to change.
+        else:
+            look.queue.bracket.enlist(look.queue, _bounds(look))
+    return offer
+
+
+def _winner(state: State, bracket: Bracket, looks: list[_Look]) -> Offer | None:
+    best: Offer | None = None
+
+    def consider(plan: Plan | None) -> None:
+        nonlocal best
+        if plan is not None:
+            key = _key(bracket, plan)
+            if best is None or key < best.key:
+                best = Offer(key, plan)
+
+    for child in bracket.children:
+        if not child.is_empty() and (offer := _winner(state, child, looks)):
+            consider(offer.plan)
+    while bracket.fresh:
+        looks.append(_look_at(state, bracket.fresh.pop()))
+        consider(looks[-1].plan)
+    for bound, queue in bracket.hopefuls():
+        if best is not None and best.key < bound:
+            break
+        bracket.delist(queue)
+        looks.append(_look_at(state, queue))
+        consider(looks[-1].plan)
+    return best
+
+
+def _key(bracket: Bracket, plan: Plan) -> Key:
+    """Lower wins: by level or, under fair sharing, by the share of the child that sent it."""
+    workload = plan.workload
+    if not workload.queue.arena.fair:
+        return plan.assignment.level, 0, workload.rank
+    if bracket.cohort is None:
+        return 0, 0, workload.rank
+    child: Member = workload.queue
+    while child.parent is not bracket.cohort:
+        assert child.parent is not None
+        child = child.parent
+    return *child.standing_with(plan.assignment.demand), workload.rank
+
+
+def _bounds(look: _Look) -> dict[Gate, Key]:
+    bounds: dict[Gate, Key] = {}
+    queue = look.queue
+    for group in queue.line.groups.values() if look.plan and not queue.strict else look.gates:
+        if gates := look.gates.get(group, [OPEN]):
+            bound = best_possible_key(group.first, group.shape)
+            for gate in gates:
+                bounds[gate] = min(bound, bounds.get(gate, bound))
+    return bounds
+
+
+def _look_at(state: State, queue: QueueState) -> _Look:
+    """Find the queue's head: the first in line that has a plan."""
+    gates: dict[Group, list[Gate]] = {}
+    if not queue.active or not queue.line.groups:
+        return _Look(queue, None, gates)
+    limit, now = queue.spec.rate_limit, state.now
+    if limit and (ready := rate.ready_at(limit, queue.bucket, 1, now)) > now:
+        state.queue_timers.set_no_later(queue, queue.index, ready)
+        return _Look(queue, None, gates)
+
+    plan = None
+    for group in _groups_to_try(state, queue):
+        if plan is not None and group.first.rank > plan.workload.rank:
+            break  # The plan is for a later one of its group, and no other group is ahead of it.
+        found = _try_group(state, group, gates)
+        if found and (plan is None or found.workload.rank < plan.workload.rank):
+            plan = found
+            if found.workload is group.first:
+                break
+    if plan is None:
+        return _Look(queue, None, gates)
+
+    head = plan.workload.group
+    assert head is not None
+    gates[head] = [OPEN]
+    if (
+        limit
+        and (ready := rate.ready_at(limit, queue.bucket, sum(plan.assignment.counts), now)) > now
+    ):
+        # Its tokens are kept for it, unless it loses its plan meanwhile.
+        state.queue_timers.set_no_later(queue, queue.index, ready)
+        _note_reason(state, head, WaitReason.QUEUE_RATE_LIMITED)
+        change = [(queue.arena.read_version, queue.arena.version + 1)]
+        return _Look(queue, None, dict.fromkeys(queue.line.groups.values(), change))
+    return _Look(queue, plan, gates)
+
+
+def _groups_to_try(state: State, queue: QueueState) -> list[Group]:
+    groups = queue.line.in_order()
+    if queue.strict:
+        return groups[:1]
+    if queue.hold is not None and state.settings.backfill_order == "ShortestFirst":
+        behind = [group.first for group in groups].index(queue.hold.workload) + 1
+        groups[behind:] = sorted(groups[behind:], key=_shortest_first)
+    return groups
+
+
+def _shortest_first(group: Group) -> tuple[bool, int]:
+    return group.first.runtime_limit is None, group.first.runtime_limit or 0
+
+
+def _try_group(state: State, group: Group, gates: dict[Group, list[Gate]]) -> Plan | None:
+    """A plan for the group's first or, rarely, for a later one. Without one, note its gates."""
+    queue = group.first.queue
+    arena, activity = queue.arena, state.activity
+    if obstacle := find_obstacle(state, group.first, group.shape):
+        gates[group] = obstacle.gates
+        _note_reason(state, group, obstacle.reason)
+        activity.note_skipped(group.size)
+        return None
+
+    if group.refused_at != arena.version:
+        for workload in _members(group):
+            planner = Planner(state, workload, group.shape)
+            activity.considered += 1
+            if plan := planner.plan():
+                return plan
+            if planner.is_barred:
+                state.awaiting_turnover[queue] = None
+            if workload is group.first:
+                _note_reason(state, group, planner.reason())
+                activity.note_refusal(group.shape, planner.flavors.candidates > 0)
+                group.refused_at = -1 if planner.is_barred else arena.version
+            if queue.strict or not planner.others_of_its_shape_may_fare_better():
+                break
+    gates[group] = [(arena.read_version, arena.version + 1)]
+    return None
+
+
+def _members(group: Group) -> Iterator[Workload]:
+    yield group.first
+    yield from islice(group, 1, _MAX_FOLLOWERS)
+
+
+def _note_reason(state: State, group: Group, reason: WaitReason) -> None:
+    if group.reason is not reason:
+        group.reason = reason
+        name = group.first.queue.name
+        state.changed_queues[name] = state.activity.reblocked[name] = None

@@ -1,0 +1,69 @@
+"""Puts the flavor search's own record into numbers and words."""
+
+from collections.abc import Iterator
+
+from berth.engine.flavors import Grade, Graded
+from berth.engine.planner import Planner
+from berth.model.explanation import QuotaFinding
+from berth.model.quantity import Amount, format_amount
+
+
+def quota_findings(planner: Planner) -> Iterator[QuotaFinding]:
+    """For each pod set up to the first that fails: every flavor tried, with its cause."""
+    shape, queue = planner.shape, planner.workload.queue
+    if shape.hopeless:
+        planner.flavors.assign(shape.least)  # The planner had no need to look.
+    # Under placement a slot may have been graded for several choices of flavors.
+    graded = {(slot.pod_set, slot.account): slot for slot in reversed(planner.flavors.graded)}
+    for index, ask in enumerate(shape.asks):
+        name = ask.pods.name
+        for resource in ask.unquoted:
+            message = f"queue {queue.name} has no quota for {resource}"
+            yield QuotaFinding(pod_set=name, resource=resource, verdict="NoQuota", message=message)
+        for flavor, mismatch in ask.ineligible:
+            yield QuotaFinding(pod_set=name, flavor=flavor, verdict="NotEligible", message=mismatch)
+        for options in () if queue.shares_fleet else ask.groups:
+            accounts = (account for option in options for account, _ in option.charges)
+            yield from (_slot(name, graded[index, a]) for a in accounts if (index, a) in graded)
+
+
+def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
+    account, amount = slot.account, slot.amount
+    free = account.free()
+    needs = f"needs {account.resource} {format_amount(amount)}"
+    if slot.taken:
+        needs += f" with the {format_amount(slot.taken)} of its earlier pod sets"
+    finding = QuotaFinding(
+        pod_set=pod_set,
+        flavor=account.flavor,
+        resource=account.resource,
+        verdict="Fits",
+        message=f"{needs}, and fits",
+        request=Amount(amount - slot.taken),
+        taken=Amount(slot.taken),
+        nominal=Amount(account.nominal),
+        used=Amount(account.used),
+        free=Amount(max(0, free)),
+        ceiling=Amount(account.ceiling),
+    )
+    if not account.fits(amount):
+        finding.shortfall = Amount(amount - free)
+    if amount > account.ceiling:
+        finding.verdict = "NeverFits"
+        finding.message = (
+            f"{needs}, but the queue can never have more than {format_amount(account.ceiling)}"
+        )
+    elif finding.shortfall:
+        finding.verdict = "Short"
+        finding.message = (
+            f"{needs}, but only {format_amount(max(0, free))} is free: the queue uses "
+            f"{format_amount(account.used)} and has {format_amount(account.nominal)} of its own"
+        )
+    elif slot.grade is Grade.HELD:
+        finding.verdict, finding.message = "Held", f"{needs}, which is free but held for another"
+    elif slot.level:
+        borrowed = format_amount(min(amount, amount - account.unused()))
+        lender = account.source(amount).member.name
+        finding.verdict = "Borrows"
+        finding.message = f"{needs}, and fits by borrowing {borrowed} from cohort {lender}"
+    return finding

@@ -1,0 +1,168 @@
+"""The facts that the engine stores. All else it works out from them.
+
+These are a stored format, written as arrays: add fields only at the end, and with a default.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from berth.model.config import Config, Queue
+from berth.model.constraints import Taint
+from berth.model.decisions import Outcome, PodsByNode
+from berth.model.events import Adopted, Event, Submitted
+from berth.model.explanation import Eviction
+from berth.model.quantity import NO_RESOURCES, Resources
+
+
+class Stored(Struct, array_like=True, omit_defaults=True, eq=False):
+    pass
+
+
+class Phase(IntEnum):
+    WAITING = 0
+    BACKOFF = 1
+    # Its room is decided and kept, but evicted work has yet to let go of it.
+    CLAIMING = 2
+    ADMITTED = 3
+    EVICTING = 4
+    FINISHED = 5
+
+
+class Grant(Stored, gc=False):
+    """What one pod set was given."""
+
+    count: int
+    flavors: dict[str, str]
+    nodes: PodsByNode | None = None
+    devices: dict[str, list[list[int]]] | None = None
+
+
+class Run(Stored, gc=False):
+    """The present attempt, from its claim or admission to its release."""
+
+    grants: tuple[Grant, ...]
+    time: int
+    order: int
+    started: int | None = None
+    victims: tuple[str, ...] = ()
+    # The nodes that have reported its end, if it ends node by node.
+    reported: set[str] | None = None
+    eviction: Eviction | None = None
+    deadline: int | None = None
+    # What its release will mean, once that is settled. None is a requeue.
+    outcome: Outcome | None = None
+    may_retry: bool = False
+    backs_off: bool = False
+    exit_code: int | None = None
+    message: str | None = None
+
+
+class PastAttempt(Stored, gc=False):
+    attempt: int
+    admitted: int
+    started: int | None
+    released: int
+    eviction: Eviction | None = None
+    failed: bool = False
+
+
+class Progress(Stored):
+    """All that changes about a workload after its submission."""
+
+    id: str
+    queue_name: str
+    arrival: int
+    priority: int
+    submitted: int
+    # When its present wait began.
+    since: int
+    priority_class: str | None = None
+    runtime_limit: int | None = None
+    phase: Phase = Phase.WAITING
+    attempt: int = 0
+    run: Run | None = None
+    requeues: int = 0
+    retries: int = 0
+    backoff_until: int = 0
+    # The pool's turnover when it last chose victims.
+    preempted_at: int = -1
+    avoid_nodes: tuple[str, ...] = ()
+    past: tuple[PastAttempt, ...] = ()
+
+
+class Ending(Stored, gc=False):
+    """What is remembered of a finished workload."""
+
+    id: str
+    time: int
+    outcome: Outcome
+    queue: str
+    class_: str
+    priority: int
+    submitted: int
+    past: tuple[PastAttempt, ...]
+    exit_code: int | None = None
+
+
+class NodeFacts(Stored):
+    name: str
+    # False for a node that has been cordoned or has adopted work, but has not been heard from.
+    seen: bool = False
+    capacity: Resources = NO_RESOURCES
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    static: bool = False
+    boot_id: str | None = None
+    address: str | None = None
+    cordoned: bool = False
+    drain: bool = False
+    lost_since: int | None = None
+    # It fell silent together with most of the fleet, so it is closed but keeps its work.
+    silent: bool = False
+    # What it is short of, since when without a break, and since when it has had enough again.
+    pressure: str | None = None
+    short_since: int | None = None
+    relieved_since: int | None = None
+    pressure_victim: str | None = None
+
+
+class Bucket(Stored, gc=False):
+    """A token bucket's level, in billionths of a pod, at `time`."""
+
+    level: int
+    time: int
+
+
+class Counters(Stored):
+    now: int = 0
+    seq: int = 0
+    revision: int = 0
+    # Numbers both arrivals and admissions.
+    order: int = 0
+    # Submissions, endings and changes of policy: all that can make a preemption worth repeating.
+    turnover: int = 0
+    resumed: int = 0
+    remembered: int = 0
+    bucket: Bucket | None = None
+
+
+class Facts(Struct, omit_defaults=True, rename="camel"):
+    """A part of a snapshot, or the changes since the previous `Facts`. None deletes."""
+
+    counters: Counters
+    config: Config | None = None
+    # Beside `config`: queues that it lacks but that still had workloads.
+    retired_queues: dict[str, Queue] = {}
+    before_config: list[Event] = []
+    endings: list[Ending] = []
+    submissions: list[Submitted | Adopted] = []
+    progress: list[Progress] = []
+    nodes: dict[str, NodeFacts | None] = {}
+    # In snapshots only, so that a heartbeat costs nothing and a replay can still start from one:
+    # when each node was last heard, and since when its heartbeats leave out an (id, attempt).
+    heard: dict[str, int] = {}
+    missing: list[tuple[str, str, int, int]] = []
+    buckets: dict[str, Bucket | None] = {}
+    # (tenant, id, time) of cancellations that overtook their submission.
+    early_cancels: list[tuple[str | None, str, int | None]] = []
