@@ -45,8 +45,9 @@ _MAX_UNCONFIGURED_RESOURCES = 32
 def pool_gauges(engine: Engine, now: int) -> Iterable[Metric]:
     config, pool = engine.config, engine.view.pool()
     queues = config.queues if config else {}
-    owners = [*queues.values(), *config.cohorts.values()] if config else []
-    configured = {name for owner in owners for quota in owner.quotas for name in quota.nominal}
+    cohorts = config.cohorts if config else {}
+    quotas = [*(queue.quotas for queue in queues.values()), *(c.quotas for c in cohorts.values())]
+    configured = {name for owned in quotas for quota in owned for name in quota.nominal}
     others = [name for name in pool.capacity if name not in configured]
     gauges = _Gauges(configured.union(others[:_MAX_UNCONFIGURED_RESOURCES]))
     gauges.add_pool(pool)

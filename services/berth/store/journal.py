@@ -5,7 +5,7 @@ Nothing recovers from it, so it may expire. A document's first chunk has the key
 """
 
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -60,9 +60,9 @@ class JournalMark(Struct, rename="camel"):
     bytes_since: int = 0
 
 
-_decode_step = decoder(Step)
-_decode_part = decoder(_SnapshotPart)
-_decode_facts = decoder(Facts)
+_decode_step: Callable[[bytes], Step] = decoder(Step)
+_decode_part: Callable[[bytes], _SnapshotPart] = decoder(_SnapshotPart)
+_decode_facts: Callable[[bytes], Facts] = decoder(Facts)
 
 
 class JournalWriter:

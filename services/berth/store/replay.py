@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from berth.engine import Engine
-from berth.log.base import Log, Positions, Reader
+from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.store.journal import Snapshot, Step, read_journal
@@ -122,7 +122,9 @@ async def verify_history(
         return result(None)
 
 
-async def _belongs_to_later_step(log: Log, journal_spans: object, value: bytes, seq: int) -> bool:
+async def _belongs_to_later_step(
+    log: Log, journal_spans: dict[Partition, Span], value: bytes, seq: int
+) -> bool:
     """Whether a running scheduler can have written `value` since the journal was read."""
     if _seq_of(value) != seq + 1:
         return False

@@ -10,7 +10,7 @@ reads only what is live, whether or not the broker has compacted the rest away.
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -70,8 +70,8 @@ class Head(Versioned):
             yield from (key % number for number in range(series.first, series.end))
 
 
-_decode_head = decoder(Head)
-_decode_facts = decoder(Facts)
+_decode_head: Callable[[bytes], Head] = decoder(Head)
+_decode_facts: Callable[[bytes], Facts] = decoder(Facts)
 
 
 class Saved(NamedTuple):
@@ -123,7 +123,7 @@ async def read_state(log: Log) -> Saved:
 
 async def _read_from(log: Log, start: int, until: int | None = None) -> dict[bytes, bytes]:
     """The last value of each key, deletions aside: a number is never written twice."""
-    values = {}
+    values: dict[bytes, bytes] = {}
     async with aclosing(log.read(topics.STATE, {(topics.STATE, 0): start})) as batches:
         async for records in batches:
             for record in records:
