@@ -83,10 +83,10 @@ def _lines(found: Explanation) -> Iterator[str]:
     sections = {
         "Wants": _wants(found),
         "Runs on": [pods_on_nodes(found.nodes)] if found.nodes else [],
-        "Quota": [finding.message for finding in found.quota],
+        "Quota": _quota(found),
         "Nodes": _nodes(found),
         "Preempt": [found.preemption] if found.preemption else [],
-        "Behind": [first_few(found.waits_for, 5)] if found.waits_for else [],
+        "Awaits": [first_few(found.waits_for, 5)] if found.waits_for else [],
         "Next": _next(found),
         "History": [f"{local_time(entry.time)} {entry.message}" for entry in found.history],
     }
@@ -116,6 +116,13 @@ def _wants(found: Explanation) -> Iterator[str]:
         least = f" (at least {want.min_count:,})" if want.min_count else ""
         each = f", {'each ' if want.count > 1 else ''}{want.requests}" if want.requests else ""
         yield f"{want.pod_set}: {counted(want.count, 'pod')}{least}{each}"
+
+
+def _quota(found: Explanation) -> Iterator[str]:
+    for finding in found.quota:
+        subject = (finding.pod_set if len(found.wants) > 1 else None, finding.flavor)
+        prefix = " in ".join(filter(None, subject))
+        yield f"{prefix}: {finding.message}" if prefix else finding.message
 
 
 def _nodes(found: Explanation) -> Iterator[str]:

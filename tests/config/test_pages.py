@@ -1,0 +1,75 @@
+"""The reference pages keep up with the model, and what they show works."""
+
+import json
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from berth.cli.manual import commands_page
+from berth.wire.events import decode_event
+from tests.config.test_kueue import MANIFESTS
+from tests.support.processes import ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
+
+
+def unmentioned(schema_name, text):
+    schema = json.loads((ROOT / "schemas" / f"{schema_name}.json").read_text())
+    parts = [schema, *(schema["definitions"].values() if schema_name == "config" else ())]
+    fields = {field for part in parts for field in part.get("properties", ())}
+    return {field for field in fields if not re.search(rf"`{field}[`.]", text)}
+
+
+def test_the_page_of_commands_is_what_their_help_gives():
+    assert page("commands.md").strip() == commands_page().strip(), "Run scripts/manual."
+
+
+def test_every_field_of_the_config_is_documented():
+    assert not unmentioned("config", page("config.md"))
+
+
+def test_every_event_and_decision_is_documented_with_its_fields():
+    text = page("messages.md")
+    for path in (ROOT / "schemas").glob("*.*.json"):
+        if path.stem.startswith(("workload.", "config.", "node.stats", "event.")):
+            assert f"`{path.stem}`" in text
+            assert not unmentioned(path.stem, text), path.stem
+
+
+def test_the_example_events_are_valid():
+    assert [decode_event(block.encode()).queue for block in blocks("messages.md", "json")]
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("config.md", "Revision 2 is in"),
+        ("kueue.md", "vision:"),
+        ("messages.md", "RuntimeExceeded"),
+    ],
+)
+def test_the_commands_shown_run(berth, embedded_bus, tmp_path, name, printed):
+    (tmp_path / "pool.yaml").write_text(blocks("config.md", "yaml")[0])
+    (tmp_path / "manifests").mkdir()
+    (tmp_path / "manifests" / "kueue.yaml").write_text(MANIFESTS)
+    (tmp_path / "manifests" / "berth.yaml").write_text(blocks("kueue.md", "yaml")[0])
+    if name != "messages.md":
+        berth.start("scheduler", bus=embedded_bus).wait_for("leading")
+    script = f'berth() {{ {shlex.join(berth.command())} "$@"; }}\n' + "".join(blocks(name, "sh"))
+    result = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=tmp_path,
+        env=berth.environment(embedded_bus),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert printed in result.stdout
