@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 from berth.cli.terminal import print_table, say
 from berth.model.quantity import MILLI
@@ -11,6 +12,7 @@ from berth.summary.compare import Comparison, Line, Measures
 from berth.summary.figures import main_resource
 
 _MOST_ROWS = 12
+_GIB = 1 << 30
 _IN_BYTES = re.compile("memory|storage|hugepages|disk")
 
 _WAIT_COLUMNS = (">workloads", ">mean wait", ">p95 wait", ">slowdown", ">evictions")
@@ -33,13 +35,17 @@ def print_summary(summary: Summary) -> None:
     width = len(columns)
     classes = sorted(summary.classes.values(), key=lambda each: -each.count)
     rows = [[each.class_, *_waits(each)[:width]] for each in classes[:_MOST_ROWS]]
-    _print_some(("class", *columns), rows, len(classes) - _MOST_ROWS, "classes with less work")
+    say()
+    print_table(("class", *columns), rows)
+    _say_omitted(len(classes), "classes")
 
-    resource = main_resource(pool)
-    header = ("queue", *columns, f">mean {resource or 'use'}", ">quota", ">of quota")
+    resource = main_resource(pool) or "use"
+    header = ("queue", *columns, f">mean {resource.rpartition('/')[2]}", ">quota", ">of quota")
     queues = sorted(summary.queues.values(), key=lambda each: -each.count)
-    rows = [[q.queue, *_waits(q)[:width], *_usage(q, resource or "")] for q in queues[:_MOST_ROWS]]
-    _print_some(header, rows, len(queues) - _MOST_ROWS, "queues with no more work than these")
+    rows = [[q.queue, *_waits(q)[:width], *_usage(q, resource)] for q in queues[:_MOST_ROWS]]
+    say()
+    print_table(header, rows)
+    _say_omitted(len(queues), "queues")
     say()
     for sentence in _LEGEND:
         say(sentence)
@@ -48,19 +54,23 @@ def print_summary(summary: Summary) -> None:
 
 
 def print_comparison(comparison: Comparison) -> None:
-    wasted = f">wasted {comparison.resource or 'work'}-hours"
-    columns = (*_WAIT_COLUMNS, ">never admitted", ">of quota", wasted, "verdict")
-    rows = [row[1:] for row in _compared(comparison, [comparison.pool])]
-    print_table(("run", *columns), rows)
+    starved = any(measures and measures.never_admitted for measures in comparison.pool.runs)
+    header = (*_WAIT_COLUMNS, ">never admitted", ">of quota", ">wasted", "verdict")
     for heading, plural, lines in (
+        ("", "", [comparison.pool]),
         ("class", "classes", comparison.classes),
         ("queue", "queues", comparison.queues),
     ):
-        # One line would only repeat the first table.
-        if len(lines) > 1:
-            rows = list(_compared(comparison, lines[:_MOST_ROWS]))
-            rest = len(lines) - _MOST_ROWS
-            _print_some((heading, "run", *columns), rows, rest, f"{plural} that change less")
+        # A single class or queue would only repeat the first table.
+        if heading and len(lines) < 2:
+            continue
+        table = [[heading, "run", *header], *_compared(comparison, lines[:_MOST_ROWS])]
+        needless = {"", None if starved else ">never admitted", heading == "class" and ">of quota"}
+        table = [list(compress(row, (name not in needless for name in table[0]))) for row in table]
+        if heading:
+            say()
+        print_table(list(map(str, table[0])), table[1:])
+        _say_omitted(len(lines), f"{plural} that change less")
     say()
     for index, name in enumerate(comparison.runs[1:], 1):
         say(f"With {name}, against {comparison.runs[0]}:")
@@ -76,6 +86,9 @@ def print_comparison(comparison: Comparison) -> None:
     say()
     for sentence in _LEGEND:
         say(sentence)
+    if comparison.resource:
+        unit = " GiB" if _IN_BYTES.search(comparison.resource) else ""
+        say(f"Wasted is the {comparison.resource}{unit}-hours of attempts that were cut short.")
     say("To gain is to have more workloads admitted, or else a mean wait over 5% shorter.")
 
 
@@ -154,18 +167,14 @@ def _measures(measures: Measures, resource: str) -> list[str | None]:
         f"{measures.evictions:,}",
         f"{measures.never_admitted:,}",
         _percent(measures.utilization),
-        _amount(resource, measures.wasted_seconds / 3600),
+        _amount("", measures.wasted_seconds / 3600 / (_GIB if _IN_BYTES.search(resource) else 1)),
         measures.verdict,
     ]
 
 
-def _print_some(
-    header: Sequence[str], rows: Sequence[Sequence[object]], omitted: int, what: str
-) -> None:
-    say()
-    print_table(header, rows)
-    if omitted > 0:
-        say(f"... and {omitted:,} more {what}")
+def _say_omitted(rows: int, what: str) -> None:
+    if rows > _MOST_ROWS:
+        say(f"... and {rows - _MOST_ROWS:,} more {what}")
 
 
 def _counted(count: int, noun: str) -> str:
@@ -189,5 +198,5 @@ def _percent(ratio: float | None) -> str | None:
 def _amount(resource: str, milli: float) -> str:
     value, unit = milli / MILLI, ""
     if _IN_BYTES.search(resource) and value >= 1 << 20:
-        value, unit = (value / (1 << 30), "Gi") if value >= 1 << 30 else (value / (1 << 20), "Mi")
+        value, unit = (value / _GIB, "Gi") if value >= _GIB else (value / (1 << 20), "Mi")
     return (f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}") + unit

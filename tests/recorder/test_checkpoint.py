@@ -1,0 +1,78 @@
+import json
+import random
+from pathlib import Path
+
+from berth.recorder.checkpoint import Checkpoint
+from berth.recorder.schedule import Schedule
+from berth.summary.fold import Fold
+from tests.summary.streams import Stream, random_stream, worked_example
+
+FROZEN = Path(__file__).with_name("checkpoint-v1.jsonl")
+
+
+def summary_of(decisions):
+    fold = Fold()
+    fold.add(decisions)
+    return fold.summary()
+
+
+async def test_recovery_between_any_commits_gives_the_same_figures(bus):
+    rng, stream = random.Random(4), random_stream(4, steps=600)
+    async with bus.open() as log:
+        await log.ensure_topics()
+        position = 0
+        while position < len(stream):
+            checkpoint = Checkpoint(log, snapshot_floor_bytes=0)
+            fold, recovered = await checkpoint.recover()
+            assert (recovered or 0) == position
+            assert fold.summary() == summary_of(stream[:position])
+            for _ in range(rng.randint(1, 12)):
+                step = stream[position : position + rng.randint(1, 20)]
+                fold.add(step)
+                position += len(step)
+                await log.publish({"recorder-state": await checkpoint.save(fold, position)})
+
+
+async def test_what_recovery_must_read_does_not_grow_with_history(embedded_bus):
+    stream = Stream()
+    for index in range(3000):
+        stream.queued(index, f"w{index}").admitted(index, f"w{index}", cpu=1)
+        if index >= 10:
+            stream.finished(index, f"w{index - 10}")
+    async with embedded_bus.open() as log:
+        checkpoint, fold = Checkpoint(log, snapshot_floor_bytes=10_000), Fold(())
+        written, live = 0, {}
+        for start in range(0, len(stream), 30):
+            fold.add(stream[start : start + 30])
+            messages = await checkpoint.save(fold, start)
+            await log.publish({"recorder-state": messages})
+            written += len(messages)
+            live |= dict(messages)
+    assert written - json.loads(live[b"head"])["offset"] < 40 < written / 10
+    assert sum(len(value or b"") for value in live.values()) < 20_000
+
+
+async def test_the_first_stored_format_is_still_read(embedded_bus):
+    """The sample is a snapshot after three decisions, and the changes of four more."""
+    pairs = map(json.loads, FROZEN.read_text().splitlines())
+    async with embedded_bus.open() as log:
+        await log.publish({"recorder-state": [(k.encode(), v.encode()) for k, v in pairs]})
+        fold, position = await Checkpoint(log, snapshot_floor_bytes=0).recover()
+    stream = worked_example()
+    assert position == 7
+    fold.add(stream[position:])
+    assert fold.summary() == summary_of(stream)
+
+
+def test_a_busy_stream_is_throttled_and_a_quiet_one_is_soon_swept():
+    schedule, commits, sweeps = Schedule(0), [], []
+    for now in (tick / 100 for tick in range(12_000)):
+        if now < 60:
+            schedule.heard(now)
+        sweep = schedule.sweep_due(now)
+        if sweep or schedule.commit_due(now):
+            (sweeps if sweep else commits).append(now)
+            schedule.committed(now, sweep=sweep, changed=10, summaries=1000, open_workloads=0)
+    assert 100 < len(commits) <= 121
+    assert len(sweeps) == 2
+    assert sweeps[0] < 60 < sweeps[1] < 63
