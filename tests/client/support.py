@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 
 from berth import BlockingClient
+from tests.support.pools import read_topic, write_topics
 
 
 async def eventually(condition, timeout=60):
@@ -127,18 +128,10 @@ class LivePool:
         return self.start("agent", "--run", "--node", node, *sizes, *options)
 
     def publish(self, topic, event):
-        async def send():
-            async with self.bus.open() as log:
-                await log.publish({topic: [(None, json.dumps(event).encode())]})
-
-        asyncio.run(send())
+        write_topics(self.bus, **{topic: [("key", event)]})
 
     def events(self, topic):
-        async def read():
-            async with self.bus.open() as log:
-                return [json.loads(r.value) async for batch in log.read(topic) for r in batch]
-
-        return asyncio.run(read())
+        return read_topic(self.bus, topic)
 
     def story(self, id):
         """The decisions about a workload, as `admitted 1`."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Iterable, Iterator
-from typing import Self, TypeVar, Unpack
+from collections.abc import Coroutine, Iterable, Iterator
+from typing import Any, Self, TypeVar, Unpack
 
 from berth.client.api import Client, PathText
 from berth.client.submissions import Workload
@@ -66,17 +66,18 @@ class BlockingClient:
     def decisions(self, from_seq: int | None = None, *, follow: bool = True) -> Iterator[Decision]:
         # When this is dropped half read, the loop's own hooks close `source`.
         source = self._client.decisions(from_seq, follow=follow)
-        while decision := self._call(anext(source, None)):
+
+        async def next_decision() -> Decision | None:
+            return await anext(source, None)
+
+        while decision := self._call(next_decision()):
             yield decision
 
-    def _call(self, call: Awaitable[T]) -> T:
+    def _call(self, call: Coroutine[Any, Any, T]) -> T:
         if not self._thread.is_alive():
+            call.close()
             raise BerthError("the client was closed: make a new one")
-
-        async def result() -> T:
-            return await call
-
-        future = asyncio.run_coroutine_threadsafe(result(), self._loop)
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result()
         finally:
