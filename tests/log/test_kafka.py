@@ -211,7 +211,6 @@ async def test_state_is_read_after_real_compaction(kafka_bus, kafka_log):
     await kafka_log.ensure_topics()
     eager = {"segment.ms": 50, "min.compaction.lag.ms": 0, "delete.retention.ms": 0}
     configure(kafka_bus, "state", eager | {"min.cleanable.dirty.ratio": 0})
-    # Several leaders, since the cleaner leaves an empty marker for each epoch that it empties.
     for term in range(3):
         async with kafka_log.lead("scheduler") as writer:
             for number in range(5):

@@ -103,7 +103,7 @@ class ClientProperties:
         for name in names:
             if value := self._values.get(name, "").upper():
                 if value not in choices:
-                    raise self._error(f"{name} must be one of {', '.join(choices)}.")
+                    raise self._error(f"{name} must be one of {', '.join(choices)}, unquoted.")
                 return value
         return None
 

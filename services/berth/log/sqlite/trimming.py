@@ -8,7 +8,7 @@ from berth.log.sqlite.database import Database
 from berth.model.topics import tenant_of
 
 _CHUNKS_PER_STEP = 32
-_KEYS_PER_PASS = 1_000_000
+_KEYS_PER_PASS = 250_000
 # Free pages are reused, so only a surplus is worth giving back.
 _SPARE_PAGES = 2048
 _PAGES_PER_STEP = 256

@@ -27,7 +27,7 @@ class SqliteWriter(Writer):
         with theirs:
             self._scribe = subprocess.Popen(
                 [sys.executable, "-P", "-m", "berth.log.sqlite.scribe", str(path), pool, role],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
