@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 
 from berth.engine import Engine
-from berth.log.base import Log, LogError, Reader, Writer
+from berth.log.base import Fenced, Log, LogError, Reader, Writer
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.events import ConfigApplied, Event, Resumed
@@ -75,12 +75,15 @@ class Term:
         if not any(span.end for span in (await self._log.spans(topics.DECISIONS)).values()):
             return
         async with aclosing(self._log.read(topics.DECISIONS)) as batches:
-            if await anext(batches, None):
-                pool = self._log.pool
-                raise LogError(
-                    f"{pool}.{topics.DECISIONS} has records, but {pool}.{topics.STATE} is empty. "
-                    "Restore it from a backup, or start a new --pool and adopt the running work."
-                )
+            if not await anext(batches, None):
+                return
+        if (await read_state(self._log)).chunks:
+            raise Fenced("Another scheduler began this pool while we were reading it.")
+        pool = self._log.pool
+        raise LogError(
+            f"{pool}.{topics.DECISIONS} has records, but {pool}.{topics.STATE} is empty. "
+            "Restore it from a backup, or start a new --pool and adopt the running work."
+        )
 
     async def _step(
         self, engine: Engine, inbox: Inbox, horizon: Horizon, committer: Committer

@@ -1,0 +1,248 @@
+"""`scripts/chaos`: real faults in real processes under load, and then an audit of the pool."""
+
+import asyncio
+import json
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from random import Random
+
+import click
+
+from berth.log import Bus
+from berth.log.base import LogUnavailable
+from berth.model.errors import BerthError
+from tests.faults import checks
+from tests.faults.traffic import NODE_TIMEOUT, Traffic
+from tests.support.kafka import Broker
+from tests.support.processes import Berth
+
+# By how often each comes in a round. A round is shuffled, so that even a short run has a mix.
+PROCESS_FAULTS = {
+    "kill leader": 3,
+    "suspend leader": 2,
+    "kill standby": 3,
+    "suspend standby": 3,
+    "kill recorder": 2,
+    "suspend recorder": 3,
+}
+BROKER_FAULTS = {"kill broker": 1, "suspend broker": 1, "refuse batches": 1}
+PATIENCE_SECONDS = 180
+_USUAL_FAULT_SECONDS = 6
+
+
+async def until(condition, what, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        await asyncio.sleep(0.05)
+    return result
+
+
+def last_led(process):
+    """When a scheduler last said that it leads, or None if it has since lost the seat."""
+    since = None
+    for line in process.output().splitlines():
+        with suppress(ValueError):
+            entry = json.loads(line)
+            if entry["message"].startswith(("leading", "lost the seat", "waiting for")):
+                since = entry["time"] if entry["message"] == "leading" else None
+    return since
+
+
+class Chaos:
+    def __init__(self, berth, bus, broker, seed, workloads):
+        self.berth, self.bus, self.broker = berth, bus, broker
+        self.random = Random(seed)
+        self.traffic = Traffic(bus, Random(seed), workloads)
+        self.services = [self.start(name) for name in ("scheduler", "scheduler", "recorder")]
+        self.failovers = []
+
+    def start(self, name):
+        process = self.berth.start(name, "--log-format", "json", bus=self.bus)
+        process.service = name
+        return process
+
+    def restart(self, process):
+        self.services[self.services.index(process)] = self.start(process.service)
+
+    def leader(self):
+        for process in self.services:
+            assert process.poll() is None, f"a {process.service} stopped:\n{process.output()}"
+        return max(filter(last_led, self.services[:2]), key=last_led, default=None)
+
+    def plan(self, count, kinds):
+        weights = PROCESS_FAULTS | (BROKER_FAULTS if self.broker else {})
+        each_round = kinds or list(Counter(weights).elements())
+        faults = []
+        while len(faults) < count:
+            faults += self.random.sample(each_round, len(each_round))
+        return faults[:count]
+
+    async def run(self, faults):
+        traffic, began = self.traffic, time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            load = group.create_task(traffic.run())
+            for number, fault in enumerate(faults, 1):
+                # Paced so that the load lasts for as long as the faults do.
+                left = traffic.workloads - len(traffic.acknowledged)
+                traffic.per_second = left / (_USUAL_FAULT_SECONDS * (len(faults) - number + 1))
+                await self.until_deciding()
+                await asyncio.sleep(self.random.uniform(0.1, 0.8))
+                ended, seconds = len(traffic.downstream.ended), time.monotonic() - began
+                print(f"{seconds:6.0f} s  {ended:>9,} ended  {number:>4}. {fault}", flush=True)
+                await self.inject(fault)
+            traffic.per_second = 5000
+            await self.drain()
+            await self.audit()
+            load.cancel()
+
+    async def until_deciding(self):
+        traffic, before = self.traffic, self.traffic.decisions
+        await until(self.leader, "a leader")
+        await until(
+            lambda: self.leader() and (traffic.decisions > before or self.all_ended()), "a decision"
+        )
+
+    def all_ended(self):
+        return len(self.traffic.downstream.ended) >= self.traffic.workloads
+
+    async def inject(self, fault):
+        action, whom = fault.split()
+        if action == "refuse":
+            return await self.refuse_batches()
+        if whom == "broker" and action == "kill":
+            self.broker.kill()
+            return await asyncio.to_thread(self.broker.start)
+        leader = await until(self.leader, "a leader")
+        standby = next(process for process in self.services if process is not leader)
+        targets = {"leader": leader, "standby": standby, "recorder": self.services[2]}
+        process = targets.get(whom) or self.broker.process
+        process.send_signal(signal.SIGKILL if action == "kill" else signal.SIGSTOP)
+        began = time.monotonic()
+        if action == "kill":
+            process.wait()
+            self.restart(process)
+        if whom == "leader":
+            await until(lambda: self.leader() not in (None, leader), "a takeover")
+            self.failovers.append(time.monotonic() - began)
+            await self.until_deciding()
+        elif action == "suspend":
+            longest = 1.3 * NODE_TIMEOUT if whom == "broker" else 3
+            await asyncio.sleep(longest * self.random.uniform(0.3, 1))
+        process.send_signal(signal.SIGCONT)
+        return None
+
+    async def refuse_batches(self):
+        """For a moment the broker refuses one topic's batches, and would commit the others."""
+        await asyncio.to_thread(self.limit_batches, 100)
+        await asyncio.sleep(2)
+        await asyncio.to_thread(self.limit_batches, 64 << 20)
+        await asyncio.sleep(1)
+        for process in self.services[:2]:
+            # No retry mends that, so a leader stops with a message, and is started again.
+            if process.poll() == 1 and "too large" in process.output():
+                self.restart(process)
+
+    def limit_batches(self, size):
+        from confluent_kafka import admin
+
+        entry = admin.ConfigEntry(
+            "max.message.bytes", str(size), incremental_operation=admin.AlterConfigOpType.SET
+        )
+        topic = admin.ConfigResource(
+            "topic", f"{self.bus.pool}.decisions", incremental_configs=[entry]
+        )
+        client = admin.AdminClient({"bootstrap.servers": self.broker.address})
+        client.incremental_alter_configs([topic])[topic].result(60)
+
+    async def drain(self):
+        """Wait for the work to end. If it stalls, the audit says what is wrong."""
+        while not self.all_ended():
+            before = self.traffic.decisions
+            try:
+                await until(lambda n=before: self.traffic.decisions > n, "a decision", 60)
+            except AssertionError:
+                return
+
+    async def read(self, topic):
+        while True:
+            with suppress(LogUnavailable):
+                async with self.bus.open() as log:
+                    return [record async for batch in log.read(topic) for record in batch]
+            await asyncio.sleep(0.5)
+
+    async def audit(self):
+        """The slow parts run on threads, so that the nodes' heartbeats go on."""
+        submitted = self.traffic.acknowledged
+        decisions = [record.value for record in await self.read("decisions")]
+        auditor = await asyncio.to_thread(checks.check_decisions, decisions, submitted)
+        assert len(submitted) == self.traffic.workloads
+        print(f"ok  {len(submitted):,} acknowledged submissions each ended exactly once")
+        evictions = auditor.counts["workload.evicted"]
+        print(f"ok  {len(decisions):,} decisions with a gapless seq, and no quota exceeded")
+        print(f"ok  {evictions:,} evictions, none for a lost node")
+
+        held = {record.key: record.value for record in await self.read("admissions")}
+        assert not any(held.values()), "the admissions topic still lists work that has ended"
+
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            latest = {record.key: record.value for record in await self.read("summaries")}
+            summaries = list(filter(None, latest.values()))
+            problem = await asyncio.to_thread(checks.summary_problem, decisions, summaries)
+            if not problem:
+                break
+            assert time.monotonic() < deadline, problem
+            await asyncio.sleep(1)
+        print("ok  the recorder's summaries equal a recomputation")
+
+        replay = await asyncio.to_thread(self.berth.run, "replay", bus=self.bus, timeout=3600)
+        print(f"ok  berth replay: {replay.stdout.strip()}")
+        self.leader()
+        for process in self.berth.started:
+            assert "Traceback" not in process.output(), f"{process.log} has a traceback"
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--faults", default=100, type=click.IntRange(0), help="How many faults to inject.")
+@click.option("--workloads", default=100_000, type=click.IntRange(1), help="How many to submit.")
+@click.option("--seed", default=1, help="It picks the faults and the load, but not their timing.")
+@click.option("--bus", default="kafka", type=click.Choice(["kafka", "embedded"]))
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice([*PROCESS_FAULTS, *BROKER_FAULTS]),
+    help="Inject only this kind of fault. Repeatable.",
+)
+def main(faults, workloads, seed, bus, only):
+    """Kill and suspend schedulers, a recorder and a broker of its own under load, then audit."""
+    if bus == "embedded" and BROKER_FAULTS.keys() & only:
+        raise click.UsageError("The embedded log has no broker.")
+    directory, began = Path(tempfile.mkdtemp(prefix="berth-chaos-")), time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        broker = stack.enter_context(Broker(directory / "kafka")) if bus == "kafka" else None
+        address = f"kafka://{broker.address}" if broker else str(directory / "log.db")
+        berth = Berth(directory)
+        stack.callback(berth.stop_all)
+        chaos = Chaos(berth, Bus(address, "chaos"), broker, seed, workloads)
+        try:
+            asyncio.run(chaos.run(chaos.plan(faults, list(only))))
+        except* (AssertionError, BerthError) as failure:
+            print(f"FAILED: {failure.exceptions[0]}\nThe logs and data are in {directory}")
+            directory = None
+    if directory is None:
+        sys.exit(1)
+    shutil.rmtree(directory)
+    slowest = f" The slowest takeover took {max(chaos.failovers):.1f} s." if chaos.failovers else ""
+    print(f"Survived {faults} faults in {time.monotonic() - began:.0f} s.{slowest}")
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/chaos")

@@ -1,0 +1,36 @@
+from collections import Counter
+
+import pytest
+
+from tests.faults.world import simulate
+
+SEEDS = 200
+SEEDS_A_TEST = 25
+FAULTS = {
+    *("delay", "freeze", "crash", "error", "outage", "slow topic"),
+    *("abort", "late commit", "lost answer", "fenced"),
+}
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
+def test_each_decision_is_taken_once_whatever_fails(first):
+    faults = Counter()
+    for seed in range(first, first + SEEDS_A_TEST):
+        faults += simulate(seed).faults
+    assert faults.keys() == FAULTS
+
+
+def test_a_leader_that_was_deposed_while_it_read_a_new_pool_stands_again():
+    assert simulate(241).faults["freeze"]
+
+
+def test_a_seed_reproduces_its_run():
+    first, second = simulate(7), simulate(7)
+    assert first.faults == second.faults
+    assert first.topics["decisions"].records == second.topics["decisions"].records
+
+
+def test_a_log_that_does_not_fence_is_caught():
+    with pytest.raises((AssertionError, ExceptionGroup)):
+        for seed in range(SEEDS):
+            simulate(seed, fencing=False)

@@ -1,0 +1,81 @@
+"""The producers, nodes and downstream system of a chaos run. They ride out every outage."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+from berth.log.base import LogUnavailable
+from tests.faults.fleet import NODES, Downstream, config, heartbeat, submission
+
+QUEUES = [f"queue-{number}" for number in range(10)]
+GPUS_A_QUEUE = 16
+# Shorter than a broker's restart or a long suspension, so a scheduler that counted its own
+# downtime would lose a node.
+NODE_TIMEOUT = 10
+_TICK_SECONDS = 0.1
+
+
+class Traffic:
+    def __init__(self, bus, random, workloads):
+        self.bus = bus
+        self.random = random
+        self.workloads = workloads
+        self.per_second = 0
+        self.acknowledged = set()
+        self.downstream = Downstream()
+        self.decisions = 0
+
+    async def run(self):
+        async with asyncio.TaskGroup() as group:
+            for part in self.produce, self.beat, self.act_downstream:
+                group.create_task(self.with_own_connection(part))
+
+    async def with_own_connection(self, part):
+        async with self.bus.open() as log:
+            await part(log)
+
+    @staticmethod
+    async def send(log, topic, events):
+        """Until it is acknowledged, so an event may well be written twice."""
+        messages = [(None, json.dumps(event).encode()) for event in events]
+        while True:
+            with suppress(LogUnavailable):
+                return await log.publish({topic: messages})
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def produce(self, log):
+        event = config(QUEUES, "Pack", NODE_TIMEOUT, gpus=GPUS_A_QUEUE, grace=120)
+        await self.send(log, "config", [event])
+        owed = 0
+        while (sent := len(self.acknowledged)) < self.workloads:
+            await asyncio.sleep(_TICK_SECONDS)
+            count, owed = divmod(owed + self.per_second * _TICK_SECONDS, 1)
+            names = [f"w{n}" for n in range(sent, min(sent + int(count), self.workloads))]
+            events = [submission(name, self.random.choice(QUEUES), self.random) for name in names]
+            await self.send(log, "workloads", events)
+            self.acknowledged.update(names)
+
+    async def beat(self, log):
+        gpus = GPUS_A_QUEUE * len(QUEUES) // len(NODES)
+        while True:
+            with suppress(LogUnavailable, TimeoutError):
+                async with asyncio.timeout(3):  # A stuck client must not silence a live node.
+                    await self.send(log, "nodes", [heartbeat(node, gpus) for node in NODES])
+            await asyncio.sleep(0.5)
+
+    async def act_downstream(self, log):
+        """Work runs for one tick, which is long enough for some of it to be preempted."""
+        positions, reports = {}, []
+        while True:
+            with suppress(LogUnavailable):
+                async with log.follow(["decisions"], positions) as reader:
+                    while True:
+                        await self.send(log, "reports", reports)
+                        reports = []
+                        records = await reader.poll(10_000, _TICK_SECONDS)
+                        positions = reader.positions()
+                        self.decisions += len(records)
+                        answers = (self.downstream.react(json.loads(r.value)) for r in records)
+                        reports = list(filter(None, answers))
+                        await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(_TICK_SECONDS)

@@ -1,0 +1,187 @@
+"""The real scheduler and recorder, two of each, under faults in virtual time.
+
+`simulate(seed)` runs a storm, lets things heal, demands that all work ends, and checks the log.
+A seed always gives the same run:
+
+    python -m tests.faults.world FIRST_SEED [LAST_SEED]
+"""
+
+import asyncio
+import json
+import logging
+import sys
+from random import Random
+
+from berth.recorder import service as recorder
+from berth.runtime.context import Context
+from berth.scheduler import service as scheduler
+from berth.store import load_engine
+from berth.store.replay import verify_history
+from tests.faults import checks
+from tests.faults.fleet import NODES, Downstream, config, heartbeat, submission
+from tests.faults.memory_log import POOL, Cluster, Process, now
+from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
+
+STORM_SECONDS = 40
+HEALING_SECONDS = 400
+WORKLOADS = 30
+NODE_TIMEOUT = 12
+
+
+class World:
+    def __init__(self, seed, fencing):
+        self.random = random = Random(seed)
+        self.cluster = Cluster(random, fault_rate=random.choice([0.003, 0.01, 0.03]))
+        self.cluster.fencing = fencing
+        self.submitted = set()
+        self.garbage = 0
+        self.downstream = Downstream()
+        # Small, so that snapshots, full transactions and backlogs all happen in a short run.
+        self.settings = scheduler.SchedulerSettings(
+            step_records=random.choice([3, 1000]),
+            transaction_records=random.choice([5, 10_000]),
+            transaction_bytes=random.choice([1, 1 << 20]),
+            snapshot_floor_bytes=random.choice([0, 20_000]),
+            snapshot_bytes_a_commit=1,
+        )
+
+    async def run(self):
+        async with asyncio.TaskGroup() as group:
+            forever = [
+                *(self.supervise("scheduler", self.schedule) for _ in range(2)),
+                *(self.supervise("recorder", self.record) for _ in range(2)),
+                *(self.beat(node) for node in NODES),
+                self.act_downstream(),
+            ]
+            tasks = [group.create_task(work) for work in forever]
+            weather = group.create_task(self.disturb())
+            await self.produce()
+            weather.cancel()
+            self.cluster.fault_rate = 0
+            await self.heal()
+            for task in tasks:
+                task.cancel()
+        await self.check()
+
+    def schedule(self, process, context):
+        return scheduler.serve(process, self.settings, context)
+
+    def record(self, process, context):
+        return recorder.serve(
+            process, recorder.RecorderSettings(self.settings.snapshot_floor_bytes), context
+        )
+
+    async def supervise(self, name, serve):
+        while True:
+            process = Process(self.cluster)
+            process.task = asyncio.create_task(serve(process, Context(name, POOL, virtual_clock)))
+            try:
+                await process.task
+            except asyncio.CancelledError:
+                if asyncio.current_task().cancelling():
+                    raise
+            await asyncio.sleep(self.random.uniform(0, 10))
+
+    async def disturb(self):
+        cluster, random = self.cluster, self.random
+        while True:
+            await asyncio.sleep(random.uniform(1, 6))
+            cluster.compact("state")
+            if random.random() < 0.1 and now() > cluster.down_until + 5:
+                cluster.faults["outage"] += 1
+                cluster.down_until = now() + random.uniform(1, 3 * NODE_TIMEOUT)
+
+    async def send(self, topic, *events):
+        await self.cluster.until_up()
+        self.cluster.append({topic: [(None, json.dumps(event).encode()) for event in events]})
+
+    async def produce(self):
+        random, placement = self.random, self.random.choice(["None", "Pack"])
+        queues = ["a", "b"]
+        await self.send("config", config(queues, placement, NODE_TIMEOUT))
+        for number in range(WORKLOADS):
+            await asyncio.sleep(random.expovariate(WORKLOADS / STORM_SECONDS))
+            queue = random.choice(queues)
+            if number == WORKLOADS // 2:  # A submission right behind the config that allows it.
+                queues.append(queue := "late")
+                await self.send("config", config(queues, placement, NODE_TIMEOUT))
+            event = submission(f"w{number}", queue, random)
+            if number == 0:  # It never reports, so only a timer can end it.
+                event |= {"id": "endless", "maxRuntimeSeconds": 3}
+            self.submitted.add(event["id"])
+            await self.send("workloads", *[event] * random.choice([1, 1, 2]))
+            if random.random() < 0.1:
+                await self.send("workloads", {"type": "workload.cancelled", "id": event["id"]})
+            if random.random() < 0.1:
+                await self.send(random.choice(["workloads", "nodes", "config"]), {"type": 7})
+                self.garbage += 1
+
+    async def beat(self, node):
+        while True:
+            await self.send("nodes", heartbeat(node, gpus=4))
+            await asyncio.sleep(3)
+
+    async def act_downstream(self):
+        loop, position = asyncio.get_running_loop(), 0
+        due = []
+        while True:
+            await asyncio.sleep(0.5)
+            for record in self.cluster.topics["decisions"].read(position, 1000):
+                position = record.offset + 1
+                report = self.downstream.react(json.loads(record.value))
+                if report and report["type"] == "workload.stopped":
+                    due.append((0, report))
+                elif report and report["id"] != "endless":
+                    due.append((loop.time() + self.random.uniform(0, 6), report))
+            ready = [report for time, report in due if time <= loop.time()]
+            due = [(time, report) for time, report in due if time > loop.time()]
+            if ready:
+                await self.send("reports", *ready)
+
+    async def heal(self):
+        deadline = now() + HEALING_SECONDS
+        while problem := self.unsettled():
+            assert now() < deadline, problem
+            await asyncio.sleep(2)
+
+    def unsettled(self):
+        cluster = self.cluster
+        if waiting := self.submitted - self.downstream.ended.keys():
+            return f"never ended: {sorted(waiting)}"
+        if len(cluster.values("invalid")) < self.garbage:
+            return "an invalid message got no notice"
+        for status in map(json.loads, cluster.latest("queues").values()):
+            if status["pending"] or status["admitted"]:
+                return f"a queue's status is stale: {status}"
+        summaries = cluster.latest("summaries").values()
+        return checks.summary_problem(cluster.values("decisions"), summaries)
+
+    async def check(self):
+        cluster = self.cluster
+        decisions = cluster.values("decisions")
+        checks.check_decisions(decisions, self.submitted)
+        assert not any(json.loads(value).get("forced") for value in decisions)
+        assert cluster.latest("admissions") == {}
+        assert len(cluster.values("invalid")) == self.garbage
+        log = Process(cluster).open()
+        assert (await load_engine(log)).seq == len(decisions)
+        replay = await verify_history(log)
+        assert (replay.difference, replay.confirmed) == (None, len(decisions))
+
+
+def simulate(seed, *, fencing=True):
+    """Raises if anything went wrong. Returns the cluster, with its log and its count of faults."""
+    world = World(seed, fencing)
+    try:
+        run_in_virtual_time(world.run())
+    except Exception as error:
+        error.add_note(f"Reproduce it with: python -m tests.faults.world {seed}")
+        raise
+    return world.cluster
+
+
+if __name__ == "__main__":
+    first, last = int(sys.argv[1]), int(sys.argv[-1])
+    logging.basicConfig(level="INFO" if first == last else "CRITICAL")
+    for seed in range(first, last + 1):
+        print(seed, dict(+simulate(seed).faults))

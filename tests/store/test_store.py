@@ -1,0 +1,197 @@
+"""The stored formats, written by the real scheduler over long stretches of virtual time."""
+
+import asyncio
+import functools
+import json
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from berth.log.base import LogError
+from berth.model.errors import BerthError
+from berth.runtime.context import Context
+from berth.scheduler.service import SchedulerSettings, serve
+from berth.store import load_engine
+from berth.store.replay import verify_history
+from berth.store.state import read_state
+from berth.wire.codec import encode
+from tests.faults.memory_log import POOL, Cluster, Process
+from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
+from tests.scheduler.pool import config, heartbeat, queue, report, submitted
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+class Run:
+    def __init__(self):
+        self.cluster = Cluster(Random(0))
+        self.log = Process(self.cluster).open()
+
+    @asynccontextmanager
+    async def scheduler(self, **settings):
+        context = Context("scheduler", POOL, virtual_clock)
+        task = asyncio.create_task(
+            serve(Process(self.cluster), SchedulerSettings(**settings), context)
+        )
+        yield
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    async def send(self, topic, *events, wait=0.2):
+        self.cluster.append({topic: [(None, json.dumps(event).encode()) for event in events]})
+        await asyncio.sleep(wait)
+
+    async def churn(self, numbers):
+        for number in numbers:
+            await self.send("workloads", submitted(f"w{number}"))
+            await self.send("reports", report("completed", f"w{number}"))
+
+    def size(self, topic):
+        return sum(len(value or b"") for value in self.cluster.values(topic))
+
+
+def in_virtual_time(test):
+    @functools.wraps(test)
+    def wrapper(**arguments):
+        run_in_virtual_time(test(**arguments))
+
+    return wrapper
+
+
+@pytest.fixture
+def run():
+    return Run()
+
+
+@in_virtual_time
+async def test_recovery_costs_the_same_however_long_the_history(run):
+    costs = []
+    async with run.scheduler(snapshot_floor_bytes=20_000):
+        await run.send("config", config({"idRetentionSeconds": 1}))
+        for start in range(0, 600, 10):
+            await run.churn(range(start, start + 10))
+            before = run.cluster.records_read["state"]
+            assert (await load_engine(run.log)).seq == 1 + 3 * (start + 10)
+            costs.append(run.cluster.records_read["state"] - before)
+    assert max(costs[30:]) < 1.2 * max(costs[:30]) < run.cluster.topics["state"].end / 10
+    run.cluster.compact("state")
+    assert run.size("state") < 30_000
+
+
+@in_virtual_time
+async def test_heartbeats_and_idling_leave_little_behind(run):
+    beat = heartbeat("node") | {"stats": {"cpu": [{"user": 12.5, "idle": 80.0}] * 96}}
+    async with run.scheduler(snapshot_floor_bytes=20_000):
+        await run.send("config", config({"placement": "Pack"}))
+        for _ in range(120):
+            await run.send("nodes", beat, wait=10)
+    assert run.size("journal") < 120 * 300
+    run.cluster.compact("state")
+    assert run.size("state") < 10_000
+    assert len(run.cluster.values("queues")) + len(run.cluster.values("rounds")) < 10
+
+
+@in_virtual_time
+async def test_a_snapshot_that_spans_commits_can_be_cut_short_anywhere(run):
+    payload = "x" * 200_000
+    settings = {"snapshot_floor_bytes": 0, "snapshot_bytes_a_commit": 1, "transaction_bytes": 1}
+    async with run.scheduler(**settings):
+        await run.send("config", config(main=queue(0)))
+        for number in range(12):
+            await run.send("workloads", submitted(f"w{number}", payload=payload))
+        # Each of these rewrites a workload, so the changes soon outgrow the snapshot.
+        for number in range(40):
+            event = {"type": "workload.reprioritized", "id": f"w{number % 12}", "priority": number}
+            await run.send("workloads", event, submitted(f"v{number}", payload=payload))
+    topic = run.cluster.topics["state"]
+    records, counts, unfinished = topic.records, [], 0
+    for index, record in enumerate(records):
+        if record.key == b"head":
+            topic.records, topic.end = records[: index + 1], record.offset + 1
+            run.cluster.compact("state")
+            saved = await read_state(run.log)
+            unfinished += saved.head.snapshot.next > saved.head.snapshot.end
+            counts.append(len([*saved.engine().view.workloads()]))
+    assert unfinished > 2
+    assert counts == sorted(counts)
+    assert counts[-1] == 52
+
+
+@in_virtual_time
+async def test_missing_state_is_an_error_and_never_a_smaller_pool(run):
+    async with run.scheduler():
+        await run.send("config", config())
+        await run.churn(range(3))
+    topic = run.cluster.topics["state"]
+    topic.records = [record for record in topic.records if record.key != b"change:2"]
+    with pytest.raises(LogError, match=r"pool\.state is damaged"):
+        await load_engine(run.log)
+
+
+@in_virtual_time
+async def test_replay_starts_wherever_the_journal_or_the_decisions_now_begin(run):
+    async with run.scheduler(snapshot_floor_bytes=5000):
+        await run.send("config", config({"idRetentionSeconds": 1}))
+        await run.churn(range(60))
+    firsts = set()
+    for offset in range(0, run.cluster.topics["journal"].end // 2, 7):
+        run.cluster.expire("journal", offset)
+        replay = await verify_history(run.log)
+        assert (replay.difference, replay.first_seq + replay.confirmed) == (None, 182)
+        firsts.add(replay.first_seq)
+    assert len(firsts) > 2
+
+    run.cluster.expire("decisions", run.cluster.topics["decisions"].records[-5].offset)
+    assert (await verify_history(run.log))[1:] == (5, 177, None)
+    run.cluster.expire("journal", run.cluster.topics["journal"].end)
+    with pytest.raises(BerthError, match="nothing to replay"):
+        await verify_history(run.log)
+
+
+@pytest.mark.parametrize("harm", ["altered", "removed", "added", "cut"])
+@in_virtual_time
+async def test_replay_finds_the_first_difference(run, harm):
+    async with run.scheduler():
+        await run.send("config", config())
+        await run.churn(range(3))
+    records = run.cluster.topics["decisions"].records
+    original = records[5].value
+    if harm == "altered":
+        records[5].value = original.replace(b'"cpu":1', b'"cpu":2')
+        expected = (6, records[5].value, original)
+    elif harm == "removed":
+        del records[5]
+        expected = (6, records[5].value, original)
+    elif harm == "cut":
+        del records[5:]
+        expected = (6, None, original)
+    else:
+        forged = original.replace(b'"seq":6', b'"seq":11')
+        run.cluster.append({"decisions": [(None, forged)]})
+        expected = (11, forged, None)
+    assert (await verify_history(run.log)).difference == expected
+
+
+@in_virtual_time
+async def test_a_newer_journal_is_refused(run):
+    run.cluster.append({"journal": [(b"snapshot", b'{"v":2}\n')]})
+    with pytest.raises(LogError, match="format 2, from a newer Berth"):
+        await verify_history(run.log)
+
+
+@in_virtual_time
+async def test_format_1_still_loads_and_replays(run):
+    """The sample is frozen: a change that breaks it needs a new format version."""
+    for line in (SAMPLES / "format-1.jsonl").read_text().splitlines():
+        topic, key, value = json.loads(line)
+        run.cluster.append({topic: [(key and key.encode(), value and value.encode())]})
+    engine = await load_engine(run.log)
+    states = {workload.id: workload.state for workload in engine.view.workloads()}
+    assert states == {"runs": "running", "victim": "evicting", "urgent": "waiting"}
+    assert json.loads(encode(engine.view.nodes()))[0]["allocated"] == {"cpu": 4}
+    assert engine.view.explain("done", engine.now).outcome == "Succeeded"
+    replay = await verify_history(run.log)
+    assert (replay.difference, replay.confirmed) == (None, engine.seq)
