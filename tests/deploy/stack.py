@@ -152,7 +152,9 @@ class Stack:
         )
         java = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", f"{libraries}/*"]
         storage = ["format", "--ignore-formatted", "-t", cluster, "-c", properties]
-        subprocess.run([*java, "kafka.tools.StorageTool", *storage], check=True)
+        subprocess.run(
+            [*java, "kafka.tools.StorageTool", *storage], check=True, stdout=subprocess.DEVNULL
+        )
         return [*java, "kafka.Kafka", properties]
 
     def _mosquitto(self, name, command):

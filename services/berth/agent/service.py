@@ -107,7 +107,9 @@ class _Heart:
                     if not self._announced:
                         self._announced = True
                         self._context.logger.info(
-                            "reporting", node=heartbeat.node, capacity=str(heartbeat.capacity)
+                            f"reporting to {self._settings.mqtt or 'the bus'}",
+                            node=heartbeat.node,
+                            capacity=str(heartbeat.capacity),
                         )
                     pause = min(pause, self._settings.interval_seconds)
                     await self._link.listen(pause * random.uniform(1 - _JITTER, 1))

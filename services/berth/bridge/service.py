@@ -54,6 +54,8 @@ async def serve(bus: Bus, mqtt: MqttSettings, context: Context) -> None:
 async def _read_retained(connection: Connection, topics: Topics) -> tuple[set[str], bytes | None]:
     """The nodes for which the broker holds a list, and the saved position."""
     await connection.subscribe([topics.position, topics.of(EVERY_NODE, "admissions")], qos=0)
+    # Mosquitto answers in order, so however slow it is, this answer follows all of them.
+    await connection.subscribe([topics.position], qos=0)
     nodes, position = set(), None
     while messages := [m for m in await connection.receive(_RETAINED_END_SECONDS) if m.retained]:
         for message in messages:

@@ -96,6 +96,6 @@ def _read_password(path: Path) -> str:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         raise click.UsageError(f"{path} is not UTF-8: save the password again as UTF-8.") from None
-    if not (password := text.strip("\r\n")):
+    if not (password := text.strip()):
         raise click.UsageError(f"{path} is empty: put the MQTT password in it.")
     return password
