@@ -1,7 +1,7 @@
 asyncapi: 3.0.0
 info:
   title: Berth
-  version: 0.1.0
+  version: '1'
   description: The topics of one pool. Operations are named from Berth's side.
   license:
     name: Apache-2.0

@@ -156,6 +156,8 @@ def test_an_early_revision_and_rejection_are_found_behind_many_decisions(live):
 def test_with_no_scheduler_a_config_is_published_and_takes_effect_later(berth, idle):
     assert "takes effect when one starts" in idle.run("apply", idle.file(CONFIG)).stderr
     assert "takes effect" in idle.failure("apply", idle.file(CONFIG), "--timeout", 0.1)
+    stale = idle.failure("apply", idle.file(CONFIG), "--timeout", 0.1, "--if-revision", 7)
+    assert "Expect it to be rejected" in stale
     idle.run("apply", idle.file(CONFIG), "--no-wait")
     berth.start("scheduler", bus=idle.bus)
     assert idle.apply(CONFIG).stdout.startswith("Revision 4 is in force")

@@ -51,7 +51,7 @@ def test_the_example_events_are_valid():
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("config.md", "Revision 2 is in"),
+        ("config.md", "# Revision 1 of"),
         ("kueue.md", "vision:"),
         ("messages.md", "RuntimeExceeded"),
     ],

@@ -49,6 +49,7 @@ def test_json_is_exact_and_has_lines_too():
     document = read('{\n\t"a": [\n\t\t1,\n\t\t0.1]}')
     assert document.value == {"a": [1, Decimal("0.1")]}
     assert document.place(("a", 1)) == "f.yaml:4"
+    assert [document.line(at) for at in ((), ("a", 2), ("a", 0, "b"))] == [1, 2, 3]
 
 
 def test_empty_documents_are_left_out():

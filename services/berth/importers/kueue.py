@@ -61,7 +61,7 @@ def add_manifests(draft: Draft, documents: Iterable[Document]) -> None:
 def _unpack(draft: Draft, origin: Origin, value: object) -> Iterator[Field]:
     manifest = Field(draft, origin, value)
     kind = manifest["kind"].required_text()
-    if kind and kind.endswith("List"):
+    if kind and kind.endswith("List") and "items" in manifest.value:
         for item in manifest["items"].items():
             yield from _unpack(draft, item.origin, item.value)
     elif kind:

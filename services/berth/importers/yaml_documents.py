@@ -6,10 +6,10 @@ Only `null`, `~`, `true`, `false` and decimal numbers have a meaning of their ow
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,6 +31,7 @@ _WORDS = {
 }
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,40}|[1-9]\d{0,2}(_\d{3}){1,12})", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?((0|[1-9]\d{0,40})(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+_JSON_TOKEN = re.compile(r"[^\s,:]")
 _CORE_TAG = "tag:yaml.org,2002:"
 _CORE_TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _TAGS = {None, "!", *(_CORE_TAG + name for name in _CORE_TYPES)}
@@ -64,7 +65,7 @@ class Document:
         self._line = line
         self._marks = marks
 
-    def line(self, at: Sequence[str | int] = ()) -> int | None:
+    def line(self, at: Sequence[str | int] = ()) -> int:
         """The line of the entry, or of the nearest one above it that is there."""
         return self._mark(at).line
 
@@ -91,15 +92,38 @@ class JsonDocument(Document):
     def __init__(self, path: FileName, value: Any, text: str) -> None:
         super().__init__(path, value, 1, {})
         self._text = text
+        self._offsets: dict[int, dict[str | int, int]] = {}
 
-    @cached_property
-    def _as_yaml(self) -> Document | None:
-        with suppress(FileError):
-            return _parse_yaml(self.path, self._text.replace("\t", " "))[0]
-        return None
+    def line(self, at: Sequence[str | int] = ()) -> int:
+        offset = _skip_separators(self._text, 0)
+        for key in at:
+            if offset not in self._offsets:
+                self._offsets[offset] = dict(_json_entries(self._text, offset))
+            if key not in self._offsets[offset]:
+                break
+            offset = self._offsets[offset][key]
+        return self._text.count("\n", 0, offset) + 1
 
-    def line(self, at: Sequence[str | int] = ()) -> int | None:
-        return self._as_yaml.line(at) if self._as_yaml else None
+
+def _json_entries(text: str, start: int) -> Iterator[tuple[str | int, int]]:
+    """Where each value starts in the object or list at `start`, in text that is valid JSON."""
+    if text[start] not in "{[":
+        return
+    skip_value = json.JSONDecoder().raw_decode
+    offset = _skip_separators(text, start + 1)
+    for key in count():
+        if text[offset] in "}]":
+            return
+        if text[start] == "{":
+            key, offset = skip_value(text, offset)
+            offset = _skip_separators(text, offset)
+        yield key, offset
+        offset = _skip_separators(text, skip_value(text, offset)[1])
+
+
+def _skip_separators(text: str, offset: int) -> int:
+    found = _JSON_TOKEN.search(text, offset)
+    return found.start() if found else offset
 
 
 def read_documents(path: FileName) -> list[Document]:

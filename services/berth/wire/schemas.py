@@ -8,7 +8,6 @@ import msgspec
 import yaml
 from msgspec import Struct, inspect
 
-from berth import __version__
 from berth.model import events, limits, topics
 from berth.model.config import Config
 from berth.model.decisions import Admitted, Decision, Evicted
@@ -243,7 +242,7 @@ def _asyncapi() -> Schema:
         "asyncapi": "3.0.0",
         "info": {
             "title": "Berth",
-            "version": __version__,
+            "version": str(limits.FORMAT_VERSION),
             "description": "The topics of one pool. Operations are named from Berth's side.",
             "license": {"name": "Apache-2.0"},
         },

@@ -81,19 +81,23 @@ def apply(
         return
     before, answer = asyncio.run(_ask(bus, event, timeout))
     if answer is None:
-        silence = (
-            f"The config is published, but no scheduler of the pool {bus.pool} has answered. "
-            "It takes effect when one starts: run `berth scheduler` or `berth up`."
-        )
-        if timeout is not None:
-            raise BerthError(silence)
-        note(silence)
+        _report_silence(bus, before.revision, if_revision, is_failure=timeout is not None)
     elif as_json:
         print_json([answer])
     elif isinstance(answer, ConfigAccepted):
         _describe(before, answer)
     if isinstance(answer, ConfigRejected):
         raise BerthError(f"The scheduler rejected the config: {answer.message}\nNothing changed.")
+
+
+def _report_silence(bus: Bus, revision: int, if_revision: int | None, *, is_failure: bool) -> None:
+    silence = f"The config is published, but no scheduler of the pool {bus.pool} has answered."
+    if if_revision not in (None, revision):
+        raise BerthError(f"{silence} Expect it to be rejected: the pool is at revision {revision}.")
+    silence += " It takes effect when one starts: run `berth scheduler` or `berth up`."
+    if is_failure:
+        raise BerthError(silence)
+    note(silence)
 
 
 async def _publish(bus: Bus, event: ConfigApplied) -> None:

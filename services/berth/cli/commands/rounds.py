@@ -144,9 +144,9 @@ def _queue_lines(part: QueueRound, verbose: int) -> Iterator[str]:
                 yield f"      priority class {name}: {resources}"
     if verbose > 1:
         for flavor, resources in part.usage.items():
-            yield f"    Holds     {flavor}: {resources}"
+            yield f"    Holds     of flavor {flavor}: {resources}"
         for name, resources in part.allocated_by_priority_class.items():
-            yield f"      priority class {name}: {resources}"
+            yield f"    Holds     in priority class {name}: {resources}"
         for group in part.blocked:
             yield from _blocked_lines(group)
 
