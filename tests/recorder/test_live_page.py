@@ -72,7 +72,7 @@ def api(service, path):
     return json.loads(body)
 
 
-def test_the_page_shows_the_pool_follows_it_and_says_why(small_pool, embedded_bus):
+def test_the_page_shows_the_pool_follows_it_and_says_why(berth, small_pool, embedded_bus):
     with open_page(small_pool.url) as page:
         rows = card(page, "Cohorts and queues").locator("tbody tr")
         expect(rows.locator("td:nth-child(3)")).to_have_text(["6 / 8", "6 / 8", "0 / 4", "6 / 4"])
@@ -86,7 +86,7 @@ def test_the_page_shows_the_pool_follows_it_and_says_why(small_pool, embedded_bu
         expect(why).to_contain_text("number 1 of 1 in line")
 
         done = {"type": "workload.completed", "id": "sweep", "attempt": 1}
-        write_topics(embedded_bus, reports=[("sweep", done)])
+        berth.run("publish", "-", input=json.dumps(done), bus=embedded_bus)
         expect(why.locator(".pill")).to_have_text("admitted")
         page.keyboard.press("Escape")
         expect(card(page, "Workloads")).to_contain_text("Nothing is waiting.")

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from typing import NamedTuple
 
 from berth.log import Bus
 from berth.log.base import Log, Partition, Span
@@ -10,51 +12,63 @@ from berth.model import topics
 from berth.model.decisions import Decision
 from berth.recorder.history import DECISIONS, decision_in
 from berth.recorder.snapshot import PoolSnapshot
-from berth.runtime.context import wall_clock
+from berth.runtime.context import Clock
 from berth.store.state import read_state
+from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent
 
 _SHARE_OF_A_CORE = 0.03
 _SHORTEST_LIFE_SECONDS = 1.5
 _IDLE_SECONDS = 60
+_KEPT_ANSWERS = 64
 _RECENT_DECISIONS = 100
 # What can be large, or is for the workload's owner alone.
 _LEFT_OUT = {"payload", "pod_sets", "config", "nodes", "master_address"}
 
 
-class Reading:
-    """One look at the pool, with the answers that have been made from it."""
-
-    def __init__(self, snapshot: PoolSnapshot, decisions: list[dict[str, object]]) -> None:
-        self.snapshot = snapshot
-        self.decisions = decisions
-        self.answers: dict[str, bytes] = {}
+class Reading(NamedTuple):
+    snapshot: PoolSnapshot
+    decisions: list[dict[str, object]]
 
 
 class PoolCache:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, bus: Bus, clock: Clock) -> None:
+        self._bus, self._clock = bus, clock
         self._lock = asyncio.Lock()
         self._log: Log | None = None
         self._reading: Reading | None = None
         self._spans: dict[Partition, Span] | None = None
-        self._expires = 0.0
-        self._last_request = 0.0
-        # When the reading was last known to be current, and for how many seconds it is kept.
+        self._answers: dict[str, bytes] = {}
+        self._checked = self._last_request = 0.0
+        # The processor time spent on the present reading, and on answers made from it.
+        self._cost = 0.0
+        # When the reading was last known to be current.
         self.checked_time = 0
-        self.life = _SHORTEST_LIFE_SECONDS
 
-    async def get(self) -> Reading:
+    @property
+    def life(self) -> float:
+        """For how many seconds the present reading is used."""
+        return max(_SHORTEST_LIFE_SECONDS, self._cost / _SHARE_OF_A_CORE)
+
+    async def answer(self, key: str | None, make: Callable[[Reading], object]) -> bytes:
+        """`make` as JSON. With a `key`, it is worked out once for each reading."""
         now = asyncio.get_running_loop().time
         async with self._lock:
-            if self._reading is None or now() >= self._expires:
-                began, self.checked_time = time.process_time(), wall_clock()
+            if self._reading is None or now() >= self._checked + self.life:
+                began, self.checked_time = time.process_time(), self._clock()
                 self._reading = await self._read()
-                cost = time.process_time() - began
-                self.life = max(_SHORTEST_LIFE_SECONDS, cost / _SHARE_OF_A_CORE)
-                self._expires = now() + self.life
+                self._checked, self._cost = now(), time.process_time() - began
+                self._answers.clear()
             self._last_request = now()
-            return self._reading
+            if key is None:
+                return encode(make(self._reading))
+            if key not in self._answers:
+                if len(self._answers) >= _KEPT_ANSWERS:
+                    self._answers.clear()
+                began = time.process_time()
+                self._answers[key] = encode(make(self._reading))
+                self._cost += time.process_time() - began
+            return self._answers[key]
 
     async def run(self) -> None:
         """Let go of the memory and the connections whenever nobody is looking."""
@@ -63,32 +77,33 @@ class PoolCache:
             while True:
                 await asyncio.sleep(_IDLE_SECONDS)
                 async with self._lock:
-                    if now() > max(self._expires, self._last_request + _IDLE_SECONDS):
+                    if now() > max(self._checked + self.life, self._last_request + _IDLE_SECONDS):
                         await self._release()
         finally:
             await self._release()
 
     async def _release(self) -> None:
         log, self._log, self._reading = self._log, None, None
+        self._answers.clear()
         if log is not None:
             await log.close()
 
     async def _read(self) -> Reading:
         log = self._log = self._log or self._bus.open()
-        spans = await log.spans(topics.STATE)
+        spans = await log.spans(topics.STATE) | await log.spans(topics.DECISIONS)
         if self._reading is not None and spans == self._spans:
             return self._reading
         # The decisions come first, so that the state knows every workload that they name.
-        decisions = await _recent_decisions(log)
+        decisions = await _recent_decisions(log, spans.get(DECISIONS, Span(0, 0)))
         saved = await read_state(log)
         self._reading, self._spans = None, spans
         # In a thread, so that a large pool does not hold up the services of this process.
         return Reading(await asyncio.to_thread(lambda: PoolSnapshot(saved.engine())), decisions)
 
 
-async def _recent_decisions(log: Log) -> list[dict[str, object]]:
+async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:
     """The newest come first."""
-    start, end = (await log.spans(topics.DECISIONS)).get(DECISIONS, (0, 0))
+    start, end = span
     decisions: list[Decision] = []
     if end > start:
         # On Kafka each commit takes an offset too.

@@ -47,7 +47,7 @@ async def serve(bus: Bus, settings: RecorderSettings, context: Context) -> None:
     else:
         from berth.recorder.web import LivePage  # aiohttp is slow to import.
 
-        cache = PoolCache(bus)
+        cache = PoolCache(bus, context.clock)
         context.routes.update(LivePage(cache, context).routes())
         await run_together(cache.run(), ride_out_outages(context, stand))
 

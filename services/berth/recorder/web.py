@@ -17,7 +17,6 @@ from berth.wire.codec import encode
 
 MAX_ROWS = 500
 
-_KEPT_ANSWERS = 64
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -55,7 +54,7 @@ class LivePage:
             "/live.css": self._file(asset("base.css") + style, "text/css"),
             "/live.js": self._file(asset("format.js", "widgets.js") + script, "text/javascript"),
             "/api/pool": self._api(self._pool, keep=False),
-            "/api/why": self._api(self._why, keep=False),
+            "/api/why": self._api(self._why),
             "/api/queues": self._api(_queues),
             "/api/workloads": self._api(_workloads),
             "/api/nodes": self._api(_nodes),
@@ -72,16 +71,12 @@ class LivePage:
     def _api(self, answer: Answer, *, keep: bool = True) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             self._check_host(request)
+            key = request.path_qs if keep else None
             try:
-                reading = await self._cache.get()
-                body = reading.answers.get(request.path_qs) or encode(answer(reading, request))
+                body = await self._cache.answer(key, lambda reading: answer(reading, request))
             except (_Refusal, BerthError) as error:
                 status = error.status if isinstance(error, _Refusal) else 503
                 return _json(encode({"error": str(error)}), status)
-            if keep:
-                if len(reading.answers) >= _KEPT_ANSWERS:
-                    reading.answers.clear()
-                reading.answers[request.path_qs] = body
             return _json(body, 200)
 
         return handle

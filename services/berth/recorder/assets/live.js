@@ -16,7 +16,7 @@ function pill(text) {
 }
 
 const part = () => h("div", { class: "part" });
-const ago = (time) => duration(Math.round((view.pool.now - time) / SECOND) * SECOND).replace(/^0ms$/, "0s");
+const ago = (time) => duration(Math.round((view.pool.now - time) / SECOND) * SECOND);
 const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
 const of = (amounts) => own(amounts, view.resource);
 const inUnits = (value) => amount(value, view.resource);
@@ -101,7 +101,7 @@ const workloads = panel({
     { name: "Workload", text: true, value: (row) => whyLink(row.id) },
     { name: "Queue", text: true, value: (row) => row.queue },
     view.state === "waiting" && { name: "Place", value: (row) => number(row.position) },
-    { name: labelOf(view.resource).replace(/.*\//, ""), value: (row) => inUnits(of(row.requests)) },
+    { name: labelOf(view.resource), value: (row) => inUnits(of(row.requests)) },
     { name: "For", value: (row) => ago(row.since) },
     view.state === "waiting" ? { name: "Reason", text: true, value: (row) => words(row.reason) }
       : { name: "State", text: true, value: (row) => pill(row.state) },
@@ -151,6 +151,7 @@ const decisions = panel({
     { name: "Time", text: true, value: (row) => clock(row.time) },
     { name: "Decision", text: true, value: (row) => pill(row.outcome?.toLowerCase() ?? row.type.split(".")[1]) },
     { name: "About", text: true, value: (row) => (row.id == null ? "config" : row.type === "workload.rejected" ? row.id : whyLink(row.id)) },
+    { name: "Queue", text: true, value: (row) => row.queue },
     { name: "Detail", text: true, value: detailOf },
   ], rows),
 });
@@ -180,21 +181,27 @@ function drawOverview(pool) {
   const used = of(pool.usage) ?? 0, quota = of(pool.nominal), limit = quota ?? of(status.capacity);
   const [reason, blocked] = Object.entries(pool.blocked)[0] ?? [];
   const states = Object.entries(status.nodes).filter(([, count]) => count);
+  nodes.node.hidden = !states.length && pool.placement === "None";
+  decisions.node.classList.toggle("wide", nodes.node.hidden);
   update(tiles,
     tile(`${labelOf(view.resource)} in use`, limit ? percent(used / limit) : inUnits(used),
       limit ? `${inUnits(used)} of ${quota == null ? "the fleet's" : "a quota of"} ${inUnits(limit)}` : ""),
     tile("Admitted", number(pool.admitted), pool.evicting ? `${number(pool.evicting)} being evicted` : "hold resources now"),
-    tile("Waiting", number(pool.pending), reason ? `${number(blocked)} for: ${words(reason).toLowerCase()}` : ""),
+    tile("Waiting", number(pool.pending), reason ? `${words(reason).toLowerCase()}: ${number(blocked)}` : ""),
     tile("Longest wait", pool.oldestPendingTime == null ? "–" : ago(pool.oldestPendingTime), "of those that wait now"),
-    tile("Nodes", number(sum(states.map(([, count]) => count))),
-      states.map(([state, count]) => `${number(count)} ${state}`).join(", ") || (pool.placement === "None" ? "the pool admits by quota alone" : "")),
+    !nodes.node.hidden && tile("Nodes", number(sum(states.map(([, count]) => count))),
+      states.map(([state, count]) => `${number(count)} ${state}`).join(", ")),
   );
-  nodes.node.hidden = !states.length && pool.placement === "None";
-  decisions.node.classList.toggle("wide", nodes.node.hidden);
 }
 
 const whyBody = h("div");
-const closeWhy = () => { if (location.hash) location.hash = ""; };
+
+function closeWhy() {
+  // Emptying `location.hash` would scroll to the top.
+  if (location.hash) history.pushState(null, "", location.pathname);
+  drawer.close();
+}
+
 const drawer = h("dialog", {
   "aria-label": "Why", onclose: closeWhy, onclick: (event) => event.target === drawer && closeWhy(),
 }, whyBody);
@@ -208,18 +215,18 @@ function whyFacts(why) {
     ...(each.excluded ?? []).map((group) => `${number(group.nodes)} excluded: ${words(group.reason).toLowerCase()} ${group.key ?? ""}`),
   ];
   const hosts = Object.entries(why.nodes ?? {}).slice(0, 100).map(([node, pods]) => `${node} (${counted(pods, "pod")})`).join(", ");
-  const eviction = why.lastEviction, when = (time) => new Date(time).toLocaleString("en-GB");
+  const eviction = why.lastEviction, when = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
   return Object.entries({
     Queue: [`${why.queue}, priority ${why.priority}${place}`, `Submitted ${ago(why.submittedTime)} ago`],
     Wants: why.wants?.map(want),
-    Quota: why.quota?.map((each) => each.message),
+    Quota: why.quota?.map((each) => [why.wants?.length > 1 && `${each.podSet}: `, each.flavor && h("b", {}, `${each.flavor}: `), each.message]),
     Nodes: [...(why.nodeFindings?.flatMap(finding) ?? []), hosts],
     Preemption: [why.preemption],
     "Waits for": why.waitsFor?.map(whyLink),
     Next: [why.reservedFrom && `Room is held from ${when(why.reservedFrom)}`, why.latestStart && `It starts by ${when(why.latestStart)}`],
     Evicted: [eviction && `${words(eviction.reason)}: ${eviction.message}`, eviction?.by && ["By ", whyLink(eviction.by)]],
     "Would help": why.remedies,
-    History: why.history?.map((entry) => [h("span", { class: "muted" }, clock(entry.time)), " ", entry.message]),
+    History: why.history?.map((entry) => [h("span", { class: "muted" }, why.time - entry.time > DAY / 2 ? when(entry.time) : clock(entry.time)), " ", entry.message]),
   }).map(([name, lines]) => [name, lines?.filter(Boolean) ?? []]).filter(([, lines]) => lines.length);
 }
 

@@ -23,7 +23,7 @@ function valueTicks(highest) {
 }
 
 function timeTicks(start, end, most) {
-  const step = TIME_STEPS.find((size) => (end - start) / size <= most) ?? (end - start) / most;
+  const step = TIME_STEPS.find((size) => (end - start) / size <= most + 1) ?? (end - start) / most;
   const dated = isDate(start) && step >= SECOND;
   if (!dated) return multiples(step, 0, end - start).map((t) => [start + t, t ? duration(t) : "0"]);
   const [from, to] = step >= DAY ? [0, 10] : end - start > DAY ? [5, 16] : [11, step >= MINUTE ? 16 : 19];
@@ -58,7 +58,7 @@ function plot({ label, height, from, to, xTicks, yTicks, yText, marks, readout }
         svg("line", { class: "rule", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
         svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, yText(tick)),
       ]),
-      xTicks(Math.max(2, Math.floor(width / 90))).map(xLabel), marks(x, y), cursor,
+      xTicks(Math.max(2, Math.floor(width / 100))).map(xLabel), marks(x, y), cursor,
     ), tip);
   }
   new ResizeObserver(() => draw(box.clientWidth)).observe(box);
@@ -119,7 +119,7 @@ function waitChart(label, allCurves, height = 220) {
     `M${x(from)} ${y(0)}${curve.waits.map((wait, i) => `H${x(place(wait))}V${y(i + 1)}`).join("")}H${x(to)}`;
   return [plot({
     label, height, from, to,
-    xTicks: (most) => ticks.filter((_, i) => i % Math.ceil(ticks.length / (most * 2.2)) === 0),
+    xTicks: (most) => ticks.filter((_, i) => i % Math.ceil(ticks.length / (most * 2.5)) === 0),
     yTicks: [0, 25, 50, 75, 100],
     yText: (tick) => `${tick}%`,
     marks: (x, y) => curves.map((curve) => stroke(path(curve, x, y), curve)),

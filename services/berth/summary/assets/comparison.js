@@ -6,22 +6,22 @@ const runs = data.runs.map((run, i) => ({
 }));
 const label = labelOf(data.resource);
 
-// Each is [heading, field, format, whether more is better].
+// Each is [heading, field, format, whether less is better].
 const MEASURES = [
-  ["Never admitted", "neverAdmitted", number, false],
-  ["Mean wait", "meanWaitMs", duration, false],
-  ["p95 wait", "p95WaitMs", duration, false],
-  ["Slowdown", "meanBoundedSlowdown", number, false],
-  ["Use of quota", "utilization", percent, true],
-  ["Evictions", "evictions", number, false],
-  [`Wasted ${label}-hours`, "wastedSeconds", (seconds) => hours(seconds, data.resource), false],
+  ["Never admitted", "neverAdmitted", number, true],
+  ["Mean wait", "meanWaitMs", duration, true],
+  ["p95 wait", "p95WaitMs", duration, true],
+  ["Slowdown", "meanBoundedSlowdown", number, true],
+  ["Use of quota", "utilization", percent, false],
+  ["Evictions", "evictions", number, true],
+  [`Wasted ${label}-hours`, "wastedSeconds", (seconds) => hours(seconds, data.resource), true],
 ];
 
-function change(before, after, moreIsBetter) {
+function change(before, after, lessIsBetter) {
   if (before == null || after == null || Math.abs(after - before) <= 0.005 * before) return null;
   const size = !before ? "" : after >= 3 * before ? `×${number(after / before)}` : percent(Math.abs(after / before - 1));
-  const tone = after > before === moreIsBetter ? "good" : "bad";
-  return h("span", { class: `small ${tone}` }, `${after > before ? "▲" : "▼"}${size} `);
+  const tone = !lessIsBetter ? "muted" : after < before ? "good" : "bad";
+  return h("span", { class: `small ${tone}` }, `${after > before ? "▲" : "▼"}${size}\u2002`);
 }
 
 const rowsOf = (lines) => lines.flatMap((line) =>
@@ -32,9 +32,9 @@ function columns(hasUtilization) {
   return [
     { name: "Run", text: true, value: (row) => row.run.name, show: (name, row) => [swatch(row.run.color), name] },
     { name: "Workloads", value: (row) => row.count, show: number },
-    ...MEASURES.filter(([, field]) => hasUtilization || field !== "utilization").map(([name, field, format, moreIsBetter]) => ({
+    ...MEASURES.filter(([, field]) => hasUtilization || field !== "utilization").map(([name, field, format, lessIsBetter]) => ({
       name, value: (row) => row[field],
-      show: (value, row) => [change(row.baseline?.[field], value, moreIsBetter), format(value)],
+      show: (value, row) => [change(row.baseline?.[field], value, lessIsBetter), format(value)],
     })),
     { name: "Verdict", text: true, value: (row) => row.verdict, show: (verdict) => verdict && h("b", { class: tones[verdict] }, verdict) },
   ];
@@ -57,7 +57,7 @@ function usageLayers() {
 
 const [kind, movers] = data.queues.length > 1 ? ["queue", data.queues] : ["class", data.classes];
 const waitBars = rowsOf(movers.slice(0, Math.ceil(8 / runs.length))).map((row) => ({
-  name: row.name, value: row.meanWaitMs ?? 0, text: duration(row.meanWaitMs), color: row.run.color,
+  name: row.run === runs[0] || !row.baseline ? row.name : "", value: row.meanWaitMs ?? 0, text: duration(row.meanWaitMs), color: row.run.color,
 }));
 const omitted = data.omittedQueues ? ` ${number(data.omittedQueues)} more are only in comparison.json.` : "";
 

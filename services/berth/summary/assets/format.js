@@ -21,7 +21,8 @@ const percent = known((ratio) => `${(ratio * 100).toFixed(ratio > 0 && ratio < 0
 
 const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR;
 const duration = known((ms) => {
-  if (ms < SECOND) return `${Math.max(0, Math.round(ms))}ms`;
+  if (ms <= 0) return "0s";
+  if (ms < SECOND) return `${Math.round(ms)}ms`;
   if (ms < MINUTE) return `${Math.floor(ms / 100) / 10}s`;
   const units = [["d", DAY], ["h", HOUR], ["m", MINUTE], ["s", SECOND]];
   const index = units.findIndex(([, size]) => ms >= size);
@@ -32,7 +33,9 @@ const duration = known((ms) => {
 
 // Memory and disk are counted in bytes, and shown in GiB.
 const unitOf = (resource) => (/memory|storage|hugepages|disk/.test(resource) ? 2 ** 30 : 1);
-const labelOf = (resource) => (unitOf(resource) > 1 ? `${resource} GiB` : resource ?? "resource");
+const shortName = (resource) =>
+  (resource ?? "resource").replace(/.*\/(?=.)/, "").replace(/^[cg]pu$/, (name) => name.toUpperCase());
+const labelOf = (resource) => shortName(resource) + (unitOf(resource) > 1 ? " GiB" : "");
 const amount = known((value, resource) => number(value / unitOf(resource)));
 const hours = known((seconds, resource) => amount(seconds / 3600, resource));
 

@@ -37,7 +37,7 @@ function tiles(figures) {
   return h("div", { class: "tiles" },
     tile("Workloads", number(figures.count), fates.join(", ")),
     usage?.utilization != null
-      ? tile(`Use of ${view.resource} quota`, percent(usage.utilization), `mean ${inUnits(usage.mean)} of ${inUnits(usage.nominal)} · peak ${inUnits(usage.peak)}`)
+      ? tile(`Use of ${shortName(view.resource)} quota`, percent(usage.utilization), `mean ${inUnits(usage.mean)} of ${inUnits(usage.nominal)} · peak ${inUnits(usage.peak)}`)
       : tile(`Mean ${label} in use`, inUnits(usage?.mean), `peak ${inUnits(usage?.peak)} · no quota`),
     tile("Mean wait", duration(waits.mean), `p95 ${duration(waits.p95)} · max ${duration(waits.max)}${starved}`),
     tile("Mean slowdown", number(figures.meanBoundedSlowdown), "1 means no delay"),
@@ -144,13 +144,13 @@ function drawLists() {
       { name: "Borrowed", value: (row) => usageOf(row)?.borrowedSeconds ?? 0, show: inHours },
       { name: "Wasted", value: wasteOf, show: inHours },
       share(usedBy),
-    ], queues),
+    ], queues, 8),
     tableCard({ title: "Chargeback by user", about: `${label}-hours, in each queue.${omitted(data.omittedUsers, "summary.json")}` }, [
       { name: "User", text: true, value: ([, user]) => user, show: (user) => user || h("span", { class: "muted" }, "not given") },
       { name: "Queue", text: true, value: ([queue]) => queue },
       { name: "Used", value: userUse, show: inHours },
       share(userUse),
-    ], largest(data.users.filter(userUse), userUse)),
+    ], largest(data.users.filter(userUse), userUse), 8),
   );
 }
 
