@@ -135,3 +135,10 @@ def test_a_node_that_was_cut_off_stops_what_is_no_longer_its_own(pool, tmp_path)
     pids = words(tmp_path / "pids-n1")
     agent.send_signal(signal.SIGCONT)
     wait_until(lambda: not any(map(is_alive, pids)))
+
+
+def test_an_agent_says_why_it_runs_nothing_without_placement(pool):
+    pool.schedule()
+    agent = pool.agent("n1")
+    pool.run("submit", "true")
+    agent.wait_for("set `settings.placement` to Pack or Spread")

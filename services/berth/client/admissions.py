@@ -6,9 +6,10 @@ decisions topic would leave a gap, since a transaction shows on its partitions o
 
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from functools import cache
 
 from berth.client.decisions import read_decision
-from berth.client.outages import Outage
+from berth.client.outages import Outage, logger
 from berth.log.base import Log, LogUnavailable, Reader, Record
 from berth.model.decisions import Admitted, Evicted
 from berth.model.topics import ADMISSIONS
@@ -82,4 +83,14 @@ def _apply(view: dict[str, Holding], records: Iterable[Record], node: str | None
             changes[id] = view[id] = holding
         elif view.pop(id, None) is not None:
             changes[id] = None
+        elif isinstance(holding, Admitted) and not (holding.adopted or nodes_of(holding)):
+            _warn_of_no_placement()
     return changes
+
+
+@cache
+def _warn_of_no_placement() -> None:
+    logger.warning(
+        "work is admitted to no node, so it will not run here: "
+        "set `settings.placement` to Pack or Spread in the config"
+    )

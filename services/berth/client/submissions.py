@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -12,6 +11,7 @@ from berth.model.errors import BerthError
 from berth.model.topics import workloads_topic
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
+from berth.wire.problems import closest
 
 DEFAULT_QUEUE = "default"
 
@@ -108,8 +108,8 @@ def _given(fields: object, known: frozenset[str]) -> dict[str, Any]:
     if not isinstance(fields, Mapping):
         raise BerthError(f"expected a dict of fields, not {type(fields).__name__}")
     for name in fields.keys() - known:
-        choices = get_close_matches(str(name), known, 1) or sorted(known)
-        raise BerthError(f"there is no field {name!r}: use {', '.join(choices)}")
+        advice = closest(str(name), known) or f"one of {', '.join(sorted(known))}"
+        raise BerthError(f"there is no field {name!r}: use {advice}")
     return {name: value for name, value in fields.items() if value is not None}
 
 
