@@ -133,7 +133,7 @@ def _refusal(state: State, workload: Workload) -> Refusal | None:
         return RejectionReason.NOT_ALLOWED, problem
     limits = queue.spec
     if _is_too_high(queue, workload.priority):
-        message = f"priority {workload.priority} is over {queue.name}'s maxPriority, {limits.max_priority}"
+        message = f"{queue.name} has a maxPriority of {limits.max_priority}: ask for no more"
         return RejectionReason.NOT_ALLOWED, message
     if limits.max_runtime_seconds and (spec.max_runtime_seconds or 0) > limits.max_runtime_seconds:
         message = f"{queue.name} allows a maxRuntimeSeconds of {limits.max_runtime_seconds:g}"

@@ -56,7 +56,7 @@ class Reservation:
                 if self._clearing is not None:
                     self._clearing.shift(workload, -1)
             if self._fits(demand):
-                return time
+                return int(time)
         return None
 
     def _fits(self, demand: Demand) -> bool:

@@ -101,6 +101,7 @@ def load(saved: Iterable[Facts]) -> State:
                 *astuple(entry), spec=specs[id_], queue=queues[entry.queue_name]
             )
         book(state, list(state.workloads.values()))
+        state.resume_at = state.now  # A round works out the holds and the queues' timers.
     node_life.watch_nodes(state, heard, missing)
     state.activity.reported_seq = state.counters.seq
     return state

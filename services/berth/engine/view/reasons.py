@@ -7,6 +7,7 @@ from berth.engine.planner import Plan, Planner
 from berth.engine.queue import QueueState
 from berth.engine.state import State
 from berth.engine.workload import Workload
+from berth.model.rounds import Termination
 from berth.model.state import Phase
 from berth.model.status import WaitReason
 
@@ -69,7 +70,7 @@ def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReas
 
 def _reason_of(state: State, group: Group) -> WaitReason | None:
     """The reason from the group's last refusal, unless a rate limit may be hiding a plan."""
-    limited = state.resume_at is not None or group.first.queue.spec.rate_limit is not None
+    limited = state.termination is Termination.RATE_LIMITED or group.first.queue.spec.rate_limit
     if group.reason is not None and not limited:
         return group.reason
     planner = Planner(state, group.first, group.shape)
