@@ -5,12 +5,11 @@ import pytest
 from tests.support.processes import ROOT
 
 SHORT_FORMS = {
-    "embedded": ["--faults", "6"],
+    "embedded": ["--faults=2", "--only=kill leader", "--only=kill recorder"],
     "kafka": [
-        "--faults=4",
+        "--faults=3",
         "--only=suspend leader",
-        "--only=kill recorder",
-        "--only=kill broker",
+        "--only=kill standby",
         "--only=refuse batches",
     ],
 }

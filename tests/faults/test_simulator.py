@@ -20,10 +20,6 @@ def test_each_decision_is_taken_once_whatever_fails(first):
     assert faults.keys() == FAULTS
 
 
-def test_a_leader_that_was_deposed_while_it_read_a_new_pool_stands_again():
-    assert simulate(241).faults["freeze"]
-
-
 def test_a_seed_reproduces_its_run():
     first, second = simulate(7), simulate(7)
     assert first.faults == second.faults

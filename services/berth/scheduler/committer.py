@@ -21,6 +21,9 @@ from berth.store.state import Head, StateWriter
 from berth.wire.codec import encode
 
 _CLOSING_SECONDS = 3.0
+# A commit needs the event loop many times over. Steps that kept it waiting for long would delay
+# their own decisions, and make a healthy broker look absent.
+_OVERLAP_MILLIS = 500
 
 
 class Committer:
@@ -72,15 +75,14 @@ class Committer:
     async def wait_for_room(self) -> None:
         """Return when another step may be added, or raise what ended the commits."""
         await asyncio.sleep(0)  # A poll with records at hand does not let a commit advance.
-        while not self._task.done() and (self._is_full() or self.is_stalled()):
+        while not self._task.done() and (self._is_full() or self._commit_age() > _OVERLAP_MILLIS):
             self._progress.clear()
             await self._progress.wait()
         if self._task.done():
             self._task.result()
 
     def is_stalled(self) -> bool:
-        since = self._busy_since
-        return since is not None and self._context.clock() - since > ABSENCE_MILLIS
+        return self._commit_age() > ABSENCE_MILLIS
 
     def add_step(self, events: list[Event], now: int, timers: bool) -> None:
         """Record a step that is about to be taken. It is committed after the next `await`."""
@@ -91,6 +93,9 @@ class Committer:
 
     def wake(self) -> None:
         self._work.set()
+
+    def _commit_age(self) -> int:
+        return 0 if self._busy_since is None else self._context.clock() - self._busy_since
 
     def _is_full(self) -> bool:
         return (

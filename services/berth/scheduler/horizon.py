@@ -66,6 +66,10 @@ class Horizon:
     def note_absence(self) -> None:
         self._absent = True
 
+    def note_return(self) -> None:
+        """Restarting a large pool's timers takes time, which must not start them all over."""
+        self._last_seen = self._clock()
+
     def take_absence(self) -> bool:
         """Whether we have been away since the last call, as we were before the first."""
         now = self._clock()

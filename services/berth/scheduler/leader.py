@@ -97,7 +97,7 @@ class Term:
             horizon.note_absence()
         if self._starter and inbox.config_is_read and ConfigApplied not in map(type, events):
             events[:0] = self._take_starter(engine, self._starter)
-        if horizon.take_absence():
+        if was_absent := horizon.take_absence():
             events.insert(0, Resumed())
         now, timers = horizon.step_time(engine.now)
 
@@ -113,6 +113,8 @@ class Term:
             committer.open.add_decisions(decisions)
             committer.statuses.note_round(seconds)
             self._metrics.count_step(len(events), decode_seconds, seconds, engine.termination)
+        if was_absent:
+            horizon.note_return()
 
     def _take_starter(self, engine: Engine, config: Config) -> list[Event]:
         self._starter = None
