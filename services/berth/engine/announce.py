@@ -107,6 +107,9 @@ def requeued(state: State, workload: Workload, forced: bool) -> None:
 
 def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -> None:
     run = workload.run
+    message = run.message if run else None
+    if message is None and run and run.eviction and outcome is not Outcome.SUCCEEDED:
+        message = run.eviction.message
     state.decisions.append(
         decisions.Finished(
             *_head(state, workload),
@@ -115,6 +118,6 @@ def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -
             outcome=outcome,
             forced=forced,
             exit_code=run.exit_code if run else None,
-            message=run.message if run else None,
+            message=message,
         )
     )

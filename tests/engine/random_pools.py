@@ -1,0 +1,158 @@
+"""Random trees, policies, nodes and workloads, from one seed."""
+
+from tests.engine.harness import GPU
+
+QUEUES = ["a", "b", "c", "d"]
+NODES = [f"n{index}" for index in range(5)]
+FLAVORS = {
+    "f1": {},
+    "f2": {"nodeLabels": {"zone": "x"}},
+    "f3": {"nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]},
+}
+CLASSES = {
+    "safe": {"priority": 1, "preemptible": False},
+    "slow": {"priority": 2, "evictionGraceSeconds": 40},
+}
+
+
+def maybe(rng, chance, **fields):
+    return fields if rng.random() < chance else {}
+
+
+def random_quotas(rng, resources, flavors, has_parent):
+    quotas = []
+    for flavor in flavors:
+        nominal = {resource: rng.randint(0, 6) for resource in resources}
+        quota = {"flavor": flavor, "nominal": nominal}
+        if has_parent:
+            resource = rng.choice(resources)
+            quota |= maybe(rng, 0.25, borrowingLimit={resource: rng.randint(0, 4)})
+            quota |= maybe(rng, 0.25, lendingLimit={resource: rng.randint(0, nominal[resource])})
+        quotas.append(quota)
+    return quotas
+
+
+def random_queue(rng, cohorts, resources, flavors, placing):
+    cohort = rng.choice([*cohorts, *cohorts, None])
+    reclaim = rng.choice(["Never", "LowerPriority", "Any", "Any"])
+    spec = {
+        "weight": rng.choice([1, 1, 1, 2, 0.5, 0]),
+        "queueingStrategy": rng.choice(["BestEffortFIFO"] * 4 + ["StrictFIFO"]),
+        "preemption": {
+            "withinQueue": rng.choice(["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
+            "reclaimWithinCohort": reclaim,
+            **maybe(rng, 0.15, minRuntimeSeconds=7),
+            **maybe(
+                rng, 0.3 * (reclaim != "Never"), borrowWithinCohort={"policy": "LowerPriority"}
+            ),
+        },
+        "flavorFungibility": {
+            "whenCanBorrow": rng.choice(["MayStopSearch", "TryNextFlavor"]),
+            "whenCanPreempt": rng.choice(["MayStopSearch", "TryNextFlavor"]),
+            "preference": rng.choice(["BorrowingOverPreemption", "PreemptionOverBorrowing"]),
+        },
+        **maybe(rng, 0.06, stopPolicy=rng.choice(["Hold", "HoldAndDrain"])),
+        **maybe(rng, 0.1, rateLimit={"perSecond": 0.5, "burst": 2}),
+    }
+    if placing and rng.random() < 0.4:
+        return spec
+    own = rng.sample(flavors, rng.randint(1, len(flavors)))
+    quotas = random_quotas(rng, resources, own, cohort is not None)
+    return spec | {"quotas": quotas} | ({"cohort": cohort} if cohort else {})
+
+
+def random_config(rng, placing):
+    resources = ["cpu", GPU][: rng.randint(1, 2)]
+    flavors = list(FLAVORS)[: rng.choice([1, 1, 2, 3])]
+    cohorts = {}
+    for name in ["root", "left", "right"][: rng.choice([1, 1, 2, 3])]:
+        parent = rng.choice(list(cohorts)) if cohorts else None
+        quotas = random_quotas(rng, resources, flavors, parent is not None)
+        cohorts[name] = maybe(rng, 0.4, quotas=quotas) | ({"parent": parent} if parent else {})
+    names = rng.sample(QUEUES, rng.choice([1, 2, 3, 4, 4, 4]))
+    return {
+        "flavors": FLAVORS,
+        "priorityClasses": CLASSES,
+        "cohorts": cohorts,
+        "queues": {name: random_queue(rng, cohorts, resources, flavors, placing) for name in names},
+        "settings": {
+            "placement": rng.choice(["Pack", "Spread"]) if placing else "None",
+            "fairSharing": rng.random() < 0.5,
+            "evictionGraceSeconds": rng.choice([0, 10]),
+            "reserveAfterSeconds": rng.choice([None, 0, 15]),
+            "backfillOrder": rng.choice(["Queue", "ShortestFirst"]),
+            **maybe(rng, 0.1, rateLimit={"perSecond": 1, "burst": 3}),
+            **maybe(rng, 0.1, startTimeoutSeconds=50),
+            **maybe(rng, 0.05, paused=True),
+        },
+    }
+
+
+def random_pod_set(rng, name):
+    count = rng.choice([1, 1, 1, 2, 4])
+    return {
+        "name": name,
+        "count": count,
+        "requests": {"cpu": rng.randint(1, 3)} | maybe(rng, 0.3, **{GPU: rng.choice([0.5, 1, 2])}),
+        **maybe(rng, 0.3, minCount=rng.randint(1, count)),
+        **maybe(rng, 0.3, tolerations=[{"key": "spot", "operator": "Exists"}]),
+        **maybe(rng, 0.1, nodeSelector={"zone": rng.choice("xy")}),
+    }
+
+
+def random_submission(rng, id):
+    return {
+        "type": "workload.submitted",
+        "id": id,
+        "queue": rng.choice(QUEUES),
+        "podSets": [random_pod_set(rng, f"p{index}") for index in range(rng.choice([1, 1, 1, 2]))],
+        **(
+            maybe(rng, 0.15, priorityClass=rng.choice(list(CLASSES)))
+            or {"priority": rng.randint(0, 3)}
+        ),
+        **maybe(rng, 0.4, maxRuntimeSeconds=rng.choice([10, 30, 100])),
+        **maybe(rng, 0.1, maxRequeues=rng.randint(0, 1)),
+        **maybe(rng, 0.2, maxRetries=1),
+        **maybe(rng, 0.1, uniformityLabel="zone"),
+    }
+
+
+def random_node_event(rng):
+    node, roll = rng.choice(NODES), rng.random()
+    if roll < 0.08:
+        return {"type": "node.removed", "node": node}
+    if roll < 0.2:
+        flags = {"cordoned": rng.random() < 0.5, "drain": rng.random() < 0.5}
+        return {"type": "node.cordoned", "node": node, **flags}
+    index = NODES.index(node)
+    return {
+        "type": "node.stats",
+        "node": node,
+        "capacity": {"cpu": 4 + index, GPU: rng.choice([2] * 9 + [0])},
+        "labels": {"zone": "xy"[index % 2]},
+        "taints": [{"key": "spot", "effect": "NoSchedule"}] if index == 4 else [],
+        "static": index < 1,
+        "bootId": rng.choice(["one"] * 9 + ["two"]),
+    }
+
+
+def random_event(rng, decisions, serial, placing):
+    """Most reports are about recent admissions, so some are on time and some late or repeated."""
+    admitted = [d for d in decisions if d["type"] == "workload.admitted"][-8:]
+    roll = rng.random()
+    if placing and rng.random() < 0.25:
+        return random_node_event(rng)
+    if roll < 0.03:
+        return {"type": "config.applied", "config": random_config(rng, placing)}
+    if roll < 0.07:
+        return {"type": "workload.cancelled", "id": f"w{rng.randint(0, serial + 3)}"}
+    if roll < 0.12:
+        id, priority = f"w{rng.randint(0, serial)}", rng.randint(0, 4)
+        return {"type": "workload.reprioritized", "id": id, "priority": priority}
+    if roll < 0.65 or not admitted:
+        return random_submission(rng, f"w{serial}")
+    about = rng.choice(admitted)
+    kind = rng.choice(["started", "stopped", "completed", "completed"])
+    report = {"type": f"workload.{kind}", "id": about["id"], "attempt": about["attempt"]}
+    report |= maybe(rng, 0.3, outcome="Failed")
+    return report | maybe(rng, 0.3 * placing, node=rng.choice(NODES))

@@ -1,0 +1,96 @@
+"""What must hold in any pool. BERTH_TEST_SEEDS runs more seeds than CI does."""
+
+import json
+import os
+import random
+
+import pytest
+
+from berth.engine import Engine
+from berth.wire.codec import encode
+from berth.wire.config import parse_config
+from tests.engine.harness import Pool, decode_facts
+from tests.engine.random_pools import random_config, random_event, random_node_event
+
+SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "60")))
+QUOTA_REASONS = ("InsufficientQuota", "ExceedsMaxQuota")
+
+
+def stir(seed, placing, steps=45):
+    """Yield a pool after each of many random steps. The harness audits each of them."""
+    rng, pool, serial = random.Random(seed), Pool(), 0
+    pool.send({"type": "config.applied", "config": random_config(rng, placing)})
+    pool.send(*(random_node_event(rng) for _ in range(8 * placing)))
+    for _ in range(steps):
+        events = []
+        for _ in range(rng.choice([1, 1, 2, 4])):
+            events.append(random_event(rng, pool.decisions, serial, placing))
+            serial += 1
+        pool.send(*events, at=pool.now / 1000 + rng.choice([0, 1, 1, 3, 8]))
+        yield pool
+
+
+def assert_nothing_admissible_waits(pool):
+    """An engine with no memory of past refusals finds a reason for the first of every line."""
+    view = Engine(pool.engine.snapshot()).view
+    for workload in view.workloads():
+        if workload.state == "waiting":
+            explanation = view.explain(workload.id, pool.now)
+            assert explanation.reason is not None, explanation.summary
+            assert workload.reason is not None
+
+
+def stop_what_is_evicted(pool):
+    evicting = [w for w in pool.engine.view.workloads() if w.state == "evicting"]
+    pool.send(*({"type": "workload.stopped", "id": w.id, "attempt": w.attempt} for w in evicting))
+    return bool(evicting)
+
+
+@pytest.mark.parametrize("placing", [False, True], ids=["quota", "nodes"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_quota_is_never_exceeded_and_never_leaks(seed, placing):
+    for step, pool in enumerate(stir(seed, placing)):
+        if step % 5 == 0:
+            assert_nothing_admissible_waits(pool)
+            view = pool.engine.view
+            encode([view.take_round_report(), view.pool(), view.nodes()])
+
+    # With no more input, evictions come to an end.
+    assert not all(stop_what_is_evicted(pool) for _ in range(60))
+
+    view = pool.engine.view
+    pool.send(*({"type": "workload.cancelled", "id": w.id} for w in view.workloads()))
+    stop_what_is_evicted(pool)
+    assert list(view.workloads()) == []
+    for name in view.queue_names():
+        status = view.queue(name)
+        assert (status.pending, status.admitted, status.running, status.evicting) == (0, 0, 0, 0)
+        assert not any(any(used.values()) for used in status.usage.values())
+        assert status.share == 0
+    assert not view.pool().allocated
+
+
+def reason_with_more_quota(pool, explanation, findings):
+    """Why it would wait if its queue had the named shortfalls in one flavor, before any round."""
+    config = json.loads(encode(pool.engine.config))
+    for quota in config["queues"][explanation["queue"]]["quotas"]:
+        for finding in findings:
+            if quota["flavor"] == finding["flavor"] == findings[0]["flavor"]:
+                quota["nominal"][finding["resource"]] += finding["shortfall"]
+    parts = [decode_facts(encode(part)) for part in pool.engine.snapshot()]
+    parts[0].config = parse_config(config)
+    return Engine(parts).view.explain(explanation["id"], pool.now).reason
+
+
+def test_adding_the_shortfall_that_why_names_removes_that_reason():
+    checked = 0
+    for seed in SEEDS[:60]:
+        *_, pool = stir(seed, placing=False, steps=25)
+        for workload in list(pool.engine.view.workloads()):
+            before = pool.why(workload.id)
+            # With several pod sets the findings stop at the first that fails.
+            if before["reason"] in QUOTA_REASONS and len(before["wants"]) == 1:
+                findings = [finding for finding in before["quota"] if "shortfall" in finding]
+                assert reason_with_more_quota(pool, before, findings) not in QUOTA_REASONS, before
+                checked += 1
+    assert checked > 50
