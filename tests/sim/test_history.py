@@ -5,6 +5,12 @@ import json
 
 import pytest
 
+from berth.engine import Engine
+from berth.model.events import Resumed
+from berth.sim.what_if import Recording
+from berth.summary.report import Report
+from berth.wire.config import parse_config
+from berth.wire.events import decode_event
 from tests.sim.samples import teams
 
 
@@ -95,3 +101,30 @@ def test_nodes_are_lost_when_they_were_and_outlast_the_record(what_if):
     ends, _ = what_if(unplaced, events, teams(2, placement="Pack", nodeTimeoutSeconds=10))
     assert max(ends.values())[1] >= 100
     assert {outcome for outcome, _ in ends.values()} == {"Succeeded"}
+
+
+def test_a_journal_that_begins_midway_and_spans_an_outage():
+    def decoded(*events):
+        return [decode_event(json.dumps(event).encode()) for event in events]
+
+    old = teams(4, placement="Pack", nodeTimeoutSeconds=30)
+    engine = Engine(())
+    before = {"type": "config.applied", "config": old}, heartbeat(0, "n"), heartbeat(0, "m")
+    engine.step(decoded(*before, submit(0, "inherited")), 0)
+    recording = Recording(None, "", list(engine.snapshot()))
+    decisions = []
+    for time, events in (
+        (10, lambda: decoded(submit(10, "later"))),
+        (500, lambda: [Resumed(), *decoded(tell(500, "completed", "inherited"))]),
+        (505, lambda: decoded(tell(505, "completed", "later"))),
+    ):
+        recording.add(events(), time * 1000, decisions)
+        decisions = engine.step(events(), time * 1000)
+    recording.close(decisions)
+    assert recording.report.finish().summary.pool.time_to_admission_ms.max == 490_000
+
+    for cpu, wait in (4, 490_000), (8, 0):
+        config = parse_config(teams(cpu, placement="Pack", nodeTimeoutSeconds=30))
+        pool = recording.try_config(config, Report(None, title=""), lambda _: None).run.summary.pool
+        assert (pool.time_to_admission_ms.max, pool.total_evictions) == (wait, 0)
+        assert pool.outcomes == {"Succeeded": 2}

@@ -4,11 +4,13 @@ import asyncio
 import json
 import signal
 
+from berth.log import Bus
 from berth.model import topics
 from berth.summary.fold import Fold
 from berth.wire.codec import decode_decision, encode
 from tests.sim.samples import GENERATED, GENERATOR, node_lines, teams
 from tests.support.auditor import audit
+from tests.support.kafka import Broker
 from tests.support.processes import wait_until
 
 HEADER = "id,queue,submit,runtime,limit,cpu\n"
@@ -63,7 +65,8 @@ def test_a_load_runs_twice_and_the_recorder_agrees_with_the_decisions(berth, bus
     assert decisions(bus) == stream
 
 
-def test_a_load_rides_out_a_scheduler_that_is_killed(berth, bus, write):
+def test_a_load_rides_out_a_scheduler_that_is_killed(berth, embedded_bus, write):
+    bus = embedded_bus
     scheduler = berth.start("scheduler", bus=bus)
     trace = write("t.csv", HEADER + "".join(f"j{n},a,{n},20,20,1\n" for n in range(60)))
     options = ("--config", write("c.json", teams(4, placement="Pack")), "--speed", 100)
@@ -75,6 +78,19 @@ def test_a_load_rides_out_a_scheduler_that_is_killed(berth, bus, write):
     counts = audit(decisions(bus), drained=True).counts
     assert (counts["Succeeded"], counts["workload.evicted"]) == (60, 0)
     wait_until(lambda: not berth.run("nodes", "--json", bus=bus).stdout)
+
+
+def test_a_load_rides_out_a_broker_that_is_killed(berth, write, tmp_path):
+    trace = write("t.csv", HEADER + "".join(f"j{n},a,{n / 10},0.2,,1\n" for n in range(60)))
+    with Broker(tmp_path / "kafka") as broker:
+        bus = Bus(f"kafka://{broker.address}")
+        berth.start("scheduler", bus=bus).wait_for("leading", 120)
+        load = berth.start("load", trace, bus=bus)
+        wait_for_admission(bus)
+        broker.kill()
+        broker.start()
+        assert load.wait(200) == 0
+        assert audit(decisions(bus), drained=True).counts["Succeeded"] == 60
 
 
 def test_a_pool_with_other_work_is_refused_and_left_alone(berth, embedded_bus, write):
@@ -109,7 +125,7 @@ def test_however_a_load_ends_the_next_finds_the_pool_usable(berth, embedded_bus,
     assert "Cancelling 2 workloads that an earlier load left" in interrupted.output()
     assert json.loads((tmp_path / "summary.json").read_text())["pool"]["unfinished"] == 2
 
-    timed_out = berth.run("load", endless, *config, "--timeout", 3, bus=bus, check=False)
+    timed_out = berth.run("load", endless, *config, "--timeout", 4, bus=bus, check=False)
     assert (timed_out.returncode, "timed out" in timed_out.stderr) == (1, True)
 
     stuck = berth.run("load", write("huge.csv", HEADER + "huge,a,0,1,,3\n"), *config, bus=bus)

@@ -95,7 +95,6 @@ class Load:
         self._wake.set()
 
     async def run(self, timeout: float | None = None) -> Result:
-        deadline = math.inf if timeout is None else self._now() + timeout * 1000
         offset = (await decisions_span(self._log)).end
         follower = asyncio.create_task(self._follow(offset))
         follower.add_done_callback(lambda _: self.interrupt())
@@ -103,7 +102,7 @@ class Load:
             suffix = await self._prepare(min(timeout or math.inf, _SCHEDULER_PATIENCE_SECONDS))
             began = self._now()
             try:
-                async with asyncio.timeout(timeout and (deadline - began) / 1000):
+                async with asyncio.timeout(timeout):
                     end = await self._play(self._cues(began, suffix))
             except TimeoutError:
                 end = End.TIMED_OUT

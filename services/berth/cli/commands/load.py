@@ -96,7 +96,7 @@ def load(
     sources.name_waiting(result.stuck, remark)
     finished = sum(summary.pool.outcomes.values())
     rate = finished / max(result.seconds, 0.001)
-    remark(f"{finished:,} workloads finished in {result.seconds:,.1f} s, {rate:,.0f} a second.")
+    remark(f"{finished:,} workloads finished in {result.seconds:,.1f} s, {rate:,.1f} a second.")
     if out:
         note(f"Wrote {out / 'report.html'} and the files beside it.")
     if result.cancelled:

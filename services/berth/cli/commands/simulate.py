@@ -77,15 +77,19 @@ def simulate(
     summary = next(iter(runs.values())).summary
     if as_json:
         print_json([compare(runs) if comparing else summary])
-    elif comparing:
+    elif comparing and not at_once:
         print_comparison(compare(runs))
-    else:
+        say()
+    elif not at_once:  # With no time passing, waits and means say nothing.
         print_summary(summary)
+        say()
     remark = note if as_json else say
     for name, (run, engine) in played.items():
         if at_once or run.summary.pool.pending:
-            remark(f"With {name}:" if comparing else "")
+            if comparing:
+                remark(f"With {name}:")
             if at_once:
+                remark(f"Admitted {run.summary.pool.admitted:,} of {len(source.jobs):,} workloads.")
                 _show_packing(engine.view.pool(), remark)
             sources.name_waiting(engine.view.workloads(), remark)
     if out:
