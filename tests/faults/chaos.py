@@ -55,6 +55,10 @@ def last_led(process):
     return since
 
 
+def first_cause(error):
+    return first_cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
 class Chaos:
     def __init__(self, berth, bus, broker, seed, workloads):
         self.berth, self.bus, self.broker = berth, bus, broker
@@ -158,7 +162,7 @@ class Chaos:
         topic = admin.ConfigResource(
             "topic", f"{self.bus.pool}.decisions", incremental_configs=[entry]
         )
-        client = admin.AdminClient({"bootstrap.servers": self.broker.address})
+        client = admin.AdminClient({"bootstrap.servers": self.broker.address, "log_level": 3})
         client.incremental_alter_configs([topic])[topic].result(60)
 
     async def drain(self):
@@ -235,7 +239,7 @@ def main(faults, workloads, seed, bus, only):
         try:
             asyncio.run(chaos.run(chaos.plan(faults, list(only))))
         except* (AssertionError, BerthError) as failure:
-            print(f"FAILED: {failure.exceptions[0]}\nThe logs and data are in {directory}")
+            print(f"FAILED: {first_cause(failure)}\nThe logs and data are in {directory}")
             directory = None
     if directory is None:
         sys.exit(1)

@@ -63,6 +63,14 @@ class Traffic:
                     await self.send(log, "nodes", [heartbeat(node, gpus) for node in NODES])
             await asyncio.sleep(0.5)
 
+    def react(self, record):
+        decision = json.loads(record.value)
+        assert decision["seq"] == self.decisions + 1, (
+            f"seq {decision['seq']} follows seq {self.decisions}"
+        )
+        self.decisions += 1
+        return self.downstream.react(decision)
+
     async def act_downstream(self, log):
         """Work runs for one tick, which is long enough for some of it to be preempted."""
         positions, reports = {}, []
@@ -74,8 +82,6 @@ class Traffic:
                         reports = []
                         records = await reader.poll(10_000, _TICK_SECONDS)
                         positions = reader.positions()
-                        self.decisions += len(records)
-                        answers = (self.downstream.react(json.loads(r.value)) for r in records)
-                        reports = list(filter(None, answers))
+                        reports = list(filter(None, map(self.react, records)))
                         await asyncio.sleep(_TICK_SECONDS)
             await asyncio.sleep(_TICK_SECONDS)

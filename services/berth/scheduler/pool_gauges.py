@@ -1,6 +1,6 @@
 """Gauges of the queues and the fleet, worked out from the engine when they are scraped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -60,6 +60,11 @@ def pool_gauges(engine: Engine, now: int) -> Iterable[Metric]:
     return gauges.families.values()
 
 
+def _or_zero(amounts: Mapping[str, int], resources: Iterable[str]) -> Resources:
+    """What is idle shows as 0, so that a ratio to the quota or the capacity has a value."""
+    return Resources({**dict.fromkeys(resources, 0), **amounts})
+
+
 class _Gauges:
     def __init__(self, resources: set[str]) -> None:
         self._resources = resources
@@ -81,8 +86,8 @@ class _Gauges:
         self.add("paused", pool.paused)
         self.add("nodes_silent", pool.nodes_silent)
         self.add_amounts("fleet_capacity", pool.capacity)
-        self.add_amounts("fleet_allocated", pool.allocated)
-        self.add_amounts("fleet_reserved", pool.reserved)
+        self.add_amounts("fleet_allocated", _or_zero(pool.allocated, pool.capacity))
+        self.add_amounts("fleet_reserved", _or_zero(pool.reserved, pool.capacity))
         for state in "ready", "cordoned", "pressure", "lost":
             self.add("nodes", pool.nodes.get(state, 0), state)
         for cohort, share in pool.cohort_shares.items():
@@ -113,9 +118,7 @@ class _Gauges:
         for flavor, nominal in status.nominal.items():
             self.add_amounts("queue_nominal_quota", nominal, queue, flavor)
         for flavor in status.nominal | status.usage:
-            # An idle quota shows a usage of 0, so that a ratio of the two has a value.
-            idle = dict.fromkeys(status.nominal.get(flavor, ()), 0)
-            usage = Resources({**idle, **status.usage.get(flavor, {})})
+            usage = _or_zero(status.usage.get(flavor, {}), status.nominal.get(flavor, ()))
             self.add_amounts("queue_usage", usage, queue, flavor)
         for flavor, reserved in status.reserved.items():
             self.add_amounts("queue_reserved", reserved, queue, flavor)

@@ -7,14 +7,17 @@ from berth.cli.scheduler_options import scheduler_command, starter_option
 from berth.cli.service import ServiceOptions, run_services, service_options
 from berth.cli.terminal import plain
 from berth.log import Bus
-from berth.model.config import Config, Queue, Settings
+from berth.model.config import Config, Preemption, Queue, Settings
 from berth.runtime.address import LOOPBACK, HttpAddress
 
 if TYPE_CHECKING:
     from berth.runtime.context import Context
 
 _DEFAULT_HTTP = HttpAddress(LOOPBACK, 8470, or_any_port=True)
-_ONE_QUEUE_ON_ALL_NODES = Config(queues={"default": Queue()}, settings=Settings(placement="Pack"))
+_ONE_QUEUE_ON_ALL_NODES = Config(
+    queues={"default": Queue(preemption=Preemption(within_queue="LowerPriority"))},
+    settings=Settings(placement="Pack"),
+)
 
 
 @scheduler_command
@@ -29,7 +32,7 @@ def up(
 
     It serves the live page on 127.0.0.1:8470, or on a free port if that is taken, and prints the
     address. With --run, a pool that has no config gets one queue, `default`, which may use the
-    whole machine.
+    whole machine, and in which a higher priority preempts a lower one.
 
     \b
       berth up --run
