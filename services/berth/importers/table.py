@@ -231,7 +231,7 @@ class Table:
 
     def whole(self, column: str, default: int | None = None) -> int:
         number = self.number(column, default)
-        if number != int(number) or abs(number) >= 1 << 63:
+        if number != int(number) or abs(int(number)) >= 1 << 63:
             raise Skip(f"whose {column} is not a whole number below 2^63")
         return int(number)
 
@@ -243,8 +243,10 @@ class Table:
         if _MINUTES_OR_HOURS.fullmatch(text):
             self._refuse(column, "may be hours and minutes, or minutes and seconds", "HH:MM:SS")
         try:
-            plain = text.isdigit() or spellings.is_number(text)
-            millis = round(self.number(column) * 1000) if plain else spellings.parse_duration(text)
+            if text.isdigit() or spellings.is_number(text):
+                millis = round(self.number(column) * 1000)
+            else:
+                millis = spellings.parse_duration(text)
         except ValueError:
             raise Skip(f"whose {column} is not a duration") from None
         if millis > _MAX_SECONDS * 1000:
@@ -263,7 +265,7 @@ class Table:
             elif number * 1000 % 1 and self._day_number is None:
                 self._day_number = self.line, column, self._cells
             # As seconds, a present-day time in milliseconds would be thousands of years away.
-            millis: int = round(number * (1 if number >= 100 * _MAX_SECONDS else 1000))
+            millis = round(number * (1 if number >= 100 * _MAX_SECONDS else 1000))
         else:
             try:
                 millis = spellings.parse_date(text, self._order_of(column, text))
