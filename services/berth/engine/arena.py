@@ -32,3 +32,9 @@ class Arena:
 
     def read_version(self) -> int:
         return self.version
+
+    def count_limited_runs(self) -> int:
+        return len(self.ending)
+
+    def count_holding_trees(self) -> int:
+        return len(self.holding_trees)

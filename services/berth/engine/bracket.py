@@ -9,21 +9,36 @@ costs a look. They are never too strict, so they change no result.
 from bisect import bisect_right, insort
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heapreplace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from berth.engine.ordered import discard
-from berth.engine.quota import Cohort
+from berth.engine.quota import Account, Cohort
 
 if TYPE_CHECKING:
     from berth.engine.queue import QueueState
 
-Meter = Callable[[], int]
-Gate = tuple[Meter, int]
+# A meter reads a number, or anything else that its thresholds can be compared with.
+Meter = Callable[[], Any]
+Gate = tuple[Meter, Any]
 Key = tuple[int, ...]
 Listing = tuple[Gate, Key]
 _Waitlist = list[tuple[Key, "QueueState"]]
 
 OPEN: Gate = (lambda: 0, 0)
+
+
+def room_gates(account: Account, need: int) -> list[Gate] | None:
+    """What must open before a queue has `need` free, or None if no one limit rules that out."""
+    if need > account.headroom():
+        return []
+    need -= account.spare()
+    above = account.parent
+    while above is not None:
+        if need > above.headroom():
+            return [(above.headroom, need)]
+        need -= above.kept
+        above = above.parent
+    return None
 
 
 class Bracket:
@@ -33,7 +48,7 @@ class Bracket:
         self.cohort = cohort
         self.children: list[Bracket] = []
         self.fresh: list[QueueState] = []
-        self._thresholds: dict[Meter, list[int]] = {}
+        self._thresholds: dict[Meter, list[Any]] = {}
         self._waitlists: dict[Gate, _Waitlist] = {}
 
     def is_empty(self) -> bool:

@@ -44,7 +44,7 @@ class Engine:
 
     @property
     def now(self) -> int:
-        return self._state.counters.now
+        return self._state.now
 
     @property
     def seq(self) -> int:
@@ -69,7 +69,7 @@ class Engine:
         The engine keeps the events, and may change them.
         """
         state = self._state
-        state.counters.now = max(state.counters.now, now)
+        state.now = max(state.now, now)
         _expire_ids(state)
         for event in events:
             _apply(state, event)

@@ -31,7 +31,9 @@ def next_deadline(state: State, workload: Workload) -> int | None:
     run = workload.current
     if run.eviction is not None and run.deadline is not None:
         return run.deadline + max(0, state.counters.resumed - run.eviction.time)
-    if workload.phase is not Phase.ADMITTED:
+    if workload.phase is not Phase.ADMITTED or not (
+        workload.runtime_limit or workload.queue.min_runtime or state.settings.start_timeout_seconds
+    ):
         return None
     times = [runtime_deadline(state, workload), start_deadline(state, workload)]
     if (protected_until := run.time + workload.queue.min_runtime) > state.now:

@@ -38,10 +38,10 @@ class Graded(NamedTuple):
 class Assignment:
     __slots__ = ("counts", "demand", "level", "picks", "short")
 
-    def __init__(self, counts: list[int]) -> None:
+    def __init__(self, counts: list[int], picks: Picks, demand: dict[Account, int]) -> None:
         self.counts = counts
-        self.picks: Picks = []
-        self.demand: dict[Account, int] = {}
+        self.picks = picks
+        self.demand = demand
         # The chosen slots that need victims.
         self.short: list[Account] = []
         self.level = 0
@@ -65,7 +65,7 @@ class FlavorSearch:
         self, counts: list[int], banned: Collection[tuple[int, str]] = ()
     ) -> Assignment | None:
         """`banned` has (pod set, flavor) pairs to pass over."""
-        assignment = Assignment(counts)
+        assignment = Assignment(counts, [], {})
         demand = assignment.demand
         for index, ask in enumerate(self.shape.asks):
             chosen = []

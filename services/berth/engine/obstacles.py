@@ -6,8 +6,9 @@ the queue anyway. Where there is no such proof, the planner has to look.
 
 from typing import NamedTuple
 
-from berth.engine.bracket import Gate, Key
+from berth.engine.bracket import Gate, Key, room_gates
 from berth.engine.fleet.inventory import RoomMeter
+from berth.engine.hold_gates import hold_gates
 from berth.engine.quota import Account, Demand
 from berth.engine.shape import Ask, Option, Shape
 from berth.engine.state import State
@@ -24,11 +25,15 @@ def find_obstacle(state: State, workload: Workload, shape: Shape) -> Obstacle | 
     """Look for a pod set and resource group in which every flavor is out of reach."""
     if shape.hopeless:
         return Obstacle(shape.hopeless, [])
+    holds = workload.queue.arena.holding_trees
     for ask in shape.asks:
         for options in ask.groups:
             reason, gates = WaitReason.INSUFFICIENT_QUOTA, []
             for option in options:
                 found = _quota_gates(workload, option, ask.least)
+                if found is None and holds:
+                    found = hold_gates(state, workload, option, ask.least)
+                    reason = WaitReason.RESERVED_FOR_OTHER
                 if found is None and state.placing:
                     found = _node_gates(state, workload, ask, option)
                     reason = WaitReason.NO_NODE_FITS
@@ -40,15 +45,15 @@ def find_obstacle(state: State, workload: Workload, shape: Shape) -> Obstacle | 
     return None
 
 
-def best_possible_key(workload: Workload, shape: Shape) -> Key:
+def best_possible_key(workload: Workload, shape: Shape, with_victims: bool = True) -> Key:
     """No plan for this workload, or for a later one of its shape, has a better key."""
     if not shape.all_listed or not shape.ways:
         return 0, 0, workload.rank
-    best = min([_best_standing(workload, demand) for _, demand in shape.ways])
-    return *best, workload.rank
+    first, second = min([_best_standing(workload, way[1], with_victims) for way in shape.ways])
+    return first, second, workload.rank
 
 
-def _best_standing(workload: Workload, demand: Demand) -> tuple[int, int]:
+def _best_standing(workload: Workload, demand: Demand, with_victims: bool) -> tuple[int, int]:
     queue = workload.queue
     if queue.parent is None:
         return 0, 0
@@ -56,7 +61,9 @@ def _best_standing(workload: Workload, demand: Demand) -> tuple[int, int]:
         return queue.standing_with(demand)
     for account, amount in demand.items():
         excess = amount - account.unused()
-        if excess > 0 and excess > queue.evictable(account, workload.priority):
+        if excess > 0 and not (
+            with_victims and excess <= queue.evictable(account, workload.priority)
+        ):
             return queue.parent.height, 0
     return 0, 0
 
@@ -73,15 +80,8 @@ def _quota_gates(workload: Workload, option: Option, count: int) -> list[Gate] |
         if amount > account.ceiling or need > account.headroom():
             return []
         rival_gates = _rival_gates(workload, option, count, account, need)
-        if rival_gates is None:
-            continue
-        need -= account.spare()
-        above = account.parent
-        while above is not None:
-            if need > above.headroom():
-                return [(above.headroom, need), *rival_gates]
-            need -= above.kept
-            above = above.parent
+        if rival_gates is not None and (gates := room_gates(account, need)) is not None:
+            return gates + rival_gates
     return None
 
 

@@ -1,6 +1,6 @@
 """Who goes next: each queue offers its head, and the best offer of an arena wins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from berth.engine.bracket import OPEN, Bracket, Gate, Key
 from berth.engine.holds import review_hold
 from berth.engine.line import Group
 from berth.engine.obstacles import best_possible_key, find_obstacle
-from berth.engine.planner import Plan, Planner
+from berth.engine.planner import Plan, Planner, plain_plan
 from berth.engine.queue import QueueState
 from berth.engine.quota import Member
 from berth.engine.state import State
@@ -96,14 +96,33 @@ def _key(bracket: Bracket, plan: Plan) -> Key:
 
 
 def _bounds(look: _Look) -> dict[Gate, Key]:
+    queue, plan, _ = look
     bounds: dict[Gate, Key] = {}
-    queue = look.queue
-    for group in queue.line.groups.values() if look.plan and not queue.strict else look.gates:
-        if gates := look.gates.get(group, [OPEN]):
+    groups: Iterable[Group] = look.gates
+    untried = [OPEN]
+    if plan is not None:
+        groups = queue.line.in_order()[:1] if queue.strict else queue.line.groups.values()
+        if plan.grants is not None:
+            # While a plain head fits it stays the head, whatever those behind it could offer.
+            bounds[OPEN] = best_possible_key(plan.workload, plan.shape, with_victims=False)
+            if len(queue.line.groups) == 1 and not queue.victims:
+                return bounds
+            untried = _tripwires(plan)
+    for group in groups:
+        if gates := look.gates.get(group, untried):
             bound = best_possible_key(group.first, group.shape)
             for gate in gates:
                 bounds[gate] = min(bound, bounds.get(gate, bound))
     return bounds
+
+
+def _tripwires(plan: Plan) -> list[Gate]:
+    """Gates that open once a plain plan may have stopped being one."""
+    gates: list[Gate] = [(plan.workload.queue.arena.count_holding_trees, 1)]
+    for account, amount in plan.assignment.demand.items():
+        if amount and account.parent is not None:
+            gates.append((account.parent.scarcity, 1 + account.spare() - amount))
+    return gates
 
 
 def _look_at(state: State, queue: QueueState) -> _Look:
@@ -130,7 +149,7 @@ def _look_at(state: State, queue: QueueState) -> _Look:
 
     head = plan.workload.group
     assert head is not None
-    gates[head] = [OPEN]
+    gates.pop(head, None)
     if (
         limit
         and (ready := rate.ready_at(limit, queue.bucket, sum(plan.assignment.counts), now)) > now
@@ -161,6 +180,9 @@ def _try_group(state: State, group: Group, gates: dict[Group, list[Gate]]) -> Pl
     """A plan for the group's first or, rarely, for a later one. Without one, note its gates."""
     queue = group.first.queue
     arena, activity = queue.arena, state.activity
+    if not state.placing and (plan := plain_plan(group.first, group.shape)):
+        activity.considered += 1
+        return plan
     if obstacle := find_obstacle(state, group.first, group.shape):
         gates[group] = obstacle.gates
         _note_reason(state, group, obstacle.reason)

@@ -14,7 +14,10 @@ from berth.engine.preemption import Trial, Victims, find_victims
 from berth.engine.shape import MAX_COMBINATIONS, Shape
 from berth.engine.state import State
 from berth.engine.workload import Workload
+from berth.model.state import Grant
 from berth.model.status import WaitReason
+
+_NO_VICTIMS: Victims = {}
 
 
 class Plan(NamedTuple):
@@ -26,6 +29,8 @@ class Plan(NamedTuple):
     # How many running workloads, and how many nodes, were looked at.
     candidates: int = 0
     evaluated: int = 0
+    # Known at once for a plain plan. Others' are worked out if they are carried out.
+    grants: tuple[Grant, ...] | None = None
 
 
 class Misfit(NamedTuple):
@@ -36,6 +41,25 @@ class Misfit(NamedTuple):
     pod_set: int
     fitted: int
     held: Overlay
+
+
+def plain_plan(workload: Workload, shape: Shape) -> Plan | None:
+    """What `Planner` would find in the commonest case, for a fraction of the cost.
+
+    There is one way to run, no node to choose and no hold to respect, and it fits.
+    """
+    if shape.only_way is None or workload.queue.arena.holding_trees:
+        return None
+    picks, demand, grants = shape.only_way
+    level = 0
+    for account, amount in demand.items():
+        if amount and amount > account.free():
+            return None
+        if account.used + amount > account.total:
+            level = max(level, account.level(amount))
+    assignment = Assignment(shape.counts, picks, demand)
+    assignment.level = level
+    return Plan(workload, shape, assignment, _NO_VICTIMS, None, 0, 0, grants)
 
 
 class Planner:

@@ -66,6 +66,9 @@ class Balance:
     def headroom(self) -> int:
         return self.cap - self.used
 
+    def scarcity(self) -> int:
+        return -self.free()
+
     def unused(self) -> int:
         return self.total - self.used
 

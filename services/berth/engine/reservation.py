@@ -37,6 +37,9 @@ class Reservation:
     def spares(self, account: Account, amount: int) -> bool:
         return self._balance(account).fits(amount)
 
+    def free_beside(self, account: Account) -> int:
+        return self._balance(account).free()
+
     def spare_rooms(self) -> Overlay:
         """For each of the holder's nodes, what others may take of it for as long as they like."""
         if self._spare_rooms is None:

@@ -21,6 +21,7 @@ def lay_out(
     state.config, state.settings = config, config.settings
     state.layout = Layout(config, retired)
     state.changed_queues |= dict.fromkeys(state.layout.queues)
+    state.placing = state.layout.shared_arena is not None
     state.fleet.configure(config.settings)
     state.workload_timers, state.queue_timers = Timers(), Timers()
     state.holding = 0

@@ -69,7 +69,7 @@ def _carry_out(state: State, plan: Plan) -> None:
     for victim, reason in plan.victims.items():
         preempt(state, victim, reason, workload)
     placement = plan.placement or repeat(None)
-    grants = tuple(map(grant_of, assignment.picks, assignment.counts, placement))
+    grants = plan.grants or tuple(map(grant_of, assignment.picks, assignment.counts, placement))
     workload.run = Run(grants, state.now, state.next_order())
     workload.demand = assignment.demand
     if plan.placement:

@@ -1,7 +1,7 @@
 """What a workload asks of its queue. Workloads of one shape are interchangeable in a round."""
 
 from collections.abc import Hashable, Iterator
-from itertools import islice, product
+from itertools import islice, product, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from berth.engine.fleet.gang import Constraints, Gang, Kind
@@ -94,6 +94,12 @@ class Shape:
             if _within_ceilings(demand := demand_of(picks, self.least))
         ]
         self.ways.sort(key=lambda way: any(need > a.total for a, need in way[1].items()))
+        # Without choices: the picks, demand and grants of the full size, which all its plans share.
+        self.only_way: tuple[Picks, dict[Account, int], tuple[Grant, ...]] | None = None
+        if self.ways and not self.has_choices and not any(ask.unquoted for ask in self.asks):
+            picks = self.ways[0][0]
+            grants = tuple(map(grant_of, picks, self.counts, repeat(None)))
+            self.only_way = picks, demand_of(picks, self.counts), grants
         # Why it cannot run until the config changes.
         self.hopeless: WaitReason | None = None
         if any(ask.unquoted for ask in self.asks):

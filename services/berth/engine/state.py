@@ -40,6 +40,8 @@ class Unsaved:
 class State:
     def __init__(self) -> None:
         self.counters = Counters()
+        self.now = 0
+        self.placing = False
         self.config: Config | None = None
         self.settings = Settings()
         self.layout = Layout(Config(), {})
@@ -65,14 +67,6 @@ class State:
         self.decisions: list[Decision] = []
         self.unsaved = Unsaved()
         self.activity = Activity()
-
-    @property
-    def now(self) -> int:
-        return self.counters.now
-
-    @property
-    def placing(self) -> bool:
-        return self.layout.shared_arena is not None
 
     def next_seq(self) -> int:
         self.counters.seq += 1

@@ -72,7 +72,7 @@ def load(saved: Iterable[Facts]) -> State:
     heard: dict[str, int] = {}
     missing: list[tuple[str, str, int, int]] = []
     for facts in saved:
-        state.counters = replace(facts.counters)
+        state.counters, state.now = replace(facts.counters), facts.counters.now
         if facts.config is not None:
             config, retired = facts.config, facts.retired_queues
         state.before_config += facts.before_config
@@ -120,7 +120,7 @@ def _remember(state: State, facts: Facts) -> None:
 
 
 def _counters(state: State) -> Counters:
-    return replace(state.counters, remembered=len(state.endings))
+    return replace(state.counters, now=state.now, remembered=len(state.endings))
 
 
 def _retired(state: State) -> dict[str, Queue]:
