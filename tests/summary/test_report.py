@@ -61,9 +61,9 @@ def test_the_tables_start_with_kueues_columns_and_leave_the_unknown_empty(tmp_pa
     assert (tmp_path / "queues.csv").read_text().splitlines() == [
         "name,cohort,class name,CPU quota (mCPU),CPU used (mCPU * ms),CPU max usage (mCPU),"
         "monitor time (ms),ms to active,admissions,evictions,max pending,"
-        "cpu quota,cpu mean usage,cpu max usage,cpu utilization",
-        "a,all,default,4000,420000000,6000,100000,0,2,1,1,4,4.2,6,1.050000",
-        "b,all,default,4000,20000000,4000,100000,0,1,0,1,4,0.2,4,0.050000",
+        "cpu quota,cpu mean usage,cpu max usage,cpu utilization,cpu hours",
+        "a,all,default,4000,420000000,6000,100000,0,2,1,1,4,4.2,6,1.050000,0.116667",
+        "b,all,default,4000,20000000,4000,100000,0,1,0,1,4,0.2,4,0.050000,0.005556",
     ]
     assert (tmp_path / "workloads.csv").read_text().splitlines() == [
         "id,class name,namespace,name,ms to admitted,ms to finish,num evictions,queue,priority,"
@@ -109,6 +109,12 @@ def test_a_window_with_no_decision_in_it_still_charges_running_work():
     summary = run_of(worked_example(), since=60_000, until=70_000).summary
     assert summary.pool.resources["cpu"].used_seconds == 60_000
     assert list(summary.classes) == ["large"]
+
+
+def test_an_open_window_after_the_last_decision_runs_up_to_now():
+    report = Report(None, title="test", since=60_000)
+    report.add(worked_example()[:9])
+    assert report.finish(now=65_000).summary.pool.resources["cpu"].used_seconds == 30_000
 
 
 def test_a_window_before_the_first_decision_is_empty(tmp_path):
@@ -191,7 +197,7 @@ def test_the_terminal_summary_says_what_happened_in_words(capsys):
     assert capsys.readouterr().out.splitlines()[:6] == [
         "3 workloads over 1m 40s: 2 succeeded, 1 still waiting.",
         "They waited 26s on average, 95% of them within 40s, and at most 40s.",
-        "The oldest that still waits was submitted 10s ago.",
+        "The oldest that still waits was submitted 10s before the end.",
         "cpu: 4.4 in use on average (55% of the quota), 6 at the peak. "
         "Of that use, 32% was borrowed and 41% was lost to attempts that were cut short.",
         "1 eviction: 1 CohortReclamation.",
@@ -228,6 +234,7 @@ def test_a_comparison_says_who_gains_and_who_loses(capsys):
         (" 2026-01-01 00:01z ", 1_767_225_660_000),
         ("1767225600000", 1_767_225_600_000),
         ("0", 0),
+        ("2026-01", 1_767_225_600_000),
         ("now", 10**12),
         ("1h30m", 10**12 - 5_400_000),
         ("1.5d ago", 10**12 - 129_600_000),

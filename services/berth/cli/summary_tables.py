@@ -1,15 +1,20 @@
 """A summary, or a comparison of runs, for the terminal."""
 
+import heapq
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
+from typing import TypeVar
 
 from berth.cli.terminal import print_table, say
+from berth.cli.wording import counted
 from berth.model.quantity import MILLI
 from berth.model.summaries import PoolSummary, QueueSummary, Summary, WorkloadFigures
 from berth.model.timetext import format_duration
 from berth.summary.compare import Comparison, Line, Measures
 from berth.summary.figures import main_resource
+
+Figures = TypeVar("Figures", bound=WorkloadFigures)
 
 _MOST_ROWS = 12
 _GIB = 1 << 30
@@ -33,19 +38,17 @@ def print_summary(summary: Summary) -> None:
     # Work that never started is in no mean, so it must be seen beside the means.
     columns = (*_WAIT_COLUMNS, ">never admitted") if pool.never_admitted else _WAIT_COLUMNS
     width = len(columns)
-    classes = sorted(summary.classes.values(), key=lambda each: -each.count)
-    rows = [[each.class_, *_waits(each)[:width]] for each in classes[:_MOST_ROWS]]
+    rows = [[each.class_, *_waits(each)[:width]] for each in _busiest(summary.classes)]
     say()
     print_table(("class", *columns), rows)
-    _say_omitted(len(classes), "classes")
+    _say_omitted(len(summary.classes), "classes")
 
     resource = main_resource(pool) or "use"
-    header = ("queue", *columns, f">mean {resource.rpartition('/')[2]}", ">quota", ">of quota")
-    queues = sorted(summary.queues.values(), key=lambda each: -each.count)
-    rows = [[q.queue, *_waits(q)[:width], *_usage(q, resource)] for q in queues[:_MOST_ROWS]]
+    header = ("queue", *columns, f">{_hours_of(resource)}", ">mean", ">quota", ">of quota")
+    rows = [[q.queue, *_waits(q)[:width], *_usage(q, resource)] for q in _busiest(summary.queues)]
     say()
     print_table(header, rows)
-    _say_omitted(len(queues), "queues")
+    _say_omitted(len(summary.queues), "queues")
     say()
     for sentence in _LEGEND:
         say(sentence)
@@ -55,7 +58,8 @@ def print_summary(summary: Summary) -> None:
 
 def print_comparison(comparison: Comparison) -> None:
     starved = any(measures and measures.never_admitted for measures in comparison.pool.runs)
-    header = (*_WAIT_COLUMNS, ">never admitted", ">of quota", ">wasted", "verdict")
+    wasted = f">wasted {_hours_of(comparison.resource or 'resource')}"
+    columns = (*_WAIT_COLUMNS, ">never admitted", ">of quota", wasted, "verdict")
     for heading, plural, lines in (
         ("", "", [comparison.pool]),
         ("class", "classes", comparison.classes),
@@ -64,12 +68,13 @@ def print_comparison(comparison: Comparison) -> None:
         # A single class or queue would only repeat the first table.
         if heading and len(lines) < 2:
             continue
-        table = [[heading, "run", *header], *_compared(comparison, lines[:_MOST_ROWS])]
+        header = (heading, "run", *columns)
         needless = {"", None if starved else ">never admitted", heading == "class" and ">of quota"}
-        table = [list(compress(row, (name not in needless for name in table[0]))) for row in table]
+        shown = [name not in needless for name in header]
+        rows = _compared(comparison, lines[:_MOST_ROWS])
         if heading:
             say()
-        print_table(list(map(str, table[0])), table[1:])
+        print_table([*compress(header, shown)], ([*compress(row, shown)] for row in rows))
         _say_omitted(len(lines), f"{plural} that change less")
     say()
     for index, name in enumerate(comparison.runs[1:], 1):
@@ -86,9 +91,6 @@ def print_comparison(comparison: Comparison) -> None:
     say()
     for sentence in _LEGEND:
         say(sentence)
-    if comparison.resource:
-        unit = " GiB" if _IN_BYTES.search(comparison.resource) else ""
-        say(f"Wasted is the {comparison.resource}{unit}-hours of attempts that were cut short.")
     say("To gain is to have more workloads admitted, or else a mean wait over 5% shorter.")
 
 
@@ -98,7 +100,7 @@ def _overview(pool: PoolSummary) -> Iterator[str]:
     span = format_duration(pool.time - pool.first_event_time)
     if pool.count:
         parts = (f"{count:,} {state.lower()}" for state, count in states if count)
-        yield f"{_counted(pool.count, 'workload')} over {span}: {', '.join(parts)}."
+        yield f"{counted(pool.count, 'workload')} over {span}: {', '.join(parts)}."
     else:
         yield "No workloads."
     waits = pool.time_to_admission_ms
@@ -106,7 +108,8 @@ def _overview(pool: PoolSummary) -> Iterator[str]:
         mean, p95, longest = map(_duration, (waits.mean, waits.p95, waits.max))
         yield f"They waited {mean} on average, 95% of them within {p95}, and at most {longest}."
     if pool.oldest_pending_ms is not None:
-        yield f"The oldest that still waits was submitted {_duration(pool.oldest_pending_ms)} ago."
+        age = _duration(pool.oldest_pending_ms)
+        yield f"The oldest that still waits was submitted {age} before the end."
     for name, figures in pool.resources.items():
         if not figures.peak:
             continue
@@ -129,7 +132,7 @@ def _overview(pool: PoolSummary) -> Iterator[str]:
 def _by_reason(noun: str, counts: Iterable[tuple[str, int]]) -> str:
     ranked = sorted(counts, key=lambda pair: -pair[1])
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in ranked)
-    return f"{_counted(sum(count for _, count in ranked), noun)}: {reasons}."
+    return f"{counted(sum(count for _, count in ranked), noun)}: {reasons}."
 
 
 def _waits(figures: WorkloadFigures) -> list[str | None]:
@@ -146,9 +149,10 @@ def _waits(figures: WorkloadFigures) -> list[str | None]:
 def _usage(queue: QueueSummary, resource: str) -> list[str | None]:
     figures = queue.resources.get(resource)
     if figures is None:
-        return [None] * 3
+        return [None] * 4
     quota = "none" if figures.nominal is None else _amount(resource, figures.nominal)
-    return [_amount(resource, figures.mean), quota, _percent(figures.utilization)]
+    used = _hours(resource, figures.used_seconds)
+    return [used, _amount(resource, figures.mean), quota, _percent(figures.utilization)]
 
 
 def _compared(comparison: Comparison, lines: Sequence[Line]) -> Iterator[list[str | None]]:
@@ -167,18 +171,20 @@ def _measures(measures: Measures, resource: str) -> list[str | None]:
         f"{measures.evictions:,}",
         f"{measures.never_admitted:,}",
         _percent(measures.utilization),
-        _amount("", measures.wasted_seconds / 3600 / (_GIB if _IN_BYTES.search(resource) else 1)),
+        _hours(resource, measures.wasted_seconds),
         measures.verdict,
     ]
+
+
+def _busiest(figures: Mapping[str, Figures]) -> list[Figures]:
+    """Those with the most workloads, in the order of their names."""
+    names = heapq.nlargest(_MOST_ROWS, figures, key=lambda name: figures[name].count)
+    return [figures[name] for name in sorted(names)]
 
 
 def _say_omitted(rows: int, what: str) -> None:
     if rows > _MOST_ROWS:
         say(f"... and {rows - _MOST_ROWS:,} more {what}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _duration(millis: int | None) -> str | None:
@@ -200,3 +206,11 @@ def _amount(resource: str, milli: float) -> str:
     if _IN_BYTES.search(resource) and value >= 1 << 20:
         value, unit = (value / _GIB, "Gi") if value >= _GIB else (value / (1 << 20), "Mi")
     return (f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}") + unit
+
+
+def _hours_of(resource: str) -> str:
+    return f"{resource.rpartition('/')[2]}{'-GiB' if _IN_BYTES.search(resource) else ''}-hours"
+
+
+def _hours(resource: str, milli_seconds: int) -> str:
+    return _amount("", milli_seconds / 3600 / (_GIB if _IN_BYTES.search(resource) else 1))

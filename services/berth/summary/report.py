@@ -63,11 +63,13 @@ class Report:
                 self._timeline.advance(decision.time)
             apply(decision)
 
-    def finish(self) -> Run:
+    def finish(self, now: int | None = None) -> Run:
+        """Without `until` a window ends at its last decision or, if it has none, at `now`."""
         fold = self._fold
+        until = now if self._until is None and self._timeline is None else self._until
         timeline = self._timeline or self._start(self._since)
-        if self._until is not None and fold.seq:
-            fold.time = max(fold.time, self._until)
+        if until is not None and fold.seq:
+            fold.time = max(fold.time, until)
         for id_, workload in fold.workloads.items():
             if workload.charges:
                 self.released(workload, fold.held_ms(workload))

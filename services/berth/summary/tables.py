@@ -5,13 +5,14 @@ import heapq
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from decimal import Decimal
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from berth.model.decisions import Finished
-from berth.model.quantity import to_number
+from berth.model.quantity import MILLI, to_number
 from berth.model.summaries import QueueSummary, Summary
 from berth.model.text import plain
 from berth.summary.ledger import Ledger, Meter, OpenWorkload
@@ -81,6 +82,7 @@ def _cpu(ledger: Ledger, queue: QueueSummary) -> Meter:
 def write_queues(path: Path, ledger: Ledger, summary: Summary) -> None:
     resources = list(summary.pool.resources)
     header = [_text(f"{name} {column}") for name in resources for column in _RESOURCE_COLUMNS]
+    header += [_text(f"{name} hours") for name in resources]
     rows = (_queue_row(ledger, queue, resources) for queue in summary.queues.values())
     _write_csv(path, [*_QUEUE_COLUMNS, *header], rows)
 
@@ -98,6 +100,9 @@ def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row
             row += (None if figures.utilization is None else f"{figures.utilization:.6f}",)
         else:
             row += (None, 0, 0, None)
+    for name in resources:
+        used = queue.resources[name].used_seconds if name in queue.resources else 0
+        row += (f"{Decimal(used) / (3600 * MILLI):.6f}",)
     return row
 
 

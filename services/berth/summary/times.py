@@ -20,7 +20,7 @@ def _second(seconds: int) -> str:
 
 
 def parse_time(text: str, now: int) -> int:
-    """Read an ISO 8601 date, epoch milliseconds, a time ago such as `1h30m`, or `now`."""
+    """Read an ISO 8601 date or month, epoch milliseconds, a time ago like `1h30m`, or `now`."""
     text = text.strip()
     if text.lower() == "now":
         return now
@@ -33,8 +33,9 @@ def parse_time(text: str, now: int) -> int:
         return int(text)
     if re.fullmatch(f"(?:{_AGO.pattern})+(?:ago)?", text, re.ASCII):
         return max(0, now - round(sum(float(n) * _UNITS[unit] for n, unit in _AGO.findall(text))))
+    month = re.fullmatch(r"\d{4}-\d\d", text)
     try:
-        moment = datetime.fromisoformat(text.upper())
+        moment = datetime.fromisoformat(f"{text}-01" if month else text.upper())
     except ValueError:
         raise ValueError(
             f"{text[:40]!r} is not a time: write it like 2026-03-01, 2026-03-01T09:30Z, 7d or now"

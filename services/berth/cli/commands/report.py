@@ -13,7 +13,7 @@ from berth.log import Bus
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.summaries import Summary
-from berth.summary.times import parse_time, rfc3339
+from berth.summary.times import parse_time
 
 _ASSUMED_CONFIG = (
     "The oldest decisions have expired. Until the first config among the rest, "
@@ -52,7 +52,7 @@ def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_
     epoch milliseconds, a time ago such as 90m or 7d, or `now`.
 
     \b
-      berth report --out march --since 2026-03-01 --until 2026-04-01
+      berth report --out march --since 2026-03 --until 2026-04
     """
     from berth.cli.summary_tables import print_summary
 
@@ -65,8 +65,6 @@ def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_
         print_json([summary.pool, *summary.queues.values(), *summary.classes.values()])
         return
     print_summary(summary)
-    if since == summary.time and until is None:
-        note(f"Nothing was decided after {rfc3339(summary.time)}. Add --until now to count on.")
     if out is not None:
         say()
         say(f"The charts are in {out / 'report.html'}, and all the figures beside it.")
@@ -102,4 +100,4 @@ async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None
                         break
     for text in notes:
         note(text)
-    return writer.finish().summary
+    return writer.finish(_now()).summary

@@ -63,6 +63,11 @@ function usageChart(series) {
   ].filter(Boolean), 240);
 }
 
+function backlogChart({ pending: values }) {
+  const layer = { name: "Waiting", color: "waiting", area: true, boundaries: data.boundaries, values };
+  return values.some(Boolean) ? timeChart("Backlog over time", [layer]) : empty("Nothing waited in line.");
+}
+
 function evictionBars(figures) {
   const entries = (counts, prefix, tone) => largest(Object.entries(counts), ([, count]) => count)
     .map(([reason, value]) => ({ name: prefix + words(reason), value, text: number(value), color: tone }));
@@ -96,7 +101,7 @@ function drawOverview() {
       card({ title: "Usage against quota", about: `${label} held by admitted workloads${step}`, wide: true },
         series ? usageChart(series) : uncharted()),
       card({ title: "Backlog", about: `Workloads waiting${step}` },
-        series ? timeChart("Backlog over time", [{ name: "Waiting", color: "waiting", area: true, boundaries: data.boundaries, values: series.pending }]) : uncharted()),
+        series ? backlogChart(series) : uncharted()),
       card({ title: "Waits by class", about: `The share admitted within a given time, over all queues${classes.length > 8 ? ", for the 8 largest classes" : ""}` },
         waitChart("Waits by class", curves, 196)),
       card({ title: "Evictions by reason", about: "Attempts that were told to stop" }, evictionBars(figures)),
