@@ -195,3 +195,40 @@ def test_a_round_report_counts_every_node_once_and_is_silent_when_idle(pool):
     assert excluded == dict.fromkeys(reasons, 1)
     pool.wait(10)
     assert pool.engine.view.take_round_report() is None
+
+
+def test_why_says_to_whom_the_quota_is_lent(pool):
+    pool.apply({"a": queue("c", cpu=4), "b": queue("c", cpu=0)})
+    pool.submit("loan", "b", cpu=4)
+    pool.submit("job", cpu=1)
+
+    explanation = pool.why("job")
+    assert explanation["summary"].endswith("of its own 4 the queue uses 0, and 4 is lent to b.")
+    assert "Set preemption.reclaimWithinCohort: Any on a." in explanation["remedies"]
+
+
+def test_why_tells_a_pod_that_is_too_large_from_a_full_fleet(pool):
+    pool.apply({"a": queue(cpu=9)}, **PACK)
+    pool.send(*NODES, submission("job", cpu=2))
+
+    explanation = pool.why("job")
+    assert "even if it were empty" in explanation["summary"]
+    assert explanation["remedies"][0] == "Ask for less cpu in each pod, and for more pods."
+
+
+def test_why_repeats_what_a_failure_reported(pool):
+    play(
+        pool,
+        {"a": queue(cpu=1)},
+        {},
+        [JOB, report("completed", outcome="Failed", message="no such file")],
+    )
+    assert pool.why("job")["summary"] == "job failed 0ms ago: no such file."
+
+
+def test_a_round_report_lists_a_preemptor_that_waits_for_its_victims(pool):
+    play(pool, *EVICTIONS["CohortReclamation"])
+    queues = {listed.queue: listed for listed in pool.engine.view.take_round_report().queues}
+    assert [(group.reason, group.example) for group in queues["a"].blocked] == [
+        ("AwaitingVictims", "other")
+    ]

@@ -6,6 +6,7 @@ is bound by nobody and holds cannot deadlock.
 """
 
 from bisect import insort
+from functools import partial
 from typing import TYPE_CHECKING
 
 from berth.engine import rate
@@ -111,7 +112,7 @@ def _due_hold(state: State, queue: QueueState) -> Hold | None:
 def first_that_could_fit(state: State, queue: QueueState) -> Hold | None:
     groups = queue.line.in_order()
     return next(
-        filter(None, (_target(state, g) for g in groups[: 1 if queue.strict else None])), None
+        filter(None, map(partial(_target, state), groups[: 1 if queue.strict else None])), None
     )
 
 

@@ -88,7 +88,7 @@ def on_reprioritized(state: State, event: Reprioritized) -> None:
 
 def _cancel(state: State, workload: Workload) -> None:
     if workload.phase is Phase.ADMITTED:
-        evict(state, workload, EvictionReason.CANCELLED, "it was cancelled")
+        evict(state, workload, EvictionReason.CANCELLED, "it was withdrawn")
     elif workload.phase is Phase.EVICTING:
         workload.current.outcome, workload.current.may_retry = Outcome.CANCELLED, False
         state.unsaved.workloads[workload] = None

@@ -23,6 +23,7 @@ from berth.model.limits import MAX_REMEMBERED_IDS
 from berth.model.state import Ending, PastAttempt, Phase
 
 _KEPT_ATTEMPTS = 5
+_REMEMBERED_MESSAGE_LENGTH = 200
 _FIRST_BACKOFF = 1000
 _MAX_BACKOFF = 300_000
 
@@ -148,9 +149,18 @@ def finish(state: State, workload: Workload, outcome: Outcome, forced: bool = Fa
     queue.pending.pop(workload, None)
     del state.workloads[workload.id]
     ending = Ending(
-        *(workload.id, state.now, outcome, queue.name, workload.spec.class_),
-        *(workload.priority, workload.submitted, workload.past, run.exit_code if run else None),
+        workload.id,
+        state.now,
+        outcome,
+        queue.name,
+        workload.spec.class_,
+        workload.priority,
+        workload.submitted,
+        workload.past,
     )
+    if run is not None and outcome is Outcome.FAILED:
+        ending.exit_code = run.exit_code
+        ending.message = run.message and run.message[:_REMEMBERED_MESSAGE_LENGTH]
     state.endings[workload.id] = ending
     if len(state.endings) > MAX_REMEMBERED_IDS:
         state.endings.popitem(last=False)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import starmap
 from typing import NamedTuple
 
 from berth.engine.flavors import Assignment, FlavorSearch, Grade
@@ -79,18 +80,16 @@ class Planner:
         shape = self.shape
         if shape.hopeless:
             return None
-        plan = self._plan_at(shape.counts)
-        if plan or not shape.slack:
-            return plan
+        full = self._plan_at(shape.counts)
+        if full or not shape.slack:
+            return full
+        plans: dict[int, Plan | None] = {}
 
         def has_plan(step: int) -> bool:
-            nonlocal plan
-            found = self._plan_at(shape.counts_at(step))
-            plan = found or plan
-            return found is not None
+            plans[step] = self._plan_at(shape.counts_at(step))
+            return plans[step] is not None
 
-        bisect_left(range(shape.slack + 1), True, key=has_plan)
-        return plan
+        return plans.get(bisect_left(range(shape.slack + 1), True, key=has_plan))
 
     def reason(self) -> WaitReason:
         """Why `plan` found nothing. The size that it tried last was the smallest."""
@@ -152,7 +151,7 @@ class Planner:
             if eager and (plan := self._preempt(assignment, gang, held)):
                 return plan
             needy.append((assignment, gang, held))
-        return None if eager else next(filter(None, (self._preempt(*way) for way in needy)), None)
+        return None if eager else next(filter(None, starmap(self._preempt, needy)), None)
 
     def _assignments(self, counts: list[int]) -> Iterator[Assignment]:
         """The flavor search's choice, then its choices without each flavor that it took."""

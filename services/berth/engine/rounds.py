@@ -82,6 +82,7 @@ def _carry_out(state: State, plan: Plan) -> None:
         lifecycle.admit(state, workload)
         return
     lifecycle.enter(state, workload, Phase.CLAIMING)
+    state.activity.reblocked[queue.name] = None
     if plan.victims:
         _settle_claims(state, [queue.arena])
     elif _room_is_free(workload):

@@ -180,13 +180,13 @@ def _mismatch(pods: PodSet, flavor: Flavor) -> str | None:
     """Why a pod set cannot have this flavor. A label that the flavor lacks is no obstacle."""
     labels = flavor.node_labels
     if taint := first_untolerated(flavor.node_taints, pods.tolerations + flavor.tolerations):
-        return f"it has the taint {taint}, which is not tolerated"
+        return f"the flavor's taint {taint} is not tolerated"
     for key, value in pods.node_selector.items():
         if labels.get(key, value) != value:
-            return f"it has {key}={labels[key]}, but the selector wants {key}={value}"
+            return f"the flavor has {key}={labels[key]}, but the selector wants {key}={value}"
     if pods.node_affinity and not any(
         all(rule.key not in labels or rule.holds_for(labels[rule.key]) for rule in term)
         for term in pods.node_affinity
     ):
-        return "its labels fail the node affinity"
+        return "the flavor's labels fail the node affinity"
     return None

@@ -103,6 +103,7 @@ class Ending(Stored, gc=False):
     submitted: int
     past: tuple[PastAttempt, ...]
     exit_code: int | None = None
+    message: str | None = None
 
 
 class NodeFacts(Stored):

@@ -1,7 +1,7 @@
 """Chooses nodes and devices for a gang: all of it, or none."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from heapq import heapify, heappop, heappush, merge
+from heapq import heappop, heappush, merge
 
 from berth.engine.fleet.gang import Gang, Kind
 from berth.engine.fleet.inventory import Fleet
@@ -106,8 +106,7 @@ class Placer:
             self.evaluated += 1
             if node.name in selection.nodes and room.pods_that_fit(kind.requests):
                 rated.append((self._standing(node, room, kind), node, room))
-        heapify(rated)
-        ranked = (heappop(rated) for _ in range(len(rated)))
+        ranked = iter(sorted(rated))
         return merge(ranked, self._indexed(kind, set(rooms))) if domain is None else ranked
 
     def _indexed(self, kind: Kind, skip: set[Node]) -> Iterator[tuple[Standing, Node, Room]]:

@@ -98,7 +98,9 @@ def _ended(ending: Ending, now: int) -> Explanation:
     summary = f"{ending.id} {_ENDINGS[ending.outcome]} {format_duration(now - ending.time)} ago"
     if ending.exit_code:
         summary += f", with exit code {ending.exit_code}"
-    if cause and ending.outcome is not Outcome.CANCELLED:
+    if ending.message:
+        summary += f": {ending.message.rstrip('.')}"
+    elif cause and ending.outcome is not Outcome.CANCELLED:
         summary += f": {cause.message}"
     return Explanation(
         id=ending.id,

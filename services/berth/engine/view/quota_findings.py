@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 from berth.engine.flavors import Grade, Graded
 from berth.engine.planner import Planner
+from berth.engine.quota import Account
 from berth.model.explanation import QuotaFinding
 from berth.model.quantity import Amount, format_amount
+
+_MAX_NAMED = 3
 
 
 def quota_findings(planner: Planner) -> Iterator[QuotaFinding]:
@@ -55,10 +58,8 @@ def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
         )
     elif finding.shortfall:
         finding.verdict = "Short"
-        finding.message = (
-            f"{needs}, but only {format_amount(max(0, free))} is free: the queue uses "
-            f"{format_amount(account.used)} and has {format_amount(account.nominal)} of its own"
-        )
+        left = f"only {format_amount(free)}" if free > 0 else "none"
+        finding.message = f"{needs}, but {left} is free: {_where_it_went(account)}"
     elif slot.grade is Grade.HELD:
         finding.verdict, finding.message = "Held", f"{needs}, which is free but held for another"
     elif slot.level:
@@ -67,3 +68,16 @@ def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
         finding.verdict = "Borrows"
         finding.message = f"{needs}, and fits by borrowing {borrowed} from cohort {lender}"
     return finding
+
+
+def _where_it_went(account: Account) -> str:
+    used, nominal = format_amount(account.used), format_amount(account.nominal)
+    lent = account.unused() - max(0, account.free())
+    borrowers = sorted(queue.name for queue in account.root.borrowers)
+    if lent <= 0 or not borrowers:
+        return f"the queue uses {used}, and its own quota is {nominal}"
+    more = " and others" if len(borrowers) > _MAX_NAMED else ""
+    return (
+        f"of its own {nominal} the queue uses {used}, and {format_amount(lent)} is lent to "
+        f"{', '.join(borrowers[:_MAX_NAMED])}{more}"
+    )

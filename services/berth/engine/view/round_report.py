@@ -16,7 +16,7 @@ from berth.model.config import RateLimit
 from berth.model.decisions import EvictionReason
 from berth.model.quantity import MILLI, Resources
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Totals
-from berth.model.state import Bucket
+from berth.model.state import Bucket, Phase
 from berth.model.status import WaitReason
 
 _MAX_QUEUES = 100
@@ -29,6 +29,8 @@ _NODE_REASONS = (
     WaitReason.NO_UNIFORM_DOMAIN,
     WaitReason.RESERVED_FOR_OTHER,
 )
+
+_ASIDE = {Phase.BACKOFF: WaitReason.BACKOFF, Phase.CLAIMING: WaitReason.AWAITING_VICTIMS}
 
 Movements = list[tuple[Movement, int]]
 
@@ -99,6 +101,9 @@ def _queue(
         if reason is not None:
             blocked.append(BlockedGroup(reason=reason, workloads=size, example=group.first.id))
             details.add_to(blocked[-1], group)
+    for phase, reason in _ASIDE.items():
+        if ids := [workload.id for workload in queue.aside if workload.phase is phase]:
+            blocked.append(BlockedGroup(reason=reason, workloads=len(ids), example=ids[0]))
     held: dict[str, dict[str, int]] = {}
     for (priority_class, resource), amount in queue.held_by_class.items():
         held.setdefault(priority_class, {})[resource] = amount
@@ -112,7 +117,7 @@ def _queue(
         allocated_by_priority_class={name: Resources(held[name]) for name in sorted(held)},
         admitted=_totals(movements, evictions=False),
         evicted=_totals(movements, evictions=True),
-        blocked=blocked,
+        blocked=nlargest(_MAX_GROUPS, blocked, key=lambda group: group.workloads),
     )
 
 

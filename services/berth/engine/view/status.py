@@ -200,7 +200,7 @@ def node(node: Node) -> NodeStatus:
         for load in loads:
             allocated.update({name: each * load.count for name, each in load.requests.pairs})
     details = {
-        "not heard from": not node.seen,
+        "removed, or not yet heard from": not node.seen,
         "fell silent with most of the fleet": node.silent,
         "cordoned": node.cordoned and node.closed_as_lost(),
         "draining" if holding else "drained": node.drain,

@@ -107,9 +107,13 @@ def _no_node(workload: Workload, explanation: Explanation) -> Words:
     elif any(group.reason is NodeReason.INSUFFICIENT for group in best.excluded):
         answer = "no node has room for its pods now"
     else:
+        explanation.preemption, explanation.remedies = None, []
+        too_small = [group.key for group in best.excluded if group.reason is NodeReason.TOO_SMALL]
+        remedies += [f"Ask for less {key} in each pod, and for more pods." for key in too_small]
         answer = "no open node could take its pods, even if it were empty"
-    lead = "" if workload.queue.shares_fleet else "quota allows it, but "
-    return lead + answer, [*remedies, "Add nodes that suit it."]
+        return answer, [*remedies, "Add nodes that suit it."]
+    has_quota = not workload.queue.shares_fleet and not _having(explanation, "Short")
+    return "quota allows it, but " * has_quota + answer, [*remedies, "Add nodes that suit it."]
 
 
 def _no_domain(workload: Workload, explanation: Explanation) -> Words:
@@ -128,7 +132,7 @@ def _reserved(workload: Workload, explanation: Explanation) -> Words:
 
 def _awaiting(workload: Workload, explanation: Explanation) -> Words:
     leaving = _count(len(explanation.waits_for), "evicted workload")
-    return f"its room is kept for it, and will be free once {leaving} can be released", []
+    return f"its room is kept for it, and it starts as soon as {leaving} can let go", []
 
 
 def _having(explanation: Explanation, verdict: str) -> list[QuotaFinding]:
