@@ -128,3 +128,15 @@ def test_a_journal_that_begins_midway_and_spans_an_outage():
         pool = recording.try_config(config, Report(None, title=""), lambda _: None).run.summary.pool
         assert (pool.time_to_admission_ms.max, pool.total_evictions) == (wait, 0)
         assert pool.outcomes == {"Succeeded": 2}
+
+
+def test_the_unchanged_config_changes_nothing_with_work_in_its_grace_period(what_if):
+    events = [
+        *(submit(0, "deaf"), submit(1, "second", priority=1), submit(2, "lost", queue="none")),
+        *(submit(100, "third", priority=2), {"type": "tick", "time": 110_000}),
+    ]
+    ends, printed = what_if(teams(4), events, teams(4))
+    assert set(ends.values()) == {("", "")}
+    recorded, tried = (line.split()[1:-1] for line in printed.splitlines()[1:3])
+    assert recorded == tried
+    assert "3 never finished" in printed

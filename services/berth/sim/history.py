@@ -16,7 +16,8 @@ from berth.model.status import WorkloadStatus
 from berth.sim.recorded_fleet import RecordedFleet
 from berth.sim.script import RUNTIME_KEY, Behaviour, Cue, Ending
 
-_MAX_RUNTIME_MS = 10**13
+# Longer than any history, in milliseconds.
+_FOR_EVER = 10**13
 
 
 @dataclass(slots=True)
@@ -32,6 +33,8 @@ class _Life:
     evicted_at: int | None = None
     failed_attempt: int = 0
     longest_attempt: int = 0
+    stop_after: int | None = None
+    queued: bool = False
     # It came to its last ending by itself. Or it was ended while it ran, and so for good.
     ended: bool = False
     cut_off: bool = False
@@ -60,6 +63,7 @@ class History:
     def inherit(self, workload: WorkloadStatus) -> Behaviour:
         """Know of a workload that was queued before the record begins."""
         life = self._open[workload.id] = _Life(workload.id, (workload.queue, workload.class_))
+        life.queued = True
         self._lives.append(life)
         if workload.state != "waiting":
             life.admitted_at = workload.since
@@ -102,8 +106,9 @@ class History:
             self.set_node_timeout(decision.config.settings.node_timeout_seconds)
         elif isinstance(decision, decisions.Queued | decisions.Rejected):
             if isinstance(decision, decisions.Queued) and decision.id in self._submitted:
-                self._open[decision.id] = self._submitted.pop(decision.id)
-                self._lives.append(self._open[decision.id])
+                life = self._open[decision.id] = self._submitted.pop(decision.id)
+                life.queued = True
+                self._lives.append(life)
             elif decision.id in self._submitted:
                 self._lives.append(self._submitted[decision.id])
         elif isinstance(decision, decisions.WorkloadDecision) and decision.id in self._open:
@@ -135,7 +140,10 @@ class History:
             life.add_ending(Ending(ran))
             life.ended = True
         elif life.evicted_at is not None:
-            life.behaviour.stop_after = end.time - life.evicted_at
+            if not end.forced:
+                life.stop_after = end.time - life.evicted_at
+            elif end.time > life.evicted_at:  # With no grace at all, it had no chance to stop.
+                life.stop_after = _FOR_EVER
         elif outcome is Outcome.FAILED or life.failed_attempt == end.attempt:
             life.add_ending(Ending(ran, "Failed"))
             life.ended = True
@@ -150,6 +158,7 @@ class History:
         self.cues += self._fleet.cues
         self.cues.sort(key=lambda cue: cue.time)
         lives = list({id(life): life for life in self._lives}.values())
+        _settle_stops(lives)
         runs: dict[tuple[str, str] | None, list[int]] = defaultdict(list)
         for life in lives:
             if life.ended:
@@ -161,16 +170,21 @@ class History:
         for life in (life for life in lives if not life.ended):
             if life.declared_run is not None:
                 life.add_ending(Ending(life.declared_run))
-                declared += 1
+                declared += life.queued
             elif life.cut_off or life.admitted_at is not None or not typical:
                 if life.behaviour.endings:
-                    life.add_ending(Ending(_MAX_RUNTIME_MS))
-                endless += 1
+                    life.add_ending(Ending(_FOR_EVER))
+                endless += life.queued
             else:
                 run = typical.get(life.group, typical[None])
                 life.add_ending(Ending(max(run, life.longest_attempt + 1)))
-                guessed += 1
+                guessed += life.queued
         self._state_assumptions(declared, endless, guessed)
+        if rejected := sum(not life.queued for life in lives):
+            self.assumptions.append(f"{rejected:,} were rejected, and count as never started.")
+
+    def has_open_work(self) -> bool:
+        return bool(self._open)
 
     def has_running_work(self) -> bool:
         return any(life.admitted_at is not None for life in self._open.values())
@@ -192,7 +206,7 @@ class History:
             )
         if guessed:
             say(
-                f"{guessed:,} never finished and were last seen waiting or refused: they are "
+                f"{guessed:,} never finished and were last seen waiting: they are "
                 "assumed to run for the median time of their queue and class, or else of the pool."
             )
         if self.configs > 1:
@@ -201,11 +215,22 @@ class History:
             say("Nodes come and go with their heartbeats. Pressure and restarts are left out.")
 
 
+def _settle_stops(lives: list[_Life]) -> None:
+    """Work that was never evicted is taken to stop as promptly as the others did."""
+    seen = [life.stop_after for life in lives if life.stop_after is not None]
+    typical = median_low(seen or [0])
+    for life in lives:
+        if life.evicted_at is not None:
+            life.behaviour.stop_after = _FOR_EVER  # It had not let go when the record ended.
+        else:
+            life.behaviour.stop_after = typical if life.stop_after is None else life.stop_after
+
+
 def _declared_run(event: events.Submission) -> int | None:
     if event.payload is not events.NO_PAYLOAD:
         with suppress(orjson.JSONDecodeError):
             payload = orjson.loads(bytes(event.payload))
             run = payload.get(RUNTIME_KEY) if isinstance(payload, dict) else None
-            if type(run) is int and 0 <= run <= _MAX_RUNTIME_MS:
+            if type(run) is int and 0 <= run <= _FOR_EVER:
                 return run
     return None

@@ -32,6 +32,7 @@ class Recording:
         self.history = History()
         # Kept as bytes, since each engine that is made from them needs objects of its own.
         self._parts = [encode(part) for part in parts]
+        self._is_live = bool(parts)
         engine = self._engine()
         self.start_seq = engine.seq
         self.report = Report(out, title=title, assumed=engine.config)
@@ -75,16 +76,17 @@ class Recording:
         for workload, behaviour in self._inherited:
             attempt = workload.attempt if workload.state in ("admitted", "running") else 0
             downstream.take_over(workload.id, behaviour, attempt, workload.since)
-        # With work still running, nothing is known past the end. Go only as far as is needed to
-        # see the work finish that did finish.
-        awaited = set(history.ended) if history.has_running_work() else None
+        # With work in flight, nothing is known past the end. Go only as far as is needed to see
+        # the work finish that did finish. A simulation ends only once what waits can never start.
+        in_flight = history.has_open_work() if self._is_live else history.has_running_work()
+        awaited = set(history.ended) if in_flight else None
         for decisions in play(self._script(config, on_progress), engine, downstream):
             if awaited is not None:
                 if engine.now > history.end and not awaited:
                     break
                 awaited -= {d.id for d in decisions if isinstance(d, Finished | Rejected)}
             report.add(decisions)
-            if self._parts:
+            if self._is_live:
                 engine.changes()  # Both would grow if nobody took them.
                 engine.take_tally()
         return Played(report.finish(), engine)
