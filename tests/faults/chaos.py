@@ -33,7 +33,7 @@ PROCESS_FAULTS = {
 }
 BROKER_FAULTS = {"kill broker": 1, "suspend broker": 1, "refuse batches": 1}
 PATIENCE_SECONDS = 180
-_USUAL_FAULT_SECONDS = 6
+_USUAL_FAULT_SECONDS = 4
 
 
 async def until(condition, what, seconds=PATIENCE_SECONDS):

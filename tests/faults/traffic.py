@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 
 from berth.log.base import LogUnavailable
@@ -46,10 +47,12 @@ class Traffic:
     async def produce(self, log):
         event = config(QUEUES, "Pack", NODE_TIMEOUT, gpus=GPUS_A_QUEUE, grace=120)
         await self.send(log, "config", [event])
-        owed = 0
+        owed, last = 0, time.monotonic()
         while (sent := len(self.acknowledged)) < self.workloads:
             await asyncio.sleep(_TICK_SECONDS)
-            count, owed = divmod(owed + self.per_second * _TICK_SECONDS, 1)
+            now = time.monotonic()
+            count, owed = divmod(owed + self.per_second * min(now - last, 2), 1)
+            last = now
             names = [f"w{n}" for n in range(sent, min(sent + int(count), self.workloads))]
             events = [submission(name, self.random.choice(QUEUES), self.random) for name in names]
             await self.send(log, "workloads", events)

@@ -160,7 +160,8 @@ class World:
         cluster = self.cluster
         decisions = cluster.values("decisions")
         checks.check_decisions(decisions, self.submitted)
-        assert not any(json.loads(value).get("forced") for value in decisions)
+        forced = [value for value in decisions if json.loads(value).get("forced")]
+        assert not forced, f"a report in time lost to a deadline: {forced[0]}"
         assert cluster.latest("admissions") == {}
         assert len(cluster.values("invalid")) == self.garbage
         log = Process(cluster).open()

@@ -5,6 +5,8 @@ import json
 import re
 import resource
 import signal
+import subprocess
+import sys
 import urllib.request
 
 from berth.runtime.context import wall_clock
@@ -117,3 +119,9 @@ async def test_config_takes_several_files_and_refuses_a_bad_one(embedded_pool, b
     berth.start("scheduler", "--config", tmp_path / "a", tmp_path / "b", "--http", "0", bus=bus)
     accepted = await embedded_pool.wait_for("accepted config")
     assert accepted["config"]["queues"].keys() == {"a", "b"}
+
+
+def test_scheduler_and_up_each_have_their_own_help():
+    script = "import berth.cli.commands.up; from berth.cli.commands.scheduler import *"
+    both_loaded = [sys.executable, "-c", f"{script}; print(scheduler.help)"]
+    assert "Start it twice" in subprocess.check_output(both_loaded, text=True)

@@ -9,17 +9,19 @@ from random import Random
 
 import pytest
 
+from berth.engine import Engine
 from berth.log.base import LogError
 from berth.model.errors import BerthError
 from berth.runtime.context import Context
 from berth.scheduler.service import SchedulerSettings, serve
 from berth.store import load_engine
+from berth.store.journal import read_journal
 from berth.store.replay import verify_history
 from berth.store.state import read_state
 from berth.wire.codec import encode
 from tests.faults.memory_log import POOL, Cluster, Process
 from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
-from tests.scheduler.pool import config, heartbeat, queue, report, submitted
+from tests.scheduler.pool import config, heartbeat, queue, report, story, submitted
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -193,5 +195,9 @@ async def test_format_1_still_loads_and_replays(run):
     assert states == {"runs": "running", "victim": "evicting", "urgent": "waiting"}
     assert json.loads(encode(engine.view.nodes()))[0]["allocated"] == {"cpu": 4}
     assert engine.view.explain("done", engine.now).outcome == "Succeeded"
-    replay = await verify_history(run.log)
-    assert (replay.difference, replay.confirmed) == (None, engine.seq)
+    # Not byte for byte: a later version may word its messages differently.
+    snapshot, *steps = [entry async for entry in read_journal(run.log)]
+    again = Engine(snapshot.parts)
+    replayed = [d for step in steps for d in again.step(step.events, step.now, timers=step.timers)]
+    recorded = map(json.loads, run.cluster.values("decisions"))
+    assert story(json.loads(encode(replayed))) == story(recorded)

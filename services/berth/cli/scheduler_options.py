@@ -1,6 +1,5 @@
 """The options of a scheduler, for `berth scheduler` and `berth up`."""
 
-from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
@@ -23,7 +22,8 @@ class _ConfigFiles(click.Command):
         return super().parse_args(ctx, spread)
 
 
-scheduler_command: Callable[[Command], click.Command] = click.command(cls=_ConfigFiles)
+def scheduler_command(command: Command) -> click.Command:
+    return click.command(cls=_ConfigFiles)(command)
 
 
 def starter_option(command: Command) -> Command:
@@ -44,7 +44,7 @@ def starter_option(command: Command) -> Command:
 
         config, warnings = load_config(files)
         for warning in warnings:
-            note(f"warning: {warning}")
+            note(f"Warning: {warning}")
         return command(*args, starter=config, **rest)
 
     return with_starter

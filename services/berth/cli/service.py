@@ -37,7 +37,8 @@ def service_options(command: Command) -> Command:
         "--http",
         metavar="HOST:PORT",
         callback=_parse_http,
-        help="Serve /metrics, /healthz and /readyz here. A port alone is on 127.0.0.1.",
+        help="Serve /metrics, /healthz, /readyz and a recorder's live page here. "
+        "A port alone is on 127.0.0.1.",
     )
     @click.option(
         "--log-format",
