@@ -1,0 +1,1 @@
+"""The cases of `scripts/bench`, and what they share."""

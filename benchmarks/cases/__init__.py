@@ -1,0 +1,43 @@
+"""Every case, by name. A case yields each of its figures once for each run."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from benchmarks.bench import Bench
+from benchmarks.cases import (
+    failover,
+    fleet,
+    kueue,
+    latency,
+    memory,
+    observed,
+    scaling,
+    startup,
+    throughput,
+)
+from benchmarks.figures import Figure
+
+
+class Case(NamedTuple):
+    measure: Callable[[Bench], Iterable[Figure]]
+    title: str
+    runs: int = 3
+
+
+CASES = {
+    "startup": Case(startup.startup, "`berth --help` and `berth submit`, against bare Python", 9),
+    "backlog": Case(scaling.backlog, "Engine: an event with 1,000,000 waiting, against 10,000"),
+    "queues": Case(scaling.queues, "Engine: an event with 10,000 queues, against 100"),
+    "preemption": Case(scaling.preemption, "Engine: a preemptor among 100,000, against 1,000"),
+    "placement": Case(scaling.placement, "Engine: a placement on 15,000 nodes, against 1,500"),
+    "throughput": Case(throughput.throughput, "Lifecycles a second on both logs, and the floor's"),
+    "latency": Case(latency.latency, "Submission to visible admission, and the floor's"),
+    "kueue-large": Case(kueue.large, "Kueue's large scenario, live against virtual time"),
+    "kueue-baseline": Case(kueue.baseline, "Kueue's baseline, live against virtual time", 2),
+    "fleet": Case(fleet.fleet, "Live placement on 15,000 nodes that send heartbeats", 2),
+    "memory": Case(memory.waiting, "The scheduler's memory for each waiting workload", 2),
+    "failover": Case(failover.failover, "From the leader's death to the standby's first decision"),
+    "pools": Case(latency.pools, "A quiet pool beside a flooded one on the same Kafka", 2),
+    "observed": Case(observed.observed, "What scrapes and an open live page cost", 2),
+    "history": Case(memory.history, "Memory and recovery after 200,000 and 2,000,000 finished", 1),
+}
