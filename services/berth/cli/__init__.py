@@ -52,8 +52,35 @@ COMMANDS = {
     },
 }
 
+# What people who know other schedulers try first.
+_ELSEWHERE = {
+    "--help": ("help",),
+    "--version": ("version",),
+    "workloads": ("status", "list", "ls", "ps", "jobs", "get"),
+    "why": ("describe", "explain"),
+    "submit": ("run",),
+    "cancel": ("kill", "delete", "rm", "stop"),
+    "up": ("start",),
+    "cordon --drain": ("drain",),
+    "cordon --undo": ("uncordon",),
+    "config diff": ("diff",),
+    "report": ("usage",),
+}
+
 
 class LazyGroup(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word, names = args[0], self.list_commands(ctx)
+        if word not in names and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            meant = [name for name, words in _ELSEWHERE.items() if word in words]
+            if meant := meant or get_close_matches(word, names, n=1):
+                ctx.fail(f"No such command {word!r}. Did you mean `berth {meant[0]}`?")
+        return super().resolve_command(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in COMMANDS.values() for name in section]
 

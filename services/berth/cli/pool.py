@@ -1,18 +1,24 @@
 """What the commands that look at a pool have in common."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 
 from berth.cli.terminal import note
 from berth.engine import Engine
 from berth.log import Bus
-from berth.log.base import Log, Record
+from berth.log.base import Log, LogError, Positions, Record
+from berth.model import topics
 from berth.model.errors import BerthError
-from berth.store import load_engine
+from berth.model.timetext import format_duration
+from berth.store.state import read_state
 from berth.wire.problems import closest, show_name, show_names
 
 _FIRST_WINDOW = 200
 _LARGEST_WINDOW = 50_000
+_INPUTS = (topics.CONFIG, topics.WORKLOADS, topics.REPORTS, topics.NODES)
+_OVERDUE_MILLIS = 5000
 
 
 def read_pool(bus: Bus) -> Engine:
@@ -20,9 +26,33 @@ def read_pool(bus: Bus) -> Engine:
 
     async def read() -> Engine:
         async with bus.open() as log:
-            return await load_engine(log)
+            return await load_pool(log)
 
     return asyncio.run(read())
+
+
+async def load_pool(log: Log) -> Engine:
+    """Like `load_engine`, but it warns when no scheduler keeps the saved state up to date."""
+    saved = await read_state(log)
+    asked = time.time() * 1000
+    with suppress(LogError):  # A viewer need not have the right to read the inputs.
+        oldest = await _oldest_unread(log, saved.head.positions())
+        if oldest is not None and asked - oldest > _OVERDUE_MILLIS:
+            note(
+                f"Warning: the pool {log.pool} has input that no scheduler has read for "
+                f"{format_duration(asked - oldest)}. Is `berth scheduler` or `berth up` running?"
+            )
+    return saved.engine()
+
+
+async def _oldest_unread(log: Log, positions: Positions) -> int | None:
+    start = {partition: at for partition, at in positions.items() if partition[0] in _INPUTS}
+    async with log.follow(_INPUTS, start) as reader:
+        ends = await reader.ends()
+        while not reader.reached(ends):
+            if records := await reader.poll(_FIRST_WINDOW, 0.05):
+                return min(record.timestamp for record in records)
+    return None
 
 
 def no_config(bus: Bus) -> str:
@@ -54,6 +84,13 @@ def resolve_queue(bus: Bus, engine: Engine, name: str) -> str:
             return queue_name
     hint = suggest(name, names) or f" It has: {show_names(names, 10) or 'none'}."
     raise BerthError(f"The pool {bus.pool} has no queue {show_name(name)}.{hint}")
+
+
+def check_nodes(bus: Bus, engine: Engine, names: Iterable[str]) -> None:
+    known = {status.node for status in engine.view.nodes()}
+    for name in names:
+        if name not in known:
+            raise BerthError(f"The pool {bus.pool} has no node {name}.{suggest(name, known)}")
 
 
 async def read_backwards(log: Log, topic: str, limit: int | None = None) -> AsyncGenerator[Record]:

@@ -1,5 +1,6 @@
 """Counts, times and nodes, worded alike in every listing."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
@@ -26,6 +27,11 @@ _BYTE_UNITS = ("Mi", "Gi", "Ti", "Pi", "Ei")
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def natural_order(name: str) -> str:
+    """A key that sorts `sweep-2` before `sweep-10`."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def local_time(millis: int) -> str:
@@ -63,14 +69,17 @@ def rounded_amount(resource: str, milli: int) -> str:
 
 
 def used_of(used: Mapping[str, int], total: Mapping[str, int], limit: int = 4) -> str:
-    """`cpu 12/64, memory 1Gi/16Gi`. If there are too many to show, those in use come first."""
+    """`cpu 12/64, memory 1Gi/16Gi`, or `cpu 12` where there is no total.
+
+    If there are too many to show, those in use come first.
+    """
     names = sorted({*used, *total})
     if len(names) > limit:
         names.sort(key=lambda name: not used.get(name))
     return first_few(
         (
             f"{name} {rounded_amount(name, used.get(name, 0))}"
-            f"/{rounded_amount(name, total.get(name, 0))}"
+            + (f"/{rounded_amount(name, total[name])}" if name in total else "")
             for name in names
         ),
         limit,

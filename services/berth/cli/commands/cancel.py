@@ -2,7 +2,9 @@ import asyncio
 
 import click
 
+from berth.cli.lookup import warn_unless_live
 from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.pool import load_pool, resolve_queue
 from berth.cli.terminal import note, print_json, say
 from berth.client.submissions import cancellation, full_id, send
 from berth.log import Bus
@@ -38,8 +40,10 @@ def cancel(
 
     async def run() -> list[str]:
         async with bus.open() as log:
-            chosen = ids or await _choose(log, tenant, prefix, wanted)
+            chosen = ids or await _choose(bus, log, tenant, prefix, wanted)
             events = [cancellation(id, tenant) for id in dict.fromkeys(chosen)]
+            if ids:
+                await warn_unless_live(bus, log, [event.id for event in events])
             if not dry_run:
                 await send(log, tenant, events)
         return [event.id for event in events]
@@ -55,21 +59,17 @@ def cancel(
 
 
 async def _choose(
-    log: Log, tenant: str | None, prefix: str | None, wanted: dict[str, str]
+    bus: Bus, log: Log, tenant: str | None, prefix: str | None, wanted: dict[str, str]
 ) -> list[str]:
-    from berth.store import load_engine
-
-    engine = await load_engine(log)
+    engine = await load_pool(log)
     queues = engine.config.queues if engine.config else {}
-    for name, queue in queues.items():
-        if wanted.get("queue") in queue.aliases and wanted["queue"] not in queues:
-            wanted = wanted | {"queue": name}
+    if "queue" in wanted:
+        wanted = wanted | {"queue": resolve_queue(bus, engine, wanted["queue"])}
     start = full_id(prefix, tenant) if prefix else f"{tenant}/" if tenant else ""
     matches = [
         workload
         for workload in engine.view.workloads()
-        if workload.state != "finished"
-        and workload.id.startswith(start)
+        if workload.id.startswith(start)
         and all(getattr(workload, name) == value for name, value in wanted.items())
     ]
     # The scheduler would ignore these cancels in silence.

@@ -8,7 +8,7 @@ import click
 
 from berth.cli.config_text import compare, to_yaml
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import no_config, read_backwards
+from berth.cli.pool import load_pool, no_config, read_backwards
 from berth.cli.terminal import note, print_json, say
 from berth.client.decisions import read_decision
 from berth.importers.config_files import load_config
@@ -17,7 +17,6 @@ from berth.model import topics
 from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted
 from berth.model.errors import BerthError
-from berth.store import load_engine
 
 _revision_option = click.option(
     "--revision",
@@ -48,7 +47,7 @@ def get(revision: int | None, as_json: bool, bus: Bus) -> None:
         sys.stdout.write(to_yaml(found))
 
 
-@config.command()
+@config.command(short_help="Show what applying files would change.")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @_revision_option
 @click.option("--exit-code", is_flag=True, help="Exit 1 if anything would change.")
@@ -78,7 +77,7 @@ def diff(
 
 async def _read(bus: Bus, revision: int | None) -> tuple[int, Config | None]:
     async with bus.open() as log:
-        engine = await load_engine(log)
+        engine = await load_pool(log)
         if revision is None or revision == engine.revision or engine.config is None:
             return engine.revision, engine.config
         if revision > engine.revision:

@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from berth.cli.options import bus_options
-from berth.cli.pool import suggest
+from berth.cli.pool import load_pool, suggest
 from berth.cli.terminal import note, say
 from berth.cli.wording import counted
 from berth.engine import Engine
@@ -13,7 +13,6 @@ from berth.log import Bus
 from berth.log.base import Message
 from berth.model import topics
 from berth.model.events import NodeCordoned, NodeRemoved
-from berth.store import load_engine
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
 
@@ -57,6 +56,6 @@ def cordon(names: tuple[str, ...], drain: bool, undo: bool, remove: bool, bus: B
 async def _send(bus: Bus, messages: list[Message]) -> Engine:
     """Returns the pool as it was before."""
     async with bus.open() as log:
-        engine = await load_engine(log)
+        engine = await load_pool(log)
         await log.publish({topics.CONFIG: messages})
         return engine

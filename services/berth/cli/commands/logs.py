@@ -1,8 +1,10 @@
+import asyncio
 import codecs
 import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -17,6 +19,7 @@ from berth.model.errors import BerthError
 from berth.model.text import plain
 
 _LOOK_AGAIN_SECONDS = 0.2
+_ASK_AGAIN_SECONDS = 3.0
 # All but line ends and tabs, which a terminal may act on.
 _RUN_OF_TEXT = re.compile(r"[^\n\r\t]+")
 
@@ -62,8 +65,7 @@ def logs(
                 "it runs. If the agent was given --work-dir, give it here too."
             )
         note(f"Waiting for {id} to start on this machine.")
-        while not find():
-            time.sleep(_LOOK_AGAIN_SECONDS)
+        _await_start(bus, id, find)
 
     write, shown = _writer(), None
     for pod, data in read_output(find, follow=follow):
@@ -74,6 +76,41 @@ def logs(
         sys.stdout.flush()
     if follow and (pods := find()) and pods[-1].status().interrupted:
         note(f"Attempt {pods[-1].attempt} was stopped before it ended.")
+
+
+def _await_start(bus: Bus, id: str, find: Callable[[], list[PodFiles]]) -> None:
+    ask_at, said = 0.0, None
+    while not find():
+        if time.monotonic() >= ask_at:
+            has_ended, standing = asyncio.run(_standing(bus, id))
+            if has_ended and not find():
+                raise BerthError(
+                    f"{id} has ended with no such output on this machine. "
+                    f"`berth why {id}` says how."
+                )
+            if standing and not said:
+                note(said := standing)
+            ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+        time.sleep(_LOOK_AGAIN_SECONDS)
+
+
+async def _standing(bus: Bus, id: str) -> tuple[bool, str | None]:
+    """Whether the workload has ended, and where it stands. A node may have no way to the bus."""
+    from berth.cli.lookup import find_workload, unknown_workload
+    from berth.model.explanation import Explanation
+    from berth.store import load_engine
+
+    with suppress(BerthError):
+        async with bus.open() as log:
+            engine = await load_engine(log)
+            found = await find_workload(log, engine, id)
+        if isinstance(found, Explanation):
+            return found.state == "finished", found.summary
+        if found:
+            return True, None
+        if engine.config:
+            return False, unknown_workload(bus, engine, id)
+    return False, None
 
 
 def _writer() -> Callable[[bytes], object]:

@@ -5,11 +5,10 @@ from typing import get_args
 import click
 
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import read_pool, suggest
+from berth.cli.pool import check_nodes, read_pool
 from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import used_of
+from berth.cli.wording import natural_order, used_of
 from berth.log import Bus
-from berth.model.errors import BerthError
 from berth.model.status import NodeState, NodeStatus
 
 _HEADER = ("node", "state", ">workloads", "allocated/capacity")
@@ -40,13 +39,11 @@ def nodes(
 ) -> None:
     """List the nodes and what they hold. Naming a node implies -v."""
     engine = read_pool(bus)
+    check_nodes(bus, engine, names)
     known = {status.node: status for status in engine.view.nodes()}
-    for name in names:
-        if name not in known:
-            raise BerthError(f"The pool {bus.pool} has no node {name}.{suggest(name, known)}")
     found = [
         status
-        for status in (known[name] for name in names or sorted(known))
+        for status in (known[name] for name in names or sorted(known, key=natural_order))
         if (not states or status.state in states) and all(_has(status, label) for label in labels)
     ]
     if not known:

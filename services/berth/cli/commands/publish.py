@@ -34,6 +34,9 @@ def publish(files: tuple[str, ...], tenant: str | None, bus: Bus) -> None:
     An invalid line is reported and skipped, and the exit status is then 1.
     """
     settings_of(topics.workloads_topic(tenant))  # Refuses a name that no topic can have.
+    for file in files:
+        if file.lower().endswith((".yaml", ".yml")):
+            raise BerthError(f"{file} is YAML, not JSON Lines. For a config, use `berth apply`.")
     run = _Publication(tenant)
     try:
         asyncio.run(run.send(files, bus))

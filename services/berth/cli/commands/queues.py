@@ -6,7 +6,7 @@ from collections import Counter
 import click
 
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import note_nothing, read_pool, resolve_queue
+from berth.cli.pool import note_nothing, read_pool, resolve_queue, suggest
 from berth.cli.terminal import note, print_json, print_table, say
 from berth.cli.wording import first_few, rounded_amount, used_of
 from berth.log import Bus
@@ -51,7 +51,10 @@ def queues(
         if (status := engine.view.queue(name)) and cohort in (None, status.cohort)
     ]
     if not statuses:
-        note_nothing(bus, engine, f"There are no queues{f' in {cohort}' if cohort else ''}.")
+        queues = engine.config.queues.values() if engine.config else ()
+        others = {queue.cohort for queue in queues if queue.cohort and queue.cohort != cohort}
+        where = f" in {cohort}.{suggest(cohort, others)}" if cohort else "."
+        note_nothing(bus, engine, f"There are no queues{where}")
     elif as_json:
         print_json(statuses)
     else:

@@ -2,6 +2,7 @@ import asyncio
 
 import click
 
+from berth.cli.lookup import warn_unless_live
 from berth.cli.options import bus_options, json_option, tenant_option
 from berth.cli.terminal import print_json, say
 from berth.client.submissions import priority_change, send
@@ -21,6 +22,7 @@ def reprioritize(bus: Bus, tenant: str | None, id: str, priority: int, as_json: 
 
     async def run() -> None:
         async with bus.open() as log:
+            await warn_unless_live(bus, log, [event.id])
             await send(log, tenant, [event])
 
     asyncio.run(run())

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import read_backwards
+from berth.cli.pool import read_backwards, read_pool, resolve_queue
 from berth.cli.terminal import note, print_json, say
 from berth.cli.wording import counted, excluded_because, first_few, local_time
 from berth.log import Bus
@@ -37,7 +37,9 @@ _decode_report: Callable[[bytes], RoundReport] = decoder(RoundReport)
 
 
 @click.command()
-@click.option("--queue", metavar="NAME", help="Only rounds that touched this queue, and its part.")
+@click.option(
+    "--queue", "-q", metavar="NAME", help="Only rounds that touched this queue, and its part."
+)
 @click.option(
     "--last", type=click.IntRange(1), metavar="N", help="Show the last N reports instead."
 )
@@ -56,6 +58,10 @@ def rounds(queue: str | None, last: int | None, verbose: int, as_json: bool, bus
     records, oldest first.
     """
     found = asyncio.run(_find(bus, queue, last))
+    if queue and not found:  # Reports outlive their queue, so the name is checked only now.
+        name = resolve_queue(bus, read_pool(bus), queue)
+        if name != queue:
+            found = asyncio.run(_find(bus, name, last))
     if not found:
         about = f" about the queue {queue}" if queue else ""
         note(
@@ -68,7 +74,7 @@ def rounds(queue: str | None, last: int | None, verbose: int, as_json: bool, bus
     for index, (report, titles) in enumerate(found):
         if index:
             say()
-        for line in _lines(report, titles, max(verbose, 1) if queue else verbose):
+        for line in _lines(report, titles, max(verbose, 1) if queue else verbose, whole=not queue):
             say(line)
 
 
@@ -99,7 +105,7 @@ async def _find(
     return found[::-1]
 
 
-def _lines(report: RoundReport, titles: list[str], verbose: int) -> Iterator[str]:
+def _lines(report: RoundReport, titles: list[str], verbose: int, *, whole: bool) -> Iterator[str]:
     title = f" ({', '.join(titles)})" if titles else ""
     took = "" if report.duration_ms is None else f", in {report.duration_ms:.1f} ms"
     yield f"Round {report.round:,} at {local_time(report.time)}{took}{title}"
@@ -108,7 +114,7 @@ def _lines(report: RoundReport, titles: list[str], verbose: int) -> Iterator[str
         ("Admitted", report.admitted, [part.queue for part in report.queues if part.admitted]),
         ("Evicted", report.evicted, [part.queue for part in report.queues if part.evicted]),
     ):
-        if totals:
+        if totals and whole:
             where = f", in {first_few(names, 5)}" if names and not verbose else ""
             yield f"  {heading:<9} {_totals(totals)}{where}"
     if not verbose:

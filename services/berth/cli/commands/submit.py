@@ -10,10 +10,15 @@ import click
 
 from berth.cli import workload_options as read
 from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.receipts import Receipts, next_decision_offset
 from berth.cli.terminal import note, print_json, say
 from berth.cli.values import checked, pairs
+from berth.cli.wording import first_few
 from berth.client.submissions import DEFAULT_QUEUE, Workload, new_id, send, submission
 from berth.log import Bus
+from berth.log.base import Log
+from berth.model.decisions import Rejected
+from berth.model.errors import BerthError
 
 if TYPE_CHECKING:
     from berth.client.values import Result
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
 _GPU = "nvidia.com/gpu"
 _PATIENCE_SECONDS = 10
 _INTERRUPTED = 130
+_LEAST_LIKELY_BYTES = 1 << 20
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -63,7 +69,12 @@ _INTERRUPTED = 130
     callback=checked(lambda texts: pairs(texts, "gpu=a100") or None),
     help="A label that the nodes must have. Repeatable.",
 )
-@click.option("--priority", type=int, metavar="P", help="Higher goes first. Default: 0.")
+@click.option(
+    "--priority",
+    type=int,
+    metavar="P",
+    help="Higher goes first. Default: the default class's, or 0.",
+)
 @click.option("--priority-class", metavar="NAME", help="One of the config's priority classes.")
 @click.option(
     "--time",
@@ -123,16 +134,17 @@ def submit(
       berth submit --gpu 2 --chdir . -- python train.py
       berth submit --array 0-99 -- sh -c 'echo $BERTH_ARRAY_INDEX'
 
-    With --wait, the exit status is the command's, or the highest of an array. It is 1 for a
-    workload that was rejected, cancelled or evicted.
+    Options after COMMAND are its own. A rejection gives exit status 1. With --wait, so does a
+    cancel or a final eviction, and otherwise it is the command's, or the highest of an array.
     """
     workload = _workload(**options)
     workloads = [workload] if array is None else _array(workload, array)
+    may_repeat = options["id"] is not None
     if not wait:
-        _announce(asyncio.run(_send(bus, tenant, workloads)), workload["queue"], as_json)
+        asyncio.run(_send(bus, tenant, workloads, may_repeat, as_json))
         return
     try:
-        results = asyncio.run(_send_and_wait(bus, tenant, workloads, as_json))
+        results = asyncio.run(_send_and_wait(bus, tenant, workloads, may_repeat, as_json))
     except KeyboardInterrupt:
         note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
         sys.exit(_INTERRUPTED)
@@ -159,6 +171,8 @@ def _workload(
             raise click.UsageError(f"{name} is requested twice: keep one.")
     if fields["priority"] is not None and fields["priority_class"] is not None:
         raise click.UsageError("Give --priority or --priority-class, not both.")
+    if memory and memory.isdecimal() and 0 < int(memory) < _LEAST_LIKELY_BYTES:
+        note(f"Warning: --memory {memory} is in bytes. Did you mean {memory}Gi or {memory}Mi?")
     if chdir is None:
         _warn_of_relative_files(command)
     payload = {"command": command, "env": env, "chdir": chdir and str(chdir.absolute())}
@@ -205,22 +219,67 @@ def _exit_status(code: int | None) -> int:
     return code if code and 0 < code < 256 else 1
 
 
-async def _send(bus: Bus, tenant: str | None, workloads: list[Workload]) -> list[str]:
+async def _send(
+    bus: Bus, tenant: str | None, workloads: list[Workload], may_repeat: bool, as_json: bool
+) -> None:
     events = [submission(workload, tenant) for workload in workloads]
+    ids = [event.id for event in events]
     async with bus.open() as log:
+        offset = await next_decision_offset(log)
         await send(log, tenant, events)
-    return [event.id for event in events]
+        _announce(ids, workloads[0]["queue"], as_json)
+        # Where nothing was ever decided, an answer is too unlikely to wait for.
+        rejected = await _follow_up(bus, log, offset, ids, may_repeat) if offset else []
+    if offset == 0:
+        _warn_of_silence(bus, offset)
+    if rejected:
+        names = first_few(rejection.id for rejection in rejected)
+        verb = "was" if len(rejected) == 1 else "were"
+        raise BerthError(f"{names} {verb} rejected: {rejected[0].message}")
+
+
+async def _follow_up(
+    bus: Bus, log: Log, offset: int, ids: list[str], may_repeat: bool
+) -> list[Rejected]:
+    """Warn of submissions that the scheduler ignored or has not answered, and return rejections."""
+    receipts = Receipts(ids)
+    await receipts.collect(log, offset, may_repeat=may_repeat)
+    if receipts.repeated:
+        note(
+            f"Warning: the pool already has {first_few(receipts.repeated)}, and ignores a repeat. "
+            "To run the work again, give another --id."
+        )
+    if receipts.unanswered:
+        _warn_of_silence(bus, offset)
+    return receipts.rejected
+
+
+def _warn_of_silence(bus: Bus, offset: int) -> None:
+    if offset:
+        note(
+            f"Warning: no scheduler of the pool {bus.pool} has answered yet. The work is kept "
+            "until one does. Is `berth scheduler` or `berth up` running?"
+        )
+    else:
+        note(
+            f"Warning: the pool {bus.pool} at {bus.address} has decided nothing so far. The work "
+            "waits for a scheduler with a config, such as `berth up --run`."
+        )
 
 
 async def _send_and_wait(
-    bus: Bus, tenant: str | None, workloads: list[Workload], as_json: bool
+    bus: Bus, tenant: str | None, workloads: list[Workload], may_repeat: bool, as_json: bool
 ) -> list["Result"]:
     from berth.client.api import Client
     from berth.client.values import NotAdmitted
 
-    async with Client(bus.address, bus.pool, kafka_config=bus.kafka_config, tenant=tenant) as pool:
+    client = Client(bus.address, bus.pool, kafka_config=bus.kafka_config, tenant=tenant)
+    async with client as pool, bus.open() as log:
+        offset = await next_decision_offset(log)
         ids = await pool.submit_many(workloads)
         _announce(ids, workloads[0]["queue"], as_json)
+        if offset is not None:
+            await _follow_up(bus, log, offset, ids, may_repeat)
         results = asyncio.create_task(pool.wait_many(ids))
         try:
             await pool.wait_admitted(ids[0], timeout=_PATIENCE_SECONDS)

@@ -26,7 +26,9 @@ _SHORT_TYPES = {kind: name.removeprefix("workload.") for kind, name in _TYPES.it
 @click.option("--from-seq", type=click.IntRange(1), metavar="N", help="Begin with this decision.")
 @click.option("--no-follow", is_flag=True, help="Print the decisions so far, and stop.")
 @click.option("--id", "ids", multiple=True, metavar="ID", help="Only about this workload.")
-@click.option("--queue", "queues", multiple=True, metavar="NAME", help="Only about this queue.")
+@click.option(
+    "--queue", "-q", "queues", multiple=True, metavar="NAME", help="Only about this queue."
+)
 @click.option(
     "--type",
     "types",

@@ -1,28 +1,20 @@
 """`berth why`: the answer, then the evidence, then what would help."""
 
 import asyncio
-import time
 from collections.abc import Iterator
-from contextlib import aclosing
 
 import click
 
+from berth.cli.lookup import find_workload, unknown_workload
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import no_config, read_backwards
+from berth.cli.pool import load_pool
 from berth.cli.terminal import print_json, say
 from berth.cli.wording import counted, excluded_because, first_few, local_time, pods_on_nodes
-from berth.client.decisions import read_decision
-from berth.engine import Engine
 from berth.log import Bus
-from berth.model import topics
 from berth.model.decisions import Finished, Rejected
 from berth.model.errors import BerthError
 from berth.model.explanation import Explanation
 from berth.model.timetext import format_duration
-from berth.store import load_engine
-
-# How far back to look for a workload that the scheduler does not hold.
-_DECISIONS_SEARCHED = 100_000
 
 
 @click.command()
@@ -51,30 +43,10 @@ def why(workload_id: str, as_json: bool, bus: Bus) -> None:
 
 async def _find(bus: Bus, workload_id: str) -> Explanation | Rejected | Finished:
     async with bus.open() as log:
-        engine = await load_engine(log)
-        if found := engine.view.explain(workload_id, max(engine.now, time.time_ns() // 10**6)):
+        engine = await load_pool(log)
+        if found := await find_workload(log, engine, workload_id):
             return found
-        key = workload_id.encode(errors="replace")
-        async with aclosing(read_backwards(log, topics.DECISIONS, _DECISIONS_SEARCHED)) as records:
-            async for record in records:
-                if record.key == key and isinstance(
-                    end := read_decision(record), Rejected | Finished
-                ):
-                    return end
-    raise BerthError(_unknown(bus, engine, workload_id))
-
-
-def _unknown(bus: Bus, engine: Engine, workload_id: str) -> str:
-    message = f"The pool {bus.pool} knows no workload {workload_id}."
-    # The members of an array, and a tenant's work, have longer ids than people type.
-    if similar := sorted(w.id for w in engine.view.workloads() if workload_id in w.id):
-        return f"{message} Did you mean {first_few(similar)}?"
-    if engine.config is None:
-        return f"{message} {no_config(bus)}"
-    return (
-        f"{message} It may have finished long ago, or the scheduler may not have read it yet. "
-        f"`berth workloads` lists the live ones, and {bus.pool}.{topics.INVALID} has invalid ones."
-    )
+    raise BerthError(unknown_workload(bus, engine, workload_id))
 
 
 def _lines(found: Explanation) -> Iterator[str]:

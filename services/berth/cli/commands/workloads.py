@@ -5,9 +5,9 @@ import time
 import click
 
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import note_nothing, read_pool, resolve_queue
+from berth.cli.pool import check_nodes, note_nothing, read_pool, resolve_queue
 from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import pods_on_nodes
+from berth.cli.wording import natural_order, pods_on_nodes
 from berth.log import Bus
 from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.timetext import format_duration
@@ -27,7 +27,7 @@ _HEADER = (
 
 
 @click.command()
-@click.option("--queue", "queues", multiple=True, metavar="NAME", help="Only in this queue.")
+@click.option("--queue", "-q", "queues", multiple=True, metavar="NAME", help="Only in this queue.")
 @click.option(
     "--state",
     "states",
@@ -64,6 +64,7 @@ def workloads(
     """
     engine = read_pool(bus)
     names = {resolve_queue(bus, engine, name) for name in queues}
+    check_nodes(bus, engine, [node] if node else [])
     found = [
         workload
         for workload in engine.view.workloads()
@@ -74,7 +75,7 @@ def workloads(
         and class_ in (None, workload.class_)
         and (node is None or node in workload.nodes)
     ]
-    found.sort(key=lambda w: (w.state == "waiting", w.queue, w.position or 0, w.since, w.id))
+    found.sort(key=_order)
     if not found:
         filtered = any((queues, states, reason, user, class_, node))
         note_nothing(bus, engine, "No workload matches." if filtered else "Nothing waits or runs.")
@@ -85,6 +86,12 @@ def workloads(
         print_table(_HEADER, [_row(workload, now) for workload in found[:limit]])
     if limit and len(found) > limit:
         note(f"These are the first {limit:,} of {len(found):,}.")
+
+
+def _order(workload: WorkloadStatus) -> tuple[bool, str, int, str]:
+    if workload.position:
+        return True, workload.queue, workload.position, ""
+    return workload.state == "waiting", workload.queue, 0, natural_order(workload.id)
 
 
 def _row(workload: WorkloadStatus, now: float) -> tuple[object, ...]:

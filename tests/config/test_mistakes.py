@@ -1,0 +1,128 @@
+"""The slips that people make at the command line get an answer that names the slip."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from berth.cli import pool as pool_reading
+from berth.log import Bus
+from tests.config.test_commands import Pool, node, submit
+from tests.support.processes import Berth
+
+CONFIG = """
+queues:
+  vision: {cohort: company, aliases: [eyes], quotas: [{flavor: any, nominal: {gpu: 16}}]}
+  speech: {cohort: company, quotas: [{flavor: any, nominal: {gpu: 0}}]}
+  open: {}
+settings: {placement: Pack, evictionGraceSeconds: 0}
+"""
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("mistakes")
+    pool = Pool(Bus(str(tmp_path_factory.mktemp("bus") / "log.db")), directory)
+    commands = Berth(directory)
+    commands.start("scheduler", bus=pool.bus)
+    try:
+        pool.apply(CONFIG)
+        pool.publish(
+            node("gpu-10"),
+            node("gpu-9"),
+            *(submit(f"sweep-{index}") for index in (10, 9)),
+            submit("free", "open"),
+            submit("gone", gpus=99),
+            {"type": "workload.cancelled", "id": "gone"},
+            submit("refused", "nowhere"),
+        )
+        for kind, name in ("admitted", "free"), ("finished", "gone"), ("rejected", "refused"):
+            pool.wait_for(kind, name)
+        yield pool
+    finally:
+        commands.stop_all()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """However busy the machine is, the scheduler's answer comes in time."""
+    monkeypatch.setattr("berth.cli.receipts._BEFORE_GIVING_UP", 60)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "text"),
+    [
+        ("que", 2, "Did you mean `berth queues`?"),
+        ("drain gpu-9", 2, "Did you mean `berth cordon --drain`?"),
+        ("help", 2, "Did you mean `berth --help`?"),
+        ("why swep-10", 1, "Did you mean sweep-10?"),
+        ("why sweep", 1, "Did you mean sweep-9, sweep-10?"),
+        ("why vision", 1, "`berth workloads --queue vision`"),
+        ("rounds -q visoin", 1, "Did you mean vision?"),
+        ("rounds -q eyes", 0, "Queue vision"),
+        ("cancel -q visoin", 1, "Did you mean vision?"),
+        ("workloads -q visoin", 1, "Did you mean vision?"),
+        ("workloads --node gpu9", 1, "Did you mean gpu-9?"),
+        ("watch --no-follow -q open", 0, "free in open"),
+        ("queues --cohort compny", 0, "Did you mean company?"),
+        ("cancel --dry-run sweep", 0, "Did you mean sweep-9, sweep-10?"),
+        ("cancel gone", 0, "gone has finished already"),
+        ("reprioritize fre 5", 0, "Did you mean free?"),
+        ("publish pool.yaml", 1, "use `berth apply`"),
+        ("logs --follow gone", 1, "gone has ended with no such output"),
+        ("logs --follow refused", 1, "refused has ended with no such output"),
+        ("submit -q visoin --id a", 1, "a was rejected: there is no queue or alias 'visoin'"),
+        ("submit -q visoin --id a --array 1-2", 1, "a-1, a-2 were rejected"),
+        ("submit -q vision --id sweep-9", 0, "already has sweep-9"),
+        ("submit -q vision --id gone --wait", 1, "already has gone"),
+        ("submit -q speech --memory 16", 0, "Did you mean 16Gi"),
+    ],
+)
+def test_a_slip_is_named(pool, patient, command, status, text):
+    result = pool.invoke(*command.split())
+    assert result.exit_code == status
+    assert text in f"{result.output}{result.exception}"
+
+
+def test_a_command_with_no_slip_warns_of_nothing(pool, patient):
+    for command in "submit -q speech --id ok", "reprioritize ok 1", "cancel ok":
+        result = pool.run(*command.split())
+        assert (result.stdout, result.stderr) == ("ok\n", "")
+
+
+def test_names_are_listed_in_the_order_of_their_numbers(pool):
+    assert [status["node"] for status in pool.json("nodes")] == ["gpu-9", "gpu-10"]
+    assert pool.ids("workloads", "-q", "vision") == ["sweep-9", "sweep-10"]
+
+
+def test_a_queue_s_rounds_do_not_count_other_queues_work(pool):
+    assert pool.run("rounds", "-q", "open").stdout.count("Admitted") == 1
+
+
+def test_a_queue_without_quotas_does_not_look_over_its_quota(pool):
+    assert pool.run("queues", "open").stdout.splitlines()[1].split()[-3:] == ["gpu", "1", "-"]
+
+
+def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool_reading, "_OVERDUE_MILLIS", 0)
+    pool = Pool(bus, tmp_path)
+    assert "has decided nothing so far" in pool.run("submit", "-q", "speech").stderr
+
+    scheduler = berth.start("scheduler", bus=bus)
+    pool.apply(CONFIG)
+    pool.publish(submit("read"))
+    pool.wait_for("queued", "read")
+    scheduler.stop()
+    assert pool.run("queues").stderr == ""
+
+    unanswered = pool.run("submit", "-q", "speech", "--id", "late", "--json")
+    assert json.loads(unanswered.stdout)["id"] == "late"
+    assert "no scheduler of the pool" in unanswered.stderr
+    for command in "queues", "workloads", "nodes", "why read", "config get", "cordon x":
+        assert "input that no scheduler has read" in pool.run(*command.split()).stderr
+
+
+def test_submit_starts_without_the_engine():
+    code = "import sys, berth.cli.commands.submit; sys.exit('berth.engine' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
