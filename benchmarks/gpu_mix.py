@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import orjson
 
@@ -50,8 +49,8 @@ class GpuMix:
         return name, template % (name, pod_sets)
 
 
-def _plain(value: object) -> Any:
-    return orjson.loads(encode(value))
+def _plain(value: object) -> Document:
+    return dict(orjson.loads(encode(value)))
 
 
 def _generated_node(random: Random) -> Document:

@@ -19,7 +19,7 @@ class Sustained(NamedTuple):
     per_second: float
     # CPU time for each lifecycle, by process.
     microseconds: dict[str, float]
-    # How long the recorder still needed once the last workload had finished.
+    # From the last decision until the recorder, which commits at intervals, has committed it.
     recorder_lag: float
 
 

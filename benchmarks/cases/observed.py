@@ -14,7 +14,7 @@ from tests.support.pools import fetch
 _SCRAPE_SECONDS = 15
 _POLL_SECONDS = 2
 # What recorder/assets/live.js asks for, after /api/pool, in a pool without nodes.
-_PANELS = ("queues", "workloads", "decisions")
+_PANELS = ("queues?limit=14", "workloads?limit=14&state=waiting", "decisions?limit=10")
 _SCRAPES = 10
 
 

@@ -25,4 +25,4 @@ def throughput(bench: Bench) -> Iterator[Figure]:
             for process, microseconds in run.microseconds.items():
                 yield Figure(f"{name}: {process}'s CPU a lifecycle", microseconds, "µs")
             if run is not floor:
-                yield Figure(f"{name}: recorder caught up after", run.recorder_lag, "s")
+                yield Figure(f"{name}: recorder's last commit after", run.recorder_lag, "s")

@@ -1,0 +1,68 @@
+"""The benchmarks run, and a wrong answer fails them. Nothing here asserts a speed."""
+
+import json
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from benchmarks import __main__ as command
+from benchmarks import rig
+from benchmarks.audit import Audit, WrongAnswer
+from benchmarks.cases import kueue
+from benchmarks.figures import Figure, at_least, at_most, rows_of
+from tests.support.processes import ROOT
+
+TINY = ["--scale", "0.001", "--runs", "1"]
+
+
+def test_cases_run(berth, kafka):
+    names = ["backlog", "queues", "preemption", "placement", "throughput"]
+    process = berth.spawn(
+        [sys.executable, "-m", "benchmarks", *names, *TINY, "--json"],
+        cwd=ROOT,
+        env=berth.environment(env={"BERTH_TEST_KAFKA": kafka}),
+    )
+    assert process.wait(240) == 0, process.output()
+    machine, *results = [json.loads(x) for x in process.output().splitlines() if x.startswith("{")]
+    assert machine["cores"] > 0
+    assert [result["case"] for result in results] == names
+    for result in results:
+        ratios = [row for row in result["rows"] if row["unit"] == "x"]
+        assert ratios and all(row["median"] > 0 and row["met"] is not None for row in ratios)
+
+
+def test_a_wrong_answer_fails_the_case(monkeypatch, tmp_path):
+    class Forgetful(rig.Engine):
+        def advance(self, events, now):
+            decisions = super().advance(events, now)
+            return [each for each in decisions if each.seq != 100]
+
+    monkeypatch.setattr(rig, "Engine", Forgetful)
+    monkeypatch.setattr(command.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(command.signal, "signal", lambda *_: None)
+    result = CliRunner().invoke(command.main, ["backlog", *TINY])
+    assert result.exit_code == 1
+    assert "FAILED: at seq 99: the next seq is 101" in result.output
+    assert "ratio" not in result.output
+
+
+def test_a_lost_submission_fails_the_audit():
+    with pytest.raises(WrongAnswer, match=r"expected 1 of workload\.queued, and found 0"):
+        Audit().expect_all_succeeded(1)
+
+
+def test_a_target_is_judged_by_the_median():
+    figures = [Figure("low", value, "x", at_most(2)) for value in (1, 9, 2)]
+    figures += [Figure("high", value, "x", at_least(5)) for value in (9, 1, 4)]
+    rows = [(row.name, row.min, row.median, row.max, row.met) for row in rows_of(figures)]
+    assert rows == [("low", 1, 2, 9, True), ("high", 1, 4, 9, False)]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "file"), [(kueue.BASELINE, "baseline"), (kueue.LARGE, "large-scale")]
+)
+def test_the_scenarios_have_kueues_numbers(public_data, scenario, file):
+    theirs = (public_data / f"kueue-{file}.yaml").read_text()
+    assert scenario.generator() == yaml.safe_load(theirs)
