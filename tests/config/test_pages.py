@@ -2,23 +2,14 @@
 
 import json
 import re
-import shlex
-import subprocess
 
 import pytest
 
 from berth.cli.manual import commands_page
 from berth.wire.events import decode_event
 from tests.config.test_kueue import MANIFESTS
+from tests.support.pages import blocks, open_shell, page
 from tests.support.processes import ROOT
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
 
 
 def unmentioned(schema_name, text):
@@ -63,13 +54,5 @@ def test_the_commands_shown_run(berth, embedded_bus, tmp_path, name, printed):
     (tmp_path / "manifests" / "berth.yaml").write_text(blocks("kueue.md", "yaml")[0])
     if name != "messages.md":
         berth.start("scheduler", bus=embedded_bus).wait_for("leading")
-    script = f'berth() {{ {shlex.join(berth.command())} "$@"; }}\n' + "".join(blocks(name, "sh"))
-    result = subprocess.run(
-        ["bash", "-ec", script],
-        cwd=tmp_path,
-        env=berth.environment(embedded_bus),
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
-    assert printed in result.stdout
+    with open_shell(berth, tmp_path, embedded_bus) as shell:
+        assert printed in shell.run("".join(blocks(name, "sh")))

@@ -1,0 +1,52 @@
+"""Every command of the tutorial runs, in order, and the story comes out as the page tells it."""
+
+from tests.support.pages import blocks, open_shell
+from tests.support.processes import ROOT
+
+PAGE = "tutorial.md"
+
+# By how a block starts: what it prints, with runs of white space as one space.
+# These blocks only look, so they are repeated until the pool has caught up.
+LOOKS = {
+    "berth queues": ["nvidia.com/gpu 32/32", "nvidia.com/gpu 112/48 InsufficientQuota 3"],
+    "berth workloads --state waiting": [
+        "llm is waiting: in flavor h100 it needs nvidia.com/gpu 48",
+        "Add nvidia.com/gpu 8 to the nominal quota of language",
+    ],
+    "berth rounds": ["Queue vision: 3 waiting"],
+    "berth nodes": ["gpu-02 cordoned (drained)"],
+    "sed": ["h100.nominal.nvidia.com/gpu: 40 -> 48", "who gains: class default, queue language"],
+    "berth workloads -q language": ["llm language running"],
+    "berth workloads -q robotics": ["grasp robotics running", "each is the same, byte for byte"],
+    "berth why long": ["long was cancelled"],
+}
+ACTIONS = {
+    "mkdir week": ["Revision 1 is in force, with 5 queues.", "Published 25 events"],
+    "kill $scheduler": ["no scheduler of the pool berth has answered"],
+    "berth report": ["22 workloads over"],
+    "export BERTH_BUS": ["hello from hello"],
+}
+
+
+def expected(table, block):
+    return next((texts for start, texts in table.items() if block.startswith(start)), [])
+
+
+def test_the_week_runs(berth, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    with open_shell(berth, tmp_path) as shell:
+        for block in blocks(PAGE, "sh"):
+            if texts := expected(LOOKS, block):
+                shell.run_until(block, *texts)
+            else:
+                output = shell.run(block)
+                assert all(text in output for text in expected(ACTIONS, block)), output
+        shell.run("wait")  # The tutorial leaves nothing running.
+    assert (tmp_path / "week" / "usage" / "report.html").exists()
+
+
+def test_what_is_checked_is_what_the_page_shows():
+    samples = " ".join("".join(blocks(PAGE, "text")).split())
+    for start, texts in (LOOKS | ACTIONS).items():
+        assert sum(block.startswith(start) for block in blocks(PAGE, "sh")) == 1, start
+        assert [text for text in texts if text not in samples] == []
