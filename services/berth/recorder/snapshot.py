@@ -1,6 +1,5 @@
 """The pool as of one commit, cut into the bounded answers that the live page asks for."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
@@ -14,6 +13,7 @@ from berth.model.config import Config
 from berth.model.explanation import Explanation
 from berth.model.quantity import Amount, ByFlavor
 from berth.model.status import NodeStatus, QueueStatus, View, WaitReason, WorkloadStatus
+from berth.model.text import natural_order
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ class PoolSnapshot:
             queues[queue.cohort].append(queue)
         names = {*cohorts, *queues, *(cohort.parent for cohort in cohorts.values())}
         children: dict[str | None, list[str]] = defaultdict(list)
-        for name in sorted(filter(None, names), key=_naturally):
+        for name in sorted(filter(None, names), key=natural_order):
             children[cohorts[name].parent if name in cohorts else None].append(name)
 
         # Depth first with a stack, since nothing limits a tree's depth.
@@ -167,7 +167,7 @@ class PoolSnapshot:
             sums[parent].add(sums[name])
 
         def queues_of(cohort: str | None, depth: int) -> Iterator[Branch]:
-            for queue in sorted(queues[cohort], key=lambda queue: _naturally(queue.queue)):
+            for queue in sorted(queues[cohort], key=lambda queue: natural_order(queue.queue)):
                 yield _branch("queue", queue.queue, cohort, depth, own[queue.queue], queue.active)
 
         rows = []
@@ -222,11 +222,6 @@ def _by_resource(amounts: Counter[tuple[str, str]]) -> dict[str, Amount]:
     for (_, resource), amount in amounts.items():
         totals[resource] = Amount(totals.get(resource, 0) + amount)
     return totals
-
-
-def _naturally(name: str) -> str:
-    """A key by which `team-2` comes before `team-10`."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 def _mentions(workload: WorkloadStatus, text: str) -> bool:

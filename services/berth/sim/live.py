@@ -23,6 +23,7 @@ from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted, ConfigRejected, Decision, Queued, Rejected
 from berth.model.errors import BerthError
 from berth.model.status import WaitReason, WorkloadStatus
+from berth.model.text import counted
 from berth.sim.downstream import Downstream
 from berth.sim.script import Behaviour, Cue, cue_for, start_of
 from berth.store.state import read_state
@@ -164,7 +165,9 @@ class Load:
             self._check_interrupted()
             await asyncio.sleep(0.1)
         if workloads:
-            self._note(f"Cancelling {len(workloads):,} workloads that an earlier load left.")
+            self._note(
+                f"Cancelling {counted(len(workloads), 'workload')} that an earlier load left."
+            )
             for workload in workloads:
                 attempt = 0 if workload.state == "waiting" else workload.attempt
                 self._downstream.take_over(workload.id, Behaviour(), attempt, 0)

@@ -15,6 +15,7 @@ from berth.model.decisions import Decision, Finished, Rejected
 from berth.model.errors import BerthError
 from berth.model.events import ConfigApplied, Event, NodeStats
 from berth.model.state import Facts
+from berth.model.text import counted
 from berth.sim import folder as folders
 from berth.sim.downstream import Downstream
 from berth.sim.history import History
@@ -65,7 +66,7 @@ class Recording:
         self.history.close()
         if self._inherited:
             self.history.assumptions.append(
-                f"The journal begins with {len(self._inherited):,} workloads under way. "
+                f"The journal begins with {counted(len(self._inherited), 'workload')} under way. "
                 "They start from where they stood, and their waits are in neither run's figures."
             )
 

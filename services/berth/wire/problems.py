@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from berth.model.text import first_few
+
 # Keys and indexes, from the top of a document.
 Location = tuple[str | int, ...]
 
@@ -36,9 +38,7 @@ def show_name(name: str) -> str:
 
 
 def show_names(names: Iterable[str], limit: int = 5) -> str:
-    names = list(names)
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(map(show_name, names[:limit])) + more
+    return first_few(map(show_name, names), limit)
 
 
 def quote(text: str) -> str:
