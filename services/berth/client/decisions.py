@@ -3,14 +3,12 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
-
 from berth.client.outages import Outage, logger, persist
 from berth.log.base import Log, LogUnavailable, Record, Span
 from berth.model.decisions import Decision
 from berth.model.errors import BerthError
 from berth.model.topics import DECISIONS
-from berth.wire.codec import decode_decision
+from berth.wire.codec import UNREADABLE, decode_decision
 
 _PARTITION = (DECISIONS, 0)
 _BATCH = 5000
@@ -67,7 +65,7 @@ def read_decision(record: Record) -> Decision | None:
     """The decision in a record, or None with a warning if it holds anything else."""
     try:
         return decode_decision(record.value or b"")
-    except (ValueError, msgspec.DecodeError, RecursionError, ArithmeticError) as error:
+    except UNREADABLE as error:
         logger.warning("skipped offset %d of %s: %.200s", record.offset, record.topic, error)
         return None
 

@@ -11,13 +11,13 @@ from contextlib import aclosing, suppress
 
 import msgspec
 
-from berth.log.base import Log, LogError, Message
+from berth.log.base import Log, Message
 from berth.model import topics
 from berth.model.errors import BerthError
-from berth.store.documents import Versioned, cut, join
+from berth.store.documents import Versioned, cut, join, refuse_newer
 from berth.summary.fold import Fold
 from berth.summary.ledger import Ledger
-from berth.wire.codec import encode
+from berth.wire.codec import UNREADABLE, encode
 
 CHECKPOINT_VERSION = 1
 
@@ -25,7 +25,6 @@ _PARTITION = (topics.RECORDER_STATE, 0)
 _HEAD = b"head"
 _PART = b"part:%d"
 _FIRST_TAIL_OFFSETS = 32
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class DamagedCheckpoint(BerthError):
@@ -66,7 +65,7 @@ class Checkpoint:
             fold = Fold(msgspec.json.decode(part, type=Ledger) for part in join(chunks))
         except KeyError as error:
             raise DamagedCheckpoint(f"{error.args[0].decode()} is missing") from None
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise DamagedCheckpoint(str(error)) from None
         self._head = head
         return fold, head.position
@@ -100,7 +99,7 @@ class Checkpoint:
                 for record in records:
                     if record.key == _HEAD:
                         # Anything else under this key is a stranger's, and the head before holds.
-                        with suppress(*_UNREADABLE):
+                        with suppress(*UNREADABLE):
                             head = self._read_head(record.value or b"")
                             values |= uncounted
                             uncounted.clear()
@@ -109,13 +108,7 @@ class Checkpoint:
         return head, values
 
     def _read_head(self, value: bytes) -> Head:
-        version = msgspec.json.decode(value, type=Versioned).v
-        if version > CHECKPOINT_VERSION:
-            raise LogError(
-                f"{self._log.pool}.{topics.RECORDER_STATE} has format {version}, from a newer "
-                f"Berth, and this one reads up to format {CHECKPOINT_VERSION}. "
-                "Upgrade Berth. Nothing was changed."
-            )
+        refuse_newer(value, CHECKPOINT_VERSION, f"{self._log.pool}.{topics.RECORDER_STATE}")
         return msgspec.json.decode(value, type=Head)
 
 

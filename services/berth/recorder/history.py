@@ -8,7 +8,7 @@ from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.limits import FORMAT_VERSION
 from berth.store import load_engine
-from berth.wire.codec import decode_decision
+from berth.wire.codec import UNREADABLE, decode_decision
 from berth.wire.events import InvalidEvent
 
 DECISIONS = (topics.DECISIONS, 0)
@@ -22,7 +22,7 @@ def decision_in(record: Record) -> Decision:
         decision = decode_decision(record.value or b"")
     except msgspec.ValidationError as error:
         raise InvalidEvent("schema", f"not a decision: {error}") from None
-    except (msgspec.DecodeError, ValueError, RecursionError, ArithmeticError) as error:
+    except UNREADABLE as error:
         raise InvalidEvent("json", f"not a decision: {error}") from None
     if decision.v > FORMAT_VERSION:
         raise InvalidEvent("version", f"the decision has format {decision.v}: upgrade Berth")

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-import msgspec
-
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import FileError, read_lines
@@ -15,7 +13,7 @@ from berth.model.events import Event, Tick
 from berth.model.limits import MAX_CONFIG_BYTES
 from berth.sim.virtual import DECISIONS_FILE, EVENTS_FILE
 from berth.store.replay import Difference, Verification
-from berth.wire.codec import decode_decision, encode
+from berth.wire.codec import UNREADABLE, decode_decision, encode
 
 _MAX_DECISION_LENGTH = 16 * MAX_CONFIG_BYTES
 
@@ -53,7 +51,7 @@ def read_decisions(folder: Path) -> Iterator[Decision]:
     for number, line in _decision_lines(folder):
         try:
             yield decode_decision(line)
-        except (msgspec.DecodeError, RecursionError, ArithmeticError) as error:
+        except UNREADABLE as error:
             raise FileError(folder / DECISIONS_FILE, number, f"no decision: {error}") from None
 
 

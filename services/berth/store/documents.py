@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from berth.log.base import LogError
+from berth.wire.codec import UNREADABLE
 
 STORED_VERSION = 1
 CHUNK_BYTES = 512 << 10
@@ -36,15 +37,19 @@ def join(chunks: Iterable[bytes]) -> Iterator[bytes]:
 def read_versioned(decode: Callable[[bytes], Document], data: bytes, topic: str) -> Document:
     """Decode a document of the topic with the full name `topic`, or say why it cannot be."""
     try:
-        version = msgspec.json.decode(data, type=Versioned).v
-        if version > STORED_VERSION:
-            raise LogError(
-                f"{topic} has format {version}, from a newer Berth, and this one reads up to "
-                f"format {STORED_VERSION}. Upgrade Berth. Nothing was changed."
-            )
+        refuse_newer(data, STORED_VERSION, topic)
         return decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except UNREADABLE as error:
         raise damaged(topic, str(error)) from None
+
+
+def refuse_newer(data: bytes, known: int, topic: str) -> None:
+    version = msgspec.json.decode(data, type=Versioned).v
+    if version > known:
+        raise LogError(
+            f"{topic} has format {version}, from a newer Berth, and this one reads up to "
+            f"format {known}. Upgrade Berth. Nothing was changed."
+        )
 
 
 def damaged(topic: str, problem: str) -> LogError:

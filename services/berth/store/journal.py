@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Raw, Struct
 
 from berth.log.base import Log, Message
@@ -18,7 +17,7 @@ from berth.model.errors import BerthError
 from berth.model.events import Event
 from berth.model.state import Facts
 from berth.store.documents import STORED_VERSION, Versioned, cut, damaged, read_versioned
-from berth.wire.codec import decoder, encode
+from berth.wire.codec import UNREADABLE, decoder, encode
 
 _STEP = b"step"
 _SNAPSHOT = b"snapshot"
@@ -160,7 +159,7 @@ async def _first_snapshot(
             if len(parts) == part.parts:
                 try:
                     facts = [_decode_facts(bytes(part.facts)) for part in parts]
-                except msgspec.DecodeError as error:
+                except UNREADABLE as error:
                     raise damaged(topic, str(error)) from None
                 return Snapshot(facts), part.after_step, steps
         elif parts:

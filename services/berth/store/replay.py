@@ -13,7 +13,7 @@ from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.store.journal import Snapshot, Step, read_journal
-from berth.wire.codec import encode
+from berth.wire.codec import UNREADABLE, encode
 
 # A transaction becomes visible on its topics one after another, not at the same instant.
 _SKEW_SECONDS = 2.0
@@ -42,7 +42,7 @@ class _Seq(msgspec.Struct):
 def _seq_of(value: bytes) -> int:
     try:
         return msgspec.json.decode(value, type=_Seq).seq
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except UNREADABLE:
         return 0
 
 

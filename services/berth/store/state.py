@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct, field
 
 from berth.engine import Engine
@@ -23,7 +22,7 @@ from berth.model import topics
 from berth.model.state import Facts
 from berth.store.documents import STORED_VERSION, Versioned, cut, damaged, join, read_versioned
 from berth.store.journal import JournalMark
-from berth.wire.codec import decoder, encode
+from berth.wire.codec import UNREADABLE, decoder, encode
 
 _HEAD = b"head"
 _SNAPSHOT = b"snapshot:%d"
@@ -87,7 +86,7 @@ class Saved(NamedTuple):
     def _facts(self) -> Iterator[Facts]:
         try:
             yield from map(_decode_facts, join(self.chunks))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except UNREADABLE as error:
             raise damaged(self.topic, str(error)) from None
 
 

@@ -13,6 +13,9 @@ from berth.model.quantity import MILLI, Amount, Resources, parse_quantity, to_nu
 
 T = TypeVar("T")
 
+# All that decoding can raise for bad bytes: also for bad UTF-8, deep nesting or a vast exponent.
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError, ArithmeticError)
+
 # Workloads repeat a few requests, so equal ones share one object. Large ones are not kept.
 _CACHED_RESOURCES = 4096
 _MAX_CACHED_NAMES = 16
@@ -77,7 +80,7 @@ encode: Callable[[object], bytes] = msgspec.json.Encoder(
 
 
 def decoder(kind: type[T] | Any, *, own: bool = True) -> Callable[[bytes], T]:
-    """A function from JSON to `kind`, which raises `msgspec.DecodeError`.
+    """A function from JSON to `kind`, which raises one of `UNREADABLE`.
 
     Pass `own=False` for what Berth did not write itself.
     """

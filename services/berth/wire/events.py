@@ -11,7 +11,7 @@ from berth.model import events, limits, topics
 from berth.model.decisions import Output
 from berth.model.errors import BerthError
 from berth.model.events import Event
-from berth.wire.codec import decoder
+from berth.wire.codec import UNREADABLE, decoder
 from berth.wire.config import ConfigError, parse_config
 from berth.wire.problems import closest
 from berth.wire.rewording import reword
@@ -75,7 +75,7 @@ def decode_event(data: bytes | None) -> Event:
         if not data.isascii():
             data.decode()  # The decoder does not check the fields that it skips.
         event = _decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ArithmeticError) as error:
+    except UNREADABLE as error:
         raise _diagnose(data, error) from None
 
     if event.v != limits.FORMAT_VERSION:
