@@ -7,10 +7,9 @@ from berth.client.outages import Outage, logger, persist
 from berth.log.base import Log, LogUnavailable, Record, Span
 from berth.model.decisions import Decision
 from berth.model.errors import BerthError
-from berth.model.topics import DECISIONS
+from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 from berth.wire.codec import UNREADABLE, decode_decision
 
-_PARTITION = (DECISIONS, 0)
 _BATCH = 5000
 # Reading this many offsets costs about as much as one more probe.
 _SCAN = 2000
@@ -71,7 +70,7 @@ def read_decision(record: Record) -> Decision | None:
 
 
 async def decisions_span(log: Log) -> Span:
-    return (await log.spans(DECISIONS)).get(_PARTITION, Span(0, 0))
+    return (await log.spans(DECISIONS)).get(DECISIONS_PARTITION, Span(0, 0))
 
 
 async def follow_records(log: Log, offset: int) -> AsyncGenerator[list[Record]]:
@@ -79,7 +78,7 @@ async def follow_records(log: Log, offset: int) -> AsyncGenerator[list[Record]]:
     outage = Outage()
     while True:
         try:
-            async with log.follow([DECISIONS], {_PARTITION: offset}) as reader:
+            async with log.follow([DECISIONS], {DECISIONS_PARTITION: offset}) as reader:
                 while True:
                     records = await reader.poll(_BATCH, 1.0)
                     outage.end()
@@ -94,8 +93,8 @@ async def read_records(log: Log, span: Span, batch: int = _BATCH) -> AsyncGenera
     """The records in `span`, which must not reach past the committed end."""
     if span.start >= span.end:
         return
-    async with log.follow([DECISIONS], {_PARTITION: span.start}) as reader:
-        while not reader.reached({_PARTITION: span.end}):
+    async with log.follow([DECISIONS], {DECISIONS_PARTITION: span.start}) as reader:
+        while not reader.reached({DECISIONS_PARTITION: span.end}):
             if records := [r for r in await reader.poll(batch, 0.05) if r.offset < span.end]:
                 yield records
 

@@ -16,6 +16,8 @@ MAX_PODS = 100_000
 MAX_AMOUNT = 1 << 63
 MAX_DEVICES_PER_NODE = 1024
 MAX_REMEMBERED_IDS = 200_000
+# A time plus a duration must still be a date that any language can print.
+LATEST_TIME = 10**14
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 ShortText = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
@@ -27,8 +29,7 @@ Labels = dict[Name, ShortText]
 Integer = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 PodCount = Annotated[int, Meta(ge=1, le=MAX_PODS)]
-# Bounded so that a time plus a duration is still a date that any language can print.
-Millis = Annotated[int, Meta(ge=0, le=10**14)]
+Millis = Annotated[int, Meta(ge=0, le=LATEST_TIME)]
 Seconds = Annotated[float, Meta(ge=0, le=10**10)]
 PositiveSeconds = Annotated[float, Meta(ge=0.001, le=10**10)]
 

@@ -16,6 +16,9 @@ STATE = "state"
 JOURNAL = "journal"
 RECORDER_STATE = "recorder-state"
 
+# Decisions have one order, and so one partition.
+DECISIONS_PARTITION = (DECISIONS, 0)
+
 TENANT_PREFIX = f"{WORKLOADS}."
 
 TOPIC_OF_EVENT: dict[type[events.Input], str] = {
@@ -39,3 +42,17 @@ def workloads_topic(tenant: str | None) -> str:
 
 def tenant_of(topic: str) -> str | None:
     return topic.removeprefix(TENANT_PREFIX) if topic.startswith(TENANT_PREFIX) else None
+
+
+def topic_of(event: events.Input, tenant: str | None = None) -> str:
+    """Where to send an event. `tenant` takes the place of the event's own."""
+    topic = CONFIG if isinstance(event, events.ConfigRefused) else TOPIC_OF_EVENT[type(event)]
+    if topic == WORKLOADS:
+        return workloads_topic(tenant or getattr(event, "tenant", None))
+    return topic
+
+
+def key_of(event: events.Input) -> bytes | None:
+    """The key that keeps the events of one workload or node in order."""
+    name: str | None = getattr(event, "id", None) or getattr(event, "node", None)
+    return name.encode() if name else None

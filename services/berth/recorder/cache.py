@@ -10,7 +10,7 @@ from berth.log import Bus
 from berth.log.base import Log, Partition, Span
 from berth.model import topics
 from berth.model.decisions import Decision
-from berth.recorder.history import DECISIONS, decision_in
+from berth.recorder.history import decision_in
 from berth.recorder.snapshot import PoolSnapshot
 from berth.runtime.context import Clock
 from berth.store.state import read_state
@@ -94,7 +94,7 @@ class PoolCache:
         if self._reading is not None and spans == self._spans:
             return self._reading
         # The decisions come first, so that the state knows every workload that they name.
-        decisions = await _recent_decisions(log, spans.get(DECISIONS, Span(0, 0)))
+        decisions = await _recent_decisions(log, spans.get(topics.DECISIONS_PARTITION, Span(0, 0)))
         saved = await read_state(log)
         self._reading, self._spans = None, spans
         # In a thread, so that a large pool does not hold up the services of this process.
@@ -107,7 +107,7 @@ async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:
     decisions: list[Decision] = []
     if end > start:
         # On Kafka each commit takes an offset too.
-        tail = {DECISIONS: max(start, end - 2 * _RECENT_DECISIONS)}
+        tail = {topics.DECISIONS_PARTITION: max(start, end - 2 * _RECENT_DECISIONS)}
         async with aclosing(log.read(topics.DECISIONS, tail)) as batches:
             async for records in batches:
                 for record in records[-_RECENT_DECISIONS:]:

@@ -11,7 +11,6 @@ from prometheus_client.registry import Collector
 
 from berth.log.base import Batch, Fenced, LogUnavailable, Reader, Record
 from berth.model import topics
-from berth.recorder.history import DECISIONS
 from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
 from berth.runtime.metrics import FAST_BUCKETS, SIZE_BUCKETS, BulkHistogram
@@ -86,7 +85,7 @@ class RecorderMetrics(Collector):
         yield GaugeMetricFamily(
             "berth_missed_decisions", "Decisions that are in no summary.", self._missed
         )
-        lag = self._reader.lag().get(DECISIONS, 0)
+        lag = self._reader.lag().get(topics.DECISIONS_PARTITION, 0)
         records = GaugeMetricFamily(
             "berth_consumer_lag_records", "Offsets not yet read.", labels=["topic", "partition"]
         )

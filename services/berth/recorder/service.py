@@ -10,7 +10,7 @@ from berth.log.base import Log, Message, Reader, Record, Writer
 from berth.model import topics
 from berth.recorder.cache import PoolCache
 from berth.recorder.checkpoint import Checkpoint, DamagedCheckpoint
-from berth.recorder.history import DECISIONS, config_after_expiry, decision_in
+from berth.recorder.history import config_after_expiry, decision_in
 from berth.recorder.metrics import RecorderMetrics
 from berth.recorder.schedule import Schedule
 from berth.runtime.context import Context
@@ -77,7 +77,7 @@ class _Term:
         began = self._now()
         position = await self._recover()
         fold = self._fold
-        start = None if position is None else {DECISIONS: position}
+        start = None if position is None else {topics.DECISIONS_PARTITION: position}
         async with self._log.follow([topics.DECISIONS], start) as reader:
             self._logger.info("recording", seq=fold.seq, openWorkloads=len(fold.workloads))
             with self._metrics.recording(fold, reader, self._now() - began):
@@ -93,7 +93,9 @@ class _Term:
             self._report_losses(reader)
             sweep = schedule.sweep_due(now())
             if sweep or schedule.commit_due(now()):
-                changed = await self._commit(reader.positions().get(DECISIONS, 0), sweep)
+                changed = await self._commit(
+                    reader.positions().get(topics.DECISIONS_PARTITION, 0), sweep
+                )
                 schedule.committed(
                     now(),
                     sweep=sweep,

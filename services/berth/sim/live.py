@@ -262,11 +262,7 @@ class Load:
         while some := list(islice(remaining, _BATCH)):
             batch: dict[str, list[Message]] = defaultdict(list)
             for event in some:
-                topic = topics.TOPIC_OF_EVENT[type(event)]
-                if topic == topics.WORKLOADS:
-                    topic = topics.workloads_topic(getattr(event, "tenant", None))
-                key = getattr(event, "id", None) or getattr(event, "node", None)
-                batch[topic].append((key.encode() if key else None, encode(event)))
+                batch[topics.topic_of(event)].append((topics.key_of(event), encode(event)))
             await persist(partial(self._log.publish, batch))
 
     async def _follow(self, offset: int) -> None:
