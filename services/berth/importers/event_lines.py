@@ -1,10 +1,10 @@
-"""Input events from a file of JSON Lines."""
+"""Input events from a file of JSON Lines, and which of them are applied together."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.importers.text import FileName, place, scan_lines
-from berth.model.events import Event
+from berth.model.events import Event, Tick
 from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES, InvalidEvent, decode_event
 
 
@@ -22,6 +22,34 @@ class BadLine(NamedTuple):
 
     def __str__(self) -> str:
         return f"{place(self.path, self.number)}: {self.problem}"
+
+
+class Group(NamedTuple):
+    """Events that are applied together."""
+
+    time: int
+    events: list[Event]
+
+
+class Grouping:
+    """A group ends when the time moves on, or with a tick that says `decide`."""
+
+    def __init__(self) -> None:
+        self.open = Group(0, [])
+
+    def goes_back(self, event: Event) -> bool:
+        return event.time is not None and event.time < self.open.time
+
+    def add(self, event: Event) -> Iterator[Group]:
+        """The groups that `event` ends. It must not go back."""
+        if event.time is not None and event.time > self.open.time:
+            if self.open.events:
+                yield self.open
+            self.open = Group(event.time, [])
+        self.open.events.append(event)
+        if isinstance(event, Tick) and event.decide:
+            yield self.open
+            self.open = Group(self.open.time, [])
 
 
 def read_events(path: FileName) -> Iterator[EventLine | BadLine]:

@@ -5,11 +5,10 @@ from itertools import zip_longest
 from pathlib import Path
 
 from berth.engine import Engine
-from berth.importers.event_lines import BadLine, read_events
+from berth.importers.event_lines import BadLine, Group, Grouping, read_events
 from berth.importers.text import FileError, read_lines
 from berth.model.decisions import Decision
 from berth.model.errors import BerthError
-from berth.model.events import Event, Tick
 from berth.model.limits import MAX_CONFIG_BYTES
 from berth.sim.virtual import DECISIONS_FILE, EVENTS_FILE
 from berth.store.replay import Difference, Verification
@@ -26,25 +25,16 @@ def check_folder(folder: Path) -> None:
         raise BerthError(f"{folder} has no {missing[0]}: give {wanted}")
 
 
-def read_steps(folder: Path) -> Iterator[tuple[int, list[Event]]]:
-    """The events in the groups that are applied together, each with its time."""
-    now = 0
-    together: list[Event] = []
+def read_steps(folder: Path) -> Iterator[Group]:
+    groups = Grouping()
     for line in read_events(folder / EVENTS_FILE):
         if isinstance(line, BadLine):
             raise BerthError(str(line))
-        time = now if line.event.time is None else line.event.time
-        if time < now:
-            raise FileError(folder / EVENTS_FILE, line.number, f"`time` goes back from {now}")
-        if together and time > now:
-            yield now, together
-            together = []
-        now = time
-        together.append(line.event)
-        if isinstance(line.event, Tick) and line.event.decide:
-            yield now, together
-            together = []
-    yield now, together
+        if groups.goes_back(line.event):
+            problem = f"`time` goes back from {groups.open.time}"
+            raise FileError(folder / EVENTS_FILE, line.number, problem)
+        yield from groups.add(line.event)
+    yield groups.open
 
 
 def read_decisions(folder: Path) -> Iterator[Decision]:
