@@ -5,7 +5,6 @@ crash it is never started again, and a known result is never lost.
 """
 
 import asyncio
-import time
 from collections.abc import Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from berth.client.transport import Transport
 from berth.client.values import Admission
 from berth.model.decisions import Admitted, Evicted
 from berth.model.events import Completed, Report, RunningAttempt, Started, Stopped
+from berth.runtime.clock import wall_clock
 
 # How long work has to stop when its executor stops.
 SHUTDOWN_GRACE_SECONDS = 10.0
@@ -182,7 +182,7 @@ class Executor:
             self._post(run.ending)
         else:
             # A local clock that is behind the scheduler's must not stretch the grace.
-            millis = evicted.deadline - max(evicted.time, time.time() * 1000)
+            millis = evicted.deadline - max(evicted.time, wall_clock())
             run.stop_within(millis / 1000, evicted.reason.value)
 
     def _release(self, runs: list[_Run]) -> None:

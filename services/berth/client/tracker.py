@@ -5,7 +5,6 @@ as it takes, so a recent workload costs little however long the history is.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -25,6 +24,7 @@ from berth.model.decisions import (
     WorkloadDecision,
 )
 from berth.model.limits import MAX_REMEMBERED_IDS, to_millis
+from berth.runtime.clock import wall_clock
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class Tracker:
     async def note_submission(self, ids: Sequence[str]) -> None:
         """Call this before sending ids that may have been used before."""
         try:
-            sent = Sent((await decisions_span(self._log)).end, to_millis(time.time()))
+            sent = Sent((await decisions_span(self._log)).end, wall_clock())
         except LogError:
             return  # A producer that may not read decisions can still submit.
         for id in ids:

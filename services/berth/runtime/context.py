@@ -1,12 +1,12 @@
 """A service's view of the process that runs it."""
 
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Gauge
 
 from berth import __version__
+from berth.runtime.clock import wall_clock
 from berth.runtime.logs import Logger
 
 if TYPE_CHECKING:
@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 # Epoch milliseconds. Durations come from the event loop's clock instead.
 Clock = Callable[[], int]
 Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Context:
