@@ -1,1 +1,1 @@
-"""Producers' and downstream systems' side of the contract. `berth` exports the public part."""
+"""What producers and downstream systems use. `berth` exports the public part."""

@@ -52,7 +52,5 @@ def _read_events(path: FileName, lines: Iterable[Line]) -> dict[str, NodeStats]:
                 raise FileError(path, number, str(error)) from None
             if not isinstance(event, NodeStats):
                 raise FileError(path, number, "a node list holds only node.stats: remove this")
-            nodes[event.node] = NodeStats(
-                event.node, event.capacity, event.labels, event.taints, static=True
-            )
+            nodes[event.node] = event.as_static()
     return nodes

@@ -187,6 +187,10 @@ class NodeStats(Input, tag="node.stats"):
     address: Name | None = None
     stats: PressureStats | None = None
 
+    def as_static(self) -> "NodeStats":
+        """The same node for a simulation: it needs no heartbeats, and is never under pressure."""
+        return NodeStats(self.node, self.capacity, self.labels, self.taints, static=True)
+
 
 class NodeCordoned(Input, tag="node.cordoned"):
     """Closes a node to new work, or reopens it. With `drain`, its work is evicted too."""

@@ -33,7 +33,7 @@ class RecordedFleet:
         if not event.static:
             self._heard[name] = now
         before = self._present.get(name)
-        node = NodeStats(name, event.capacity, event.labels, event.taints, static=True)
+        node = event.as_static()
         self._present[name] = node
         cues = [] if node == before else [Cue(now, replace(node))]
         if before is None and name in self._cordons:

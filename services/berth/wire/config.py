@@ -12,8 +12,6 @@ from berth.wire.config_rules import broken_rules
 from berth.wire.config_shape import MAX_PROBLEMS, ShapeCheck, Spelling, TooManyProblems
 from berth.wire.problems import Problem, list_problems
 
-__all__ = ["ConfigError", "Problem", "parse_config"]
-
 
 class ConfigError(BerthError):
     def __init__(self, problems: list[Problem]) -> None:

@@ -12,7 +12,7 @@ MAX_COHORT_DEPTH = 32
 Intact = Callable[[Location], bool]
 
 
-def broken_rules(config: Config, intact: Intact = lambda _: True) -> Iterator[Problem]:
+def broken_rules(config: Config, intact: Intact) -> Iterator[Problem]:
     yield from _tree(config)
     for name, cohort in config.cohorts.items():
         yield from _quotas(("cohorts", name), cohort.quotas, "parent", cohort.parent, intact)
