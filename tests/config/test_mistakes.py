@@ -1,6 +1,7 @@
 """The slips that people make at the command line get an answer that names the slip."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from berth.cli import pool as pool_reading
 from berth.log import Bus
 from tests.config.test_commands import Pool, node, submit
+from tests.support.pools import wait_for_messages
 from tests.support.processes import Berth
 
 CONFIG = """
@@ -121,6 +123,30 @@ def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
     assert "no scheduler of the pool" in unanswered.stderr
     for command in "queues", "workloads", "nodes", "why read", "config get", "cordon x":
         assert "input that no scheduler has read" in pool.run(*command.split()).stderr
+
+
+def heed_ctrl_c():
+    """A test run in the background passes on an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_ctrl_c_ends_a_publish_that_waits_for_input(berth, embedded_bus):
+    options = {"bus": embedded_bus, "stdin": subprocess.PIPE, "preexec_fn": heed_ctrl_c}
+    publish = berth.start("publish", "-", **options)
+    with publish.stdin:
+        publish.stdin.write(json.dumps(submit("a")).encode() + b"\n")
+        publish.stdin.flush()
+        wait_for_messages(embedded_bus, "workloads")
+        publish.send_signal(signal.SIGINT)
+        assert publish.wait(60) == 130
+    assert "ublished" in publish.output() and "Traceback" not in publish.output()
+
+
+def test_ctrl_c_gives_status_130(berth, embedded_bus):
+    logs = berth.start("logs", "--follow", "a", bus=embedded_bus, preexec_fn=heed_ctrl_c)
+    logs.wait_for("Waiting for a")
+    logs.send_signal(signal.SIGINT)
+    assert logs.wait(60) == 130
 
 
 def test_submit_starts_without_the_engine():

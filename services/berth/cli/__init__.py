@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from berth import __version__
-from berth.cli.terminal import plain
+from berth.cli.terminal import INTERRUPTED, plain
 from berth.model.errors import BerthError
 
 # By heading: each command's summary. `berth NAME` is the function NAME in `cli/commands/NAME.py`.
@@ -69,6 +69,12 @@ _ELSEWHERE = {
 
 
 class LazyGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -101,7 +107,8 @@ class LazyGroup(click.Group):
 def berth() -> None:
     """Berth decides who runs, when and where on shared GPUs and CPUs.
 
-    Exit status: 0 for success, 1 for a failure that the message explains, 2 for wrong usage.
+    Exit status: 0 for success, 1 for a failure that the message explains, 2 for wrong usage,
+    130 for work that Ctrl-C cut short.
     """
 
 

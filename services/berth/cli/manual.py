@@ -15,8 +15,9 @@ _INTRODUCTION = """\
 <!-- Written by scripts/manual from the commands' help. Edit the help, not this page. -->
 
 `berth COMMAND --help` gives the same text. Results go to standard output, and warnings and errors
-to standard error. The exit status is 0 for success, 1 for a failure that the message explains, and
-2 for wrong usage. Tables show local time, and `--json` gives epoch milliseconds.
+to standard error. The exit status is 0 for success, 1 for a failure that the message explains,
+2 for wrong usage, and 130 for work that Ctrl-C cut short. Tables show local time, and `--json` gives
+epoch milliseconds.
 """
 # Options, and what Markdown would take for a tag or for emphasis.
 _LITERAL = re.compile(r"`[^`]*`|(?<![\w-])--?[a-z][\w-]*|\S*[<*]\S*")

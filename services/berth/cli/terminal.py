@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 from berth.model.text import plain as plain
 
+# The exit status after Ctrl-C, as shells give it.
+INTERRUPTED = 130
+
 
 def say(line: str = "") -> None:
     """Print a line of the command's result."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import select
+import signal
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -42,6 +43,9 @@ def publish(files: tuple[str, ...], tenant: str | None, bus: Bus) -> None:
         asyncio.run(run.send(files, bus))
     except BerthError as error:
         raise BerthError(f"{error}\n{run.progress()}") from None
+    except KeyboardInterrupt:
+        note(run.progress())
+        raise
     places = ", ".join(f"{count:,} to {bus.pool}.{topic}" for topic, count in run.sent.items())
     say(f"Published {counted(run.sent.total(), 'event')}{': ' if places else ''}{places}.")
     if run.faults:
@@ -62,6 +66,9 @@ class _Publication:
         return f"Published {counted(self.sent.total(), 'event')}, up to {self._sent_up_to}."
 
     async def send(self, files: tuple[str, ...], bus: Bus) -> None:
+        # asyncio would put Ctrl-C off until the next `await`, which a silent input never reaches.
+        if STANDARD_INPUT in files and callable(signal.getsignal(signal.SIGINT)):
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         async with bus.open() as log:
             for file in files:
                 await self._send_file(log, file)

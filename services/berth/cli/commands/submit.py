@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 _GPU = "nvidia.com/gpu"
 _PATIENCE_SECONDS = 10
-_INTERRUPTED = 130
 _LEAST_LIKELY_BYTES = 1 << 20
 
 
@@ -147,7 +146,7 @@ def submit(
         results = asyncio.run(_send_and_wait(bus, tenant, workloads, may_repeat, as_json))
     except KeyboardInterrupt:
         note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
-        sys.exit(_INTERRUPTED)
+        raise
     if as_json:
         print_json(results)
     failures = [result for result in results if not result.succeeded]
