@@ -9,13 +9,7 @@ import psutil
 
 from berth import BlockingClient
 from tests.support.pools import read_topic, write_topics
-
-
-async def eventually(condition, timeout=60):
-    async with asyncio.timeout(timeout):
-        while not (result := condition()):
-            await asyncio.sleep(0.02)
-    return result
+from tests.support.processes import eventually
 
 
 @asynccontextmanager
@@ -41,7 +35,7 @@ def words(path):
 
 
 class Desk:
-    """Writes decisions as the contract has them, in orders that a scheduler is slow to give."""
+    """Writes decisions as docs/messages.md has them, in orders that a scheduler is slow to give."""
 
     def __init__(self, bus, log):
         self.bus, self.log = bus, log

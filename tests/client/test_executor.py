@@ -11,7 +11,8 @@ from berth.client.executor import Executor
 from berth.client.ledger import Ledger
 from berth.client.transport import BusTransport
 from berth.log.base import LogUnavailable
-from tests.client.support import eventually, running, words
+from tests.client.support import running, words
+from tests.support.processes import eventually
 
 
 async def execute(desk, work, **options):

@@ -7,7 +7,8 @@ import pytest
 
 from berth import BerthError, Client
 from berth.client.admissions import follow_admissions
-from tests.client.support import Desk, eventually, running
+from tests.client.support import Desk, running
+from tests.support.processes import eventually
 
 
 def rejections(desk, count):

@@ -13,7 +13,8 @@ from berth.agent.runner import Runner
 from berth.agent.runner.directories import JobDirectory, PodStatus, expired_jobs
 from berth.agent.runner.orphans import end_orphans
 from berth.client.transport import BusTransport
-from tests.client.support import eventually, is_alive, running, words
+from tests.client.support import is_alive, running, words
+from tests.support.processes import eventually
 
 # Leaves a child in its group, one in a session of its own, and one with no parent or environment.
 SCATTER = """

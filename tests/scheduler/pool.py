@@ -1,17 +1,15 @@
 """A pool as its producers and readers see it, with a scheduler in this process if one is wanted."""
 
 import asyncio
-import inspect
 import json
 from contextlib import asynccontextmanager, suppress
-
-from prometheus_client.parser import text_string_to_metric_families
 
 from berth.runtime.context import Context
 from berth.runtime.metrics import scrape
 from berth.scheduler.service import SchedulerSettings, serve
+from tests.support.pools import samples
+from tests.support.processes import eventually
 
-PATIENCE_SECONDS = 90
 TOPIC_BY_TYPE = {
     "config.applied": "config",
     "node.stats": "nodes",
@@ -46,24 +44,10 @@ def story(decisions):
     return [f"{d['type'].partition('.')[2]} {d.get('id', 'config')}" for d in decisions]
 
 
-def samples(text):
-    families = text_string_to_metric_families(text)
-    return [sample for family in families for sample in family.samples]
-
-
 def total(scraped, name, **labels):
     found = [s.value for s in scraped if s.name == name and labels.items() <= s.labels.items()]
     assert found, f"no series of {name} with {labels}"
     return sum(found)
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while True:
-            result = condition()
-            if result := await result if inspect.isawaitable(result) else result:
-                return result
-            await asyncio.sleep(0.05)
 
 
 class Pool:
@@ -123,7 +107,7 @@ class Pool:
         async def found():
             return [d for d in await self.read() if story([d]) == [line]]
 
-        return (await until(found))[-1]
+        return (await eventually(found))[-1]
 
     async def wait_until(self, read, holds):
         """Wait until what the coroutine function `read` returns is as it should be."""
@@ -132,7 +116,7 @@ class Pool:
             value = await read()
             return holds(value) and [value]
 
-        return (await until(found))[0]
+        return (await eventually(found))[0]
 
     async def metrics(self):
         return samples((await scrape([self.context])).decode())

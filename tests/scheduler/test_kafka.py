@@ -9,9 +9,10 @@ from confluent_kafka import Consumer, Producer, TopicPartition, admin
 
 from berth.log import Bus
 from berth.store.replay import verify_history
-from tests.scheduler.pool import Pool, config, heartbeat, report, story, submitted, total, until
+from tests.scheduler.pool import Pool, config, heartbeat, report, story, submitted, total
 from tests.support.auditor import audit
 from tests.support.kafka import Broker
+from tests.support.processes import eventually
 
 
 def submit_and_complete(servers, prefix):
@@ -126,20 +127,20 @@ async def test_it_waits_for_a_broker_and_its_restart_evicts_nothing(tmp_path, ca
     broker = Broker(tmp_path)
     async with Pool.on(Bus(f"kafka://{broker.address}")) as pool:
         pool.start()
-        await until(waits)
+        await eventually(waits)
         assert not pool.context.ready
         await asyncio.to_thread(broker.start)
         try:
-            await until(lambda: pool.context.ready)
+            await eventually(lambda: pool.context.ready)
             settings = {"placement": "Pack", "nodeTimeoutSeconds": 6}
             await pool.send(config(settings), submitted("w"), heartbeat("node"))
             await pool.wait_for("admitted w")
 
             broker.kill()
-            await until(lambda: not pool.context.ready)
+            await eventually(lambda: not pool.context.ready)
             await asyncio.to_thread(broker.start)
             back = pool.context.clock()
-            await until(lambda: pool.context.ready)
+            await eventually(lambda: pool.context.ready)
             await pool.send(report("completed", "w"))
             await pool.wait_for("finished w")
             decisions = await pool.read()

@@ -7,20 +7,16 @@ import resource
 import signal
 import subprocess
 import sys
-import urllib.request
 
-from berth.runtime.context import wall_clock
-from tests.scheduler.pool import config, heartbeat, report, samples, story, submitted, total, until
+from berth.runtime.clock import wall_clock
+from tests.scheduler.pool import config, heartbeat, report, story, submitted, total
 from tests.support.auditor import audit
+from tests.support.pools import fetch, samples
+from tests.support.processes import eventually
 
 
 async def printed(process, text):
     await asyncio.to_thread(process.wait_for, text, 90)
-
-
-def get(url):
-    with urllib.request.urlopen(url, timeout=60) as response:
-        return response.read().decode()
 
 
 def url_of(process):
@@ -33,8 +29,8 @@ async def test_a_standby_takes_over_and_a_paused_leader_commits_nothing_more(poo
     await pool.wait_for("admitted a")
     second = berth.start("scheduler", "--http", "0", bus=pool.bus)
     await printed(second, "standing by")
-    assert get(f"{url_of(second)}/readyz") == "ready\n"
-    scraped = samples(get(f"{url_of(second)}/metrics"))
+    assert fetch(f"{url_of(second)}/readyz") == "ready\n"
+    scraped = samples(fetch(f"{url_of(second)}/metrics"))
     assert total(scraped, "berth_leader") == 0
     assert not any("queue" in sample.labels for sample in scraped)
 
@@ -80,7 +76,7 @@ async def test_a_full_disk_stops_it_with_a_message_and_corrupts_nothing(embedded
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     scheduler = berth.start("scheduler", bus=pool.bus, preexec_fn=cap_file_size)
-    await until(lambda: scheduler.poll() is not None)
+    await eventually(lambda: scheduler.poll() is not None)
     assert scheduler.returncode == 1
     assert re.search(r"^berth: .*disk", scheduler.output(), re.MULTILINE)
     assert "Traceback" not in scheduler.output()
@@ -96,8 +92,8 @@ async def test_up_runs_a_submitted_command_and_serves_the_page(embedded_pool, be
     await pool.send(submitted("w", "100m", queue="default", payload={"command": ["true"]}))
     assert (await pool.wait_for("finished w"))["outcome"] == "Succeeded"
     page = re.search(r"The live page is at (\S+)", up.output())[1]
-    assert "<html" in get(page)
-    scraped = samples(get(f"{page}metrics"))
+    assert "<html" in fetch(page)
+    scraped = samples(fetch(f"{page}metrics"))
     assert {s.labels["service"] for s in scraped} == {"scheduler", "recorder", "agent"}
 
     up.send_signal(signal.SIGINT)

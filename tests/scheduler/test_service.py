@@ -9,8 +9,9 @@ from berth.log.base import LogError
 from berth.store import load_engine
 from berth.store.replay import verify_history
 from berth.wire.config import parse_config
-from tests.scheduler.pool import config, queue, report, story, submitted, until
+from tests.scheduler.pool import config, queue, report, story, submitted
 from tests.support.auditor import audit
+from tests.support.processes import eventually
 
 
 async def test_a_lifecycle_reaches_every_output_topic(pool):
@@ -71,7 +72,7 @@ async def test_a_report_in_the_backlog_wins_over_a_timer(pool):
     if "evicted quick" in story(await pool.read()):
         pytest.skip("This machine stalled for the whole run time.")
     await pool.send(*[report("started", "other")] * 200, report("completed", "quick"))
-    await until(lambda: time.time() > admitted["time"] / 1000 + 2)
+    await eventually(lambda: time.time() > admitted["time"] / 1000 + 2)
 
     pool.start(step_records=10)
     assert (await pool.wait_for("finished quick"))["outcome"] == "Succeeded"

@@ -73,11 +73,15 @@ def wait_until_ready(service):
     wait_until(ready, what=f"{service.url} to be ready")
 
 
+def samples(scraped):
+    families = text_string_to_metric_families(scraped)
+    return [sample for family in families for sample in family.samples]
+
+
 def metric(service, name, **labels):
     """The sum of a service's series with this name and these labels."""
     return sum(
         sample.value
-        for family in text_string_to_metric_families(fetch(f"{service.url}/metrics"))
-        for sample in family.samples
+        for sample in samples(fetch(f"{service.url}/metrics"))
         if sample.name == name and labels.items() <= sample.labels.items()
     )

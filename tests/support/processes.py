@@ -1,5 +1,7 @@
 """Real commands in real processes, and waiting for what they do."""
 
+import asyncio
+import inspect
 import os
 import signal
 import socket
@@ -26,6 +28,18 @@ def wait_until(condition, timeout=60, what=None, interval=0.05):
             raise AssertionError(f"Waited {timeout} s for {what or condition.__qualname__}")
         time.sleep(interval)
     return result
+
+
+async def eventually(condition, timeout=90, what=None):
+    """`wait_until` for asynchronous tests. `condition` may be a coroutine function."""
+    deadline = time.monotonic() + timeout
+    while True:
+        result = condition()
+        if result := await result if inspect.isawaitable(result) else result:
+            return result
+        if time.monotonic() > deadline:
+            raise AssertionError(f"Waited {timeout} s for {what or condition}")
+        await asyncio.sleep(0.05)
 
 
 class Background(subprocess.Popen):
