@@ -30,6 +30,10 @@ def pytest_runtest_makereport(item):
         for process in commands.started:
             title = f"Output of {' '.join(process.args[1:])}"[:120]
             report.sections.append((title, process.output()[-8000:]))
+    # Some tests log lone surrogates on purpose, and a worker that has to send one crashes.
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
     return report
 
 
