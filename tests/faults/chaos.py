@@ -20,7 +20,7 @@ from berth.model.errors import BerthError
 from tests.faults import checks
 from tests.faults.traffic import NODE_TIMEOUT, Traffic
 from tests.support.kafka import Broker
-from tests.support.processes import Berth
+from tests.support.processes import Berth, eventually
 
 # By how often each comes in a round. A round is shuffled, so that even a short run has a mix.
 PROCESS_FAULTS = {
@@ -37,11 +37,7 @@ _USUAL_FAULT_SECONDS = 4
 
 
 async def until(condition, what, seconds=PATIENCE_SECONDS):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        await asyncio.sleep(0.05)
-    return result
+    return await eventually(condition, seconds, what)
 
 
 def last_led(process):
