@@ -12,6 +12,9 @@ from berth.wire.codec import encode
 # Publications come once a second, and a quiet pool saves up for a few in a row.
 _BURST = 5
 _QUEUES_A_PUBLICATION = 500
+# A publication is spread over several commits, or it would hold their decisions back.
+_QUEUES_A_COMMIT = 20
+_DECISIONS_A_QUEUE = 20
 
 
 class Statuses:
@@ -20,6 +23,7 @@ class Statuses:
         self._loop = asyncio.get_running_loop()
         # Longest unpublished first. The last leader may not have come to any of them.
         self._stale = dict.fromkeys(engine.view.queue_names())
+        self._outgoing: dict[str, None] = {}
         self._round_seconds: float | None = None
         self._not_before = self._loop.time() - _BURST
 
@@ -28,6 +32,8 @@ class Statuses:
 
     def seconds_until_due(self) -> float | None:
         """When an otherwise idle leader should commit for our sake."""
+        if self._outgoing:
+            return 0
         if self._round_seconds is not None:
             return self._not_before - self._loop.time()
         return 0 if self._stale else None
@@ -41,6 +47,7 @@ class Statuses:
             else:
                 # A removed queue cannot wait: the next leader would not know to delete it.
                 self._stale.pop(name, None)
+                self._outgoing.pop(name, None)
                 names.append(name)
 
         now = self._loop.time()
@@ -52,11 +59,19 @@ class Statuses:
                 transaction.add(topics.ROUNDS, [(None, encode(report))])
         if due or self._round_seconds is None:
             self._round_seconds = None
-            for name in list(islice(self._stale, _QUEUES_A_PUBLICATION)):
-                del self._stale[name]
-                names.append(name)
+            room = _QUEUES_A_PUBLICATION - len(self._outgoing)
+            self._outgoing |= dict.fromkeys(_take(self._stale, room))
+        share = max(_QUEUES_A_COMMIT, len(transaction.decisions) // _DECISIONS_A_QUEUE)
+        names += _take(self._outgoing, share)
         transaction.add(topics.QUEUES, [self._status(name) for name in names])
 
     def _status(self, name: str) -> Message:
         status = self._engine.view.queue(name)
         return name.encode(), None if status is None else encode(status)
+
+
+def _take(names: dict[str, None], count: int) -> list[str]:
+    taken = list(islice(names, count))
+    for name in taken:
+        del names[name]
+    return taken
