@@ -3,18 +3,20 @@
 import asyncio
 import socket
 import struct
+import tracemalloc
 from contextlib import suppress
 
 import pytest
 from aiokafka.protocol.produce import ProduceRequest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from berth.log import Bus
-from berth.log.base import Fenced, LogError, LogUnavailable, Span
-from berth.log.kafka import batches, producer
+from berth.log.base import POLL_BYTES, Fenced, LogError, LogUnavailable, Span
+from berth.log.kafka import batches, producer, unpacking
 from berth.log.kafka.cluster import Channel, parse_servers
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.properties import ClientProperties
@@ -60,19 +62,72 @@ def with_checksum(batch):
 async def test_every_compression_is_read_and_a_bomb_is_stepped_over(
     kafka_bus, kafka_log, monkeypatch
 ):
-    monkeypatch.setattr(batches, "MAX_INFLATED_BYTES", 200_000)
+    monkeypatch.setattr(unpacking, "MAX_INFLATED_BYTES", 200_000)
     await kafka_log.publish({"workloads": [(None, b"first")]})
     expected = [b"first"]
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         settings = {"compression.type": codec}
-        if codec != "snappy":
-            send(kafka_bus, "workloads", [b"0" * 900_000], settings)
+        send(kafka_bus, "workloads", [b"0" * 900_000], settings)
         values = [codec.encode() * (100 + number) for number in range(50)]
         send(kafka_bus, "workloads", values, settings)
         expected += values
     async with kafka_log.follow(["workloads"]) as reader:
         assert [record.value for record in await take(reader, 201)] == expected
-        assert [span for _, span in reader.take_losses()] == [(1, 2), (102, 103), (153, 154)]
+        assert [span for _, span in reader.take_losses()] == [
+            (at, at + 1) for at in (1, 52, 103, 154)
+        ]
+
+
+async def test_many_compressed_partitions_share_one_bound_on_memory(
+    kafka_bus, kafka_log, monkeypatch
+):
+    limit, tenants = 1 << 20, [f"workloads.t{number}" for number in range(12)]
+    monkeypatch.setattr(unpacking, "MAX_INFLATED_BYTES", limit)
+    await kafka_log.ensure_topics(tenants)
+    client = foreign_producer(kafka_bus, **{"compression.type": "zstd", "linger.ms": 30_000})
+    for topic in tenants:
+        for _ in range(90):
+            client.produce(f"{kafka_bus.pool}.{topic}", b"0" * 10_000, partition=0)
+    assert client.flush(60) == 0
+    offsets = {topic: [] for topic in tenants}
+    async with kafka_log.follow(tenants) as reader:
+        tracemalloc.start()
+        try:
+            for _ in range(90):
+                for record in await take(reader, len(tenants)):
+                    offsets[record.topic].append(record.offset)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert offsets == {topic: list(range(90)) for topic in tenants}
+    assert peak < 5 * limit
+
+
+def test_a_batch_far_larger_than_a_poll_is_returned_in_parts():
+    builder = DefaultRecordBatchBuilder(2, DefaultRecordBatch.CODEC_ZSTD, 0, -1, -1, -1, 1 << 30)
+    for offset in range(40):
+        builder.append(offset, 1000, None, bytes(1 << 20), [])
+    cursor, records, sizes = Cursor(("reports", 0), 0, 40), [], []
+    cursor.add(bytes(builder.build()), [], 40)
+    while cursor.has_records:
+        sizes.append(cursor.take(10_000, records))
+    assert max(sizes) == POLL_BYTES
+    assert [record.offset for record in records] == list(range(40))
+
+
+@pytest.mark.parametrize("format", [0, 1])
+def test_messages_in_an_old_format_are_a_loss_and_cost_no_later_record(format):
+    old = LegacyRecordBatchBuilder(format, 0, 1 << 20)
+    old.append(0, 1000, None, b"shorter than a header")
+    old.append(1, 1000, None, b"x" * 100)
+    new = raw_batch([b"new"])
+    struct.pack_into(">q", new, 0, 2)
+    cursor, records = Cursor(("reports", 0), 0, 3), []
+    cursor.add(bytes(old.build()) + bytes(new), [], 3)
+    while cursor.has_records:
+        cursor.take(10, records)
+    assert [record.value for record in records] == [b"new"]
+    assert (cursor.losses, cursor.position) == ([(0, 1), (1, 2)], 3)
 
 
 async def test_a_header_key_that_is_not_text_costs_no_record(kafka, kafka_bus, kafka_log):

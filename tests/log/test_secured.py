@@ -17,6 +17,8 @@ from berth.log import Bus
 from berth.log.base import LogError
 from tests.log.helpers import administer, values_of
 from tests.support.kafka import Broker
+from tests.support.mosquitto import Mosquitto
+from tests.support.pools import start_service, wait_for_messages
 from tests.support.processes import Berth, free_port, wait_until
 
 CONFIG = """
@@ -246,5 +248,21 @@ def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, t
     assert "blue" in run("viewer", "queues").stdout
     run("viewer", "report", "--out", tmp_path / "report")
     run("operator", "replay")
-    assert [service.poll() for service in services] == [None] * 3
+    for command in (["workloads"], ["nodes"], ["rounds"], ["why", "red/own"], ["config", "get"]):
+        run("viewer", *command)
+
+    with Mosquitto(tmp_path / "mosquitto") as mosquitto:
+        bridge = ("bridge", "--mqtt", mosquitto.url)
+        services.append(start_service(berth, *bridge, bus=cluster.login("bridge")))
+        node = mosquitto.peer("berth/nodes/edge/decisions")
+        stats = {"type": "node.stats", "node": "edge", "capacity": {"cpu": 64}}
+        node.publish("berth/nodes/edge/stats", b"not JSON", stats)
+        run("producer", "submit", "--queue", "open", "--id", "remote", "--cpu", 32)
+        node.next(lambda decision: decision["id"] == "remote")
+        done = {"type": "workload.completed", "id": "remote", "attempt": 1}
+        node.publish("berth/nodes/edge/reports", done)
+        node.next(lambda decision: decision["type"] == "workload.finished")
+        wait_for_messages(cluster.login("operator"), "invalid", offset=-1)
+        run("operator", "cordon", "edge")
+    assert [service.poll() for service in services] == [None] * 4
     assert not [service for service in services if PASSWORD in service.output()]

@@ -21,6 +21,9 @@ Message = tuple[bytes | None, bytes | None]
 # Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
 Batch = Mapping[str, Sequence[Message]]
 
+# A poll stops adding records once they hold this much.
+POLL_BYTES = 16 << 20
+
 
 class LogError(BerthError):
     """Trying again will not help: wrong credentials, missing rights, a full disk, a new format."""

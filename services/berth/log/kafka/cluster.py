@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaError, for_code
+from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest, OffsetResetStrategy
 
@@ -27,6 +28,8 @@ PATIENCE_SECONDS = 5.0
 READ_COMMITTED = 1
 UNKNOWN_TOPIC = 3
 TOPIC_DENIED = 29
+# The kinds of coordinator.
+GROUP, TRANSACTION = 0, 1
 _CONNECT_SECONDS = 8.0
 
 Address = tuple[str, int]
@@ -166,6 +169,11 @@ class Cluster:
                 found[topic] = TopicInfo(error, leaders, replicas)
                 self._leaders |= {(topic, number): leader for number, leader in leaders.items()}
         return found
+
+    async def coordinator(self, kind: int, name: str, doing: str) -> Address:
+        found = await self.ask_any(FindCoordinatorRequest(name, kind))
+        self.check(found.error_code, doing)
+        return found.host, found.port
 
     async def starts(self, partitions: Collection[Partition]) -> Positions:
         return await self.patiently(lambda: self._offsets(partitions, OffsetResetStrategy.EARLIEST))

@@ -2,11 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
 
-from berth.log.base import LogError, Partition, Record, Span
-from berth.log.kafka.batches import RawBatch, Unreadable, committed_batches, unpack
+from berth.log.base import POLL_BYTES, LogError, Partition, Record, Span
+from berth.log.kafka.batches import RawBatch, committed_batches
 from berth.log.kafka.cluster import Address
+from berth.log.kafka.unpacking import Unreadable, inflate, unpack
 from berth.log.layout import TOPICS
 
 _BUFFER_BYTES = 4 << 20
@@ -19,6 +19,8 @@ class Cursor:
         self.fetch_offset = position
         self.end = end
         self.losses: list[Span] = []
+        # The size of the first batch, while it is held uncompressed.
+        self.inflated_bytes = 0
         self._batches: deque[RawBatch] = deque()
         self._bytes = 0
         # Within the first batch: the next record, and the rest.
@@ -36,13 +38,17 @@ class Cursor:
         return bool(self._batches)
 
     @property
+    def must_inflate(self) -> bool:
+        return self._rest is None and self._batches[0].is_compressed
+
+    @property
     def is_full(self) -> bool:
         return self._bytes >= _BUFFER_BYTES
 
     def add(self, data: bytes, aborted: list[tuple[int, int]], end: int) -> None:
         batches, self.fetch_offset = committed_batches(data, self.fetch_offset, aborted)
         self._batches += batches
-        self._bytes += sum(len(batch.data) for batch in batches)
+        self._bytes += sum(batch.size for batch in batches)
         self.end = max(end, self.fetch_offset)
 
     def fit_into(self, span: Span) -> None:
@@ -57,21 +63,30 @@ class Cursor:
         self.fetch_offset = span.start
 
     def take(self, limit: int, records: list[Record]) -> int:
-        """Add up to `limit` records from the first batch. Returns the bytes of their values."""
+        """Add up to `limit` records from the first batch. Returns the bytes that they hold."""
         batch = self._batches[0]
-        self._rest = self._rest or unpack(self.partition, batch)
-        taken = [self._next] if self._next else []
+        record, position, size = self._next, self.position, 0
         try:
-            # One more than is wanted, so that the position is past any gap after them.
-            taken += islice(self._rest, limit + 1 - len(taken))
+            if self._rest is None:
+                inflated = inflate(batch)
+                self.inflated_bytes = len(inflated) if batch.is_compressed else 0
+                self._rest = unpack(self.partition, inflated, position)
+                record = next(self._rest, None)
+            # It looks one record ahead, so that the position is past any gap after those taken.
+            while record and limit and size < POLL_BYTES:
+                records.append(record)
+                limit -= 1
+                size += len(record.value or b"") + len(record.key or b"")
+                position = record.offset + 1
+                record = next(self._rest, None)
         except Unreadable as error:
-            self._skip(Span(taken[-1].offset + 1 if taken else batch.start, batch.end), error)
-        self._next = taken.pop() if len(taken) > limit else None
-        if self._next is None:
-            self._bytes -= len(self._batches.popleft().data)
-            self._rest = None
-        records += taken
-        return sum(len(record.value or b"") + len(record.key or b"") for record in taken)
+            self._skip(Span(position, batch.end), error)
+            record = None
+        self._next = record
+        if record is None:
+            self._bytes -= self._batches.popleft().size
+            self._rest, self.inflated_bytes = None, 0
+        return size
 
     def _skip(self, span: Span, error: Unreadable) -> None:
         topic = self.partition[0]

@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import (
     HeartbeatRequest,
     JoinGroupRequest,
@@ -21,7 +20,7 @@ from aiokafka.protocol.group import (
 )
 
 from berth.log.base import LogUnavailable
-from berth.log.kafka.cluster import PATIENCE_SECONDS, REQUEST_SECONDS, Address, Cluster
+from berth.log.kafka.cluster import GROUP, PATIENCE_SECONDS, REQUEST_SECONDS, Address, Cluster
 
 # The least that a broker allows by default. It is doubled until this broker accepts it.
 _SESSION_MS = 6000
@@ -30,7 +29,6 @@ _HEARTBEAT_SECONDS = 0.3
 _LEAVE_SECONDS = 2.0
 _PROTOCOL_TYPE, _PROTOCOL = "berth", "seat-v1"
 _SEAT = b"seat"
-_GROUP_COORDINATOR = 0
 
 
 class Candidate:
@@ -168,7 +166,5 @@ class _Member:
     async def _send(self, request: Any, seconds: float = REQUEST_SECONDS) -> Any:
         cluster = self._cluster
         if self._coordinator is None:
-            found = await cluster.ask_any(FindCoordinatorRequest(self._group, _GROUP_COORDINATOR))
-            cluster.check(found.error_code, self._doing)
-            self._coordinator = (found.host, found.port)
+            self._coordinator = await cluster.coordinator(GROUP, self._group, self._doing)
         return await cluster.channel.send(self._coordinator, request, seconds)

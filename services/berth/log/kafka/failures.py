@@ -27,6 +27,11 @@ _UNACCEPTABLE = (
     errors.IncompatibleBrokerVersion,
 )
 _CHECK_CONFIG = "Check the file given with --kafka-config."
+_NO_COORDINATOR = (
+    "it has no coordinator. With fewer than three brokers, lower their "
+    "offsets.topic.replication.factor, transaction.state.log.replication.factor and "
+    "transaction.state.log.min.isr."
+)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:
@@ -78,5 +83,7 @@ def of_request(servers: str, doing: str, error: BaseException) -> Failure:
             return LogError(f"Kafka at {servers} refused to {doing}: {cause}")
         if isinstance(cause, errors.ProducerFenced | errors.InvalidProducerEpoch):
             return Fenced("Another process has taken over, or a transaction ran out of time.")
+    if isinstance(error, errors.CoordinatorNotAvailableError):
+        return LogUnavailable(f"Kafka at {servers} could not {doing}: {_NO_COORDINATOR}")
     why = "no answer in time" if isinstance(error, TimeoutError) else type(error).__name__
     return LogUnavailable(f"Kafka at {servers} could not {doing}: {why}.")

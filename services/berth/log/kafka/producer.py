@@ -7,7 +7,7 @@ error of any kind is its last: it is dropped, and the caller starts another.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -16,10 +16,10 @@ from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from aiokafka.producer import sender
 
-from berth.log.base import Batch, Fenced, Message, Partition, Positions
+from berth.log.base import Batch, Fenced, LogUnavailable, Message, Partition, Positions
 from berth.log.kafka import failures
 from berth.log.kafka.admin import create_missing
-from berth.log.kafka.cluster import REQUEST_SECONDS, Cluster
+from berth.log.kafka.cluster import REQUEST_SECONDS, TRANSACTION, Cluster
 from berth.log.layout import check_record_size, settings_of
 
 # A transaction that follows another closely is turned away until the first one's markers are
@@ -28,6 +28,7 @@ sender.BACKOFF_OVERRIDE = 0.002
 
 _TRANSACTION_TIMEOUT_MS = 15_000
 _PROGRESS_SECONDS = 15.0
+_DIAGNOSIS_SECONDS = 2.0
 # Under a broker's default limit for a batch, in case someone else created the topic.
 _BATCH_BYTES = 900 << 10
 # A broker drops a connection that sends a request of 100 MiB, and a request spans topics.
@@ -56,10 +57,18 @@ class Producer:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
         seat = self._transactional_id
         doing = f"use the transactional id {seat}" if seat else "write any topic"
-        async with self._last_if_it_fails(doing):
-            # aiokafka does not say why it could not connect, so our own connection goes first.
-            await self._cluster.describe([])
-            await self._client.start()
+        try:
+            async with self._last_if_it_fails(doing):
+                # aiokafka does not say why it could not connect, so our own connection goes first.
+                await self._cluster.describe([])
+                await self._client.start()
+        except LogUnavailable as error:
+            if seat and isinstance(error.__cause__, TimeoutError):
+                # Nor does it say that it has been waiting for a coordinator.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_DIAGNOSIS_SECONDS):
+                        await self._cluster.coordinator(TRANSACTION, seat, doing)
+            raise
 
     async def write(self, batch: Batch) -> None:
         if self.is_spent:

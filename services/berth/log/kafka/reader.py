@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 from aiokafka.protocol.fetch import FetchRequest
 
-from berth.log.base import LogError, LogUnavailable, Partition, Positions, Reader, Record, Span
+from berth.log.base import (
+    POLL_BYTES,
+    LogError,
+    LogUnavailable,
+    Partition,
+    Positions,
+    Reader,
+    Record,
+    Span,
+)
+from berth.log.kafka import unpacking
 from berth.log.kafka.cluster import PATIENCE_SECONDS, READ_COMMITTED, Address, Channel, Cluster
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.failures import Failure
@@ -14,7 +24,6 @@ from berth.log.layout import is_followed
 
 _LONG_POLL_MS = 500
 _PARTITION_BYTES = 2 << 20
-_POLL_BYTES = 16 << 20
 _OUT_OF_RANGE = 1
 _RETRY_SECONDS = 0.1
 _DISCOVER_SECONDS = 1.0
@@ -104,10 +113,16 @@ class KafkaReader(Reader):
         while ready := [cursor for cursor in self._cursors.values() if cursor.has_records]:
             self._room.set()
             share = max(1, (limit - len(records)) // len(ready))
+            inflated = sum(cursor.inflated_bytes for cursor in ready)
             for cursor in ready:
-                if len(records) >= limit or size >= _POLL_BYTES:
+                if len(records) >= limit or size >= POLL_BYTES:
                     return records
+                # Or each partition could hold the limit. Those that hold some make room by reading.
+                if inflated > unpacking.MAX_INFLATED_BYTES and cursor.must_inflate:
+                    continue
+                inflated -= cursor.inflated_bytes
                 size += cursor.take(share, records)
+                inflated += cursor.inflated_bytes
                 self._cursors[cursor.partition] = self._cursors.pop(cursor.partition)
         return records
 
@@ -211,7 +226,7 @@ class KafkaReader(Reader):
             return
         # After a fault, an answer at once shows soonest that it is over.
         wait_ms = 0 if broker in self._faults else wait_ms
-        request = FetchRequest(wait_ms, 1, _POLL_BYTES, READ_COMMITTED, wanted)
+        request = FetchRequest(wait_ms, 1, POLL_BYTES, READ_COMMITTED, wanted)
         response = await self._channel.send(broker, request)
         cluster.check(getattr(response, "error_code", 0), f"read the pool {cluster.pool}")
         refusals = []

@@ -9,13 +9,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 
-from berth.log.base import Partition, Positions, Reader, Record, Span
+from berth.log.base import POLL_BYTES, Partition, Positions, Reader, Record, Span
 from berth.log.layout import is_followed
 from berth.log.sqlite.bell import Bell
 from berth.log.sqlite.chunks import Chunk, Topic, chunk_after, list_topics
 from berth.log.sqlite.database import LOCK_DEADLINE_SECONDS, Database, Locked
 
-_POLL_BYTES = 16 << 20
 _LOOK_SECONDS = 1.0
 _LOOK_SECONDS_WITHOUT_BELL = 0.02
 
@@ -137,7 +136,7 @@ class SqliteReader(Reader):
         while behind := [cursor for cursor in self._cursors.values() if cursor.behind]:
             share = max(1, (limit - len(records)) // len(behind))
             for cursor in behind:
-                if len(records) >= limit or size >= _POLL_BYTES:
+                if len(records) >= limit or size >= POLL_BYTES:
                     return
                 size += cursor.take(self._database, share, records)
                 self._cursors[cursor.topic.name] = self._cursors.pop(cursor.topic.name)
