@@ -233,6 +233,18 @@ async def test_running_out_of_room_is_a_clear_error_and_corrupts_nothing(embedde
         assert await values_of(log, "decisions") == await values_of(log, "journal") != []
 
 
+def test_a_reader_with_no_room_for_the_index_is_told_that_nothing_is_lost(berth, embedded_bus):
+    Database(Path(embedded_bus.address)).close()
+    result = subprocess.run(
+        ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", *berth.command("workloads")],
+        env=berth.environment(embedded_bus),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "is full. All that was committed is safe" in result.stderr
+
+
 def test_a_full_disk_is_named_as_such(embedded_bus):
     with closing(Database(Path(embedded_bus.address))) as database:
         database.execute("PRAGMA max_page_count = 50")

@@ -206,7 +206,10 @@ def _not_a_log(path: Path) -> LogError:
 
 
 def _explain(path: Path, error: sqlite3.Error) -> LogError | LogUnavailable | None:
-    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+    code = getattr(error, "sqlite_errorcode", 0)
+    if code == sqlite3.SQLITE_IOERR_SHMSIZE:  # No room for the index that even a reader needs.
+        code = sqlite3.SQLITE_FULL
+    match code & 0xFF:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
             return _locked(path)
         case sqlite3.SQLITE_FULL:
