@@ -1,20 +1,24 @@
 /* A driver library for the real pynvml to load. GPU 0 answers everything, GPU 1 is under MIG with
-   little supported, and GPU 2 has fallen off the bus. Like an older driver, it has no TemperatureV. */
+   little supported, and GPU 2 has fallen off the bus. GPU 3 is denied to this process, and GPU 4
+   has a name that is not text. Like an older driver, it has no TemperatureV. */
 #include <stdio.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, GPU_IS_LOST = 15 };
+enum { OK = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, GPU_IS_LOST = 15 };
 typedef unsigned long long u64;
-static int gpus[] = {0, 1};
+static int gpus[] = {0, 1, 2, 3, 4};
 
 int nvmlInitWithFlags(unsigned flags) { return OK; }
-int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 3, OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 5, OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **gpu) {
+    if (index == 3) return NO_PERMISSION;
     return index == 2 ? GPU_IS_LOST : (*gpu = &gpus[index], OK);
 }
 int nvmlDeviceGetUUID(int *gpu, char *out, unsigned size) {
     return snprintf(out, size, "GPU-%d", *gpu), OK;
 }
-int nvmlDeviceGetName(int *gpu, char *out, unsigned size) { return snprintf(out, size, "A100"), OK; }
+int nvmlDeviceGetName(int *gpu, char *out, unsigned size) {
+    return snprintf(out, size, *gpu == 4 ? "\xf8" : "A100"), OK;
+}
 int nvmlDeviceGetMemoryInfo(int *gpu, u64 *total_free_used) {
     total_free_used[0] = 80ULL << 30, total_free_used[1] = 79ULL << 30, total_free_used[2] = 1 << 30;
     return *gpu ? NOT_SUPPORTED : OK;

@@ -49,20 +49,39 @@ def test_heartbeats_describe_the_node(berth, bus, tmp_path):
     assert service.stop() == 0
 
 
-def test_gpus_are_read_through_nvml(berth, embedded_bus, tmp_path):
+@pytest.fixture
+def heartbeat_with_gpus(berth, embedded_bus, tmp_path):
     source = Path(__file__).with_name("nvml_driver.c")
     library = tmp_path / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    berth.start("agent", "--interval", "0.1", bus=embedded_bus, env={"LD_LIBRARY_PATH": tmp_path})
 
-    heartbeats = []
-    while not (heartbeats and heartbeats[-1]["stats"].get("devices")):
-        heartbeats = wait_for_messages(embedded_bus, "nodes", len(heartbeats) + 1)
-    assert heartbeats[-1]["capacity"]["nvidia.com/gpu"] == 3
-    working, lost = heartbeats[-1]["stats"]["devices"]
+    def first(*options, visible):
+        env = {"LD_LIBRARY_PATH": tmp_path, "CUDA_VISIBLE_DEVICES": visible}
+        berth.start("agent", "--interval", "0.1", *options, bus=embedded_bus, env=env)
+        heartbeats = []
+        while not (heartbeats and heartbeats[-1]["stats"].get("devices")):
+            heartbeats = wait_for_messages(embedded_bus, "nodes", len(heartbeats) + 1)
+        return heartbeats[-1]
+
+    return first
+
+
+@pytest.mark.parametrize(("visible", "count"), [("1, GPU-0", 2), ("", 0), ("0,-1,1", 1)])
+def test_an_agent_that_runs_work_offers_only_the_gpus_that_it_may_use(
+    heartbeat_with_gpus, visible, count
+):
+    capacity = heartbeat_with_gpus("--run", visible=visible)["capacity"]
+    assert capacity.get("nvidia.com/gpu", 0) == count
+
+
+def test_gpus_are_read_through_nvml(heartbeat_with_gpus):
+    heartbeat = heartbeat_with_gpus(visible="0")
+    assert heartbeat["capacity"]["nvidia.com/gpu"] == 4
+    working, nameless = heartbeat["stats"]["devices"]
+    assert (nameless["name"], list(nameless["instances"])) == ("unknown", ["index-2", "GPU-4"])
     assert (working["vendor"], working["type"], working["name"]) == ("nvidia", "gpu", "A100")
     assert working["instances"]["GPU-0"] == {
-        "timestamp": heartbeats[-1]["stats"]["timestamp"],
+        "timestamp": heartbeat["stats"]["timestamp"],
         "summary": {"value": 1 << 30, "of": 80 << 30, "unit": "bytes"},
         "stats": {
             "utilization": {"value": 93, "unit": "%"},
@@ -74,7 +93,7 @@ def test_gpus_are_read_through_nvml(berth, embedded_bus, tmp_path):
     }
     assert "summary" not in working["instances"]["GPU-1"]
     assert set(working["instances"]["GPU-1"]["stats"]) == {"power", "temperature"}
-    assert lost["instances"]["index-2"]["stats"] == {"error": {"value": "GPU is lost"}}
+    assert nameless["instances"]["index-2"]["stats"] == {"error": {"value": "GPU is lost"}}
 
 
 @pytest.mark.parametrize(

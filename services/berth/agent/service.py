@@ -1,5 +1,6 @@
 """The agent service: a heartbeat with the machine's stats, and with `run` the node's work."""
 
+import os
 import random
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -8,6 +9,7 @@ from typing import get_args
 
 from prometheus_client import Counter
 
+from berth.agent.host.gpus import visible_gpus
 from berth.agent.host.identity import find_address, read_boot_id
 from berth.agent.host.probes import Probes, Source
 from berth.agent.host.sampler import Sampler
@@ -82,11 +84,14 @@ class _Heart:
             registry=context.registry,
         )
         errors_by_source = {source: errors.labels(source) for source in get_args(Source)}
+        # The runner hands out no others.
+        visible = visible_gpus(os.environ) if settings.run else None
         self._sampler = Sampler(
             Probes(lambda source: errors_by_source[source].inc()),
             settings.alloc_dir or work_dir,
             declared=settings.capacity,
             cpu_total_mhz=settings.cpu_total_mhz,
+            usable_gpus=None if visible is None else len(visible),
         )
 
     async def beat(self) -> None:

@@ -1,8 +1,9 @@
 """NVIDIA GPUs through NVML. A failed GPU can hang any call, so this belongs in a guarded probe."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,18 @@ from berth.model.host_stats import DeviceGroup, DeviceInstance, DeviceValue
 GPU_RESOURCE = "nvidia.com/gpu"
 
 _DRIVER = Path("/proc/driver/nvidia/version")
+_UNKNOWN = "unknown"
 
 logger = logging.getLogger("berth.agent")
+
+
+def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
+    """Those that CUDA_VISIBLE_DEVICES names, or None if it is unset. NVML does not heed it."""
+    if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    names = (name.strip() for name in listed.split(","))
+    # CUDA reads up to the first entry that is not a device, so "-1" hides them all.
+    return list(takewhile(lambda name: name.isdigit() or name.startswith(("GPU-", "MIG-")), names))
 
 
 class NvidiaGpus:
@@ -30,9 +41,9 @@ class NvidiaGpus:
             return []
         models: dict[str, dict[str, DeviceInstance]] = {}
         for index in range(self._nvml.nvmlDeviceGetCount()):
-            instance = self._sample(index, now)
-            uuid, model = self._known.get(index, (f"index-{index}", "unknown"))
-            models.setdefault(model, {})[uuid] = instance
+            if instance := self._sample(index, now):
+                uuid, model = self._known.get(index, (f"index-{index}", _UNKNOWN))
+                models.setdefault(model, {})[uuid] = instance
         return [DeviceGroup("nvidia", "gpu", model, gpus) for model, gpus in models.items()]
 
     def _start(self) -> bool:
@@ -58,12 +69,15 @@ class NvidiaGpus:
             self._warned = True
             logger.warning("this machine has NVIDIA's driver, but no GPU is reported: %s", reason)
 
-    def _sample(self, index: int, now: int) -> DeviceInstance:
+    def _sample(self, index: int, now: int) -> DeviceInstance | None:
         nvml = self._nvml
         try:
             gpu = nvml.nvmlDeviceGetHandleByIndex(index)
-            self._known[index] = nvml.nvmlDeviceGetUUID(gpu), nvml.nvmlDeviceGetName(gpu)
+            self._known[index] = nvml.nvmlDeviceGetUUID(gpu), self._model(gpu)
         except nvml.NVMLError as error:
+            # NVML counts a GPU that a cgroup denies us, as under Slurm. CUDA does not number it.
+            if error.value == nvml.NVML_ERROR_NO_PERMISSION and index not in self._known:
+                return None
             # It stays in the count: work is placed by index, and the others must keep theirs.
             return DeviceInstance(now, {"error": DeviceValue(str(error))})
 
@@ -88,6 +102,12 @@ class NvidiaGpus:
             with suppress(nvml.NVMLError):
                 instance.stats[name] = DeviceValue(read(), unit=unit)
         return instance
+
+    def _model(self, gpu: object) -> str:
+        try:
+            return str(self._nvml.nvmlDeviceGetName(gpu))
+        except UnicodeDecodeError:  # Some drivers under WSL answer with garbage.
+            return _UNKNOWN
 
     def _temperature(self, gpu: object) -> int:
         nvml = self._nvml

@@ -19,7 +19,10 @@ DeviceSource = Callable[[int], list[DeviceGroup]]
 
 
 class Sampler:
-    """`declared` is the capacity that the operator gave, which wins over what is found."""
+    """`declared` is the capacity that the operator gave, which wins over what is found.
+
+    `usable_gpus` caps the GPUs that are found.
+    """
 
     def __init__(
         self,
@@ -28,12 +31,14 @@ class Sampler:
         *,
         declared: Resources = NO_RESOURCES,
         cpu_total_mhz: int | None = None,
+        usable_gpus: int | None = None,
         cgroup: Cgroup | None = None,
         devices: DeviceSource | None = None,
     ) -> None:
         self._probes = probes
         self._alloc_dir = alloc_dir
         self._declared = declared
+        self._usable_gpus = usable_gpus
         self._cgroup = cgroup or Cgroup()
         self._devices = devices or NvidiaGpus()
         self._cpu_info = probes.call(
@@ -106,6 +111,8 @@ class Sampler:
         groups = self._devices(now)
         nvidia = (group for group in groups if (group.vendor, group.type) == ("nvidia", "gpu"))
         count = sum(len(group.instances) for group in nvidia)
+        if self._usable_gpus is not None:
+            count = min(count, self._usable_gpus)
         if count or GPU_RESOURCE in self._found:
             self._found[GPU_RESOURCE] = count * MILLI
         return groups

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from berth.agent.host.gpus import visible_gpus
 from berth.client.attempt import WorkFailed
 from berth.client.values import Admission, Pod
 
@@ -75,23 +76,23 @@ def pod_environments(
         "BERTH_NODE_NAME": node,
         "BERTH_WORK_DIR": str(work),
     }
-    visible = [name.strip() for name in agent.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    visible = visible_gpus(agent)
     return {
         pod.rank: {
             **shared,
             "RANK": str(pod.rank),
             "LOCAL_RANK": str(local_rank),
             "BERTH_POD_SET": pod.pod_set,
-            "CUDA_VISIBLE_DEVICES": _devices(pod, [name for name in visible if name]),
+            "CUDA_VISIBLE_DEVICES": _devices(pod, visible),
         }
         for local_rank, pod in enumerate(local)
     }
 
 
-def _devices(pod: Pod, visible: Sequence[str]) -> str:
+def _devices(pod: Pod, visible: Sequence[str] | None) -> str:
     """The pod's GPUs. Its indexes count only the devices that the agent itself may see."""
     indexes = [index for resource in _GPUS for index in pod.devices.get(resource, ())]
-    if visible and any(index >= len(visible) for index in indexes):
+    if visible is not None and any(index >= len(visible) for index in indexes):
         raise WorkFailed(
             f"GPU {max(indexes)} was assigned, but the agent's CUDA_VISIBLE_DEVICES names only "
             f"{len(visible)}: lower the node's capacity"
