@@ -76,7 +76,7 @@ def pod_environments(
         "BERTH_NODE_NAME": node,
         "BERTH_WORK_DIR": str(work),
     }
-    visible = visible_gpus(agent)
+    visible = visible_gpus(agent) or []
     return {
         pod.rank: {
             **shared,
@@ -89,10 +89,10 @@ def pod_environments(
     }
 
 
-def _devices(pod: Pod, visible: Sequence[str] | None) -> str:
+def _devices(pod: Pod, visible: Sequence[str]) -> str:
     """The pod's GPUs. Its indexes count only the devices that the agent itself may see."""
     indexes = [index for resource in _GPUS for index in pod.devices.get(resource, ())]
-    if visible is not None and any(index >= len(visible) for index in indexes):
+    if visible and any(index >= len(visible) for index in indexes):
         raise WorkFailed(
             f"GPU {max(indexes)} was assigned, but the agent's CUDA_VISIBLE_DEVICES names only "
             f"{len(visible)}: lower the node's capacity"
