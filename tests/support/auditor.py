@@ -206,8 +206,10 @@ class Auditor:
             self.fail(f"{name} was submitted and never answered")
 
     def on_config_accepted(self, decision):
-        self.config = decision["config"]
+        self.config, before = decision["config"], self.retention
         self.settings = self.config.get("settings", {})
+        if (cut := before - self.retention) > 0:
+            self.ended = {name: (until - cut, nth) for name, (until, nth) in self.ended.items()}
         self.queues = build_queues(self.config)
         for workload in self.open.values():
             if workload.demand:
@@ -272,8 +274,7 @@ class Auditor:
         elif outcome != "Cancelled":
             self.fail(f"{name} is {outcome} while waiting")
         del self.open[name]
-        retention = float(self.settings.get("idRetentionSeconds", 86400)) * 1000
-        self.ended[name] = (self.time + round(retention), self.counts["workload.finished"])
+        self.ended[name] = (self.time + self.retention, self.counts["workload.finished"])
         self.counts[outcome] += 1
 
     def release(self, workload, decision):
@@ -304,6 +305,10 @@ class Auditor:
 
     def is_ignored(self, resource):
         return resource.startswith(tuple(self.settings.get("ignoredResources", ())))
+
+    @property
+    def retention(self):
+        return round(float(self.settings.get("idRetentionSeconds", 86400)) * 1000)
 
     @property
     def places(self):
