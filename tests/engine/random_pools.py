@@ -1,8 +1,10 @@
 """Random trees, policies, nodes and workloads, from one seed."""
 
+from collections import Counter
+
 from tests.engine.harness import GPU
 
-QUEUES = ["a", "b", "c", "d"]
+QUEUES = ["a", "b", "c", "d", "e", "f"]
 NODES = [f"n{index}" for index in range(5)]
 FLAVORS = {
     "f1": {},
@@ -20,8 +22,11 @@ def maybe(rng, chance, **fields):
 
 
 def random_quotas(rng, resources, flavors, has_parent):
+    groups = dict.fromkeys(flavors, resources)
+    if len(resources) > 1 and rng.random() < 0.25:
+        groups = dict.fromkeys(flavors, resources[:1]) | {"extra": resources[1:]}
     quotas = []
-    for flavor in flavors:
+    for flavor, resources in groups.items():
         nominal = {resource: rng.randint(0, 6) for resource in resources}
         quota = {"flavor": flavor, "nominal": nominal}
         if has_parent:
@@ -62,14 +67,14 @@ def random_queue(rng, cohorts, resources, flavors, placing):
 
 
 def random_config(rng, placing):
-    resources = ["cpu", GPU][: rng.randint(1, 2)]
+    resources = rng.choice([["cpu"], ["cpu"], ["cpu", GPU], ["cpu", GPU], ["cpu", GPU, "pods"]])
     flavors = list(FLAVORS)[: rng.choice([1, 1, 2, 3])]
     cohorts = {}
     for name in ["root", "left", "right"][: rng.choice([1, 1, 2, 3])]:
         parent = rng.choice(list(cohorts)) if cohorts else None
         quotas = random_quotas(rng, resources, flavors, parent is not None)
         cohorts[name] = maybe(rng, 0.4, quotas=quotas) | ({"parent": parent} if parent else {})
-    names = rng.sample(QUEUES, rng.choice([1, 2, 3, 4, 4, 4]))
+    names = rng.sample(QUEUES, rng.choice([1, 3, 4, 6, 6, 6]))
     return {
         "flavors": FLAVORS,
         "priorityClasses": CLASSES,
@@ -84,6 +89,9 @@ def random_config(rng, placing):
             **maybe(rng, 0.1, rateLimit={"perSecond": 1, "burst": 3}),
             **maybe(rng, 0.1, startTimeoutSeconds=50),
             **maybe(rng, 0.05, paused=True),
+            **maybe(rng, 0.3, idRetentionSeconds=rng.choice([0, 5])),
+            **maybe(rng, 0.5, nodeTimeoutSeconds=20, forgetNodesAfterSeconds=15),
+            **maybe(rng, 0.5, nodePressure={"evictAfterSeconds": 2, "reopenAfterSeconds": 5}),
         },
     }
 
@@ -117,7 +125,16 @@ def random_submission(rng, id):
     }
 
 
-def random_node_event(rng):
+def random_adoption(rng, id, placing):
+    event = random_submission(rng, id) | {"type": "workload.adopted"}
+    for pods in event["podSets"]:
+        pods["flavors"] = dict.fromkeys(pods["requests"], rng.choice(list(FLAVORS)))
+        if placing:
+            pods["nodes"] = Counter(rng.choices([*NODES, "unseen"], k=pods["count"]))
+    return event | maybe(rng, 0.3, startedTime=rng.randint(0, 60_000))
+
+
+def random_node_event(rng, admitted=()):
     node, roll = rng.choice(NODES), rng.random()
     if roll < 0.08:
         return {"type": "node.removed", "node": node}
@@ -133,6 +150,10 @@ def random_node_event(rng):
         "taints": [{"key": "spot", "effect": "NoSchedule"}] if index == 4 else [],
         "static": index < 1,
         "bootId": rng.choice(["one"] * 9 + ["two"]),
+        **maybe(
+            rng, 0.3, running=[{"id": d["id"], "attempt": d["attempt"]} for d in admitted[::2]]
+        ),
+        **maybe(rng, 0.4, stats={"memory": {"total": 2**36, "available": rng.choice([0, 2**35])}}),
     }
 
 
@@ -141,7 +162,7 @@ def random_event(rng, decisions, serial, placing):
     admitted = [d for d in decisions if d["type"] == "workload.admitted"][-8:]
     roll = rng.random()
     if placing and rng.random() < 0.25:
-        return random_node_event(rng)
+        return random_node_event(rng, admitted)
     if roll < 0.03:
         return {"type": "config.applied", "config": random_config(rng, placing)}
     if roll < 0.07:
@@ -150,7 +171,8 @@ def random_event(rng, decisions, serial, placing):
         id, priority = f"w{rng.randint(0, serial)}", rng.randint(0, 4)
         return {"type": "workload.reprioritized", "id": id, "priority": priority}
     if roll < 0.65 or not admitted:
-        return random_submission(rng, f"w{serial}")
+        id = f"w{serial if rng.random() < 0.9 else rng.randint(0, serial)}"
+        return random_adoption(rng, id, placing) if roll < 0.17 else random_submission(rng, id)
     about = rng.choice(admitted)
     kind = rng.choice(["started", "stopped", "completed", "completed"])
     report = {"type": f"workload.{kind}", "id": about["id"], "attempt": about["attempt"]}

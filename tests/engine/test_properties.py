@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from berth.engine import Engine
+from berth.engine import Engine, offers
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
 from tests.engine.harness import Pool, decode_facts
@@ -48,7 +48,9 @@ def stop_what_is_evicted(pool):
 
 @pytest.mark.parametrize("placing", [False, True], ids=["quota", "nodes"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_quota_is_never_exceeded_and_never_leaks(seed, placing):
+def test_quota_is_never_exceeded_and_never_leaks(seed, placing, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(offers, "LONG_LINE", 1)  # The shortcuts for long lines get their turn.
     for step, pool in enumerate(stir(seed, placing)):
         if step % 5 == 0:
             assert_nothing_admissible_waits(pool)
@@ -82,14 +84,19 @@ def reason_with_more_quota(pool, explanation, findings):
     return Engine(parts).view.explain(explanation["id"], pool.now).reason
 
 
+def has_one_choice_to_make(pool, explanation):
+    quotas = pool.engine.config.queues[explanation["queue"]].quotas
+    return len(explanation["wants"]) == len({tuple(quota.nominal) for quota in quotas}) == 1
+
+
 def test_adding_the_shortfall_that_why_names_removes_that_reason():
     checked = 0
     for seed in SEEDS[:60]:
         *_, pool = stir(seed, placing=False, steps=25)
         for workload in list(pool.engine.view.workloads()):
             before = pool.why(workload.id)
-            # With several pod sets the findings stop at the first that fails.
-            if before["reason"] in QUOTA_REASONS and len(before["wants"]) == 1:
+            # With several pod sets or resource groups the findings stop at the first that fails.
+            if before["reason"] in QUOTA_REASONS and has_one_choice_to_make(pool, before):
                 findings = [finding for finding in before["quota"] if "shortfall" in finding]
                 assert reason_with_more_quota(pool, before, findings) not in QUOTA_REASONS, before
                 checked += 1

@@ -1,16 +1,17 @@
 """Turns the description of work that already runs into a run, filling in what it leaves out."""
 
-from berth.engine.fleet.room import Room
+from collections import Counter
+
+from berth.engine.fleet.room import Room, whole_devices
 from berth.engine.queue import QueueState
 from berth.engine.state import State
 from berth.model.events import Adopted, PodSet
-from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources
 from berth.model.state import Grant, Phase, Run
 
 
 def adopted_run(state: State, spec: Adopted, queue: QueueState) -> Run:
-    rooms: dict[str, Room] = {}
+    rooms = _rooms_without_limits(state, spec)
     grants = tuple(
         Grant(pods.count, _flavors(pods, queue), pods.nodes or None, _devices(state, pods, rooms))
         for pods in spec.all_pod_sets()
@@ -40,16 +41,26 @@ def _devices(
         return None
     devices: dict[str, list[list[int]]] = {name: [] for name in wanted if name not in pods.devices}
     for name, count in pods.nodes.items() if devices else ():
-        room = rooms.get(name) or _room_without_limits(state, name)
-        rooms[name], load = room.take(pods.requests, count)
+        rooms[name], load = rooms[name].take(pods.requests, count)
         for resource, indexes in devices.items():
             indexes += [seat[resource] for seat in load.seats]
     return devices | {name: pods.devices[name] for name in wanted if name in pods.devices}
 
 
-def _room_without_limits(state: State, node: str) -> Room:
+def _rooms_without_limits(state: State, spec: Adopted) -> dict[str, Room]:
+    """The nodes on which it needs devices, each with enough more than are in use there."""
     resources = state.fleet.device_resources
-    largest = Resources(dict.fromkeys(resources, MAX_DEVICES_PER_NODE * MILLI))
-    return state.fleet.node(node).room_with(
-        Phase.ADMITTED, Phase.EVICTING, start=Room.empty(largest, resources)
-    )
+    needed: Counter[str] = Counter()
+    for pods in spec.pod_sets:
+        if each := max([pods.requests.get(name, 0) for name in resources], default=0):
+            needed.update({name: count * whole_devices(each) for name, count in pods.nodes.items()})
+    rooms = {}
+    for name, devices in needed.items():
+        node = state.fleet.node(name)
+        seats = (seat for loads in node.residents.values() for load in loads for seat in load.seats)
+        last = max([i for seat in seats for indexes in seat.values() for i in indexes], default=-1)
+        size = Resources(dict.fromkeys(resources, (last + 1 + devices) * MILLI))
+        rooms[name] = node.room_with(
+            Phase.ADMITTED, Phase.EVICTING, start=Room.empty(size, resources)
+        )
+    return rooms

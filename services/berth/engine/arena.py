@@ -9,6 +9,7 @@ from berth.engine.workload import Workload
 
 if TYPE_CHECKING:
     from berth.engine.holds import Hold, Seniority
+    from berth.engine.reservation import Reservation
 
 
 class Arena:
@@ -27,6 +28,8 @@ class Arena:
         self.ending: list[tuple[int, int, Workload]] = []
         # How many queues have a hold, for each tree that has any.
         self.holding_trees: dict[Member, int] = {}
+        # The reservations that were worked out last, all for one version.
+        self.reservations: list[Reservation] = []
         # The hold that binds the nodes, and the version that this was worked out for.
         self.node_hold: tuple[int, tuple[Seniority, Hold] | None] = -1, None
 

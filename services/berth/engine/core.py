@@ -180,6 +180,7 @@ def _absorb_fleet_changes(state: State) -> None:
         state.stir(arena)
         for queue in arena.queues:
             queue.mark_reshared()
+            queue.line.parking = None
             if queue.pending:
                 state.wake(queue)
 

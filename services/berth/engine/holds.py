@@ -6,8 +6,7 @@ is bound by nobody and holds cannot deadlock.
 """
 
 from bisect import insort
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from berth.engine import rate
 from berth.engine.fleet.clearing import could_ever_fit
@@ -29,6 +28,12 @@ if TYPE_CHECKING:
 
 # Whether it borrows; under fair sharing, the shares from the root's child down; its place in line.
 Seniority = tuple[bool, tuple[int, ...], int]
+
+
+class Target(NamedTuple):
+    workload: Workload
+    demand: Demand
+    gang: Gang | None
 
 
 class Hold:
@@ -83,6 +88,8 @@ def review_hold(state: State, queue: QueueState) -> None:
             insort(lists.setdefault(slot, []), (after.seniority, after))
         trees[queue.root] = trees.get(queue.root, 0) + 1
     queue.hold = after
+    if queue.line.parking and queue.line.parking.relies_on_hold:
+        queue.line.parking = None
     state.stir(queue.arena)
 
 
@@ -90,33 +97,33 @@ def _due_hold(state: State, queue: QueueState) -> Hold | None:
     after = state.settings.reserve_after_seconds
     if after is None or not queue.line.groups or not queue.active:
         return None
-    earliest = min([group.first.since for group in queue.line.groups.values()]) + to_millis(after)
+    earliest = queue.line.earliest_since + to_millis(after)
     if earliest > state.now:
         state.queue_timers.set_no_later(queue, queue.index, earliest)
         return None
-    hold = first_that_could_fit(state, queue)
-    if hold is None:
+    target = first_that_could_fit(state, queue)
+    if target is None:
         return None
-    assert hold.workload.group is not None
-    pods = sum(hold.workload.group.shape.least)
+    assert target.workload.group is not None
+    pods = sum(target.workload.group.shape.least)
     begins = max(
-        hold.workload.since + to_millis(after),
+        target.workload.since + to_millis(after),
         rate.ready_at(queue.spec.rate_limit, queue.bucket, pods, state.now),
     )
     if begins > state.now:
         state.queue_timers.set_no_later(queue, queue.index, begins)
         return None
-    return hold
+    return Hold(*target)
 
 
-def first_that_could_fit(state: State, queue: QueueState) -> Hold | None:
-    groups = queue.line.in_order()
-    return next(
-        filter(None, map(partial(_target, state), groups[: 1 if queue.strict else None])), None
-    )
+def first_that_could_fit(state: State, queue: QueueState) -> Target | None:
+    for group in queue.line.in_order:
+        if (target := _target(state, group)) or queue.strict:
+            return target
+    return None
 
 
-def _target(state: State, group: Group) -> Hold | None:
+def _target(state: State, group: Group) -> Target | None:
     """The room to hold for a group's first: its smallest size, within its own quota if it can."""
     shape = group.shape
     if shape.hopeless:
@@ -124,7 +131,7 @@ def _target(state: State, group: Group) -> Hold | None:
     for picks, demand in shape.ways:
         gang = shape.gang(picks, shape.least) if state.placing else None
         if gang is None or could_ever_fit(state.fleet, gang):
-            return Hold(group.first, demand, gang)
+            return Target(group.first, demand, gang)
     return None
 
 

@@ -115,8 +115,7 @@ def release(state: State, workload: Workload, forced: bool = False) -> None:
     leave(state, workload)
     for node, _ in workload.loads:
         if not node.seen:
-            state.fleet.drop_if_unused(node)
-            state.unsaved.nodes[node.name] = None
+            state.drop_if_unused(node)
     failed = run.outcome is Outcome.FAILED
     attempt = PastAttempt(workload.attempt, run.time, run.started, state.now, run.eviction, failed)
     workload.past = (*workload.past[1 - _KEPT_ATTEMPTS :], attempt)
@@ -169,4 +168,4 @@ def finish(state: State, workload: Workload, outcome: Outcome, forced: bool = Fa
 
 
 def _drop_run(workload: Workload) -> None:
-    workload.run, workload.demand, workload.loads = None, {}, ()
+    workload.run, workload.demand, workload.loads, workload.node_count = None, {}, (), 0

@@ -1,10 +1,12 @@
 """A queue's waiting line, grouped by shape so that one refusal stands for many workloads."""
 
+from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop, heappush
 from operator import attrgetter
 
 from berth.engine.ordered import ascending
+from berth.engine.parking import Parking
 from berth.engine.shape import Shape
 from berth.engine.workload import Workload
 from berth.model.status import WaitReason
@@ -65,23 +67,59 @@ class Group:
 class Line:
     def __init__(self) -> None:
         self.groups: dict[Hashable, Group] = {}
+        # The groups, by the place of their first workload.
+        self.in_order: list[Group] = []
+        self.parking: Parking | None = None
+        # No wait in this line began earlier.
+        self.earliest_since = 0
 
     def add(self, workload: Workload, shape: Shape, key: Hashable) -> None:
         workload.rank = (-workload.priority << 64) + workload.arrival
         if workload.runtime_limit is not None:
             key = key, workload.runtime_limit, workload.grace
+        if not self.groups or workload.since < self.earliest_since:
+            self.earliest_since = workload.since
         group = self.groups.get(key)
         if group is None:
             group = self.groups[key] = Group(key, shape, workload)
+        elif workload.rank < group.first.rank:
+            self._unlist(group)
         group.add(workload)
+        if group.first is workload:
+            self._list(group)
 
     def remove(self, workload: Workload) -> None:
         group = workload.group
         assert group is not None, f"{workload} is not in line"
+        if workload is not group.first:
+            group.remove(workload)
+            return
+        self._unlist(group)
         group.remove(workload)
-        if not group.size:
+        if group.size:
+            self._list(group)
+        else:
             del self.groups[group.key]
 
-    def in_order(self) -> list[Group]:
-        """The groups, by the place of their first workload."""
-        return sorted(self.groups.values(), key=_by_rank)
+    def awake(self) -> list[Group]:
+        """The groups that may have a plan, in order."""
+        return self.parking.awake if self.parking and self.parking.counts() else self.in_order
+
+    def _list(self, group: Group) -> None:
+        insort(self.in_order, group, key=_by_rank)
+        if self.parking is not None:
+            insort(self.parking.awake, group, key=_by_rank)
+
+    def _unlist(self, group: Group) -> None:
+        if self.in_order[0] is group:
+            del self.in_order[0]
+        else:
+            discard_group(self.in_order, group)
+        if self.parking is not None:
+            discard_group(self.parking.awake, group)
+
+
+def discard_group(groups: list[Group], group: Group) -> None:
+    index = bisect_left(groups, group.first.rank, key=_by_rank)
+    if index < len(groups) and groups[index] is group:
+        del groups[index]

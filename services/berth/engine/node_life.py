@@ -51,7 +51,7 @@ def on_cordoned(state: State, event: NodeCordoned) -> None:
         node.cordoned, node.drain = event.cordoned, event.cordoned and event.drain
     if node.drain:
         _evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
-    state.fleet.drop_if_unused(node)
+    state.drop_if_unused(node)
 
 
 def on_removed(state: State, event: NodeRemoved) -> None:
@@ -77,9 +77,10 @@ def watch_nodes(
     fleet.silent.clear()
     for name, node in sorted(fleet.nodes.items(), key=lambda item: heard.get(item[0], state.now)):
         node.missing_since = {}
+        is_expected = node.seen or (node.residents if name in heard else node.admitted())
         if node.silent and name not in heard:
             fleet.silent[node] = None
-        elif not node.static and node.lost_since is None and (node.seen or node.residents):
+        elif not node.static and node.lost_since is None and is_expected:
             fleet.heard[node] = heard.get(name, state.now)
         _set_timer(state, node)
     for name, workload_id, attempt, time in missing:
@@ -92,7 +93,8 @@ def watch_nodes(
 def expect(state: State, workload: Workload) -> None:
     """Adopted work may be on nodes that nobody has heard from. They get one timeout to show up."""
     for node, _ in workload.loads:
-        if (not node.seen and node not in state.fleet.heard) or node.lost_since is not None:
+        is_watched = node.seen or node in state.fleet.heard or node in state.fleet.silent
+        if not is_watched or node.lost_since is not None:
             with _altering(state, node):
                 node.seen, node.lost_since = False, None
             _hear(state, node)
@@ -105,13 +107,16 @@ def next_timeout(state: State) -> int | None:
 
 def fire_timers(state: State) -> None:
     fleet, timeout = state.fleet, _timeout(state)
+    if fleet.silent:
+        _end_silence_if_over(state)
     if (due := next_timeout(state)) is not None and due <= state.now:
         # Nodes that stop at one instant were last heard up to a heartbeat apart.
         quiet = list(takewhile(lambda n: fleet.heard[n] <= state.now - timeout // 2, fleet.heard))
         together = _is_most(state, len(quiet) + len(fleet.silent))
         overdue = quiet if together else [n for n in quiet if fleet.heard[n] <= state.now - timeout]
         for node in sorted(overdue, key=lambda node: node.name):
-            del fleet.heard[node]
+            if fleet.heard.pop(node, None) is None:
+                continue  # It was known only by a gang that has just been lost on another node.
             with _altering(state, node):
                 node.silent, node.lost_since = together, None if together else state.now
             if together:
@@ -183,7 +188,7 @@ def _forget(state: State, node: Node, keep_cordon: bool) -> None:
     with _altering(state, node):
         node.forget(keep_cordon)
     _end_silence_if_over(state)
-    state.fleet.drop_if_unused(node)
+    state.drop_if_unused(node)
 
 
 def _evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:

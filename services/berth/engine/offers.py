@@ -1,6 +1,7 @@
 """Who goes next: each queue offers its head, and the best offer of an arena wins."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ from berth.engine import rate
 from berth.engine.arena import Arena
 from berth.engine.bracket import OPEN, Bracket, Gate, Key
 from berth.engine.holds import review_hold
-from berth.engine.line import Group
+from berth.engine.line import Group, discard_group
 from berth.engine.obstacles import best_possible_key, find_obstacle
+from berth.engine.parking import Parking
 from berth.engine.planner import Plan, Planner, plain_plan
 from berth.engine.queue import QueueState
 from berth.engine.quota import Member
@@ -19,6 +21,8 @@ from berth.model.status import WaitReason
 
 # How many of one group are tried where a refusal of the first does not speak for the rest.
 _MAX_FOLLOWERS = 32
+# A line with more groups than this is not gone through whole on each look.
+LONG_LINE = 32
 
 
 class Offer(NamedTuple):
@@ -97,23 +101,32 @@ def _key(bracket: Bracket, plan: Plan) -> Key:
 
 def _bounds(look: _Look) -> dict[Gate, Key]:
     queue, plan, _ = look
-    bounds: dict[Gate, Key] = {}
-    groups: Iterable[Group] = look.gates
-    untried = [OPEN]
+    line = queue.line
+    bounds = line.parking.bounds() if line.parking else {}
+    blocked = list(look.gates.items())
     if plan is not None:
-        groups = queue.line.in_order()[:1] if queue.strict else queue.line.groups.values()
+        untried = [OPEN]
         if plan.grants is not None:
             # While a plain head fits it stays the head, whatever those behind it could offer.
             bounds[OPEN] = best_possible_key(plan.workload, plan.shape, with_victims=False)
-            if len(queue.line.groups) == 1 and not queue.victims:
+            if len(line.groups) == 1 and not queue.victims:
                 return bounds
             untried = _tripwires(plan)
-    for group in groups:
-        if gates := look.gates.get(group, untried):
-            bound = best_possible_key(group.first, group.shape)
-            for gate in gates:
-                bounds[gate] = min(bound, bounds.get(gate, bound))
+        awake = line.in_order[:1] if queue.strict else line.awake()
+        others = (group for group in awake if group not in look.gates)
+        blocked += [(group, untried) for group in islice(others, LONG_LINE)]
+        if rest := next(others, None):
+            share = queue.share() if queue.arena.fair else 0
+            _lower(bounds, untried, (0, share, rest.first.rank))
+    for group, gates in blocked:
+        if gates:
+            _lower(bounds, gates, best_possible_key(group.first, group.shape))
     return bounds
+
+
+def _lower(bounds: dict[Gate, Key], gates: list[Gate], bound: Key) -> None:
+    for gate in gates:
+        bounds[gate] = min(bound, bounds.get(gate, bound))
 
 
 def _tripwires(plan: Plan) -> list[Gate]:
@@ -144,6 +157,8 @@ def _look_at(state: State, queue: QueueState) -> _Look:
             plan = found
             if found.workload is group.first:
                 break
+    if gates and len(queue.line.groups) > LONG_LINE and not queue.strict:
+        _park(queue, gates, plan is not None)
     if plan is None:
         return _Look(queue, None, gates)
 
@@ -162,13 +177,32 @@ def _look_at(state: State, queue: QueueState) -> _Look:
     return _Look(queue, plan, gates)
 
 
+def _park(queue: QueueState, gates: dict[Group, list[Gate]], has_plan: bool) -> None:
+    """Park the groups that have an obstacle. Other refusals last only until the next change."""
+    line = queue.line
+    if line.parking is None or not line.parking.counts():
+        if has_plan and len(gates) <= LONG_LINE:
+            return  # Once the plan has taken the room, the old parking may count again.
+        line.parking = Parking(line.in_order)
+    parking = line.parking
+    parking.used = {account: account.used for account in queue.accounts.values()}
+    has_rivals, version = len(queue.arena.queues) > 1, queue.arena.read_version
+    for group, its_gates in list(gates.items()):
+        if not its_gates or its_gates[0][0] != version:
+            bound = best_possible_key(group.first, group.shape) if has_rivals and its_gates else ()
+            discard_group(parking.awake, group)
+            parking.add(gates.pop(group), bound)
+            if queue.arena.holding_trees and group.reason is not WaitReason.INSUFFICIENT_QUOTA:
+                parking.relies_on_hold = True
+
+
 def _groups_to_try(state: State, queue: QueueState) -> list[Group]:
-    groups = queue.line.in_order()
     if queue.strict:
-        return groups[:1]
+        return queue.line.in_order[:1]
+    groups = queue.line.awake()
     if queue.hold is not None and state.settings.backfill_order == "ShortestFirst":
-        behind = [group.first for group in groups].index(queue.hold.workload) + 1
-        groups[behind:] = sorted(groups[behind:], key=_shortest_first)
+        behind = bisect_right(groups, queue.hold.workload.rank, key=lambda group: group.first.rank)
+        return groups[:behind] + sorted(groups[behind:], key=_shortest_first)
     return groups
 
 

@@ -172,6 +172,10 @@ class Planner:
 
     def _place(self, assignment: Assignment, gang: Gang, held: Overlay) -> Plan | None:
         fleet, workload = self._state.fleet, self.workload
+        for misfit in self.misfits:
+            if misfit.gang == gang and not (held or misfit.held):  # Other flavors, the same nodes.
+                self.misfits.append(misfit._replace(assignment=assignment))
+                return None
         placers = [Placer(fleet, held)]
         if workload.queue.arena.leaving:
             settled = {node: room.overlap(node.settled_room()) for node, room in held.items()}

@@ -120,6 +120,14 @@ class QueueState(Member):
             discard(self.victims, workload.expendability())
         if self.arena.fair:
             self.mark_reshared()
+        if self.line.parking is not None and sign > 0 and self._may_displace(workload):
+            self.line.parking = None
+
+    def _may_displace(self, workload: Workload) -> bool:
+        """Whether any work in line could preempt this run of the same queue."""
+        line = self.line.in_order
+        highest = self.highest_own_victim(line[0].first.priority) if line else None
+        return highest is not None and workload.priority <= highest
 
     def mark_reshared(self) -> None:
         member: Member = self

@@ -32,6 +32,7 @@ def on_stopped(state: State, report: Stopped) -> None:
         return
     unasked = workload.phase is Phase.ADMITTED
     workload.current.backs_off |= unasked
+    workload.current.cut_short = True
     if _is_last_word(state, workload, report):
         lifecycle.release(state, workload)
     elif unasked:
@@ -43,8 +44,10 @@ def on_completed(state: State, report: Completed) -> None:
         return
     run, failed = workload.current, report.outcome == "Failed"
     is_last = _is_last_word(state, workload, report)
-    # Once a gang has been asked to stop, one node's ending no longer speaks for it.
-    decides = workload.phase is Phase.ADMITTED or (run.outcome is None and not run.reported)
+    run.cut_short |= failed
+    # A gang that was asked to stop has ended by itself only if every node says that it succeeded.
+    speaks_for_all = not run.reported or (is_last and not run.cut_short)
+    decides = workload.phase is Phase.ADMITTED or (run.outcome is None and speaks_for_all)
     if decides and (failed or is_last):
         run.outcome, run.may_retry, run.backs_off = Outcome(report.outcome), failed, False
         run.exit_code = report.exit_code
@@ -83,7 +86,7 @@ def _is_last_word(state: State, workload: Workload, report: Report) -> bool:
     if report.node is None or len(workload.loads) <= 1:
         return True
     run = workload.current
-    nodes = len(workload.loads) if len(run.grants) == 1 else len(workload.nodes())
+    nodes = workload.node_count = workload.node_count or len(workload.nodes())
     if nodes == 1:
         return True
     run.reported = run.reported or set()

@@ -14,10 +14,11 @@ from berth.model.quantity import MILLI, Resources
 if TYPE_CHECKING:
     from berth.engine.arena import Arena
     from berth.engine.state import State
+    from berth.engine.workload import Workload
 
 
 class Reservation:
-    """Valid for one version of the arena."""
+    """Valid for one version of the arena, unless a round finds that it still stands."""
 
     def __init__(self, state: "State", arena: "Arena", demand: Demand, gang: Gang | None) -> None:
         self.version = arena.version
@@ -33,6 +34,19 @@ class Reservation:
             self._then.clear()
         for account, amount in demand.items():
             self._balance(account).add(amount)
+
+        if arena.reservations and arena.reservations[0].version != arena.version:
+            arena.reservations = []
+        arena.reservations.append(self)
+
+    def outlasts(self, workload: "Workload", now: int) -> bool:
+        """Whether a run that is about to start will be gone in time, and so changes nothing."""
+        end = workload.release_by(now)
+        if self._gang is not None or self.start is None or end is None or end > self.start:
+            return False
+        for account in workload.demand:
+            self._balance(account)  # Copied now, or the copy would include the run.
+        return True
 
     def spares(self, account: Account, amount: int) -> bool:
         return self._balance(account).fits(amount)

@@ -66,6 +66,7 @@ def _carry_out(state: State, plan: Plan) -> None:
         state.unsaved.buckets[queue.name] = None
 
     lifecycle.leave(state, workload)
+    holding = state.holding
     for victim, reason in plan.victims.items():
         preempt(state, victim, reason, workload)
     placement = plan.placement or repeat(None)
@@ -79,14 +80,28 @@ def _carry_out(state: State, plan: Plan) -> None:
         workload.run.victims = tuple([victim.id for victim in plan.victims])
 
     if not queue.arena.leaving and not queue.arena.claims:
-        lifecycle.admit(state, workload)
+        _admit_at_once(state, workload)
         return
     lifecycle.enter(state, workload, Phase.CLAIMING)
     state.activity.reblocked[queue.name] = None
-    if plan.victims:
+    if state.holding < holding:  # A victim without grace has left, which may suit older claims.
         _settle_claims(state, [queue.arena])
     elif _room_is_free(workload):
         lifecycle.admit(state, workload)
+
+
+def _admit_at_once(state: State, workload: Workload) -> None:
+    """A backfill keeps the reservations that it cannot affect, as each costs a look at all runs."""
+    arena = workload.queue.arena
+    if arena.reservations:
+        arena.reservations = [
+            reservation
+            for reservation in arena.reservations
+            if reservation.version == arena.version and reservation.outlasts(workload, state.now)
+        ]
+    lifecycle.admit(state, workload)
+    for reservation in arena.reservations:
+        reservation.version = arena.version
 
 
 def _settle_claims(state: State, arenas: list[Arena]) -> None:

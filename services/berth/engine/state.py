@@ -88,6 +88,18 @@ class State:
             arena.version += 1
             self.dirty_arenas[arena] = None
 
+    def drop_if_unused(self, node: Node) -> None:
+        """A node that was never heard from is watched only for the sake of the work on it."""
+        if node.seen or node.residents:
+            return
+        self.fleet.heard.pop(node, None)
+        self.fleet.silent.pop(node, None)
+        self.node_timers.set(node, node.name, None)
+        node.forget(keep_cordon=True)
+        if node.is_unused():
+            self.fleet.nodes.pop(node.name, None)
+        self.unsaved.nodes[node.name] = None
+
     def turn_over(self) -> None:
         self.counters.turnover += 1
         while self.awaiting_turnover:

@@ -26,6 +26,8 @@ class Workload(Progress, kw_only=True):
     # While it has a run: what that takes of quota and of nodes.
     demand: "Demand" = {}
     loads: "tuple[tuple[Node, Load], ...]" = ()
+    # How many nodes that run is on, once a report has needed to know.
+    node_count: int = 0
 
     def __repr__(self) -> str:
         return f"Workload({self.id!r}, {self.phase.name})"

@@ -56,6 +56,8 @@ class Run(Stored, gc=False):
     backs_off: bool = False
     exit_code: int | None = None
     message: str | None = None
+    # Whether any of its pods were reported as stopped or failed.
+    cut_short: bool = False
 
 
 class PastAttempt(Stored, gc=False):

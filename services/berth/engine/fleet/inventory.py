@@ -123,12 +123,6 @@ class Fleet:
                 for name, each in load.requests.pairs:
                     self.allocated[name] += sign * each * load.count
 
-    def drop_if_unused(self, node: Node) -> None:
-        if node.is_unused():
-            self.nodes.pop(node.name, None)
-            self.heard.pop(node, None)
-            self.silent.pop(node, None)
-
     def _enter(self, node: Node) -> None:
         node.empty = Room.empty(node.capacity, self.device_resources)
         node.room = node.room_with(Phase.CLAIMING, Phase.ADMITTED)

@@ -1,5 +1,6 @@
 """What is free on one node, device by device."""
 
+from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from berth.model.limits import MAX_DEVICES_PER_NODE, MAX_PODS
@@ -63,18 +64,24 @@ class Room:
             return min(pods, free.count(MILLI) // whole_devices(each))
         return pods
 
-    def seat(self, requests: Resources) -> Seat:
-        """Devices for one pod: a fraction takes the fullest that has room, to keep others whole.
+    def _seats(self, requests: Resources, count: int) -> tuple[Seat, ...]:
+        """Devices for each pod: a fraction takes the fullest that has room, to keep others whole.
 
         Where too few have room, the emptiest stand in, as they will be the first to have it.
         """
-        seat: Seat = {}
+        seats: list[Seat] = [{} for _ in range(count)]
         for name, free in self.devices.items():
             if each := requests.get(name):
-                need = min(each, MILLI)
-                ranked = sorted([(p < need, abs(p - need), index) for index, p in enumerate(free)])
-                seat[name] = sorted([index for _, _, index in ranked[: whole_devices(each)]])
-        return seat
+                need, devices = min(each, MILLI), min(whole_devices(each), len(free))
+                heap = [(p < need, abs(p - need), index, p) for index, p in enumerate(free)]
+                heapify(heap)
+                for seat in seats:
+                    taken = [heappop(heap) for _ in range(devices)]
+                    seat[name] = sorted([index for _, _, index, _ in taken])
+                    for _, _, index, before in taken:
+                        part = before - need
+                        heappush(heap, (part < need, abs(part - need), index, part))
+        return tuple(seats)
 
     def after(self, load: Load, sign: int = 1) -> "Room":
         """The room once `load` has come or, with a sign of -1, has gone."""
@@ -95,14 +102,9 @@ class Room:
 
     def take(self, requests: Resources, count: int) -> tuple["Room", Load]:
         """Seat `count` pods, and return the room that is left and their load."""
-        if not any(requests.get(name) for name in self.devices):
-            load = Load(requests, count, ())
-            return self.after(load), load
-        room, seats = self, []
-        for _ in range(count):
-            seats.append(room.seat(requests))
-            room = room.after(Load(requests, 1, (seats[-1],)))
-        return room, Load(requests, count, tuple(seats))
+        has_devices = any(requests.get(name) for name in self.devices)
+        load = Load(requests, count, self._seats(requests, count) if has_devices else ())
+        return self.after(load), load
 
     def overlap(self, other: "Room") -> "Room":
         """What is free in both of two views of one node."""

@@ -16,10 +16,11 @@ class _Walk:
 
     def __init__(self, trial: Trial, lists: dict[QueueState, Iterator[Candidate]]) -> None:
         self._root = trial.queue.root
+        self._own_queue = trial.queue
         self._own_path = set(trial.queue.path())
         self._lists = lists
         self.next: dict[Member, Candidate] = {}
-        self._children: dict[Member, list[tuple[int, bool, tuple[bool, int], Member]]] = {}
+        self._children: dict[Member, list[tuple[int, bool, tuple[int, ...], Member]]] = {}
         for queue in lists:
             self.advance(queue)
             for member in queue.path():
@@ -54,7 +55,8 @@ class _Walk:
             return False
         if member not in self._own_path and not member.is_over():
             return False
-        tie_break = candidate[:2] if candidate else (False, member.index)
+        is_own = member is self._own_queue
+        tie_break = (candidate[0], is_own, candidate[1]) if candidate else (member.index,)
         entry = -member.share(), candidate is not None, tie_break, member
         heappush(self._children.setdefault(member.parent, []), entry)
         return True

@@ -54,7 +54,7 @@ def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReas
     """The groups in the order of the line, each with a reason and how many it holds for."""
     review_holds(state, queue)
     reasons: list[tuple[Group, WaitReason | None, int]] = []
-    for group in queue.line.in_order():
+    for group in queue.line.in_order:
         if reason := standing_reason(state, group.first):
             reasons.append((group, reason, group.size))
         elif not queue.strict:

@@ -26,15 +26,15 @@ def explain_waiting(state: State, workload: Workload, explanation: Explanation) 
 
     reason = standing_reason(state, workload)
     if workload.phase is Phase.CLAIMING:
-        leaving = [other.id for other in queue.arena.leaving]
+        leaving = dict.fromkeys(other.id for other in queue.arena.leaving)
         victims = [name for name in workload.current.victims if name in leaving]
-        explanation.waits_for = (victims or leaving)[:_MAX_NAMED]
+        explanation.waits_for = (victims or list(leaving))[:_MAX_NAMED]
         explanation.latest_start = _when_all_have_left(workload)
     elif workload.group is not None:
         planned = _add_evidence(
             state, workload, Planner(state, workload, workload.group.shape), explanation
         )
-        head = queue.line.in_order()[0].first
+        head = queue.line.in_order[0].first
         if reason is None and queue.strict and head is not workload:
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
         reason = reason or planned
@@ -100,7 +100,7 @@ def _add_hold(state: State, workload: Workload, explanation: Explanation) -> Non
     if hold is None or hold.workload is not workload:
         return
     explanation.reserved_from = hold_begins(state, workload)
-    if hold is queue.hold and (start := hold.reservation(state).start) is not None:
+    if queue.hold and (start := queue.hold.reservation(state).start) is not None:
         explanation.latest_start = max(start, _when_all_have_left(workload) or start)
 
 

@@ -1,0 +1,90 @@
+"""Rare orders of events, and the work that long lines may cost."""
+
+import pytest
+
+from berth.engine import offers, reservation
+from tests.engine.harness import GPU, Pool, queue, stats, submission
+
+
+def adoption(id, queue="a", *, pods=None, **fields):
+    return submission(id, queue, pods=pods, **fields) | {"type": "workload.adopted"}
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the calls of a function. Unlike a time, that is the same on every machine."""
+
+    def count(owner, name):
+        original, made = getattr(owner, name), []
+        monkeypatch.setattr(owner, name, lambda *args: made.append(1) or original(*args))
+        return made
+
+    return count
+
+
+def test_on_equal_shares_another_queue_gives_a_victim_before_the_preemptors_own(pool):
+    queues = {
+        "a": queue("org", cpu=0, within="LowerPriority", reclaim="Any"),
+        "b": queue("org", cpu=0),
+        "owner": queue("org", cpu=3),
+    }
+    pool.apply(queues, fairSharing=True, fairSharingStrategies=["LessThanInitialShare"])
+    pool.send(adoption("theirs", "b", cpu=3, priority=1), adoption("mine", cpu=2))
+    # Both shares are 1 with the newcomer, so `theirs` is tried first, and is safe.
+    assert pool.submit("new", cpu=1, priority=2) == ["queued new"]
+
+
+def test_an_adopted_gang_is_lost_once_when_none_of_its_nodes_shows_up(pool):
+    pool.apply({"a": {}}, placement="Pack", evictionGraceSeconds=0)
+    pool.send(adoption("gang", cpu=1, count=2, pods={"nodes": {"n1": 1, "n2": 1}}))
+    assert pool.wait(61) == ["evicted gang#1 NodeLost", "requeued gang#1"]
+
+
+def test_a_node_that_shows_up_late_is_not_forgotten_for_its_earlier_absence(pool):
+    pool.apply({"a": {}}, placement="Pack", forgetNodesAfterSeconds=100)
+    pool.send(adoption("w", cpu=1, pods={"nodes": {"n1": 1}}))
+    assert pool.wait(100) == ["evicted w#1 NodeLost", "requeued w#1"]
+    assert pool.node("n1", cpu=1) == ["admitted w#2 on n1"]
+    pool.tell("completed", "w")
+    pool.wait(1000)
+    assert [node.node for node in pool.engine.view.nodes()] == ["n1"]
+
+
+def test_adopted_pods_take_the_lowest_devices_that_are_free(pool):
+    pool.apply({"a": {}}, placement="Pack")
+    pool.send(adoption("told", gpu=0.5, pods={"nodes": {"n1": 1}, "devices": {GPU: [[1]]}}))
+    pool.send(adoption("whole", gpu=2, count=2, pods={"nodes": {"n1": 2}}))
+    pool.send(adoption("halves", gpu=0.5, count=3, pods={"nodes": {"n1": 3}}))
+    assert pool.last("admitted", "whole")["podSets"][0]["devices"] == {GPU: [[0, 2], [3, 4]]}
+    assert pool.last("admitted", "halves")["podSets"][0]["devices"] == {GPU: [[1], [5], [5]]}
+
+
+@pytest.mark.parametrize(
+    ("first", "fate"), [("completed", "finished gang#1 Succeeded"), ("stopped", "requeued gang#1")]
+)
+def test_an_evicted_gang_is_done_only_if_every_node_succeeded(pool, first, fate):
+    pool.apply({"a": queue(within="LowerPriority")}, placement="Pack")
+    pool.send(stats("n1", cpu=1), stats("n2", cpu=1), submission("gang", cpu=1, count=2))
+    pool.submit("urgent", cpu=1, priority=1)
+    assert pool.tell(first, "gang", node="n1") == []
+    assert pool.tell("completed", "gang", node="n2")[0] == fate
+
+
+def test_a_line_of_unlike_workloads_is_not_gone_through_for_each_event(calls):
+    pool, looks = Pool(twin=False), calls(offers, "find_obstacle")
+    pool.apply({"a": queue("org", cpu=2), "b": queue("org", cpu=2)})
+    for index in range(300):
+        pool.submit(f"w{index}", cpu=1, maxRuntimeSeconds=9000 + index, at=index)
+    for index in range(200):
+        assert pool.tell("completed", f"w{index}", at=1000)[1:] == [f"admitted w{index + 4}#1"]
+    assert len(looks) < 2000
+
+
+def test_backfills_that_end_in_time_share_one_reservation(calls):
+    pool, made = Pool(twin=False), calls(reservation.Reservation, "__init__")
+    pool.apply({"a": queue(cpu=100)}, reserveAfterSeconds=0)
+    pool.submit("long", cpu=1, maxRuntimeSeconds=1000)
+    small = [submission(f"w{index}", cpu=1, maxRuntimeSeconds=10) for index in range(50)]
+    assert pool.send(submission("big", cpu=100), *small)[-1] == "admitted w49#1"
+    assert len(made) == 1
+    assert pool.submit("late", cpu=1, maxRuntimeSeconds=2000) == ["queued late"]
