@@ -7,7 +7,6 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from berth.cli.terminal import plain
 from berth.log.base import LogError, LogUnavailable
 from berth.model.errors import BerthError
 from berth.runtime.address import HttpAddress
@@ -42,7 +41,7 @@ def test_a_wrong_address_is_refused(text):
 def test_users_text_cannot_forge_a_log_line_or_drive_a_terminal(caplog):
     Context("test", "pool").logger.warning("seen", id="a\n\x1b[2J\ud800", size=2**70, level="x")
     (record,) = caplog.records
-    as_json, as_text = JsonFormatter().format(record), TextFormatter(plain).format(record)
+    as_json, as_text = JsonFormatter().format(record), TextFormatter().format(record)
     assert as_json.isprintable()
     assert as_text.isprintable()
     assert json.loads(as_json).items() >= {"level": "warning", "service": "test"}.items()

@@ -7,8 +7,9 @@ from importlib import import_module
 import click
 
 from berth import __version__
-from berth.cli.terminal import INTERRUPTED, plain
+from berth.cli.terminal import INTERRUPTED
 from berth.model.errors import BerthError
+from berth.model.text import plain
 
 # By heading: each command's summary. `berth NAME` is the function NAME in `cli/commands/NAME.py`.
 COMMANDS = {

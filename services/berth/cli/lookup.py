@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 
 from berth.cli.pool import load_pool, no_config, read_backwards, suggest
 from berth.cli.terminal import note
-from berth.cli.wording import first_few, natural_order
 from berth.client.decisions import read_decision
 from berth.engine import Engine
 from berth.log import Bus
@@ -14,6 +13,7 @@ from berth.log.base import Log, LogError
 from berth.model import topics
 from berth.model.decisions import Finished, Rejected
 from berth.model.explanation import Explanation
+from berth.model.text import first_few, natural_order
 
 # How far back to look for a workload that the scheduler does not hold.
 _DECISIONS_SEARCHED = 100_000

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from berth.cli.options import Command
-from berth.cli.terminal import plain
 from berth.log import Bus
 from berth.runtime.address import HttpAddress
 
@@ -68,6 +67,6 @@ def run_services(bus: Bus, options: ServiceOptions, services: Mapping[str, "Serv
     from berth.runtime.logs import JsonFormatter, TextFormatter, configure_logging
     from berth.runtime.process import run_until_stopped
 
-    formatter = JsonFormatter() if options.log_format == "json" else TextFormatter(plain)
+    formatter = JsonFormatter() if options.log_format == "json" else TextFormatter()
     configure_logging(formatter, options.log_level)
     asyncio.run(run_until_stopped(services, bus.pool, options.http))

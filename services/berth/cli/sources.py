@@ -14,6 +14,7 @@ from berth.importers.text import place
 from berth.model.config import Config
 from berth.model.errors import BerthError
 from berth.model.status import WorkloadStatus
+from berth.model.text import first_few
 
 _MOST_NAMED = 10
 
@@ -93,7 +94,8 @@ def check_config(source: Source, config: Config, name: str, *, nodes_given: bool
     known = {*config.queues}
     known.update(a.rpartition("/")[2] for queue in config.queues.values() for a in queue.aliases)
     if unknown := sorted({job.submission.queue for job in source.jobs} - known):
-        note(f"Warning: {name} lacks these queues, so their jobs are rejected: {_some(unknown)}.")
+        queues = first_few(unknown, _MOST_NAMED)
+        note(f"Warning: {name} lacks these queues, so their jobs are rejected: {queues}.")
 
 
 def name_waiting(workloads: Iterable[WorkloadStatus], say: Callable[[str], None]) -> None:
@@ -102,9 +104,4 @@ def name_waiting(workloads: Iterable[WorkloadStatus], say: Callable[[str], None]
         say(f"{len(waiting):,} left waiting:")
     for reason, count in Counter(workload.reason for workload in waiting).most_common():
         ids = [workload.id for workload in waiting if workload.reason is reason]
-        say(f"  {count:,} for {reason or 'their turn'}: {_some(ids)}")
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+        say(f"  {count:,} for {reason or 'their turn'}: {first_few(ids, _MOST_NAMED)}")

@@ -7,9 +7,9 @@ from itertools import compress
 from typing import TypeVar
 
 from berth.cli.terminal import print_table, say
-from berth.cli.wording import counted
 from berth.model.quantity import MILLI
 from berth.model.summaries import PoolSummary, QueueSummary, Summary, WorkloadFigures
+from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 from berth.summary.compare import Comparison, Line, Measures
 from berth.summary.figures import main_resource
@@ -86,8 +86,7 @@ def print_comparison(comparison: Comparison) -> None:
                 for line in lines
                 if (measures := line.runs[index]) and measures.verdict == verdict
             ]
-            more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
-            say(f"  who {verdict}: {', '.join(names[:6]) or 'nobody'}{more}")
+            say(f"  who {verdict}: {first_few(names, 6) or 'nobody'}")
     say()
     for sentence in _LEGEND:
         say(sentence)

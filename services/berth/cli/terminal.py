@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from berth.model.text import plain as plain
+from berth.model.text import plain
 
 # The exit status after Ctrl-C, as shells give it.
 INTERRUPTED = 130

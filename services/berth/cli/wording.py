@@ -1,11 +1,11 @@
-"""Counts, times and nodes, worded alike in every listing."""
+"""Amounts, times and nodes, worded alike in every listing."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from berth.model.quantity import MILLI, format_amount
 from berth.model.status import ExcludedNodes, NodeReason
+from berth.model.text import first_few
 
 _EXCLUSIONS = {
     NodeReason.LOST: ("is lost", "are lost"),
@@ -25,26 +25,11 @@ _EXCLUSIONS = {
 _BYTE_UNITS = ("Mi", "Gi", "Ti", "Pi", "Ei")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def natural_order(name: str) -> str:
-    """A key that sorts `sweep-2` before `sweep-10`."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
-
-
 def local_time(millis: int) -> str:
     """The time of day, with the date unless that is today."""
     moment = datetime.fromtimestamp(millis / 1000, UTC).astimezone()
     is_today = moment.date() == datetime.now(UTC).astimezone().date()
     return moment.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M:%S")
-
-
-def first_few(items: Iterable[str], limit: int = 3, separator: str = ", ") -> str:
-    items = list(items)
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return separator.join(items[:limit]) + more
 
 
 def pods_on_nodes(nodes: Mapping[str, int]) -> str:

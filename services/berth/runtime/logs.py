@@ -2,10 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import orjson
+
+from berth.model.text import plain
 
 
 class Logger:
@@ -46,9 +47,8 @@ class JsonFormatter(logging.Formatter):
 
 
 class TextFormatter(logging.Formatter):
-    def __init__(self, escape: Callable[[str], str]) -> None:
+    def __init__(self) -> None:
         super().__init__(datefmt="%H:%M:%S")
-        self._escape = escape
 
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
@@ -57,7 +57,7 @@ class TextFormatter(logging.Formatter):
         if fields := getattr(record, "fields", None):
             line += f" ({', '.join(f'{name}: {value}' for name, value in fields.items())})"
         trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
-        return "\n".join(map(self._escape, [line, *trace]))
+        return "\n".join(map(plain, [line, *trace]))
 
 
 def configure_logging(formatter: logging.Formatter, level: str) -> None:

@@ -10,7 +10,6 @@ import click
 from berth.cli.config_text import compare
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, print_json, say
-from berth.cli.wording import counted
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.importers.config_files import ConfigFileError, load_config
 from berth.log import Bus
@@ -19,6 +18,7 @@ from berth.model import topics
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError
 from berth.model.events import ConfigApplied
+from berth.model.text import counted
 from berth.wire.codec import encode
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ import click
 from berth.cli.options import bus_options
 from berth.cli.pool import load_pool, suggest
 from berth.cli.terminal import note, say
-from berth.cli.wording import counted
 from berth.engine import Engine
 from berth.log import Bus
 from berth.log.base import Message
 from berth.model import topics
 from berth.model.events import NodeCordoned, NodeRemoved
+from berth.model.text import counted
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
 

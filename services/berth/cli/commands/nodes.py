@@ -7,9 +7,10 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import check_nodes, read_pool
 from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import natural_order, used_of
+from berth.cli.wording import used_of
 from berth.log import Bus
 from berth.model.status import NodeState, NodeStatus
+from berth.model.text import natural_order
 
 _HEADER = ("node", "state", ">workloads", "allocated/capacity")
 

@@ -11,7 +11,6 @@ import click
 
 from berth.cli.options import bus_options, tenant_option
 from berth.cli.terminal import note, say
-from berth.cli.wording import counted
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import STANDARD_INPUT, FileError, place
 from berth.log import Bus
@@ -20,6 +19,7 @@ from berth.log.layout import settings_of
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.events import ConfigApplied, ConfigRefused, Event, Tick
+from berth.model.text import counted
 
 _BATCH_BYTES = 1 << 20
 

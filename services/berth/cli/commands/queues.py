@@ -8,11 +8,12 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import note_nothing, read_pool, resolve_queue, suggest
 from berth.cli.terminal import note, print_json, print_table, say
-from berth.cli.wording import first_few, rounded_amount, used_of
+from berth.cli.wording import rounded_amount, used_of
 from berth.log import Bus
 from berth.model.config import Config
 from berth.model.quantity import NO_RESOURCES, ByFlavor
 from berth.model.status import QueueStatus
+from berth.model.text import first_few
 from berth.model.timetext import format_duration
 
 _HEADER = (

@@ -10,10 +10,11 @@ import msgspec
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import read_backwards, read_pool, resolve_queue
 from berth.cli.terminal import note, print_json, say
-from berth.cli.wording import counted, excluded_because, first_few, local_time
+from berth.cli.wording import excluded_because, local_time
 from berth.log import Bus
 from berth.model import topics
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
+from berth.model.text import counted, first_few
 from berth.wire.codec import decoder
 
 # The scheduler writes about one report a second at most, in a transaction of two offsets.

@@ -13,12 +13,12 @@ from berth.cli.options import bus_options, json_option, tenant_option
 from berth.cli.receipts import Receipts, next_decision_offset
 from berth.cli.terminal import note, print_json, say
 from berth.cli.values import checked, pairs
-from berth.cli.wording import first_few
 from berth.client.submissions import DEFAULT_QUEUE, Workload, new_id, send, submission
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model.decisions import Rejected
 from berth.model.errors import BerthError
+from berth.model.text import first_few
 
 if TYPE_CHECKING:
     from berth.client.values import Result

@@ -5,9 +5,9 @@ from berth.cli.agent_options import agent_options
 from berth.cli.options import bus_options
 from berth.cli.scheduler_options import scheduler_command, starter_option
 from berth.cli.service import ServiceOptions, run_services, service_options
-from berth.cli.terminal import plain
 from berth.log import Bus
 from berth.model.config import Config, Preemption, Queue, Settings
+from berth.model.text import plain
 from berth.runtime.address import LOOPBACK, HttpAddress
 
 if TYPE_CHECKING:

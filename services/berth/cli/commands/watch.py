@@ -10,11 +10,12 @@ import click
 
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, say
-from berth.cli.wording import counted, first_few, local_time, pods_on_nodes
+from berth.cli.wording import local_time, pods_on_nodes
 from berth.client.decisions import follow_decision_records
 from berth.log import Bus
 from berth.model import decisions
 from berth.model.decisions import Decision
+from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
 _TYPES = {kind: str(kind.__struct_config__.tag) for kind in get_args(Decision)}

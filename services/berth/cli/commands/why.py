@@ -9,11 +9,12 @@ from berth.cli.lookup import find_workload, unknown_workload
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import load_pool
 from berth.cli.terminal import print_json, say
-from berth.cli.wording import counted, excluded_because, first_few, local_time, pods_on_nodes
+from berth.cli.wording import excluded_because, local_time, pods_on_nodes
 from berth.log import Bus
 from berth.model.decisions import Finished, Rejected
 from berth.model.errors import BerthError
 from berth.model.explanation import Explanation
+from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
 

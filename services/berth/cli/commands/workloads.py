@@ -7,9 +7,10 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import check_nodes, note_nothing, read_pool, resolve_queue
 from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import natural_order, pods_on_nodes
+from berth.cli.wording import pods_on_nodes
 from berth.log import Bus
 from berth.model.status import WaitReason, WorkloadStatus
+from berth.model.text import natural_order
 from berth.model.timetext import format_duration
 
 _STATES = ("evicting", "running", "admitted", "waiting")
