@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from berth.agent.settings import DEFAULT_INTERVAL_SECONDS, AgentSettings
-from berth.cli.options import Command
+from berth.cli.options import Command, add_options
 from berth.cli.values import checked, entries, name, pairs
 from berth.model.constraints import Effect, Taint
 from berth.model.quantity import Resources
@@ -124,7 +124,4 @@ def agent_options(command: Command) -> Command:
         settings = AgentSettings(**{field: rest.pop(field) for field in _OPTIONS})
         return command(*args, agent_settings=settings, **rest)
 
-    decorated: Command = with_settings
-    for option in reversed(_OPTIONS.values()):
-        decorated = option(decorated)
-    return decorated
+    return add_options(with_settings, _OPTIONS.values())

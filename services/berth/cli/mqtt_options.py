@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from berth.cli.options import Command
+from berth.cli.options import Command, add_options
 from berth.mqtt.settings import MqttSettings
 
 PASSWORD_VARIABLE = "BERTH_MQTT_PASSWORD"
@@ -44,10 +44,7 @@ def mqtt_options(*, required: bool, help: str) -> Callable[[Command], Command]:
             _option("_username", metavar="NAME", help="The user to log in as."),
             *(_option(f"_{name}", type=file, help=text) for name, text in _FILES.items()),
         ]
-        decorated: Command = with_broker
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+        return add_options(with_broker, options)
 
     return decorate
 

@@ -1,6 +1,6 @@
 """The options that many commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 tenant_option = click.option(
     "--tenant", envvar="BERTH_TENANT", metavar="NAME", help="Act as this tenant, on its own topic."
 )
+
+
+def out_option(help: str) -> Callable[[Command], Command]:
+    folder = click.Path(file_okay=False, path_type=Path)
+    return click.option("--out", type=folder, metavar="DIR", help=help)
+
+
+def add_options(command: Command, options: Iterable[Callable[[Command], Command]]) -> Command:
+    """The help lists them in the order given."""
+    for option in reversed(list(options)):
+        command = option(command)
+    return command
 
 
 def bus_options(command: Command) -> Command:

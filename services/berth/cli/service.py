@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from berth.cli.options import Command
+from berth.cli.values import checked
 from berth.log import Bus
 from berth.runtime.address import HttpAddress
 
@@ -22,20 +23,13 @@ class ServiceOptions(NamedTuple):
     log_level: str
 
 
-def _parse_http(_: click.Context, __: click.Parameter, text: str | None) -> HttpAddress | None:
-    try:
-        return HttpAddress.parse(text) if text else None
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 def service_options(command: Command) -> Command:
     """Add `--http`, `--log-format` and `--log-level`, and pass them on as one, `options`."""
 
     @click.option(
         "--http",
         metavar="HOST:PORT",
-        callback=_parse_http,
+        callback=checked(lambda text: HttpAddress.parse(text) if text else None),
         help="Serve /metrics, /healthz, /readyz and a recorder's live page here. "
         "A port alone is on 127.0.0.1.",
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from berth.cli.options import Command
+from berth.cli.options import Command, add_options
 from berth.cli.terminal import note
 from berth.importers.source import Source
 from berth.importers.text import place
@@ -21,22 +21,21 @@ _MOST_NAMED = 10
 
 def source_options(command: Command) -> Command:
     """Add the argument `source_file`, `--nodes` and `--columns`."""
-    for decorate in (
-        click.option(
-            "--columns",
-            metavar="A,B,...",
-            help="The columns of a table with no header, such as sacct's --format.",
-        ),
+    options = (
+        click.argument("source_file", metavar="SOURCE"),
         click.option(
             "--nodes",
             "nodes_file",
             metavar="FILE",
             help="Use these nodes: a node list, or JSON Lines of node.stats.",
         ),
-        click.argument("source_file", metavar="SOURCE"),
-    ):
-        command = decorate(command)
-    return command
+        click.option(
+            "--columns",
+            metavar="A,B,...",
+            help="The columns of a table with no header, such as sacct's --format.",
+        ),
+    )
+    return add_options(command, options)
 
 
 def open_source(

@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 import click
 
+from berth.cli.options import out_option
 from berth.cli.terminal import note
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, read_events
@@ -17,12 +18,7 @@ from berth.wire.codec import encode
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Make each file a run of its own, and write its decisions to DIR under the same name.",
-)
+@out_option("Make each file a run of its own, and write its decisions to DIR under the same name.")
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def decide(files: tuple[str, ...], out: Path | None) -> None:
     """Turn events into decisions, both as JSON Lines, with the scheduler's own engine.

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from berth.cli.options import json_option
+from berth.cli.options import json_option, out_option
 from berth.cli.summary_tables import print_summary
 from berth.cli.terminal import note, print_json, progress, say
 from berth.sim.demo import STORY, run_demo, sample_load
@@ -22,12 +22,7 @@ _NEXT = (
 
 
 @click.command()
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write the report here.",
-)
+@out_option("Write the report here.")
 @json_option
 def demo(out: Path | None, as_json: bool) -> None:
     """Run the scheduler and the recorder on a temporary log, play sample load, and sum it up.

@@ -9,17 +9,18 @@ from pathlib import Path
 import click
 
 from berth.cli import sources
-from berth.cli.options import bus_options, json_option
+from berth.cli.options import bus_options, json_option, out_option
 from berth.cli.summary_tables import print_summary
 from berth.cli.terminal import note, print_json, progress, say
+from berth.cli.values import checked
 from berth.log import Bus
 from berth.sim.live import End, Load, Result
 from berth.summary.report import Report
 
 
-def _positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not (math.isfinite(value) and value >= 0.001):
-        raise click.BadParameter("give a number of at least 0.001")
+def _positive(value: float) -> float:
+    if not (math.isfinite(value) and value >= 0.001):
+        raise ValueError("give a number of at least 0.001")
     return value
 
 
@@ -29,23 +30,18 @@ def _positive(_: click.Context, __: click.Parameter, value: float | None) -> flo
 @click.option(
     "--speed",
     type=float,
-    callback=_positive,
+    callback=checked(_positive),
     metavar="N",
     help="Play N times as fast. No run time limits are sent then.",
 )
 @click.option(
     "--timeout",
     type=float,
-    callback=_positive,
+    callback=checked(_positive),
     metavar="SECONDS",
     help="Give up after this long: report what there is, cancel the rest and exit with 1.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write the run's report here.",
-)
+@out_option("Write the run's report here.")
 @json_option
 @bus_options
 def load(

@@ -9,7 +9,7 @@ from typing import TypeVar
 import click
 
 from berth.cli import sources
-from berth.cli.options import bus_options, json_option
+from berth.cli.options import bus_options, json_option, out_option
 from berth.cli.summary_tables import print_comparison
 from berth.cli.terminal import note, print_json, progress, say
 from berth.log import Bus
@@ -37,12 +37,7 @@ _LONGEST_SHOWN = 2000
     metavar="FILE",
     help="Show what this config would have done. It may be given several times.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="With --config: write the comparison here, and each run's report in a folder.",
-)
+@out_option("With --config: write the comparison here, and each run's report in a folder.")
 @json_option
 @bus_options
 def replay(

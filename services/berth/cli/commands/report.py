@@ -1,44 +1,30 @@
 """`berth report`."""
 
 import asyncio
-import time
 from contextlib import aclosing, suppress
 from pathlib import Path
 
 import click
 
-from berth.cli.options import bus_options, json_option
+from berth.cli.options import bus_options, json_option, out_option
 from berth.cli.terminal import note, print_json, progress, say
+from berth.cli.values import checked
 from berth.log import Bus
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.summaries import Summary
+from berth.runtime.clock import wall_clock
 from berth.summary.times import parse_time
 
 _ASSUMED_CONFIG = (
     "The oldest decisions have expired. Until the first config among the rest, "
     "quotas are those of today's config."
 )
-
-
-def _read_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    try:
-        return None if text is None else parse_time(text, _now())
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
+_read_time = checked(lambda text: parse_time(text, wall_clock()))
 
 
 @click.command()
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write summary.yaml, summary.json, queues.csv, workloads.csv and report.html here.",
-)
+@out_option("Write summary.yaml, summary.json, queues.csv, workloads.csv and report.html here.")
 @click.option(
     "--since", metavar="TIME", callback=_read_time, help="Default: the oldest decision kept."
 )
@@ -56,9 +42,9 @@ def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_
     """
     from berth.cli.summary_tables import print_summary
 
-    if since is not None and since >= (_now() if until is None else min(until, _now())):
+    if since is not None and since >= (wall_clock() if until is None else min(until, wall_clock())):
         raise click.UsageError("--since must be in the past, and earlier than --until.")
-    if until is not None and until > _now():
+    if until is not None and until > wall_clock():
         until = None  # Nobody knows yet how long the running work will run.
     summary = asyncio.run(_fold(bus, out, since, until))
     if as_json:
@@ -100,4 +86,4 @@ async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None
                         break
     for text in notes:
         note(text)
-    return writer.finish(_now()).summary
+    return writer.finish(wall_clock()).summary

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from berth.cli import sources
-from berth.cli.options import json_option
+from berth.cli.options import json_option, out_option
 from berth.cli.summary_tables import print_comparison, print_summary
 from berth.cli.terminal import note, print_json, progress, say
 from berth.model.quantity import format_amount
@@ -24,12 +24,7 @@ from berth.summary.compare import compare, write_comparison
     metavar="FILE",
     help="Use this config, and not the source's own. Give several to compare them.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write the report, events.jsonl and decisions.jsonl here.",
-)
+@out_option("Write the report, events.jsonl and decisions.jsonl here.")
 @click.option(
     "--at-once",
     is_flag=True,
