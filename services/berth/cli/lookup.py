@@ -1,6 +1,5 @@
 """Finding a workload by the id that someone typed, and saying what they may have meant."""
 
-import time
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
 
@@ -14,6 +13,7 @@ from berth.model import topics
 from berth.model.decisions import Finished, Rejected
 from berth.model.explanation import Explanation
 from berth.model.text import first_few, natural_order
+from berth.runtime.clock import wall_clock
 
 # How far back to look for a workload that the scheduler does not hold.
 _DECISIONS_SEARCHED = 100_000
@@ -25,7 +25,7 @@ _WARNINGS_SHOWN = 10
 async def find_workload(
     log: Log, engine: Engine, id: str
 ) -> Explanation | Rejected | Finished | None:
-    if found := engine.view.explain(id, max(engine.now, time.time_ns() // 10**6)):
+    if found := engine.view.explain(id, max(engine.now, wall_clock())):
         return found
     key = id.encode(errors="replace")
     async with aclosing(read_backwards(log, topics.DECISIONS, _DECISIONS_SEARCHED)) as records:

@@ -1,9 +1,9 @@
 """What the commands that look at a pool have in common."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from typing import TypeVar
 
 from berth.cli.terminal import note
 from berth.engine import Engine
@@ -12,8 +12,11 @@ from berth.log.base import Log, LogError, Positions, Record
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.timetext import format_duration
+from berth.runtime.clock import wall_clock
 from berth.store.state import read_state
 from berth.wire.problems import closest, show_name, show_names
+
+T = TypeVar("T")
 
 _FIRST_WINDOW = 200
 _LARGEST_WINDOW = 50_000
@@ -21,20 +24,25 @@ _INPUTS = (topics.CONFIG, topics.WORKLOADS, topics.REPORTS, topics.NODES)
 _OVERDUE_MILLIS = 5000
 
 
+def on_pool(bus: Bus, read: Callable[[Log], Awaitable[T]]) -> T:
+    """Open the log for the length of one call, from code that is not asynchronous."""
+
+    async def run() -> T:
+        async with bus.open() as log:
+            return await read(log)
+
+    return asyncio.run(run())
+
+
 def read_pool(bus: Bus) -> Engine:
     """The pool as the scheduler last saved it."""
-
-    async def read() -> Engine:
-        async with bus.open() as log:
-            return await load_pool(log)
-
-    return asyncio.run(read())
+    return on_pool(bus, load_pool)
 
 
 async def load_pool(log: Log) -> Engine:
     """Like `load_engine`, but it warns when no scheduler keeps the saved state up to date."""
     saved = await read_state(log)
-    asked = time.time() * 1000
+    asked = wall_clock()
     with suppress(LogError):  # A viewer need not have the right to read the inputs.
         oldest = await _oldest_unread(log, saved.head.positions())
         if oldest is not None and asked - oldest > _OVERDUE_MILLIS:

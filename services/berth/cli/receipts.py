@@ -7,7 +7,7 @@ from contextlib import suppress
 from berth.client.decisions import decisions_span, read_decision
 from berth.log.base import Log, LogError, LogUnavailable, Reader
 from berth.model.decisions import Queued, Rejected
-from berth.model.topics import DECISIONS
+from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 
 # Seconds without an answer. A repeated id never gets one, so that is looked into first.
 _BEFORE_SUSPECTING_A_REPEAT = 0.5
@@ -36,7 +36,7 @@ class Receipts:
     async def collect(self, log: Log, offset: int, *, may_repeat: bool) -> None:
         """Read the answers from `offset`, the end of the decisions before the ids were sent."""
         with suppress(LogError, LogUnavailable):
-            async with log.follow([DECISIONS], {(DECISIONS, 0): offset}) as reader:
+            async with log.follow([DECISIONS], {DECISIONS_PARTITION: offset}) as reader:
                 await self._listen(reader, _BEFORE_SUSPECTING_A_REPEAT)
                 if self._open and may_repeat:
                     with suppress(LogError):

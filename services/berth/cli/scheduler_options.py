@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from berth.cli.config_files import read_config
 from berth.cli.options import Command
-from berth.cli.terminal import note
 
 
 class _ConfigFiles(click.Command):
@@ -38,13 +38,6 @@ def starter_option(command: Command) -> Command:
     )
     @wraps(command)
     def with_starter(*args: Any, files: tuple[str, ...], **rest: Any) -> Any:
-        if not files:
-            return command(*args, starter=None, **rest)
-        from berth.importers.config_files import load_config
-
-        config, warnings = load_config(files)
-        for warning in warnings:
-            note(f"Warning: {warning}")
-        return command(*args, starter=config, **rest)
+        return command(*args, starter=read_config(files) if files else None, **rest)
 
     return with_starter

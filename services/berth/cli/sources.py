@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from berth.cli.config_files import read_config
 from berth.cli.options import Command, add_options
 from berth.cli.terminal import note
 from berth.importers.source import Source
@@ -65,14 +66,10 @@ def describe_source(file: str, source: Source, *, own_config: bool) -> list[str]
 
 def open_configs(files: Sequence[str], taken: Iterable[str] = ()) -> dict[str, Config]:
     """Each file's config, under a name of its own that is fit for a folder."""
-    from berth.importers.config_files import load_config
-
     configs: dict[str, Config] = {}
     used = {name.casefold() for name in taken}
     for file in files:
-        config, warnings = load_config([file])
-        for warning in warnings:
-            note(f"Warning: {warning}")
+        config = read_config([file])
         name = stem = Path(file).resolve().name.removesuffix(".gz").rsplit(".", 1)[0] or "config"
         number = 1
         while name.casefold() in used or not name.strip("."):
@@ -104,3 +101,8 @@ def name_waiting(workloads: Iterable[WorkloadStatus], say: Callable[[str], None]
     for reason, count in Counter(workload.reason for workload in waiting).most_common():
         ids = [workload.id for workload in waiting if workload.reason is reason]
         say(f"  {count:,} for {reason or 'their turn'}: {first_few(ids, _MOST_NAMED)}")
+
+
+def note_report(out: Path | None) -> None:
+    if out:
+        note(f"Wrote {out / 'report.html'} and the files beside it.")

@@ -4,15 +4,12 @@ import msgspec
 
 from berth.client.decisions import decisions_span
 from berth.log.base import Log, Record
-from berth.model import topics
 from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.limits import FORMAT_VERSION, LATEST_TIME
 from berth.store import load_engine
 from berth.wire.codec import UNREADABLE, decode_decision
 from berth.wire.events import InvalidEvent
-
-DECISIONS = (topics.DECISIONS, 0)
 
 
 def decision_in(record: Record) -> Decision:

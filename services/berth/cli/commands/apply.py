@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from berth.cli.config_files import read_config
 from berth.cli.config_text import compare
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, print_json, say
 from berth.client.decisions import decisions_span, follow_records, read_decision
-from berth.importers.config_files import ConfigFileError, load_config
+from berth.importers.config_files import ConfigFileError
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model import topics
@@ -64,11 +65,9 @@ def apply(
     a few seconds, the config stays published and takes effect when one starts.
     """
     try:
-        config, warnings = load_config(files)
+        config = read_config(files)
     except ConfigFileError as error:
         raise BerthError(f"{error}\nNothing was applied.") from None
-    for warning in warnings:
-        note(f"Warning: {warning}")
     event = ConfigApplied(config, if_revision)
     if dry_run:
         print_json([event])

@@ -6,12 +6,12 @@ from contextlib import aclosing
 
 import click
 
+from berth.cli.config_files import read_config
 from berth.cli.config_text import compare, to_yaml
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import load_pool, no_config, read_backwards
 from berth.cli.terminal import note, print_json, say
 from berth.client.decisions import read_decision
-from berth.importers.config_files import load_config
 from berth.log import Bus
 from berth.model import topics
 from berth.model.config import Config
@@ -57,9 +57,7 @@ def diff(
     files: tuple[str, ...], revision: int | None, exit_code: bool, as_json: bool, bus: Bus
 ) -> None:
     """Show what `berth apply FILE...` would add (+), remove (-) and change (~)."""
-    proposed, warnings = load_config(files)
-    for warning in warnings:
-        note(f"Warning: {warning}")
+    proposed = read_config(files)
     revision, present = asyncio.run(_read(bus, revision))
     changes = compare(present, proposed)
     if present is None:

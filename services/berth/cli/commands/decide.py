@@ -3,16 +3,15 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import click
 
 from berth.cli.options import out_option
 from berth.cli.terminal import note
 from berth.engine import Engine
-from berth.importers.event_lines import BadLine, read_events
+from berth.importers.event_lines import BadLine, Group, Grouping, read_events
 from berth.importers.text import STANDARD_INPUT, FileError
-from berth.model.events import Event, Tick
 from berth.wire.codec import encode
 
 
@@ -60,7 +59,7 @@ def _run(files: Sequence[str], output: BinaryIO) -> int:
     engine = Engine()
     faults = 0
     for item in _groups(files):
-        if isinstance(item, _Group):
+        if isinstance(item, Group):
             decisions = engine.advance(item.events, item.time)
             output.writelines(encode(decision) + b"\n" for decision in decisions)
             if STANDARD_INPUT in files:
@@ -72,35 +71,19 @@ def _run(files: Sequence[str], output: BinaryIO) -> int:
     return faults
 
 
-class _Group(NamedTuple):
-    """Events that are applied together."""
-
-    time: int
-    events: list[Event]
-
-
-def _groups(files: Sequence[str]) -> Iterator[_Group | BadLine | FileError]:
-    group = _Group(0, [])
+def _groups(files: Sequence[str]) -> Iterator[Group | BadLine | FileError]:
+    groups = Grouping()
     for file in files:
         try:
             for line in read_events(file):
                 if isinstance(line, BadLine):
                     yield line
-                    continue
-                time = group.time if line.event.time is None else line.event.time
-                if time < group.time:
-                    problem = f"`time` goes back from {group.time} to {time}: sort events by time"
-                    yield BadLine(file, line.number, problem)
-                    continue
-                if time > group.time:
-                    if group.events:
-                        yield group
-                    group = _Group(time, [])
-                group.events.append(line.event)
-                if isinstance(line.event, Tick) and line.event.decide:
-                    yield group
-                    group = _Group(time, [])
+                elif groups.goes_back(line.event):
+                    problem = f"`time` goes back from {groups.open.time} to {line.event.time}"
+                    yield BadLine(file, line.number, f"{problem}: sort events by time")
+                else:
+                    yield from groups.add(line.event)
         except FileError as error:
             yield error
-    if group.events:
-        yield group
+    if groups.open.events:
+        yield groups.open

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from berth.cli import sources
 from berth.cli.options import json_option, out_option
 from berth.cli.summary_tables import print_summary
 from berth.cli.terminal import note, print_json, progress, say
@@ -42,5 +43,4 @@ def demo(out: Path | None, as_json: bool) -> None:
         print_summary(summary)
         for line in ("", *_NEXT):
             say(line)
-    if out:
-        note(f"Wrote {out / 'report.html'} and the files beside it.")
+    sources.note_report(out)

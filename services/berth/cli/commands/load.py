@@ -93,8 +93,7 @@ def load(
     finished = sum(summary.pool.outcomes.values())
     rate = finished / max(result.seconds, 0.001)
     remark(f"{finished:,} workloads finished in {result.seconds:,.1f} s, {rate:,.1f} a second.")
-    if out:
-        note(f"Wrote {out / 'report.html'} and the files beside it.")
+    sources.note_report(out)
     if result.cancelled:
         note(f"Cancelled the {result.cancelled:,} that were unfinished.")
     if result.left_behind:

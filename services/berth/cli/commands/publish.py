@@ -78,7 +78,8 @@ class _Publication:
         try:
             for last, event, data in self._valid_lines(file):
                 if event is not None:
-                    self._batch[self._topic(event)].append((_key(event), data))
+                    topic = topics.topic_of(event, self._tenant)
+                    self._batch[topic].append((topics.key_of(event), data))
                     size += len(data)
                 # A config goes ahead of the work below it, which may need its queues.
                 if size >= _BATCH_BYTES or isinstance(event, ConfigApplied) or _may_block(file):
@@ -103,24 +104,11 @@ class _Publication:
                     note(f"Warning: {where}: the scheduler will reject this config: {problem}")
             yield line.number, None if isinstance(line.event, Tick) else line.event, line.data
 
-    def _topic(self, event: Event) -> str:
-        if isinstance(event, ConfigRefused):
-            return topics.CONFIG
-        topic = topics.TOPIC_OF_EVENT[type(event)]
-        if topic == topics.WORKLOADS:
-            return topics.workloads_topic(self._tenant or getattr(event, "tenant", None))
-        return topic
-
     async def _flush(self, log: Log, up_to: str) -> None:
         if self._batch:
             await log.publish(self._batch)
             self.sent.update({topic: len(messages) for topic, messages in self._batch.items()})
             self._batch, self._sent_up_to = defaultdict(list), up_to
-
-
-def _key(event: Event) -> bytes | None:
-    name: str | None = getattr(event, "id", None) or getattr(event, "node", None)
-    return name.encode() if name else None
 
 
 def _may_block(file: str) -> bool:

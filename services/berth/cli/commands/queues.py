@@ -1,6 +1,5 @@
 """`berth queues`: each queue's usage, quota and backlog."""
 
-import time
 from collections import Counter
 
 import click
@@ -15,6 +14,7 @@ from berth.model.quantity import NO_RESOURCES, ByFlavor
 from berth.model.status import QueueStatus
 from berth.model.text import first_few
 from berth.model.timetext import format_duration
+from berth.runtime.clock import wall_clock
 
 _HEADER = (
     "queue",
@@ -79,7 +79,7 @@ def _row(status: QueueStatus, config: Config) -> tuple[object, ...]:
         "paused" if state == "None" else state,
         status.admitted,
         status.pending,
-        None if oldest is None else format_duration(time.time() * 1000 - oldest),
+        None if oldest is None else format_duration(wall_clock() - oldest),
         used_of(_over_flavors(status.usage), _over_flavors(status.nominal)) or None,
         first_few((f"{reason} {count:,}" for reason, count in reasons if count), 2) or None,
     )

@@ -1,26 +1,21 @@
 """`berth replay`: verify a history, or try other configs on it."""
 
-import asyncio
 import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
 from berth.cli import sources
 from berth.cli.options import bus_options, json_option, out_option
+from berth.cli.pool import on_pool
 from berth.cli.summary_tables import print_comparison
 from berth.cli.terminal import note, print_json, progress, say
 from berth.log import Bus
-from berth.log.base import Log
 from berth.sim import what_if
 from berth.sim.folder import check_folder, verify_folder
 from berth.store.replay import verify_history
 from berth.summary.compare import compare, write_comparison
 from berth.summary.report import Report
-
-T = TypeVar("T")
 
 _RECORDED = "recorded"
 _LONGEST_SHOWN = 2000
@@ -63,20 +58,12 @@ def replay(
         _verify(bus, folder, as_json)
 
 
-def _on_pool(bus: Bus, read: Callable[[Log], Awaitable[T]]) -> T:
-    async def run() -> T:
-        async with bus.open() as log:
-            return await read(log)
-
-    return asyncio.run(run())
-
-
 def _verify(bus: Bus, folder: Path | None, as_json: bool) -> None:
     with progress("Verified", None) as bar:
         if folder:
             result = verify_folder(folder, bar)
         else:
-            result = _on_pool(bus, lambda log: verify_history(log, bar))
+            result = on_pool(bus, lambda log: verify_history(log, bar))
     difference = None
     if result.difference:
         seq, recorded, replayed = result.difference
@@ -113,7 +100,7 @@ def _try_configs(
     if folder:
         recording = what_if.read_folder(folder, *recorded)
     else:
-        recording = _on_pool(bus, lambda log: what_if.read_pool(log, *recorded))
+        recording = on_pool(bus, lambda log: what_if.read_pool(log, *recorded))
     assumptions = recording.history.assumptions
 
     runs, engines = {_RECORDED: recording.report.finish()}, {}
@@ -139,4 +126,4 @@ def _try_configs(
         remark(f"  {assumption}")
     if out:
         write_comparison(out, runs, title=title, notes=assumptions)
-        note(f"Wrote {out / 'report.html'} and the files beside it.")
+        sources.note_report(out)

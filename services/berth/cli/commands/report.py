@@ -57,12 +57,13 @@ def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_
 
 
 async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None) -> Summary:
-    from berth.recorder.history import DECISIONS, config_after_expiry, decision_in
+    from berth.client.decisions import decisions_span
+    from berth.recorder.history import config_after_expiry, decision_in
     from berth.summary.report import Report
     from berth.wire.events import InvalidEvent
 
     async with bus.open() as log:
-        start, end = (await log.spans(topics.DECISIONS)).get(DECISIONS, (0, 0))
+        start, end = await decisions_span(log)
         if start == end:
             raise BerthError(
                 f"the pool {bus.pool} has no decisions to report on. "

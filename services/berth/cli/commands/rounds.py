@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 
 import click
-import msgspec
 
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import read_backwards, read_pool, resolve_queue
@@ -15,7 +14,7 @@ from berth.log import Bus
 from berth.model import topics
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
 from berth.model.text import counted, first_few
-from berth.wire.codec import decoder
+from berth.wire.codec import UNREADABLE, decoder
 
 # The scheduler writes about one report a second at most, in a transaction of two offsets.
 _OFFSETS_SEARCHED = 20_000
@@ -89,7 +88,7 @@ async def _find(
         async for record in records:
             try:
                 report = _decode_report(record.value or b"")
-            except (msgspec.DecodeError, ValueError, RecursionError, ArithmeticError):
+            except UNREADABLE:
                 continue
             if queue is not None:
                 report.queues = [part for part in report.queues if part.queue == queue]

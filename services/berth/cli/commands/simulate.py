@@ -87,8 +87,7 @@ def simulate(
                 remark(f"Admitted {run.summary.pool.admitted:,} of {len(source.jobs):,} workloads.")
                 _show_packing(engine.view.pool(), remark)
             sources.name_waiting(engine.view.workloads(), remark)
-    if out:
-        note(f"Wrote {out / 'report.html'} and the files beside it.")
+    sources.note_report(out)
 
 
 def _show_packing(pool: PoolStatus, remark: Callable[[str], None]) -> None:

@@ -1,7 +1,5 @@
 """`berth workloads`: what waits and what runs."""
 
-import time
-
 import click
 
 from berth.cli.options import bus_options, json_option
@@ -12,6 +10,7 @@ from berth.log import Bus
 from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.text import natural_order
 from berth.model.timetext import format_duration
+from berth.runtime.clock import wall_clock
 
 _STATES = ("evicting", "running", "admitted", "waiting")
 _HEADER = (
@@ -83,7 +82,7 @@ def workloads(
     elif as_json:
         print_json(found[:limit])
     else:
-        now = time.time() * 1000
+        now = wall_clock()
         print_table(_HEADER, [_row(workload, now) for workload in found[:limit]])
     if limit and len(found) > limit:
         note(f"These are the first {limit:,} of {len(found):,}.")
@@ -95,7 +94,7 @@ def _order(workload: WorkloadStatus) -> tuple[bool, str, int, str]:
     return workload.state == "waiting", workload.queue, 0, natural_order(workload.id)
 
 
-def _row(workload: WorkloadStatus, now: float) -> tuple[object, ...]:
+def _row(workload: WorkloadStatus, now: int) -> tuple[object, ...]:
     return (
         workload.id,
         workload.queue,
