@@ -58,6 +58,15 @@ def test_ends_come_before_arrivals_and_an_eviction_is_obeyed_at_once(berth, writ
     ]
 
 
+def test_a_report_names_its_source_without_the_path(berth, write, tmp_path):
+    trace = write("private/t.csv", HEADER + "only,a,0,0,1,,1\n")
+    result = berth.run("simulate", trace, "--out", tmp_path / "out")
+    assert f"{trace} is a table of jobs with 1 job." in result.stderr
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert '"t.csv is a table of jobs with 1 job."' in page
+    assert str(trace.parent) not in page
+
+
 def test_work_left_waiting_is_named_and_is_no_error(berth, write):
     trace = write(
         "t.csv", HEADER + "huge,a,0,0,1,,9\nok,a,0,0,1,,1\nlost,c,0,0,1,,1\nbad,a,0,0,x,,1"

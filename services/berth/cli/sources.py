@@ -15,7 +15,7 @@ from berth.importers.text import place
 from berth.model.config import Config
 from berth.model.errors import BerthError
 from berth.model.status import WorkloadStatus
-from berth.model.text import first_few
+from berth.model.text import counted, first_few
 
 _MOST_NAMED = 10
 
@@ -53,15 +53,16 @@ def open_source(
 
 
 def describe_source(file: str, source: Source, *, own_config: bool) -> list[str]:
-    """Print what was read, and return the same for the report."""
-    lines = [f"{place(file)} is {source.kind} with {len(source.jobs):,} jobs."]
+    """Print what was read. The same is returned for the report, which gets no local path."""
+    what = f"is {source.kind} with {counted(len(source.jobs), 'job')}."
+    lines = []
     if source.skipped:
         lines.append(f"Skipped {len(source.skipped):,} of its rows: {source.skipped}.")
     config_note = source.config_note if own_config else None
     lines += filter(None, (*source.notes, config_note, source.credit))
-    for line in lines:
+    for line in (f"{place(file)} {what}", *lines):
         note(line)
-    return lines
+    return [f"{place(Path(file).name)} {what}", *lines]
 
 
 def open_configs(files: Sequence[str], taken: Iterable[str] = ()) -> dict[str, Config]:

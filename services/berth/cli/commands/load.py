@@ -14,6 +14,7 @@ from berth.cli.summary_tables import print_summary
 from berth.cli.terminal import note, print_json, progress, say
 from berth.cli.values import checked
 from berth.log import Bus
+from berth.model.text import counted
 from berth.sim.live import End, Load, Result
 from berth.summary.report import Report
 
@@ -92,7 +93,8 @@ def load(
     sources.name_waiting(result.stuck, remark)
     finished = sum(summary.pool.outcomes.values())
     rate = finished / max(result.seconds, 0.001)
-    remark(f"{finished:,} workloads finished in {result.seconds:,.1f} s, {rate:,.1f} a second.")
+    pace = f"{result.seconds:,.1f} s, {rate:,.1f} a second"
+    remark(f"{counted(finished, 'workload')} finished in {pace}.")
     sources.note_report(out)
     if result.cancelled:
         note(f"Cancelled the {result.cancelled:,} that were unfinished.")

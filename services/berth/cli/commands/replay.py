@@ -11,6 +11,7 @@ from berth.cli.pool import on_pool
 from berth.cli.summary_tables import print_comparison
 from berth.cli.terminal import note, print_json, progress, say
 from berth.log import Bus
+from berth.model.text import counted
 from berth.sim import what_if
 from berth.sim.folder import check_folder, verify_folder
 from berth.store.replay import verify_history
@@ -80,8 +81,8 @@ def _verify(bus: Bus, folder: Path | None, as_json: bool) -> None:
         say("The record was changed, or a version of Berth that decides otherwise wrote it.")
     else:
         say(
-            f"Verified {result.confirmed:,} decisions from seq {result.first_seq} on, in "
-            f"{result.steps:,} steps: each is the same, byte for byte."
+            f"Verified {counted(result.confirmed, 'decision')} from seq {result.first_seq} on, in "
+            f"{counted(result.steps, 'step')}: each is the same, byte for byte."
         )
     if difference:
         sys.exit(1)

@@ -11,6 +11,7 @@ from berth.cli.summary_tables import print_comparison, print_summary
 from berth.cli.terminal import note, print_json, progress, say
 from berth.model.quantity import format_amount
 from berth.model.status import PoolStatus
+from berth.model.text import counted
 from berth.sim import virtual
 from berth.summary.compare import compare, write_comparison
 
@@ -84,7 +85,8 @@ def simulate(
             if comparing:
                 remark(f"With {name}:")
             if at_once:
-                remark(f"Admitted {run.summary.pool.admitted:,} of {len(source.jobs):,} workloads.")
+                total = counted(len(source.jobs), "workload")
+                remark(f"Admitted {run.summary.pool.admitted:,} of {total}.")
                 _show_packing(engine.view.pool(), remark)
             sources.name_waiting(engine.view.workloads(), remark)
     sources.note_report(out)
