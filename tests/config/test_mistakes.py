@@ -8,10 +8,8 @@ import sys
 import pytest
 
 from berth.cli import pool as pool_reading
-from berth.log import Bus
-from tests.config.test_commands import Pool, node, submit
+from tests.config.pool import Pool, node, scheduled_pool, submit
 from tests.support.pools import wait_for_messages
-from tests.support.processes import Berth
 
 CONFIG = """
 queues:
@@ -24,11 +22,7 @@ settings: {placement: Pack, evictionGraceSeconds: 0}
 
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("mistakes")
-    pool = Pool(Bus(str(tmp_path_factory.mktemp("bus") / "log.db")), directory)
-    commands = Berth(directory)
-    commands.start("scheduler", bus=pool.bus)
-    try:
+    with scheduled_pool(tmp_path_factory) as pool:
         pool.apply(CONFIG)
         pool.publish(
             node("gpu-10"),
@@ -42,8 +36,6 @@ def pool(tmp_path_factory):
         for kind, name in ("admitted", "free"), ("finished", "gone"), ("rejected", "refused"):
             pool.wait_for(kind, name)
         yield pool
-    finally:
-        commands.stop_all()
 
 
 @pytest.fixture
