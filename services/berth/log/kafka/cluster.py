@@ -25,7 +25,7 @@ if logging.getLogger("aiokafka").level == logging.NOTSET:
 REQUEST_SECONDS = 10.0
 # Long enough to ride out a change of leader, and short enough that an outage is soon told.
 PATIENCE_SECONDS = 5.0
-READ_COMMITTED = 1
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 UNKNOWN_TOPIC = 3
 TOPIC_DENIED = 29
 # The kinds of coordinator.
@@ -82,6 +82,12 @@ class Channel:
         except (OSError, KafkaError, UnicodeError) as error:
             if connection:
                 connection.close()
+            raise failures.of_connection(show(address), error) from error
+
+    async def supports(self, address: Address, api_key: int) -> bool:
+        try:
+            return api_key in (await self._connect(address))._versions
+        except (OSError, KafkaError) as error:
             raise failures.of_connection(show(address), error) from error
 
     def close(self) -> None:
@@ -189,7 +195,13 @@ class Cluster:
 
         return await self.patiently(attempt)
 
-    async def _offsets(self, partitions: Collection[Partition], which: int) -> Positions:
+    async def uncommitted_ends(self, partitions: Collection[Partition]) -> Positions:
+        latest = OffsetResetStrategy.LATEST
+        return await self.patiently(lambda: self._offsets(partitions, latest, READ_UNCOMMITTED))
+
+    async def _offsets(
+        self, partitions: Collection[Partition], which: int, isolation: int = READ_COMMITTED
+    ) -> Positions:
         if not all(map(self._leaders.get, partitions)):
             await self.describe({topic for topic, _ in partitions})
         wanted: dict[Address, dict[str, list[tuple[int, int]]]] = {}
@@ -200,7 +212,7 @@ class Cluster:
             wanted.setdefault(leader, {}).setdefault(name, []).append((number, which))
         offsets = {}
         for leader, topics in wanted.items():
-            request = OffsetRequest(-1, READ_COMMITTED, list(topics.items()))
+            request = OffsetRequest(-1, isolation, list(topics.items()))
             for name, answers in (await self.channel.send(leader, request)).topics:
                 for number, error, _, offset in answers:
                     self.check(error, f"read {name}")

@@ -27,6 +27,7 @@ _SESSION_MS = 6000
 _LONGEST_SESSION_MS = 96_000
 _HEARTBEAT_SECONDS = 0.3
 _LEAVE_SECONDS = 2.0
+_LEADER_PATIENCE_SECONDS = 1.5
 _PROTOCOL_TYPE, _PROTOCOL = "berth", "seat-v1"
 _SEAT = b"seat"
 
@@ -92,8 +93,10 @@ class _Member:
             except LogUnavailable:
                 self._coordinator = None
                 failing_since = failing_since or time.monotonic()
-                # A leader holds on: if another has taken over, its next commit will say so.
-                if self._won_in is None and time.monotonic() - failing_since > PATIENCE_SECONDS:
+                # A broker that restarts can leave a transaction hanging, which only a new term
+                # mends. So a leader holds on for less time than any restart takes.
+                patience = PATIENCE_SECONDS if self._won_in is None else _LEADER_PATIENCE_SECONDS
+                if time.monotonic() - failing_since > patience:
                     raise
                 await asyncio.sleep(0.1)
 

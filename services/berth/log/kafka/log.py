@@ -17,14 +17,14 @@ from berth.log.base import (
     Span,
     Writer,
 )
-from berth.log.kafka import admin
+from berth.log.kafka import admin, hanging
 from berth.log.kafka.cluster import Cluster
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
 from berth.log.kafka.reader import KafkaReader
 from berth.log.layout import TOPICS, check_pool, settings_of
-from berth.log.provisioning import seat_name
+from berth.log.provisioning import ROLES, seat_name
 
 _SETTLE_SECONDS = 1.0
 
@@ -98,8 +98,7 @@ class KafkaLog(Log):
             await candidate.win()
             producer = Producer(self._cluster, seat)
             stack.push_async_callback(producer.drop)
-            await producer.start()
-            self._cluster.committed.clear()  # Fencing has settled all of that.
+            await self._fence(producer, role)
             yield KafkaWriter(
                 candidate, producer, f"Another {role} may have taken over the pool {self.pool}."
             )
@@ -107,3 +106,21 @@ class KafkaLog(Log):
             with suppress(LogUnavailable, TimeoutError):
                 async with asyncio.timeout(_SETTLE_SECONDS):
                     await self._cluster.ends(list(self._cluster.committed))
+
+    async def _fence(self, producer: Producer, role: str) -> None:
+        """On return, all that earlier writers wrote is either visible or aborted for good."""
+        cluster = self._cluster
+        await cluster.describe([])
+        committed = await hanging.last_was_committed(cluster, seat_name(self.pool, role))
+        await producer.start()
+        cluster.committed.clear()
+        partitions = await hanging.find_hanging(cluster, list(ROLES[role].writes))
+        if not partitions:
+            return
+        if committed is None:
+            hanging.refuse_to_guess(cluster, partitions)
+            return
+        ends = await cluster.uncommitted_ends(hanging.surely_ours(partitions))
+        await producer.end_hanging(partitions, committed)
+        cluster.committed |= ends
+        await cluster.ends(list(cluster.committed))

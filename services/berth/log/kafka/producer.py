@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from itertools import chain, zip_longest
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from aiokafka.producer import sender
@@ -87,6 +87,15 @@ class Producer:
             ends = await self._deliver(batches, deadline)
             await self._client.commit_transaction()
             self._cluster.committed |= ends
+
+    async def end_hanging(self, partitions: list[Partition], commit: bool) -> None:
+        """An empty transaction's markers also end what an earlier writer left open."""
+        async with self._last_if_it_fails("end a hanging transaction"):
+            await self._client.begin_transaction()
+            for topic, number in partitions:
+                partition = TopicPartition(self._cluster.full_name(topic), number)
+                self._client._txn_manager.maybe_add_partition_to_txn(partition)
+            await (self._client.commit_transaction if commit else self._client.abort_transaction)()
 
     async def drop(self) -> None:
         """End it without a flush. aiokafka's own `stop` waits for a broker that may be gone."""
