@@ -277,13 +277,16 @@ async def _send_and_wait(
         offset = await next_decision_offset(log)
         ids = await pool.submit_many(workloads)
         _announce(ids, workloads[0]["queue"], as_json)
-        if offset is not None:
+        if offset:  # A pool that has decided nothing yet may only be starting.
             await _follow_up(bus, log, offset, ids, may_repeat)
         results = asyncio.create_task(pool.wait_many(ids))
         try:
             await pool.wait_admitted(ids[0], timeout=_PATIENCE_SECONDS)
         except TimeoutError:
-            note(f"Not admitted yet. `berth why {ids[0]}` says what it waits for.")
+            if await next_decision_offset(log) == 0:
+                _warn_of_silence(bus, 0)
+            else:
+                note(f"Not admitted yet. `berth why {ids[0]}` says what it waits for.")
         except NotAdmitted:
             pass
         except BaseException:
