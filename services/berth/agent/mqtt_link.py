@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-import msgspec
-
 from berth.client.admissions import Changes, Holding, difference
 from berth.model.events import Report
 from berth.model.limits import FORMAT_VERSION
@@ -14,7 +12,7 @@ from berth.mqtt.connection import Broker, Connection, Incoming, MqttUnavailable
 from berth.mqtt.settings import MqttSettings
 from berth.mqtt.topics import Topics
 from berth.runtime.context import Context
-from berth.wire.codec import decoder, encode
+from berth.wire.codec import UNREADABLE, decoder, encode
 
 _decode: Callable[[bytes], NodeAdmissions] = decoder(NodeAdmissions)
 
@@ -91,7 +89,7 @@ class MqttLink:
             listed = _decode(message.payload)
             if (listed.v, listed.node) != (FORMAT_VERSION, self._node):
                 raise ValueError(f"it has format {listed.v}, for the node {listed.node!r}")
-        except (ValueError, msgspec.DecodeError, RecursionError, ArithmeticError) as error:
+        except UNREADABLE as error:
             self._logger.warning("ignored a list of admissions", cause=str(error)[:200])
             return
         if previous := self._latest:

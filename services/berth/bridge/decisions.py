@@ -14,7 +14,7 @@ from berth.model.decisions import Admitted, Decision, Evicted, Finished, Output,
 from berth.model.limits import FORMAT_VERSION, Count
 from berth.mqtt.connection import Connection
 from berth.mqtt.topics import Topics, fits_a_level
-from berth.wire.codec import encode
+from berth.wire.codec import UNREADABLE, encode
 
 # While no decision touches a node, the position is saved only this often.
 _SAVE_EVERY_SECONDS = 10
@@ -73,7 +73,7 @@ class DecisionFeed:
 def _read_position(saved: bytes | None) -> int | None:
     try:
         position = msgspec.json.decode(saved or b"", type=Position)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except UNREADABLE:
         return None
     return position.offset if position.v == FORMAT_VERSION else None
 
