@@ -1,12 +1,14 @@
 """Drives the engine through its public face, and audits every step.
 
-Beside the engine under test runs a twin that is rebuilt from stored bytes before each step. The two
-must decide alike, which shows that recovery loses nothing and that no cache changes a result.
+Beside the engine under test runs a twin that is rebuilt from stored bytes before each step, and
+that plans every group in full. The two must decide alike, which shows that recovery loses nothing
+and that no cache or gate changes a result.
 """
 
 import json
+from unittest.mock import patch
 
-from berth.engine import Engine
+from berth.engine import Engine, offers
 from berth.model.state import Facts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import decode_event
@@ -73,7 +75,8 @@ class Pool:
         lines = [json.dumps(event).encode() for event in events]
         taken = self._advance(self.engine, lines)
         if self._has_twin:
-            assert taken == self._advance(Engine(map(decode_facts, self._saved)), lines)
+            with patch.object(offers, "find_obstacle", lambda *_: None):
+                assert taken == self._advance(Engine(map(decode_facts, self._saved)), lines)
             self._store()
         decisions = list(map(json.loads, taken))
         for event in events:

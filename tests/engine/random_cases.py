@@ -133,6 +133,7 @@ def random_case(seed):
     rng = random.Random(seed)
     config = random_config(rng)
     events, time, shapes = [{"type": "config.applied", "time": 0, "config": config}], 0, []
+    requeues = rng.choice([0, 0, 1, 99])
     adoptions, repeats = rng.randint(0, 10), rng.choice([0, 0, 0.6])
     for serial in range(adoptions + rng.randint(1, 14)):
         time += 1000 * (rng.random() < 0.5)
@@ -141,7 +142,7 @@ def random_case(seed):
         is_repeat = shapes and rng.random() < repeats
         shapes.append(rng.choice(shapes) if is_repeat else random_pod_sets(rng, queue))
         event = {"type": "workload.submitted", "time": time, "id": f"w{serial}", "queue": name}
-        event |= {"priority": rng.randint(0, 3), "maxRequeues": 0, "podSets": shapes[-1]}
+        event |= {"priority": rng.randint(0, 3), "maxRequeues": requeues, "podSets": shapes[-1]}
         if serial < adoptions or rng.random() < 0.1:
             pod_sets = [as_adopted(rng, queue, pods) for pods in shapes[-1]]
             event |= {"type": "workload.adopted", "podSets": pod_sets}

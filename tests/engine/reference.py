@@ -1,6 +1,6 @@
 """The quota rules, worked out the slow way: no caches, no shortcuts and no code from Berth.
 
-It covers configs, adoption, submission and completion, with a grace of 0 and neither holds nor
+It covers configs, adoption, submission and cancels, with a grace of 0 and neither holds nor
 placement. A slot is (flavor, resource), and `held` is a list of running workloads.
 """
 
@@ -32,7 +32,6 @@ class Work:
     requeues_left: float = inf
     admission: int = 0
     demand: dict = field(default_factory=dict)
-    has_preempted: bool = False
 
 
 class Node:
@@ -201,7 +200,7 @@ class Search:
         return self.removed
 
     def run(self):
-        if not self.candidates or self.work.has_preempted:
+        if not self.candidates or self.work in self.pool.spent:
             return {}
         return self.by_shares() if self.pool.fair else self.by_tiers()
 
@@ -329,6 +328,7 @@ class Reference:
     def __init__(self, events):
         self.waiting, self.running, self.queues = [], [], {}
         self.history, self.had_tie, self.serial = defaultdict(list), False, count()
+        # Those that have preempted since a workload last came or ended. They may not again.
         self.spent = set()
         for _, together in groupby(events, lambda event: event["time"]):
             for event in together:
@@ -338,6 +338,9 @@ class Reference:
                     self.carry_out(plan)
 
     def apply(self, event):
+        is_live = any(work.id == event.get("id") for work in self.running + self.waiting)
+        if is_live or event["type"] != "workload.cancelled":
+            self.spent.clear()
         if event["type"] == "config.applied":
             self.configure(event["config"])
         elif event["type"] == "workload.cancelled":
@@ -461,6 +464,7 @@ class Reference:
         return Plan(work, chosen, demand, level, victims) if victims or not short else None
 
     def plan(self, work):
+        """Every size is tried. Kueue and Berth bisect, which in rare cases passes one over."""
         slacks = [pods["count"] - pods.get("minCount", pods["count"]) for pods in work.pod_sets]
         for step in range(sum(slacks) + 1):
             cuts = [slack * step // max(1, sum(slacks)) for slack in slacks]
@@ -495,7 +499,11 @@ class Reference:
             if victim.requeues_left:
                 victim.requeues_left -= 1
                 self.waiting.append(victim)
+            else:
+                self.spent.clear()
         work = plan.work
+        if plan.victims:
+            self.spent.add(work)
         work.demand, work.admission = plan.demand, next(self.serial)
         self.waiting.remove(work)
         self.running.append(work)

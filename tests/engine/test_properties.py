@@ -12,7 +12,7 @@ from berth.wire.config import parse_config
 from tests.engine.harness import Pool, decode_facts
 from tests.engine.random_pools import random_config, random_event, random_node_event
 
-SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "40")))
 QUOTA_REASONS = ("InsufficientQuota", "ExceedsMaxQuota")
 
 

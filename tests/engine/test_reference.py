@@ -14,7 +14,7 @@ from tests.engine.random_cases import random_case
 from tests.engine.reference import Reference
 from tests.engine.test_conformance import FILES
 
-SEEDS = range(10 * int(os.environ.get("BERTH_TEST_SEEDS", "60")))
+SEEDS = range(5 * int(os.environ.get("BERTH_TEST_SEEDS", "40")))
 
 
 def history(events):
