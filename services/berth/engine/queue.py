@@ -32,6 +32,35 @@ class QueueState(Member):
     arena: "Arena"
     bracket: "Bracket"
 
+    # With this many attributes, Python would give each queue a large and slow dict.
+    __slots__ = (
+        "_counts_pods",
+        "_groups",
+        "_shapes",
+        "active",
+        "admitted",
+        "arena",
+        "aside",
+        "bracket",
+        "bucket",
+        "config",
+        "evicting",
+        "exposed",
+        "held_by_class",
+        "hold",
+        "line",
+        "listings",
+        "min_runtime",
+        "pending",
+        "preempts_to_borrow",
+        "retired",
+        "running",
+        "shares_fleet",
+        "spec",
+        "strict",
+        "victims",
+    )
+
     def __init__(
         self, name: str, index: int, spec: Queue, parent: Cohort | None, config: Config
     ) -> None:

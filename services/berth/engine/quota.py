@@ -126,6 +126,18 @@ class Account(Balance):
 class Member:
     """A queue or a cohort."""
 
+    __slots__ = (
+        "accounts",
+        "height",
+        "holds",
+        "index",
+        "name",
+        "parent",
+        "root",
+        "unlimited",
+        "weight",
+    )
+
     def __init__(self, name: str, index: int, weight: int, parent: "Cohort | None") -> None:
         self.name = name
         self.index = index
