@@ -15,7 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 # What every workload passes through. mypyc cannot compile modules that subclass a msgspec Struct.
 MODULES = """
     activity announce arena bracket core deadlines evictions flavors holds intake lifecycle line
-    obstacles offers ordered planner queue quota reports rounds shape state storage
+    obstacles offers ordered parking planner queue quota reports rounds shape state storage
     fleet/placement fleet/room fleet/scoring fleet/selection
     preemption/fair preemption/tiered preemption/trial
 """

@@ -65,7 +65,8 @@ class Pool:
         self.engine = Engine(())
         self._has_twin = twin
         self.auditor = Auditor()
-        self.decisions = []
+        # The events are as `berth decide` takes them.
+        self.events, self.decisions = [], []
         self.now = 0
         self._saved = []
 
@@ -83,6 +84,8 @@ class Pool:
             self.auditor.event(event | {"time": self.now})
         for decision in taken:
             self.auditor.decision(decision)
+        self.events += [event | {"time": self.now} for event in events]
+        self.events.append({"type": "tick", "time": self.now, "decide": True})
         self.decisions += decisions
         return list(map(short, decisions))
 

@@ -1,8 +1,9 @@
 """Random trees, policies, nodes and workloads, from one seed."""
 
+import random
 from collections import Counter
 
-from tests.engine.harness import GPU
+from tests.engine.harness import GPU, Pool
 
 QUEUES = ["a", "b", "c", "d", "e", "f"]
 NODES = [f"n{index}" for index in range(5)]
@@ -178,3 +179,17 @@ def random_event(rng, decisions, serial, placing):
     report = {"type": f"workload.{kind}", "id": about["id"], "attempt": about["attempt"]}
     report |= maybe(rng, 0.3, outcome="Failed")
     return report | maybe(rng, 0.3 * placing, node=rng.choice(NODES))
+
+
+def stir(seed, placing, steps=45, twin=True):
+    """Yield a pool after each of many random steps. The harness audits each of them."""
+    rng, pool, serial = random.Random(seed), Pool(twin), 0
+    pool.send({"type": "config.applied", "config": random_config(rng, placing)})
+    pool.send(*(random_node_event(rng) for _ in range(8 * placing)))
+    for _ in range(steps):
+        events = []
+        for _ in range(rng.choice([1, 1, 2, 4])):
+            events.append(random_event(rng, pool.decisions, serial, placing))
+            serial += 1
+        pool.send(*events, at=pool.now / 1000 + rng.choice([0, 1, 1, 3, 8]))
+        yield pool

@@ -279,6 +279,13 @@ class Search:
             return mine < branch[-1].share(held)
         return mine <= branch[-1].share(self.held(self.charge, without=other))
 
+    def would_come_back(self, other):
+        """Berth's own rule: work that would reclaim its room at once is spared."""
+        policy = other.queue.policy.get("reclaimWithinCohort", "Never")
+        outranks = policy == "LowerPriority" and other.priority > self.work.priority
+        is_owner = not other.queue.over(other.demand, self.held(self.charge))
+        return other.requeues_left and is_owner and (policy == "Any" or outranks)
+
     def by_shares(self):
         root, strategies = self.queue.path()[-1], self.pool.strategies
         lists, aside = defaultdict(list), defaultdict(list)
@@ -293,6 +300,8 @@ class Search:
                     self.removed[other] = "InQueuePreemption"
                 elif not borrows:
                     self.removed[other] = "CohortReclamation"
+                elif self.would_come_back(other):
+                    continue
                 elif self.passes(strategies[0], other):
                     self.removed[other] = "FairSharing"
                 else:
@@ -303,7 +312,7 @@ class Search:
                 break
         while len(strategies) == 2 and (queue := self.pick(root, aside)):
             other = aside.pop(queue)[0]
-            if self.passes("LessThanInitialShare", other):
+            if self.passes("LessThanInitialShare", other) and not self.would_come_back(other):
                 self.removed[other] = "FairSharing"
                 if self.is_met():
                     return self.put_back()

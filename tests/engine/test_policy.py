@@ -121,3 +121,18 @@ def test_a_tenant_cannot_use_anothers_queue_touch_its_work_or_block_its_ids(pool
     assert pool.submit("a/job", cpu=1, tenant="a") == ["queued a/job", "admitted a/job#1"]
     assert pool.tell("cancelled", "a/job", tenant="b") == pool.tell("cancelled", "a/job") == []
     assert pool.tell("cancelled", "a/job", tenant="a") == ["evicted a/job#1 Cancelled"]
+
+
+def test_fair_sharing_spares_work_that_would_take_its_room_straight_back(pool):
+    def team(a100, h100):
+        quotas = [{"flavor": f, "nominal": {"cpu": n}} for f, n in [("a100", a100), ("h100", h100)]]
+        return queue("c", reclaim="Any", more={"quotas": quotas})
+
+    flavors = {name: {"nodeLabels": {"gpu": name}} for name in ("a100", "h100")}
+    pool.apply({"a": team(0, 2), "b": team(8, 2)}, flavors=flavors, fairSharing=True)
+    pool.send(*(submission(f"sweep{n}", cpu=1) for n in range(12)))
+    h100 = {"nodeSelector": {"gpu": "h100"}}
+
+    # Queue a borrows all the A100s, but only two of its four H100s.
+    assert pool.submit("three", "b", cpu=3, pods=h100) == ["queued three"]
+    assert len(pool.submit("two", "b", cpu=2, pods=h100)) == 3

@@ -2,32 +2,17 @@
 
 import json
 import os
-import random
 
 import pytest
 
 from berth.engine import Engine, offers
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
-from tests.engine.harness import Pool, decode_facts
-from tests.engine.random_pools import random_config, random_event, random_node_event
+from tests.engine.harness import decode_facts
+from tests.engine.random_pools import stir
 
 SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "40")))
 QUOTA_REASONS = ("InsufficientQuota", "ExceedsMaxQuota")
-
-
-def stir(seed, placing, steps=45):
-    """Yield a pool after each of many random steps. The harness audits each of them."""
-    rng, pool, serial = random.Random(seed), Pool(), 0
-    pool.send({"type": "config.applied", "config": random_config(rng, placing)})
-    pool.send(*(random_node_event(rng) for _ in range(8 * placing)))
-    for _ in range(steps):
-        events = []
-        for _ in range(rng.choice([1, 1, 2, 4])):
-            events.append(random_event(rng, pool.decisions, serial, placing))
-            serial += 1
-        pool.send(*events, at=pool.now / 1000 + rng.choice([0, 1, 1, 3, 8]))
-        yield pool
 
 
 def assert_nothing_admissible_waits(pool):

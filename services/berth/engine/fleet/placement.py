@@ -70,10 +70,11 @@ class Placer:
         untouched = self._candidates(kind, rooms, domain)
         touched: list[tuple[Standing, Node, Room]] = []
         upcoming = next(untouched, None)
-        while best := upcoming or (touched and touched[0]):
-            if touched and touched[0][0] <= best[0]:
-                best = heappop(touched)
-            _, node, room = best
+        while upcoming or touched:
+            if upcoming is None or (touched and touched[0][0] <= upcoming[0]):
+                (_, node, room), is_new = heappop(touched), False
+            else:
+                (_, node, room), is_new = upcoming, True
             # `Pack` fills a node before it opens the next, which keeps a gang close together.
             pack = self._fleet.scoring.pack and left > 1
             count = min(left, room.pods_that_fit(requests)) if pack else 1
@@ -85,7 +86,7 @@ class Placer:
             left -= count
             if not left:
                 return True
-            if best is upcoming:
+            if is_new:
                 upcoming = next(untouched, None)
             if room.pods_that_fit(requests):
                 heappush(touched, (self._standing(node, room, kind), node, room))

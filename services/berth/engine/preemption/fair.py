@@ -107,28 +107,52 @@ def _skip_to_fair_victim(
     """Pass over the queue's candidates until one passes. Round two needs only the first passed."""
     own_side, their_side = _sides(trial.queue, queue)
     mine, theirs = own_side.share(), their_side.share()
-    if strategy == "LessThanInitialShare" and mine < theirs:
-        return True
     while candidate := walk.next.get(queue):
-        if strategy == "LessThanInitialShare" or mine > theirs:
+        if mine > theirs or (strategy == "LessThanInitialShare" and mine == theirs):
+            set_aside.setdefault(queue, candidate)
             walk.close(queue)
-        else:
-            charge(candidate[2].demand, -1)
-            final = their_side.share()
-            charge(candidate[2].demand)
-            if mine <= final:
-                return True
+        elif _would_take_it_back(trial.preemptor, candidate[2]):
             walk.advance(queue)
-        set_aside.setdefault(queue, candidate)
+        elif strategy == "LessThanInitialShare" or mine <= _share_without(their_side, candidate[2]):
+            return True
+        else:
+            set_aside.setdefault(queue, candidate)
+            walk.advance(queue)
     return False
+
+
+def _share_without(member: Member, workload: Workload) -> int:
+    charge(workload.demand, -1)
+    share = member.share()
+    charge(workload.demand)
+    return share
+
+
+def _would_take_it_back(preemptor: Workload, victim: Workload) -> bool:
+    """Whether a victim would be requeued within its own quota, and reclaim the room at once.
+
+    A share counts all flavors, so a queue that borrows one could lose work in another that it owns.
+    """
+    policy = victim.queue.spec.preemption.reclaim_within_cohort
+    return (
+        preemptor.preemptible
+        and victim.requeues != victim.spec.max_requeues
+        and (
+            policy == "Any" or (policy == "LowerPriority" and victim.priority > preemptor.priority)
+        )
+        and not victim.queue.is_over(victim.demand)
+    )
 
 
 def _round_two(trial: Trial, set_aside: dict[QueueState, Candidate]) -> bool:
     walk = _Walk(trial, {queue: iter([candidate]) for queue, candidate in set_aside.items()})
     for queue in walk:
         own_side, their_side = _sides(trial.queue, queue)
-        if own_side.share() < their_side.share() and _remove(
-            trial, walk.next[queue][2], EvictionReason.FAIR_SHARING
+        victim = walk.next[queue][2]
+        if (
+            own_side.share() < their_side.share()
+            and not _would_take_it_back(trial.preemptor, victim)
+            and _remove(trial, victim, EvictionReason.FAIR_SHARING)
         ):
             return True
         walk.close(queue)
