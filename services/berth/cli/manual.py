@@ -16,8 +16,8 @@ _INTRODUCTION = """\
 
 `berth COMMAND --help` gives the same text. Results go to standard output, and warnings and errors
 to standard error. The exit status is 0 for success, 1 for a failure that the message explains,
-2 for wrong usage, and 130 for work that Ctrl-C cut short. Tables show local time, and `--json` gives
-epoch milliseconds.
+2 for wrong usage, and 130 for work that Ctrl-C cut short. Tables show local time, and `--json`
+gives epoch milliseconds.
 """
 # Options, and what Markdown would take for a tag or for emphasis.
 _LITERAL = re.compile(r"`[^`]*`|(?<![\w-])--?[a-z][\w-]*|\S*[<*]\S*")
