@@ -2,13 +2,14 @@
 
 import json
 import os
+import random
 
 import pytest
 
 from berth.engine import Engine, offers
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
-from tests.engine.harness import decode_facts
+from tests.engine.harness import Pool, decode_facts, queue, submission
 from tests.engine.random_pools import stir
 
 SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "40")))
@@ -86,3 +87,21 @@ def test_adding_the_shortfall_that_why_names_removes_that_reason():
                 assert reason_with_more_quota(pool, before, findings) not in QUOTA_REASONS, before
                 checked += 1
     assert checked > 50
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_crowded_cohort_decides_as_if_it_had_no_memory(seed):
+    """Many queues compete for room that comes and goes. The harness's twin has no waitlists."""
+    rng, pool, names = random.Random(seed), Pool(), [f"q{n}" for n in range(12)]
+    queues = {name: queue("c", cpu=rng.randint(2, 8), gpu=rng.randint(1, 4)) for name in names}
+    pool.apply(queues, fairSharing=seed % 2 == 0, reserveAfterSeconds=rng.choice([None, 15]))
+    for second in range(25):
+        running = [w for w in pool.engine.view.workloads() if w.state == "admitted"]
+        ended = rng.sample(running, min(len(running), rng.choice([1, 3, 9])))
+        sizes = [{"cpu": rng.choice([1, 2, 4]), "gpu": rng.choice([None, 1, 2])} for _ in range(9)]
+        pool.send(
+            *({"type": "workload.completed", "id": w.id, "attempt": 1} for w in ended),
+            *(submission(f"w{second}-{n}", rng.choice(names), **s) for n, s in enumerate(sizes)),
+            at=second,
+        )
+    assert_nothing_admissible_waits(pool)

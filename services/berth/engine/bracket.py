@@ -54,6 +54,9 @@ class Bracket:
     def is_empty(self) -> bool:
         return not (self.fresh or self._waitlists or self.children)
 
+    def count_meters(self) -> int:
+        return len(self._thresholds)
+
     def enlist(self, queue: "QueueState", bounds: dict[Gate, Key]) -> None:
         for gate, bound in bounds.items():
             waitlist = self._waitlists.get(gate)

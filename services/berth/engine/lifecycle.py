@@ -22,6 +22,9 @@ from berth.model.decisions import Outcome
 from berth.model.limits import MAX_REMEMBERED_IDS
 from berth.model.state import Ending, PastAttempt, Phase
 
+# On Python 3.11 each `Phase.X` costs as much as a call, and this is the hottest path.
+WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, FINISHED = Phase
+
 _KEPT_ATTEMPTS = 5
 _REMEMBERED_MESSAGE_LENGTH = 200
 _FIRST_BACKOFF = 1000
@@ -31,15 +34,15 @@ _MAX_BACKOFF = 300_000
 def enter(state: State, workload: Workload, phase: Phase) -> None:
     workload.phase = phase
     queue = workload.queue
-    if phase is Phase.WAITING:
+    if phase is WAITING:
         queue.join_line(workload)
-    elif phase is Phase.BACKOFF:
+    elif phase is BACKOFF:
         queue.aside[workload] = None
     else:
         _book_run(state, workload, 1)
-    if phase < Phase.ADMITTED:
+    if phase < ADMITTED:
         queue.pending[workload] = None
-    if phase is not Phase.WAITING:
+    if phase is not WAITING:
         set_timer(state, workload)
     state.unsaved.workloads[workload] = None
     state.wake(queue)
@@ -47,10 +50,10 @@ def enter(state: State, workload: Workload, phase: Phase) -> None:
 
 def leave(state: State, workload: Workload) -> None:
     queue = workload.queue
-    if workload.phase is Phase.WAITING:
+    if workload.phase is WAITING:
         queue.line.remove(workload)
     else:
-        if workload.phase is Phase.BACKOFF:
+        if workload.phase is BACKOFF:
             del queue.aside[workload]
         else:
             _book_run(state, workload, -1)
@@ -66,15 +69,15 @@ def _book_run(state: State, workload: Workload, sign: int) -> None:
     queue, phase, run = workload.queue, workload.phase, workload.current
     arena = queue.arena
     arena.version += 1
-    if phase is not Phase.EVICTING:
+    if phase is not EVICTING:
         queue.charge(workload, sign)
-    if phase is not Phase.CLAIMING:
+    if phase is not CLAIMING:
         queue.occupy(workload, sign)
         state.holding += sign
     if workload.loads:
         state.fleet.book(workload, sign)
 
-    if phase is Phase.ADMITTED:
+    if phase is ADMITTED:
         queue.running += sign * (run.started is not None)
         if (end := workload.release_by(run.time)) is not None:
             if sign > 0:
@@ -82,30 +85,30 @@ def _book_run(state: State, workload: Workload, sign: int) -> None:
             else:
                 discard(arena.ending, end, run.order)
         return
-    books = [arena.claims, queue.aside] if phase is Phase.CLAIMING else [arena.leaving]
+    books = [arena.claims, queue.aside] if phase is CLAIMING else [arena.leaving]
     for book in books:
         if sign > 0:
             book[workload] = None
         else:
             del book[workload]
-    queue.evicting += sign * (phase is Phase.EVICTING)
+    queue.evicting += sign * (phase is EVICTING)
 
 
 def withdraw_claim(state: State, workload: Workload) -> None:
     leave(state, workload)
     _drop_run(workload)
-    enter(state, workload, Phase.WAITING)
+    enter(state, workload, WAITING)
 
 
 def admit(state: State, workload: Workload, adopted: bool = False) -> None:
     """Start the run of a workload that has a claim, or that has just left the line."""
     run = workload.current
-    if workload.phase is Phase.CLAIMING:
+    if workload.phase is CLAIMING:
         leave(state, workload)
         run.time, run.order, run.victims = state.now, state.next_order(), ()
     workload.queue.pending.pop(workload, None)
     workload.attempt += 1
-    enter(state, workload, Phase.ADMITTED)
+    enter(state, workload, ADMITTED)
     announce.admitted(state, workload, adopted)
 
 
@@ -137,14 +140,14 @@ def release(state: State, workload: Workload, forced: bool = False) -> None:
     if run.backs_off:
         doublings = min(workload.requeues - 1, _MAX_BACKOFF.bit_length())
         workload.backoff_until = state.now + min(_FIRST_BACKOFF << doublings, _MAX_BACKOFF)
-    return enter(state, workload, Phase.BACKOFF if run.backs_off else Phase.WAITING)
+    return enter(state, workload, BACKOFF if run.backs_off else WAITING)
 
 
 def finish(state: State, workload: Workload, outcome: Outcome, forced: bool = False) -> None:
     """End a workload that has left the books of its phase, and remember its id."""
     queue, run = workload.queue, workload.run
     announce.finished(state, workload, outcome, forced)
-    workload.phase = Phase.FINISHED
+    workload.phase = FINISHED
     queue.pending.pop(workload, None)
     del state.workloads[workload.id]
     ending = Ending(

@@ -49,7 +49,10 @@ def best_possible_key(workload: Workload, shape: Shape, with_victims: bool = Tru
     """No plan for this workload, or for a later one of its shape, has a better key."""
     if not shape.all_listed or not shape.ways:
         return 0, 0, workload.rank
-    first, second = min([_best_standing(workload, way[1], with_victims) for way in shape.ways])
+    if len(shape.ways) == 1:
+        first, second = _best_standing(workload, shape.ways[0][1], with_victims)
+    else:
+        first, second = min([_best_standing(workload, way[1], with_victims) for way in shape.ways])
     return first, second, workload.rank
 
 

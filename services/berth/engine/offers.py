@@ -15,6 +15,7 @@ from berth.engine.parking import Parking
 from berth.engine.planner import Plan, Planner, plain_plan
 from berth.engine.queue import QueueState
 from berth.engine.quota import Member
+from berth.engine.runner_up import RunnerUp
 from berth.engine.state import State
 from berth.engine.workload import Workload
 from berth.model.status import WaitReason
@@ -48,7 +49,11 @@ def best_offer(state: State, arena: Arena) -> Offer | None:
 
     for queue in fresh:
         queue.bracket.delist(queue)
-        if queue.line.groups:
+        groups = queue.line.in_order
+        if len(groups) == 1 and len(fresh) > 1:
+            # Most of these will lose the first pick, and a bound costs less than a look.
+            queue.bracket.enlist(queue, {OPEN: best_possible_key(groups[0].first, groups[0].shape)})
+        elif groups:
             queue.bracket.fresh.append(queue)
     looks: list[_Look] = []
     offer = _winner(state, arena.bracket, looks)
@@ -105,19 +110,17 @@ def _bounds(look: _Look) -> dict[Gate, Key]:
     bounds = line.parking.bounds() if line.parking else {}
     blocked = list(look.gates.items())
     if plan is not None:
-        untried = [OPEN]
-        if plan.grants is not None:
-            # While a plain head fits it stays the head, whatever those behind it could offer.
-            bounds[OPEN] = best_possible_key(plan.workload, plan.shape, with_victims=False)
-            if len(line.groups) == 1 and not queue.victims:
-                return bounds
-            untried = _tripwires(plan)
+        runner_up = None if plan.grants is None else RunnerUp(plan)
+        if runner_up is not None:
+            key = best_possible_key(plan.workload, plan.shape, with_victims=False)
+            _lower(bounds, [runner_up.head_gate()], key)
         awake = line.in_order[:1] if queue.strict else line.awake()
         others = (group for group in awake if group not in look.gates)
-        blocked += [(group, untried) for group in islice(others, LONG_LINE)]
+        for group in islice(others, LONG_LINE):
+            blocked.append((group, runner_up.gates(group) if runner_up else [OPEN]))
         if rest := next(others, None):
             share = queue.share() if queue.arena.fair else 0
-            _lower(bounds, untried, (0, share, rest.first.rank))
+            _lower(bounds, runner_up.gates() if runner_up else [OPEN], (0, share, rest.first.rank))
     for group, gates in blocked:
         if gates:
             _lower(bounds, gates, best_possible_key(group.first, group.shape))
@@ -127,15 +130,6 @@ def _bounds(look: _Look) -> dict[Gate, Key]:
 def _lower(bounds: dict[Gate, Key], gates: list[Gate], bound: Key) -> None:
     for gate in gates:
         bounds[gate] = min(bound, bounds.get(gate, bound))
-
-
-def _tripwires(plan: Plan) -> list[Gate]:
-    """Gates that open once a plain plan may have stopped being one."""
-    gates: list[Gate] = [(plan.workload.queue.arena.count_holding_trees, 1)]
-    for account, amount in plan.assignment.demand.items():
-        if amount and account.parent is not None:
-            gates.append((account.parent.scarcity, 1 + account.spare() - amount))
-    return gates
 
 
 def _look_at(state: State, queue: QueueState) -> _Look:
