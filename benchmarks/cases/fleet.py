@@ -46,7 +46,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
         yield Figure("pods placed", placed, "")
         yield Figure("pods", placed / seconds, "/s", at_least(2000))
         yield Figure("pods / floor", placed / seconds / floor, "x", at_least(0.05))
-        yield Figure("heartbeats read meanwhile", beats / seconds, "/s")
+        yield Figure("heartbeats read", beats / seconds, "/s")
         yield Figure("scheduler's CPU a pod, with the heartbeats", 1e6 * cpu / placed, "µs")
 
 
@@ -69,9 +69,11 @@ async def _place(
         finally:
             beating.cancel()
             await asyncio.wait([beating])
+        # Heartbeats fall behind in such a flood, so the time runs until they are all read too.
+        beats = sum(end for _, end in (await log.spans(topics.NODES)).values()) - len(heartbeats)
+        await asyncio.to_thread(pool.wait_until_read, "scheduler", read + pods + beats)
         cpu = pool.cpu_seconds()["scheduler"] - cpu
-        beats = pool.events_read("scheduler") - read - pods
-        return driver.admitted, driver.heard_at - began, beats, cpu
+        return driver.admitted, monotonic() - began, beats, cpu
 
 
 async def _beat(log: Log, heartbeats: list[Message]) -> None:

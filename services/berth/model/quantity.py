@@ -71,11 +71,12 @@ class Amount(int):
 class Resources(Mapping[str, int]):
     """Thousandths by resource name: immutable, hashable and sorted by name."""
 
-    __slots__ = ("_amounts", "_hash", "pairs")
+    __slots__ = ("_hash", "amounts", "pairs")
 
     def __init__(self, milli: Mapping[str, int] | Iterable[tuple[str, int]] = ()) -> None:
         self.pairs = tuple(sorted(dict(milli).items()))
-        self._amounts = dict(self.pairs)
+        # For hot loops, where the methods of a Mapping are too slow. Never change it.
+        self.amounts = dict(self.pairs)
         self._hash = hash(self.pairs)
 
     @classmethod
@@ -91,10 +92,10 @@ class Resources(Mapping[str, int]):
         return cls(milli)
 
     def __getitem__(self, name: str) -> int:
-        return self._amounts[name]
+        return self.amounts[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._amounts)
+        return iter(self.amounts)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -103,10 +104,10 @@ class Resources(Mapping[str, int]):
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self.pairs == other.pairs if isinstance(other, Resources) else self._amounts == other
+        return self.pairs == other.pairs if isinstance(other, Resources) else self.amounts == other
 
     def __repr__(self) -> str:
-        return f"Resources({self._amounts})"
+        return f"Resources({self.amounts})"
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {format_amount(milli)}" for name, milli in self.pairs)

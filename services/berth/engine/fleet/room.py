@@ -46,6 +46,20 @@ class Room:
             self._signature = tuple(self.amounts.items()), devices
         return self._signature
 
+    def has_room(self, requests: Resources) -> bool:
+        """Whether one pod fits. Ranking asks this often, and it is quicker than counting."""
+        for name, each in requests.pairs:
+            if not each:
+                continue
+            if self.amounts.get(name, 0) < each:
+                return False
+            free = self.devices.get(name)
+            if free is not None and not (
+                free and max(free) >= each if each <= MILLI else self.fit_of(name, each)
+            ):
+                return False
+        return True
+
     def pods_that_fit(self, requests: Resources) -> int:
         most = MAX_PODS
         for name, each in requests.pairs:
@@ -71,7 +85,7 @@ class Room:
         """
         seats: list[Seat] = [{} for _ in range(count)]
         for name, free in self.devices.items():
-            if each := requests.get(name):
+            if each := requests.amounts.get(name):
                 need, devices = min(each, MILLI), min(whole_devices(each), len(free))
                 heap = [(p < need, abs(p - need), index, p) for index, p in enumerate(free)]
                 heapify(heap)
@@ -102,7 +116,7 @@ class Room:
 
     def take(self, requests: Resources, count: int) -> tuple["Room", Load]:
         """Seat `count` pods, and return the room that is left and their load."""
-        has_devices = any(requests.get(name) for name in self.devices)
+        has_devices = any(requests.amounts.get(name) for name in self.devices)
         load = Load(requests, count, self._seats(requests, count) if has_devices else ())
         return self.after(load), load
 

@@ -16,7 +16,7 @@ _RATIO_BITS = 8
 class Scoring(NamedTuple):
     pack: bool
     # By device resource: how much of each other resource the fleet has beside one whole device.
-    companions: dict[str, dict[str, int]]
+    companions: dict[str, list[tuple[str, int]]]
 
     @classmethod
     def for_fleet(
@@ -32,7 +32,7 @@ class Scoring(NamedTuple):
                     name: _coarse(sum(size[name] * nodes for size, nodes in sizes) // whole)
                     for name in shared
                 }
-                companions[device] = {name: ratio for name, ratio in ratios.items() if ratio}
+                companions[device] = sorted(pair for pair in ratios.items() if pair[1])
         return cls(pack, companions)
 
     def score(self, empty: Room, room: Room, requests: Resources) -> Score:
@@ -41,26 +41,34 @@ class Scoring(NamedTuple):
         `Pack` wants, in turn: to split no whole device, to fill a split one tightly, to strand
         the fewest devices without CPU or memory, and the fullest node. `Spread` wants the emptiest.
         """
+        amounts, wanted = room.amounts, requests.amounts
         fullness = stranding = splits = leftover = free_devices = 0
         for name, each in requests.pairs:
             if each:
-                fullness += (room.amounts[name] - each) * _SCALE // empty.amounts[name]
+                fullness += (amounts[name] - each) * _SCALE // empty.amounts[name]
+        if not self.pack:
+            return (-fullness,)
         for device, free in room.devices.items():
-            each, total = requests.get(device, 0), room.amounts[device]
-            free_devices += total - each
+            each, before = wanted.get(device, 0), amounts[device]
+            after = before - each
+            free_devices += after
             if 0 < each < MILLI:
-                tightest = min([part for part in free if part >= each])
+                tightest = MILLI
+                for part in free:
+                    if each <= part < tightest:
+                        tightest = part
                 splits += tightest == MILLI
                 leftover += tightest - each
-            before, after = total, total - each
-            for name, ratio in self.companions.get(device, {}).items():
-                amount = room.amounts.get(name, 0)
-                before = min(before, amount * MILLI // ratio)
-                after = min(after, (amount - requests.get(name, 0)) * MILLI // ratio)
+            # How much of the devices has enough beside it, before and after. This is the hottest
+            # loop of placement, so it calls nothing.
+            for name, ratio in self.companions.get(device, ()):
+                amount = amounts.get(name, 0)
+                if (served := amount * MILLI // ratio) < before:
+                    before = served
+                if (served := (amount - wanted.get(name, 0)) * MILLI // ratio) < after:
+                    after = served
             stranding += before - each - after
-        if self.pack:
-            return splits, leftover, stranding, free_devices, fullness
-        return (-fullness,)
+        return splits, leftover, stranding, free_devices, fullness
 
 
 def _coarse(value: int) -> int:

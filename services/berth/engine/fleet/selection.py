@@ -87,7 +87,7 @@ class Selection:
         heap, history = ranking.heap, self._history
         for index in range(ranking.scored, len(history)):
             bin_ = history[index]
-            if bin_.names and bin_.room.pods_that_fit(requests):
+            if bin_.names and bin_.room.has_room(requests):
                 score = self._scoring.score(bin_.empty, bin_.room, requests)
                 heappush(heap, (score, bin_.key, index, bin_))
         ranking.scored = len(history)
