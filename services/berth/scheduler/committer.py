@@ -15,7 +15,7 @@ from berth.scheduler.metrics import SchedulerMetrics
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
 from berth.scheduler.transaction import Transaction
-from berth.store.documents import CHUNK_BYTES
+from berth.store.documents import CHUNK_BYTES, PackedParts
 from berth.store.journal import JournalWriter
 from berth.store.state import Head, StateWriter
 from berth.wire.codec import encode
@@ -158,13 +158,13 @@ class Committer:
         self._metrics.stage.observe(self._loop.time() - began, "encode")
         return transaction
 
-    def _encode_snapshot(self) -> list[bytes]:
-        return [encode(part) for part in self._engine.snapshot()]
+    def _encode_snapshot(self) -> PackedParts:
+        return PackedParts(map(encode, self._engine.snapshot()))
 
     def _begin_snapshot(self, offset: int) -> None:
         parts, now = self._encode_snapshot(), self._context.clock()
         self._state.begin_snapshot(parts, offset)
-        if self._journal.stale(now) or self._journal.outgrown(sum(map(len, parts))):
+        if self._journal.stale(now) or self._journal.outgrown(parts.size):
             self._journal.begin_snapshot(parts, now)
 
     async def _commit(self, writer: Writer, transaction: Transaction) -> None:

@@ -144,13 +144,15 @@ class Inbox:
         began, now = loop.time(), self._clock()
         # Each may depend on those before it: a report on a workload, a workload on the config.
         by_family: dict[str, list[Event]] = {family(topic): [] for topic in INPUT_TOPICS}
-        notices = []
+        notices, time = [], now
         for record in records:
             topic = record.topic
             if record.offset < self._read_ahead_to and (topic, record.partition) == _CONFIG:
                 continue
             kind = topic if topic in by_family else topics.WORKLOADS
-            self._newest[kind] = time = record.timestamp if 0 <= record.timestamp < now else now
+            if record.timestamp != time:  # The workloads of one batch share one number.
+                time = record.timestamp if 0 <= record.timestamp < now else now
+            self._newest[kind] = time
             try:
                 if kind is not topic:
                     _check_tenant(topic)

@@ -1,5 +1,6 @@
 """Stored documents: versioned JSON lines, each cut into chunks that fit a record."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -57,3 +58,23 @@ def damaged(topic: str, problem: str) -> LogError:
         f"{topic} is damaged: {problem}. Only the scheduler may write this topic. "
         "Restore the pool from a backup, or start a new pool and adopt the running work."
     )
+
+
+class PackedParts:
+    """The parts of a snapshot, compressed while they wait their turn to be written.
+
+    Plain, they would add a quarter to the memory of the state that they describe.
+    """
+
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self.size = 0
+        self._packed: list[bytes] = []
+        for part in parts:
+            self.size += len(part)
+            self._packed.append(zlib.compress(part, level=1))
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(zlib.decompress, self._packed)

@@ -4,8 +4,7 @@ Nothing recovers from it, so it may expire. A document's first chunk has the key
 `snapshot`, and any further ones the key `more`.
 """
 
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -16,7 +15,14 @@ from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.events import Event
 from berth.model.state import Facts
-from berth.store.documents import STORED_VERSION, Versioned, cut, damaged, read_versioned
+from berth.store.documents import (
+    STORED_VERSION,
+    PackedParts,
+    Versioned,
+    cut,
+    damaged,
+    read_versioned,
+)
 from berth.wire.codec import UNREADABLE, decoder, encode
 
 _STEP = b"step"
@@ -68,12 +74,12 @@ class JournalWriter:
     def __init__(self, mark: JournalMark) -> None:
         self._mark = mark
         self._takeover = True
-        self._parts: deque[_SnapshotPart] = deque()
+        self._parts: Iterator[_SnapshotPart] | None = None
         self._mark_at_snapshot = (0, 0)
 
     @property
     def busy(self) -> bool:
-        return bool(self._parts)
+        return self._parts is not None
 
     def outgrown(self, snapshot_bytes: int) -> bool:
         return self._mark.bytes_since > _STEP_BYTES_TO_SNAPSHOT_BYTES * snapshot_bytes
@@ -91,23 +97,26 @@ class JournalWriter:
         self._takeover = False
         return _messages(_STEP, document)
 
-    def begin_snapshot(self, parts: Sequence[bytes], now: int) -> None:
+    def begin_snapshot(self, parts: PackedParts, now: int) -> None:
         """`parts` are the state after all the steps added so far."""
         self._mark_at_snapshot = (now, self._mark.bytes_since)
-        self._parts = deque(
-            _SnapshotPart(STORED_VERSION, self._mark.step, index, len(parts), Raw(part))
+        step = self._mark.step
+        self._parts = (
+            _SnapshotPart(STORED_VERSION, step, index, len(parts), Raw(part))
             for index, part in enumerate(parts)
         )
 
     def continue_snapshot(self, budget_bytes: int) -> list[Message]:
-        messages = []
-        while self._parts and budget_bytes > 0:
-            document = encode(self._parts.popleft())
+        messages: list[Message] = []
+        while self._parts is not None and budget_bytes > 0:
+            part = next(self._parts)
+            document = encode(part)
             budget_bytes -= len(document)
             messages += _messages(_SNAPSHOT, document)
-        if messages and not self._parts:
-            self._mark.snapshot_time, bytes_before = self._mark_at_snapshot
-            self._mark.bytes_since -= bytes_before
+            if part.part + 1 == part.parts:
+                self._parts = None
+                self._mark.snapshot_time, bytes_before = self._mark_at_snapshot
+                self._mark.bytes_since -= bytes_before
         return messages
 
 

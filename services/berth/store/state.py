@@ -9,8 +9,7 @@ reads only what is live, whether or not the broker has compacted the rest away.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -20,7 +19,15 @@ from berth.engine import Engine
 from berth.log.base import Log, Message, Positions
 from berth.model import topics
 from berth.model.state import Facts
-from berth.store.documents import STORED_VERSION, Versioned, cut, damaged, join, read_versioned
+from berth.store.documents import (
+    STORED_VERSION,
+    PackedParts,
+    Versioned,
+    cut,
+    damaged,
+    join,
+    read_versioned,
+)
 from berth.store.journal import JournalMark
 from berth.wire.codec import UNREADABLE, decoder, encode
 
@@ -137,7 +144,7 @@ async def _read_from(log: Log, start: int, until: int | None = None) -> dict[byt
 class _Unfinished(NamedTuple):
     """A snapshot that is being written, and the head that it will bring."""
 
-    chunks: deque[bytes]
+    chunks: Iterator[bytes]
     size: int
     offset: int
     first: int
@@ -166,12 +173,11 @@ class StateWriter:
         self.head.bytes_since += _cost(messages)
         return messages
 
-    def begin_snapshot(self, parts: Iterable[bytes], offset: int) -> None:
+    def begin_snapshot(self, parts: PackedParts, offset: int) -> None:
         """`parts` hold all changes added so far. `offset` is no later than the topic's end."""
-        chunks = deque(chunk for part in parts for chunk in cut(part))
-        size, head = sum(map(len, chunks)), self.head
+        chunks, head = (chunk for part in parts for chunk in cut(part)), self.head
         self._unfinished = _Unfinished(
-            chunks, size, offset, head.snapshot.next, head.changes.next, head.bytes_since
+            chunks, parts.size, offset, head.snapshot.next, head.changes.next, head.bytes_since
         )
 
     def close_commit(self, positions: Positions, snapshot_bytes: int) -> list[Message]:
@@ -191,11 +197,11 @@ class StateWriter:
         if snapshot is None:
             return []
         chunks = []
-        while snapshot.chunks and budget > 0:
-            chunks.append(snapshot.chunks.popleft())
-            budget -= len(chunks[-1])
+        while budget > 0 and (chunk := next(snapshot.chunks, None)):
+            chunks.append(chunk)
+            budget -= len(chunk)
         messages = _number(_SNAPSHOT, head.snapshot, chunks)
-        if not snapshot.chunks:
+        if budget > 0:
             head.snapshot.first, head.snapshot.end = snapshot.first, head.snapshot.next
             head.changes.first = snapshot.first_change
             head.offset, head.snapshot_bytes = snapshot.offset, snapshot.size
