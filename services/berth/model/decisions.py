@@ -126,6 +126,8 @@ class Finished(WorkloadDecision, tag="workload.finished"):
     forced: bool = False
     exit_code: int | None = None
     message: str | None = None
+    # Why it failed, where more is known than an exit code, such as `OutOfMemory`.
+    reason: str | None = None
 
 
 class Rejected(WorkloadDecision, tag="workload.rejected"):
