@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
 
-from berth.log.base import Fenced, Log, LogUnavailable, Reader, Record, Span, Writer
+from berth.log.base import POLL_BYTES, Fenced, Log, LogUnavailable, Reader, Record, Span, Writer
 from berth.log.layout import TOPICS, is_followed, settings_of
 from tests.faults.virtual_time import virtual_clock
 
@@ -239,7 +239,7 @@ class MemoryReader(Reader):
                 self._positions[name, 0] = topic.start
         return topics
 
-    async def poll(self, limit, timeout):
+    async def poll(self, limit, timeout, *, max_bytes=POLL_BYTES, paused=()):
         if timeout and all(self._positions[n, 0] >= t.end for n, t in self._topics().items()):
             self.news.clear()
             with suppress(TimeoutError):

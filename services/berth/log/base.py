@@ -4,7 +4,7 @@ A log is bound to one pool, so topics go by their short names: `decisions`, not 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Self
 
@@ -21,7 +21,6 @@ Message = tuple[bytes | None, bytes | None]
 # Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
 Batch = Mapping[str, Sequence[Message]]
 
-# A poll stops adding records once they hold this much.
 POLL_BYTES = 16 << 20
 
 
@@ -57,9 +56,17 @@ class Reader(ABC):
     """Follows committed records. Partitions that appear later are read from their beginning."""
 
     @abstractmethod
-    async def poll(self, limit: int, timeout: float) -> list[Record]:
+    async def poll(
+        self,
+        limit: int,
+        timeout: float,
+        *,
+        max_bytes: int = POLL_BYTES,
+        paused: Container[Partition] = (),
+    ) -> list[Record]:
         """Up to `limit` records, as soon as there are any, or none after `timeout` seconds.
 
+        It stops adding records once they hold `max_bytes`, and leaves `paused` partitions alone.
         No partition starves another. Cancelling a poll loses nothing.
         """
 

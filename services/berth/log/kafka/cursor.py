@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from berth.log.base import POLL_BYTES, LogError, Partition, Record, Span
+from berth.log.base import LogError, Partition, Record, Span
 from berth.log.kafka.batches import RawBatch, committed_batches
 from berth.log.kafka.cluster import Address
 from berth.log.kafka.unpacking import Unreadable, inflate, unpack
@@ -62,7 +62,7 @@ class Cursor:
             return
         self.fetch_offset = span.start
 
-    def take(self, limit: int, records: list[Record]) -> int:
+    def take(self, limit: int, max_bytes: int, records: list[Record]) -> int:
         """Add up to `limit` records from the first batch. Returns the bytes that they hold."""
         batch = self._batches[0]
         record, position, size = self._next, self.position, 0
@@ -73,7 +73,7 @@ class Cursor:
                 self._rest = unpack(self.partition, inflated, position)
                 record = next(self._rest, None)
             # It looks one record ahead, so that the position is past any gap after those taken.
-            while record and limit and size < POLL_BYTES:
+            while record and limit and size < max_bytes:
                 records.append(record)
                 limit -= 1
                 size += len(record.value or b"") + len(record.key or b"")

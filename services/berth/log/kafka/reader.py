@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from aiokafka.protocol.fetch import FetchRequest
 
@@ -71,12 +71,19 @@ class KafkaReader(Reader):
         finally:
             self._channel.close()
 
-    async def poll(self, limit: int, timeout: float) -> list[Record]:
+    async def poll(
+        self,
+        limit: int,
+        timeout: float,
+        *,
+        max_bytes: int = POLL_BYTES,
+        paused: Container[Partition] = (),
+    ) -> list[Record]:
         deadline = time.monotonic() + timeout
         await asyncio.sleep(0)
         while True:
             self._raise_if_broken()
-            if records := self._take(limit):
+            if records := self._take(limit, max_bytes, paused):
                 return records
             left = deadline - time.monotonic()
             # While a broker is failing, an empty answer would pass for silence on the topics.
@@ -107,21 +114,21 @@ class KafkaReader(Reader):
             self._cursors[partition].losses = []
         return losses
 
-    def _take(self, limit: int) -> list[Record]:
+    def _take(self, limit: int, max_bytes: int, paused: Container[Partition]) -> list[Record]:
         records: list[Record] = []
         size = 0
-        while ready := [cursor for cursor in self._cursors.values() if cursor.has_records]:
+        while ready := [c for at, c in self._cursors.items() if c.has_records and at not in paused]:
             self._room.set()
             share = max(1, (limit - len(records)) // len(ready))
             inflated = sum(cursor.inflated_bytes for cursor in ready)
             for cursor in ready:
-                if len(records) >= limit or size >= POLL_BYTES:
+                if len(records) >= limit or size >= max_bytes:
                     return records
                 # Or each partition could hold the limit. Those that hold some make room by reading.
                 if inflated > unpacking.MAX_INFLATED_BYTES and cursor.must_inflate:
                     continue
                 inflated -= cursor.inflated_bytes
-                size += cursor.take(share, records)
+                size += cursor.take(share, max_bytes - size, records)
                 inflated += cursor.inflated_bytes
                 self._cursors[cursor.partition] = self._cursors.pop(cursor.partition)
         return records

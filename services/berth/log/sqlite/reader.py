@@ -6,7 +6,7 @@ await between taking records and returning them, a cancelled poll has nothing to
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 from berth.log.base import POLL_BYTES, Partition, Positions, Reader, Record, Span
@@ -82,7 +82,14 @@ class SqliteReader(Reader):
         if self._bell:
             self._bell.close()
 
-    async def poll(self, limit: int, timeout: float) -> list[Record]:
+    async def poll(
+        self,
+        limit: int,
+        timeout: float,
+        *,
+        max_bytes: int = POLL_BYTES,
+        paused: Container[Partition] = (),
+    ) -> list[Record]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
         # A reader with a backlog must still let the rest of the process run.
@@ -93,7 +100,7 @@ class SqliteReader(Reader):
             records: list[Record] = []
             with suppress(Locked), self._database.reading():
                 self._notice(list_topics(self._database, self._pool))
-                self._fill(records, limit)
+                self._fill(records, limit, max_bytes, paused)
             left = deadline - loop.time()
             if records or left <= 0:
                 return records
@@ -131,12 +138,16 @@ class SqliteReader(Reader):
                 self._losses.append((partition, lost))
                 self._cursors[topic.name] = _Cursor(topic, start)
 
-    def _fill(self, records: list[Record], limit: int) -> None:
+    def _fill(
+        self, records: list[Record], limit: int, max_bytes: int, paused: Container[Partition]
+    ) -> None:
         size = 0
-        while behind := [cursor for cursor in self._cursors.values() if cursor.behind]:
+        while behind := [
+            c for at, c in self._cursors.items() if c.behind and (at, 0) not in paused
+        ]:
             share = max(1, (limit - len(records)) // len(behind))
             for cursor in behind:
-                if len(records) >= limit or size >= POLL_BYTES:
+                if len(records) >= limit or size >= max_bytes:
                     return
                 size += cursor.take(self._database, share, records)
                 self._cursors[cursor.topic.name] = self._cursors.pop(cursor.topic.name)
