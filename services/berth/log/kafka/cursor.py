@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from berth.log.base import LogError, Partition, Record, Span
+from berth.log.base import POLL_BYTES, LogError, Partition, Record, Span
 from berth.log.kafka.batches import RawBatch, committed_batches
 from berth.log.kafka.cluster import Address
 from berth.log.kafka.unpacking import Unreadable, inflate, unpack
@@ -62,7 +62,7 @@ class Cursor:
             return
         self.fetch_offset = span.start
 
-    def take(self, limit: int, max_bytes: int, records: list[Record]) -> int:
+    def take(self, limit: int, records: list[Record], max_bytes: int = POLL_BYTES) -> int:
         """Add up to `limit` records from the first batch. Returns the bytes that they hold."""
         batch = self._batches[0]
         record, position, size = self._next, self.position, 0

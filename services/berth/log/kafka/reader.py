@@ -128,7 +128,7 @@ class KafkaReader(Reader):
                 if inflated > unpacking.MAX_INFLATED_BYTES and cursor.must_inflate:
                     continue
                 inflated -= cursor.inflated_bytes
-                size += cursor.take(share, max_bytes - size, records)
+                size += cursor.take(share, records, max_bytes - size)
                 inflated += cursor.inflated_bytes
                 self._cursors[cursor.partition] = self._cursors.pop(cursor.partition)
         return records
