@@ -87,6 +87,10 @@ class Queue(Section, frozen=True):
     # The run time limit of a workload that gives none, and the highest that one may give.
     default_runtime_seconds: PositiveSeconds | None = None
     max_runtime_seconds: PositiveSeconds | None = None
+    max_pending_bytes: Amount = Amount((256 << 20) * MILLI)
+    # What a pod asks for where it does not say: for each device that it has, or else in all.
+    default_requests: Resources = NO_RESOURCES
+    default_requests_per_device: Resources = NO_RESOURCES
 
 
 class PriorityClass(Section, frozen=True):
@@ -128,6 +132,7 @@ class Settings(Section, frozen=True):
     backfill_order: Literal["Queue", "ShortestFirst"] = "Queue"
     id_retention_seconds: Seconds = 86400
     paused: bool = False
+    max_stored_bytes: Amount = Amount((512 << 20) * MILLI)
 
 
 class Config(Section, frozen=True):

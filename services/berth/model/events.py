@@ -19,11 +19,14 @@ from berth.model.limits import (
     NodeName,
     PodCount,
     PositiveSeconds,
+    Seconds,
     TenantName,
 )
 from berth.model.quantity import NO_RESOURCES, Resources
 
 NO_PAYLOAD = Raw(b"null")
+NODE_FAULT = "NodeFault"
+OUT_OF_MEMORY = "OutOfMemory"
 
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
 
@@ -78,6 +81,8 @@ class Submission(Input, kw_only=True):
     payload: Raw = NO_PAYLOAD
     # In a file this stands for the topic. On the bus it is replaced by the topic's tenant.
     tenant: TenantName | None = None
+    # Running out of time then uses one of `max_retries`, so that work can go on from a checkpoint.
+    retry_on_timeout: bool = False
 
     def __post_init__(self) -> None:
         if (self.requests is None) == (not self.pod_sets):
@@ -137,16 +142,25 @@ class Started(Report, tag="workload.started"):
     """The admitted attempt runs."""
 
 
-class Stopped(Report, tag="workload.stopped"):
+class EndReport(Report, kw_only=True):
+    """A report that pods have ended, with what they used where that was measured."""
+
+    cpu_seconds: Seconds | None = None
+    peak_memory_bytes: Count | None = None
+
+
+class Stopped(EndReport, tag="workload.stopped"):
     """The attempt has let go of its resources."""
 
 
-class Completed(Report, tag="workload.completed"):
+class Completed(EndReport, tag="workload.completed"):
     """The attempt ended by itself."""
 
     outcome: Literal["Succeeded", "Failed"] = "Succeeded"
     exit_code: Integer | None = None
     message: str | None = None
+    # Why it failed, such as `OutOfMemory`. `NodeFault` blames the node, and costs no retry.
+    reason: Name | None = None
 
 
 class RunningAttempt(Part):
@@ -186,6 +200,12 @@ class NodeStats(Input, tag="node.stats"):
     # Where the other pods of a gang can reach this node.
     address: Name | None = None
     stats: PressureStats | None = None
+    # False for an agent that only reports: work that has a command is never placed there.
+    runs_commands: bool = True
+    # The agent's own.
+    version: Name | None = None
+    # Why it cannot start anything. It is closed for as long as its heartbeats say so.
+    fault: str | None = None
 
     def as_static(self) -> "NodeStats":
         """The same node for a simulation: it needs no heartbeats, and is never under pressure."""
@@ -225,6 +245,12 @@ class Resumed(Input, tag="scheduler.resumed"):
     """The scheduler was away, so timers start again. Never on an input topic."""
 
 
+class ClockStepped(Input, tag="clock.stepped"):
+    """The scheduler's clock was set, though no time has passed. Never on an input topic."""
+
+    millis: int
+
+
 class Tick(Input, tag="tick"):
     """Only moves the clock. Never on an input topic."""
 
@@ -246,5 +272,6 @@ Event = (
     | ConfigApplied
     | ConfigRefused
     | Resumed
+    | ClockStepped
     | Tick
 )

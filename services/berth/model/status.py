@@ -119,6 +119,9 @@ class NodeStatus(View, kw_only=True):
     capacity: Resources
     allocated: Resources
     workloads: list[str]
+    # Its agent's, if that says.
+    version: str | None = None
+    runs_commands: bool = True
 
 
 class PoolStatus(View, kw_only=True):
