@@ -56,6 +56,7 @@ def admitted(state: State, workload: Workload, adopted: bool) -> None:
             payload=spec.payload,
             adopted=adopted,
             master_address=workload.loads[0][0].address if workload.loads else None,
+            user=spec.user,
         )
     )
     state.activity.note_admitted(workload, state.now, adopted)

@@ -96,6 +96,7 @@ class Admitted(WorkloadDecision, tag="workload.admitted"):
     adopted: bool = False
     # The address of the node that has rank 0, if it reported one.
     master_address: str | None = None
+    user: str | None = None
 
 
 class Evicted(WorkloadDecision, tag="workload.evicted"):

@@ -55,6 +55,7 @@ class PodSet(Part):
     flavors: dict[Name, Name] = {}
     nodes: dict[NodeName, PodCount] = {}
     devices: dict[Name, list[list[DeviceIndex]]] = {}
+    one_per_node: bool = False
 
     def __post_init__(self) -> None:
         if self.min_count is not None and self.min_count > self.count:
