@@ -22,7 +22,7 @@ from berth.model.decisions import Decision, RejectionReason
 from berth.model.events import Event
 from berth.model.limits import to_millis
 from berth.model.rounds import Termination
-from berth.model.state import Facts, Phase
+from berth.model.state import Cuts, Facts, Phase
 from berth.model.status import Tally
 
 _MAX_BEFORE_CONFIG = Queue().max_pending
@@ -41,6 +41,7 @@ class Engine:
         self._state.activity.is_kept = self._is_served
         _absorb_fleet_changes(self._state)
         self.view = View(self._state)
+        self.cuts: Cuts | None = None
 
     @property
     def now(self) -> int:
@@ -63,7 +64,21 @@ class Engine:
         """Why the last round ended."""
         return self._state.termination
 
-    def step(self, events: Sequence[Event], now: int, *, timers: bool = True) -> list[Decision]:
+    def follow(self, facts: Facts) -> None:
+        """Take a part of a snapshot, or what another engine's `changes` gave."""
+        self._state = storage.load([*self.snapshot(), facts])
+        _absorb_fleet_changes(self._state)
+        self.view = View(self._state)
+
+    def replay(
+        self, events: Sequence[Event], now: int, *, timers: bool, cuts: Cuts | None
+    ) -> list[Decision]:
+        """Take a step again, given the `cuts` that it left."""
+        return self.step(events, now, timers=timers)
+
+    def step(
+        self, events: Sequence[Event], now: int, *, timers: bool = True, max_bytes: int = 1 << 20
+    ) -> list[Decision]:
         """Pass `timers=False` until the inputs have been read up to `now`: silence proves nothing.
 
         The engine keeps the events, and may change them.

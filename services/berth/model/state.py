@@ -150,6 +150,15 @@ class Counters(Stored):
     bucket: Bucket | None = None
 
 
+class Cuts(Struct, omit_defaults=True, rename="camel"):
+    """Where a step spared itself work. That depends on its caches, so a replay must be told."""
+
+    # After how many timers and picks it stopped, if it left some for the next step.
+    after: int | None = None
+    # (timers and picks so far, id, until when) for each workload whose search it put off.
+    deferred: list[tuple[int, str, int]] = []
+
+
 class Facts(Struct, omit_defaults=True, rename="camel"):
     """A part of a snapshot, or the changes since the previous `Facts`. None deletes."""
 
