@@ -249,20 +249,23 @@ class MemoryReader(Reader):
             await asyncio.sleep(timeout)
             return []
         await self._process.call(0.2)
-        records, topics = [], list(self._topics().items())
+        records = []
+        topics = [(name, t) for name, t in self._topics().items() if (name, 0) not in paused]
         self._cluster.random.shuffle(topics)
         for name, topic in topics:
             if self._cluster.strikes("slow topic", 0.5):
                 self._held_back_until[name] = now() + self._cluster.random.uniform(0, 20)
-            if now() >= self._held_back_until[name] and len(records) < limit:
-                wanted = limit - len(records)
-                taken = topic.read(self._positions[name, 0], wanted)
-                self._positions[name, 0] = (
-                    topic.end if len(taken) < wanted else taken[-1].offset + 1
-                )
-                self._heard[name, 0] = topic.end
-                self._cluster.records_read[name] += len(taken)
-                records += taken
+            if now() < self._held_back_until[name]:
+                continue
+            self._heard[name, 0] = position = topic.end
+            for record in topic.read(self._positions[name, 0], limit + 1):
+                if len(records) == limit or max_bytes <= 0:
+                    position = record.offset
+                    break
+                records.append(record)
+                max_bytes -= len(record.value or b"")
+                self._cluster.records_read[name] += 1
+            self._positions[name, 0] = position
         if not records and not self.reached({(n, 0): t.end for n, t in topics}):
             await asyncio.sleep(max(timeout, 0.1))
         return records

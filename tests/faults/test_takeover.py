@@ -6,10 +6,9 @@ from random import Random
 
 import pytest
 
-from berth.runtime.context import Context
 from berth.scheduler.service import SchedulerSettings, serve
 from tests.faults.memory_log import POOL, Cluster, Process, now
-from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
+from tests.faults.virtual_time import Host, run_in_virtual_time, virtual_clock
 from tests.scheduler.pool import config, heartbeat, story, submitted
 
 
@@ -26,7 +25,7 @@ class FreezesOnce(Process):
 
 
 def start(process):
-    context = Context("scheduler", POOL, virtual_clock)
+    context = Host().context("scheduler", POOL)
     return asyncio.create_task(serve(process, SchedulerSettings(), context))
 
 

@@ -3,6 +3,9 @@
 import asyncio
 import selectors
 
+from berth.runtime.clock import Machine
+from berth.runtime.context import Context
+
 EPOCH_MILLIS = 1_767_225_600_000
 
 
@@ -25,8 +28,35 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self._jump.now
 
 
+def virtual_uptime():
+    return int(asyncio.get_running_loop().time() * 1000)
+
+
 def virtual_clock():
-    return EPOCH_MILLIS + int(asyncio.get_running_loop().time() * 1000)
+    return EPOCH_MILLIS + virtual_uptime()
+
+
+class Host:
+    """A machine with clocks of its own, which a test may set, and which it may put to sleep."""
+
+    def __init__(self, name="host", *, ahead=0):
+        self.name, self.ahead = name, ahead
+        self.slept = self.boots = 0
+        self._booted = -1000 * sum(name.encode())
+
+    def reboot(self):
+        self.boots += 1
+        self._booted = virtual_uptime() + self.slept
+
+    def clock(self):
+        return virtual_clock() + self.slept + self.ahead
+
+    def uptime(self):
+        return virtual_uptime() + self.slept - self._booted
+
+    def context(self, service, pool):
+        machine = Machine(self.name, f"{self.name}-{self.boots}")
+        return Context(service, pool, self.clock, self.uptime, machine)
 
 
 def run_in_virtual_time(coroutine):

@@ -13,14 +13,13 @@ import sys
 from random import Random
 
 from berth.recorder import service as recorder
-from berth.runtime.context import Context
 from berth.scheduler import service as scheduler
 from berth.store import load_engine
 from berth.store.replay import verify_history
 from tests.faults import checks
 from tests.faults.fleet import NODES, Downstream, config, heartbeat, submission
 from tests.faults.memory_log import POOL, Cluster, Process, now
-from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
+from tests.faults.virtual_time import Host, run_in_virtual_time
 
 STORM_SECONDS = 40
 HEALING_SECONDS = 400
@@ -74,7 +73,7 @@ class World:
     async def supervise(self, name, serve):
         while True:
             process = Process(self.cluster)
-            process.task = asyncio.create_task(serve(process, Context(name, POOL, virtual_clock)))
+            process.task = asyncio.create_task(serve(process, Host().context(name, POOL)))
             try:
                 await process.task
             except asyncio.CancelledError:

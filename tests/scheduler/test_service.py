@@ -148,8 +148,8 @@ async def test_decisions_without_state_are_refused_not_started_over(pool):
 
 
 async def test_a_newer_stored_format_is_refused_and_left_alone(pool):
-    await pool.log.publish({"state": [(b"head", json.dumps({"v": 2, "offset": []}).encode())]})
-    with pytest.raises(LogError, match=r"format 2, from a newer Berth.*Upgrade"):
+    await pool.log.publish({"state": [(b"head", json.dumps({"v": 3, "offset": []}).encode())]})
+    with pytest.raises(LogError, match=r"format 3, from a newer Berth.*Upgrade"):
         await asyncio.wait_for(pool.start(), 90)
     pool.task = None
     assert len(await pool.records("state")) == 1

@@ -3,9 +3,8 @@
 import pytest
 
 from berth.log.base import LogError
-from berth.store.documents import STORED_VERSION
+from berth.store import load_engine
 from berth.store.journal import read_journal
-from berth.store.state import Head, Saved
 
 VAST = b"1e99999999999999999999999"
 FACTS = [
@@ -17,9 +16,12 @@ each_fault = pytest.mark.parametrize("facts", FACTS, ids=["exponent", "utf-8", "
 
 
 @each_fault
-def test_unreadable_state_is_called_damaged(facts):
-    with pytest.raises(LogError, match=r"pool\.state is damaged"):
-        Saved("pool.state", Head(STORED_VERSION), [facts + b"\n"]).engine()
+async def test_unreadable_state_is_called_damaged(embedded_bus, facts):
+    head = b'{"v":1,"changes":{"end":1}}'
+    async with embedded_bus.open() as log:
+        await log.publish({"state": [(b"change:0", facts + b"\n"), (b"head", head)]})
+        with pytest.raises(LogError, match=r"\.state is damaged"):
+            await load_engine(log)
 
 
 @each_fault

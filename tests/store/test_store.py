@@ -12,15 +12,14 @@ import pytest
 from berth.engine import Engine
 from berth.log.base import LogError
 from berth.model.errors import BerthError
-from berth.runtime.context import Context
 from berth.scheduler.service import SchedulerSettings, serve
 from berth.store import load_engine
+from berth.store.follower import read_state
 from berth.store.journal import read_journal
 from berth.store.replay import verify_history
-from berth.store.state import read_state
 from berth.wire.codec import encode
 from tests.faults.memory_log import POOL, Cluster, Process
-from tests.faults.virtual_time import run_in_virtual_time, virtual_clock
+from tests.faults.virtual_time import Host, run_in_virtual_time
 from tests.scheduler.pool import config, heartbeat, queue, report, story, submitted
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -33,7 +32,7 @@ class Run:
 
     @asynccontextmanager
     async def scheduler(self, **settings):
-        context = Context("scheduler", POOL, virtual_clock)
+        context = Host().context("scheduler", POOL)
         task = asyncio.create_task(
             serve(Process(self.cluster), SchedulerSettings(**settings), context)
         )
@@ -116,7 +115,7 @@ async def test_a_snapshot_that_spans_commits_can_be_cut_short_anywhere(run):
             run.cluster.compact("state")
             saved = await read_state(run.log)
             unfinished += saved.head.snapshot.next > saved.head.snapshot.end
-            counts.append(len([*saved.engine().view.workloads()]))
+            counts.append(len([*saved.engine.view.workloads()]))
     assert unfinished > 2
     assert counts == sorted(counts)
     assert counts[-1] == 52
@@ -147,7 +146,7 @@ async def test_replay_starts_wherever_the_journal_or_the_decisions_now_begin(run
     assert len(firsts) > 2
 
     run.cluster.expire("decisions", run.cluster.topics["decisions"].records[-5].offset)
-    assert (await verify_history(run.log))[1:] == (5, 177, None)
+    assert (await verify_history(run.log))[1:4] == (5, 177, None)
     run.cluster.expire("journal", run.cluster.topics["journal"].end)
     with pytest.raises(BerthError, match="nothing to replay"):
         await verify_history(run.log)
@@ -179,8 +178,8 @@ async def test_replay_finds_the_first_difference(run, harm):
 
 @in_virtual_time
 async def test_a_newer_journal_is_refused(run):
-    run.cluster.append({"journal": [(b"snapshot", b'{"v":2}\n')]})
-    with pytest.raises(LogError, match="format 2, from a newer Berth"):
+    run.cluster.append({"journal": [(b"snapshot", b'{"v":3}\n')]})
+    with pytest.raises(LogError, match="format 3, from a newer Berth"):
         await verify_history(run.log)
 
 

@@ -13,7 +13,7 @@ from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.timetext import format_duration
 from berth.runtime.clock import wall_clock
-from berth.store.state import read_state
+from berth.store.follower import read_state
 from berth.wire.problems import closest, show_name, show_names
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ async def load_pool(log: Log) -> Engine:
                 f"Warning: the pool {log.pool} has input that no scheduler has read for "
                 f"{format_duration(asked - oldest)}. Is `berth scheduler` or `berth up` running?"
             )
-    return saved.engine()
+    return saved.engine
 
 
 async def _oldest_unread(log: Log, positions: Positions) -> int | None:

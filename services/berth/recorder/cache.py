@@ -13,7 +13,7 @@ from berth.model.decisions import Decision
 from berth.recorder.history import decision_in
 from berth.recorder.snapshot import PoolSnapshot
 from berth.runtime.context import Clock
-from berth.store.state import read_state
+from berth.store import load_engine
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent
 
@@ -95,10 +95,10 @@ class PoolCache:
             return self._reading
         # The decisions come first, so that the state knows every workload that they name.
         decisions = await _recent_decisions(log, spans.get(topics.DECISIONS_PARTITION, Span(0, 0)))
-        saved = await read_state(log)
         self._reading, self._spans = None, spans
+        engine = await load_engine(log)
         # In a thread, so that a large pool does not hold up the services of this process.
-        return Reading(await asyncio.to_thread(lambda: PoolSnapshot(saved.engine())), decisions)
+        return Reading(await asyncio.to_thread(PoolSnapshot, engine), decisions)
 
 
 async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:

@@ -6,27 +6,37 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry, Gauge
 
 from berth import __version__
-from berth.runtime.clock import wall_clock
+from berth.runtime.clock import Machine, this_machine, uptime, wall_clock
 from berth.runtime.logs import Logger
 
 if TYPE_CHECKING:
     from aiohttp import web
 
-# Epoch milliseconds. Durations come from the event loop's clock instead.
+# Milliseconds.
 Clock = Callable[[], int]
 Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
 
 
 class Context:
-    """A service's logger, clock, metrics, readiness and HTTP routes.
+    """A service's logger, clocks, metrics, readiness and HTTP routes.
 
     Register metrics without `pool` and `service` labels: a scrape adds both to every series.
     """
 
-    def __init__(self, service: str, pool: str, clock: Clock = wall_clock) -> None:
+    def __init__(
+        self,
+        service: str,
+        pool: str,
+        clock: Clock = wall_clock,
+        uptime: Clock = uptime,
+        machine: Machine | None = None,
+    ) -> None:
         self.service = service
         self.pool = pool
+        # The time of day, and the clock for durations.
         self.clock = clock
+        self.uptime = uptime
+        self.machine = machine or this_machine()
         self.logger = Logger(service)
         self.registry = CollectorRegistry()
         # What `/readyz` answers. The service sets it once it does its job.

@@ -56,7 +56,7 @@ class InvalidMessages:
             topic = topics.WORKLOADS if topics.tenant_of(topic) else topic
         self._counter.labels(topic, notice.reason).inc()
         # A flood of bad messages must not become a flood of log lines.
-        if (now := self._context.clock()) >= self._quiet_until:
+        if (now := self._context.uptime()) >= self._quiet_until:
             self._quiet_until = now + _LOG_EVERY_MILLIS
             self._context.logger.warning(
                 f"skipped an invalid message; {self._context.pool}.{topics.INVALID} lists them all",

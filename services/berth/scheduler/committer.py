@@ -3,22 +3,24 @@
 import asyncio
 from contextlib import suppress
 
-from berth.engine import Engine
 from berth.log.base import Fenced, Log, LogError, LogUnavailable, Writer
 from berth.model import topics
 from berth.model.config import Config
-from berth.model.decisions import ConfigAccepted
-from berth.model.events import Event
+from berth.model.decisions import ConfigAccepted, Decision
 from berth.runtime.context import Context
+from berth.scheduler.clock import PoolClock
 from berth.scheduler.horizon import ABSENCE_MILLIS, Horizon
+from berth.scheduler.inbox import Inbox
 from berth.scheduler.metrics import SchedulerMetrics
+from berth.scheduler.pace import Pace
+from berth.scheduler.recovery import Copy
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
 from berth.scheduler.transaction import Transaction
-from berth.store.documents import CHUNK_BYTES, PackedParts
+from berth.store.documents import STORED_VERSION
 from berth.store.journal import JournalWriter
-from berth.store.state import Head, StateWriter
-from berth.wire.codec import encode
+from berth.store.snapshot import Capture
+from berth.store.state import StateWriter
 
 _CLOSING_SECONDS = 3.0
 # A commit needs the event loop many times over. Steps that kept it waiting for long would delay
@@ -32,31 +34,41 @@ class Committer:
     def __init__(
         self,
         log: Log,
-        engine: Engine,
-        head: Head,
+        copy: Copy,
+        clock: PoolClock,
+        pace: Pace,
         settings: SchedulerSettings,
         context: Context,
         metrics: SchedulerMetrics,
     ) -> None:
-        self.open = Transaction(head.positions())
-        self.statuses = Statuses(engine)
+        engine, head = copy.engine, copy.head
+        self.open = Transaction()
+        self.statuses = Statuses(engine, context.logger)
+        # How far the steps so far have read.
+        self._positions, self._read_until = head.positions(), head.read_until
+        self._under_way = Transaction()
+        self._clock = clock
+        self._pace = pace
         self._log = log
         self._engine = engine
         self._settings = settings
         self._context = context
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
+        head.journal.is_broken |= head.v < STORED_VERSION
         self._state = StateWriter(head)
         self._journal = JournalWriter(head.journal)
         self._tenants: set[str] = set()
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
+        # A guess at the changes that the open transaction will get: as large as its events.
+        self._changes_bytes = 0
         self._closing = False
         self._busy_since: int | None = None
         self._task: asyncio.Task[None]
-        if head.journal.step == 0:
-            self._journal.begin_snapshot(self._encode_snapshot(), context.clock())
-            self.open.add(topics.JOURNAL, self._journal.continue_snapshot(CHUNK_BYTES))
+        if head.journal.step == 0 or head.journal.is_broken:
+            self._journal.begin_snapshot(Capture(engine.snapshot()), clock.now())
+            self.open.add(topics.JOURNAL, self._journal.continue_snapshot(pace.share))
 
     def start(self, writer: Writer, horizon: Horizon) -> None:
         self._task = asyncio.create_task(self._commit_forever(writer, horizon))
@@ -84,30 +96,43 @@ class Committer:
     def is_stalled(self) -> bool:
         return self._commit_age() > ABSENCE_MILLIS
 
-    def add_step(self, events: list[Event], now: int, timers: bool) -> None:
-        """Record a step that is about to be taken. It is committed after the next `await`."""
-        self.open.add(topics.JOURNAL, self._journal.add_step(events, now, timers))
-        self.open.consumed.update(map(type, events))
+    def add_step(self, events: bytes, now: int, timers: bool, decisions: list[Decision]) -> None:
+        """Record the step just taken. It is committed after the next `await`."""
+        self.open.add(
+            topics.JOURNAL, self._journal.add_step(events, now, timers, self._engine.cuts)
+        )
+        self.open.add_decisions(decisions)
         self.open.steps += 1
+        self._changes_bytes += len(events)
         self._work.set()
+
+    def note_read(self, inbox: Inbox) -> None:
+        self._positions |= inbox.positions
+        self._read_until = inbox.read_until
+
+    def remains(self) -> Copy:
+        """What the steps have led to, whether or not it was committed."""
+        unconfirmed = (*self._under_way.decisions, *self.open.decisions)
+        self._update_head()
+        return Copy(self._engine, self._state.head, self._context.uptime(), unconfirmed)
 
     def wake(self) -> None:
         self._work.set()
 
     def _commit_age(self) -> int:
-        return 0 if self._busy_since is None else self._context.clock() - self._busy_since
+        return 0 if self._busy_since is None else self._context.uptime() - self._busy_since
 
     def _is_full(self) -> bool:
         return (
             self.open.records >= self._settings.transaction_records
-            or self.open.size >= self._settings.transaction_bytes
+            or self.open.size + self._changes_bytes >= self._pace.commit_bytes
         )
 
     async def _commit_forever(self, writer: Writer, horizon: Horizon) -> None:
         await self._create_tenant_topics(self._engine.config)
         while True:
             await self._wait_for_work()
-            self._busy_since = self._context.clock()
+            self._busy_since = self._context.uptime()
             snapshot_offset = await self._state_end() if self._snapshot_is_due() else None
             if self._closing:  # A step may have failed halfway, and left the engine unfit to save.
                 return
@@ -133,7 +158,7 @@ class Committer:
     def _snapshot_is_due(self) -> bool:
         return not (self._state.busy or self._journal.busy) and (
             self._state.outgrown(self._settings.snapshot_floor_bytes)
-            or self._journal.stale(self._context.clock())
+            or self._journal.stale(self._clock.now())
         )
 
     async def _state_end(self) -> int:
@@ -141,8 +166,9 @@ class Committer:
 
     def _seal(self, snapshot_offset: int | None) -> Transaction:
         """Complete the open transaction with the state that its steps led to."""
-        began, budget = self._loop.time(), self._settings.snapshot_bytes_a_commit
-        transaction, self.open = self.open, Transaction(self.open.positions)
+        began = self._loop.time()
+        transaction = self._under_way = self.open
+        self.open, self._changes_bytes = Transaction(), 0
         self._work.clear()
         self._progress.set()
         if transaction.steps:
@@ -151,21 +177,26 @@ class Committer:
         if snapshot_offset is not None:
             self._begin_snapshot(snapshot_offset)
         # A snapshot keeps pace with the changes, or under load it would fall ever further behind.
-        budget = max(budget, min(transaction.size, self._settings.transaction_bytes))
-        self.statuses.publish(transaction)
+        budget = max(self._settings.snapshot_bytes_a_commit, transaction.size)
+        budget = min(budget, 2 * self._pace.share)
+        self.statuses.publish(transaction, self._pace.share)
         transaction.add(topics.JOURNAL, self._journal.continue_snapshot(budget))
-        transaction.add(topics.STATE, self._state.close_commit(transaction.positions, budget))
+        transaction.add(topics.STATE, self._state.continue_snapshot(budget))
+        self._update_head()
+        transaction.add(topics.STATE, self._state.close_commit())
         self._metrics.stage.observe(self._loop.time() - began, "encode")
         return transaction
 
-    def _encode_snapshot(self) -> PackedParts:
-        return PackedParts(map(encode, self._engine.snapshot()))
+    def _update_head(self) -> None:
+        head = self._state.head
+        head.set_positions(self._positions)
+        head.read_until, head.clock = self._read_until, self._clock.mark()
 
     def _begin_snapshot(self, offset: int) -> None:
-        parts, now = self._encode_snapshot(), self._context.clock()
-        self._state.begin_snapshot(parts, offset)
-        if self._journal.stale(now) or self._journal.outgrown(parts.size):
-            self._journal.begin_snapshot(parts, now)
+        capture, now = Capture(self._engine.snapshot()), self._clock.now()
+        self._state.begin_snapshot(capture, offset)
+        if self._journal.stale(now) or self._journal.outgrown(capture.size):
+            self._journal.begin_snapshot(capture, now)
 
     async def _commit(self, writer: Writer, transaction: Transaction) -> None:
         began, batch = self._loop.time(), transaction.batch()
@@ -174,10 +205,13 @@ class Committer:
             await writer.commit(batch)
         except (LogError, LogUnavailable) as error:
             self._metrics.commits.labels("fenced" if isinstance(error, Fenced) else "aborted").inc()
+            self._pace.note_failure()
             raise
         finally:
             self._metrics.inflight.set(0)
-        self._metrics.count_commit(transaction, batch, self._loop.time() - began)
+        seconds, self._under_way = self._loop.time() - began, Transaction()
+        self._pace.note_commit(transaction.size, seconds)
+        self._metrics.count_commit(transaction, batch, seconds)
         for answer in transaction.answers:
             if isinstance(answer, ConfigAccepted):
                 self._context.logger.info("accepted a config", revision=answer.revision)

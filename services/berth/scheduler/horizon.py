@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from berth.log.base import Positions
 from berth.runtime.context import Clock
+from berth.scheduler.clock import PoolClock
 from berth.scheduler.inbox import Inbox
 
 # A gap this long in our own work means that the process or the broker was away.
@@ -29,13 +30,14 @@ class _Mark(NamedTuple):
 class Horizon:
     """Gives each step its time, and says whether the inputs have been read up to that time."""
 
-    def __init__(self, inbox: Inbox, clock: Clock) -> None:
+    def __init__(self, inbox: Inbox, clock: PoolClock, uptime: Clock) -> None:
         self._inbox = inbox
         self._clock = clock
+        self._uptime = uptime
         self._loop = asyncio.get_running_loop()
         self._mark: _Mark | None = None
         self._next_mark = self._loop.time()
-        self._last_seen = clock()
+        self._last_seen = uptime()
         self._absent = True
 
     async def patience(self, deadline: int | None, engine_now: int) -> float:
@@ -43,7 +45,7 @@ class Horizon:
         mark = self._mark
         if mark and (deadline is None or deadline > mark.time or self._loop.time() > mark.expires):
             mark = self._mark = None
-        now = max(self._clock(), engine_now)
+        now = max(self._clock.now(), engine_now)
         if self._absent:
             return 0
         if deadline is None or deadline > now:
@@ -60,19 +62,22 @@ class Horizon:
     def step_time(self, engine_now: int) -> tuple[int, bool]:
         """The `now` and `timers` of the next step."""
         if self._mark is None:
-            return max(self._clock(), engine_now), False
+            return max(self._clock.now(), engine_now), False
         return self._mark.time, self._inbox.reached(self._mark.ends)
+
+    def note_clock_step(self) -> None:
+        self._mark = None
 
     def note_absence(self) -> None:
         self._absent = True
 
     def note_return(self) -> None:
         """Restarting a large pool's timers takes time, which must not start them all over."""
-        self._last_seen = self._clock()
+        self._last_seen = self._uptime()
 
     def take_absence(self) -> bool:
         """Whether we have been away since the last call, as we were before the first."""
-        now = self._clock()
+        now = self._uptime()
         absent = self._absent or now - self._last_seen > ABSENCE_MILLIS
         self._absent, self._last_seen = False, now
         if absent:

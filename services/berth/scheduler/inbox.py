@@ -9,15 +9,18 @@ from berth.log.base import Log, Partition, Positions, Reader, Record
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.events import Event, Submitted
-from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
+from berth.scheduler.clock import PoolClock
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_record
 
 INPUT_TOPICS = (topics.CONFIG, topics.NODES, topics.WORKLOADS, topics.TENANT_PREFIX, topics.REPORTS)
 
 _CONFIG: Partition = (topics.CONFIG, 0)
 _MAX_TENANT_LENGTH = 128
-_CONFIG_BATCH_BYTES = 8 << 20
+# How much later than its timestamp we may first hear of a record, as in a new tenant's topic.
+_NEWS_MILLIS = 15_000
+# After a gap this long in our polls, the reader needs as long to learn what it has missed.
+_GAP_MILLIS = 2000
 
 
 def family(topic: str) -> str:
@@ -39,13 +42,16 @@ class Inbox:
         log: Log,
         reader: Reader,
         start: Positions,
-        context: Context,
+        read_until: int,
+        clock: PoolClock,
         invalid: InvalidMessages,
     ) -> None:
         self.positions = dict(start)
+        # The last time at which nothing was left to read.
+        self.read_until = read_until
         self._log = log
         self._reader = reader
-        self._clock = context.clock
+        self._clock = clock
         self._invalid = invalid
         self._newest: dict[str, int] = {}
         self._config: Config | None = None
@@ -54,30 +60,46 @@ class Inbox:
         self._config_end: int | None = None
         self._held: list[Record] = []
         self._read_ahead_to = 0
+        # The partitions that have more bytes waiting than a step takes.
+        self._bulky: set[Partition] = set()
+        self._last_poll = self._polling_since = clock.now()
 
     @property
     def config_is_read(self) -> bool:
         return self._config_end is not None and self.positions.get(_CONFIG, 0) >= self._config_end
 
-    async def take(self, limit: int, timeout: float, config: Config | None) -> Delivery:
+    async def take(
+        self, limit: int, max_bytes: int, timeout: float, config: Config | None
+    ) -> Delivery:
         """The next events. `config` is the one in force."""
         if self._config_end is None:
             await self._find_config_end()
         if not self.config_is_read:
-            return await self._take_config(limit)
+            return await self._take_config(limit, max_bytes)
         records, self._held = self._held, []
         if records:
             delivery = self._decode(records)
         else:
-            records = await self._reader.poll(limit, timeout)
+            records = await self._poll(limit, max_bytes, timeout)
             delivery = self._decode(records)
             if records and self._may_overtake_config(delivery.events, config):
                 await self._find_config_end()
                 if self._positions_read()[_CONFIG] < (self._config_end or 0):
                     self._held = records
-                    return await self._take_config(limit)
+                    return await self._take_config(limit, max_bytes)
         self.positions |= self._positions_read()
+        self._note_time()
         return delivery
+
+    def shift(self, millis: int, events: list[Event]) -> None:
+        """The pool's time has moved since `take` returned `events`."""
+        for event in events:
+            if event.time is not None:
+                event.time = max(0, event.time + millis)
+        self.read_until = max(0, self.read_until + millis)
+        self._last_poll += millis
+        self._polling_since += millis
+        self._newest = {topic: time + millis for topic, time in self._newest.items()}
 
     async def evidence_ends(self) -> Positions:
         """The ends of the topics that can stop a timer. A flood of submissions delays none."""
@@ -94,12 +116,42 @@ class Inbox:
         return lag
 
     def lag_seconds(self) -> dict[str, float]:
-        now = self._clock()
+        now = self._clock.now()
         lag = dict.fromkeys(map(family, INPUT_TOPICS), 0.0)
         for (topic, _), records in self.lag_records().items():
             if records:
                 lag[topic] = max(0, now - self._newest.get(topic, now)) / 1000
         return lag
+
+    async def _poll(self, limit: int, max_bytes: int, timeout: float) -> list[Record]:
+        """The bulky partitions share one allowance, and all others get one of their own first."""
+        poll, records = self._reader.poll, []
+        if self._bulky:
+            records = await poll(limit, 0, max_bytes=max_bytes, paused=self._bulky)
+        records += await poll(limit, 0 if records else timeout, max_bytes=max_bytes)
+        if self._bulky or _size(records) >= max_bytes:
+            sizes: Counter[Partition] = Counter()
+            for record in records:
+                sizes[record.topic, record.partition] += _size([record])
+            large = {partition for partition, size in sizes.items() if size > max_bytes // 2}
+            lag = self._reader.lag()
+            self._bulky = {partition for partition in self._bulky | large if lag.get(partition)}
+        return records
+
+    def _note_time(self) -> None:
+        now = self._clock.now()
+        if now - self._last_poll > _GAP_MILLIS:
+            self._polling_since = now
+        self._last_poll = now
+        settled = max(self._polling_since + _GAP_MILLIS, self.read_until + _GAP_MILLIS // 20)
+        if now > settled and not any(self._reader.lag().values()):
+            self.read_until = now
+
+    def _time_of(self, record: Record, now: int) -> int:
+        """Its timestamp, unless the clock that made that must have been off."""
+        if record.timestamp < max(0, self.read_until - _NEWS_MILLIS):
+            return min(self.read_until, now) or now
+        return min(record.timestamp, now)
 
     def _positions_read(self) -> Positions:
         positions = self._reader.positions()
@@ -123,16 +175,16 @@ class Inbox:
             if type(event) is Submitted
         )
 
-    async def _take_config(self, limit: int) -> Delivery:
+    async def _take_config(self, limit: int, max_bytes: int) -> Delivery:
         """Read ahead on the config topic alone, so that no other input piles up meanwhile."""
         records: list[Record] = []
         size = 0
         start = {_CONFIG: self.positions.get(_CONFIG, 0)}
         async with self._log.follow([topics.CONFIG], start) as reader:
             ends = {_CONFIG: self._config_end or 0}
-            while not reader.reached(ends) and len(records) < limit and size < _CONFIG_BATCH_BYTES:
-                more = await reader.poll(10 * limit, 0.05)
-                size += sum(len(record.value or b"") for record in more)
+            while not reader.reached(ends) and len(records) < limit and size < max_bytes:
+                more = await reader.poll(10 * limit, 0.05, max_bytes=max_bytes)
+                size += _size(more)
                 records += more
             position = reader.positions()[_CONFIG]
         delivery = self._decode(records)
@@ -141,17 +193,17 @@ class Inbox:
 
     def _decode(self, records: list[Record]) -> Delivery:
         loop = asyncio.get_running_loop()
-        began, now = loop.time(), self._clock()
+        began, now = loop.time(), self._clock.now()
         # Each may depend on those before it: a report on a workload, a workload on the config.
         by_family: dict[str, list[Event]] = {family(topic): [] for topic in INPUT_TOPICS}
-        notices, time = [], now
+        notices, timestamp, time = [], None, now
         for record in records:
             topic = record.topic
             if record.offset < self._read_ahead_to and (topic, record.partition) == _CONFIG:
                 continue
             kind = topic if topic in by_family else topics.WORKLOADS
-            if record.timestamp != time:  # The workloads of one batch share one number.
-                time = record.timestamp if 0 <= record.timestamp < now else now
+            if record.timestamp != timestamp:  # The workloads of one batch share one number.
+                timestamp, time = record.timestamp, self._time_of(record, now)
             self._newest[kind] = time
             try:
                 if kind is not topic:
@@ -161,6 +213,10 @@ class Inbox:
                 notices.append(self._invalid.notice(record, error))
         events = [event for group in by_family.values() for event in group]
         return Delivery(events, notices, loop.time() - began)
+
+
+def _size(records: list[Record]) -> int:
+    return sum([len(record.value or b"") + len(record.key or b"") for record in records])
 
 
 def _check_tenant(topic: str) -> None:

@@ -53,6 +53,7 @@ class SchedulerMetrics(Collector):
             "topic",
             zeros=[family(topic) for topic in INPUT_TOPICS],
         )
+        self.clock_steps = counter("clock_steps", "Times that the pool's time jumped to the clock.")
         self.inflight = gauge("inflight_records", "Records in the commit under way.")
         self.stage = seconds("stage_duration", "Time in each stage of a step.", "stage")
         self._round = seconds("round_duration", "Time for a round.", "termination")

@@ -1,14 +1,17 @@
 """Stand for the seat, lead while it lasts, and stand again."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from berth.log import Bus
-from berth.log.base import Fenced, Log
+from berth.log.base import Fenced, Log, LogError, LogUnavailable
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
 from berth.scheduler.leader import Term
 from berth.scheduler.metrics import SchedulerMetrics
+from berth.scheduler.pace import Pace
+from berth.scheduler.recovery import Recovery
 from berth.scheduler.settings import SchedulerSettings
 
 __all__ = ["SchedulerSettings", "serve"]
@@ -17,12 +20,22 @@ ROLE = "scheduler"
 
 # A free seat is taken sooner than this, so whoever waits for longer is a standby.
 _STANDBY_AFTER_SECONDS = 5.0
+_FOLLOW_AGAIN_SECONDS = 1.0
 
 
 async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None:
     """Schedule the pool until cancelled, or until a `LogError` that no retry can mend."""
     metrics = SchedulerMetrics(context)
+    pace = Pace(settings.transaction_bytes)
+    recovery = Recovery(context, pace, settings.tune_garbage_collector)
     warned: set[str] = set()
+
+    async def stand(log: Log, connected: Callable[[], None]) -> None:
+        async with AsyncExitStack() as stack:
+            async with _standing_by(log, recovery, context, connected):
+                writer = await stack.enter_async_context(log.lead(ROLE))
+            context.ready = False
+            await Term(log, settings, context, metrics, pace).lead(writer, recovery, connected)
 
     async def attempt(connected: Callable[[], None]) -> None:
         while True:
@@ -32,7 +45,7 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
                         if warning not in warned:
                             warned.add(warning)
                             context.logger.warning(warning)
-                    await _stand(log, Term(log, settings, context, metrics), context, connected)
+                    await stand(log, connected)
             except Fenced:
                 context.ready = False
                 context.logger.warning("lost the seat, and stands for it again")
@@ -40,16 +53,40 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
     await ride_out_outages(context, attempt)
 
 
-async def _stand(log: Log, term: Term, context: Context, connected: Callable[[], None]) -> None:
-    def stand_by() -> None:
+@asynccontextmanager
+async def _standing_by(
+    log: Log, recovery: Recovery, context: Context, connected: Callable[[], None]
+) -> AsyncIterator[None]:
+    """Follow the state for the length of the block. Its faults may mend before we need it."""
+    has_read = asyncio.Event()
+
+    async def follow() -> None:
+        fault = None
+        while True:
+            await asyncio.sleep(_FOLLOW_AGAIN_SECONDS)
+            try:
+                with suppress(LogUnavailable):
+                    is_stored = await recovery.catch_up(log)
+                    has_read.set()
+                    if is_stored:
+                        await recovery.follow(log)
+            except LogError as error:
+                if fault != (fault := str(error)):
+                    context.logger.error("cannot follow the state, nor lead as it is", cause=fault)
+
+    async def announce() -> None:
+        await asyncio.sleep(_STANDBY_AFTER_SECONDS)
+        await has_read.wait()
         connected()
         context.logger.info("standing by until the scheduler's seat is free")
 
-    standby = asyncio.get_running_loop().call_later(_STANDBY_AFTER_SECONDS, stand_by)
+    tasks = [asyncio.create_task(follow()), asyncio.create_task(announce())]
     try:
-        async with log.lead(ROLE) as writer:
-            standby.cancel()
-            context.ready = False
-            await term.lead(writer, connected)
+        yield
     finally:
-        standby.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()

@@ -10,7 +10,8 @@ class SchedulerSettings(NamedTuple):
     starter_config: Config | None = None
     # The records that one step reads.
     step_records: int = 1000
-    # While a commit is under way, steps go on until the next transaction holds this much.
+    # While a commit is under way, steps go on until the next transaction holds this much, or
+    # fewer bytes if the log is slow.
     transaction_records: int = 10_000
     transaction_bytes: int = 8 << 20
     # No snapshot is written before the changes since the last one come to this.

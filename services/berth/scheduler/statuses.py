@@ -2,11 +2,18 @@
 
 import asyncio
 from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from berth.engine import Engine
-from berth.log.base import Message
 from berth.model import topics
+from berth.model.rounds import RoundReport
+from berth.model.status import QueueStatus
+from berth.runtime.logs import Logger
 from berth.scheduler.transaction import Transaction
+from berth.store.documents import CHUNK_BYTES
 from berth.wire.codec import encode
 
 # Publications come once a second, and a quiet pool saves up for a few in a row.
@@ -15,10 +22,17 @@ _QUEUES_A_PUBLICATION = 500
 # A publication is spread over several commits, or it would hold their decisions back.
 _QUEUES_A_COMMIT = 20
 _DECISIONS_A_QUEUE = 20
+# A cluster that takes the state's records takes these too.
+MAX_RECORD_BYTES = CHUNK_BYTES
+_MAX_FIELD_BYTES = MAX_RECORD_BYTES // 16
+
+Output = TypeVar("Output", bound=Struct)
 
 
 class Statuses:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, logger: Logger) -> None:
+        self._logger = logger
+        self._has_warned = False
         self._engine = engine
         self._loop = asyncio.get_running_loop()
         # Longest unpublished first. The last leader may not have come to any of them.
@@ -38,9 +52,9 @@ class Statuses:
             return self._not_before - self._loop.time()
         return 0 if self._stale else None
 
-    def publish(self, transaction: Transaction) -> None:
+    def publish(self, transaction: Transaction, budget_bytes: int) -> None:
         view, config = self._engine.view, self._engine.config
-        names = []
+        removed = []
         for name in view.take_changed_queues():
             if config is None or name in config.queues:
                 self._stale[name] = None
@@ -48,7 +62,7 @@ class Statuses:
                 # A removed queue cannot wait: the next leader would not know to delete it.
                 self._stale.pop(name, None)
                 self._outgoing.pop(name, None)
-                names.append(name)
+                removed.append(name)
 
         now = self._loop.time()
         due = self._round_seconds is not None and now >= self._not_before
@@ -56,18 +70,52 @@ class Statuses:
             self._not_before = max(self._not_before, now - _BURST) + 1
             if report := view.take_round_report():
                 report.duration_ms = round(1000 * (self._round_seconds or 0), 3)
-                transaction.add(topics.ROUNDS, [(None, encode(report))])
+                transaction.add(topics.ROUNDS, [(None, self._encode(report))])
         if due or self._round_seconds is None:
             self._round_seconds = None
             room = _QUEUES_A_PUBLICATION - len(self._outgoing)
             self._outgoing |= dict.fromkeys(_take(self._stale, room))
+        transaction.add(topics.QUEUES, [(name.encode(), None) for name in removed])
         share = max(_QUEUES_A_COMMIT, len(transaction.decisions) // _DECISIONS_A_QUEUE)
-        names += _take(self._outgoing, share)
-        transaction.add(topics.QUEUES, [self._status(name) for name in names])
+        full = transaction.size + budget_bytes
+        for name in list(islice(self._outgoing, share)):
+            if transaction.size >= full:
+                break
+            del self._outgoing[name]
+            transaction.add(topics.QUEUES, [(name.encode(), self._encode(view.queue(name)))])
 
-    def _status(self, name: str) -> Message:
-        status = self._engine.view.queue(name)
-        return name.encode(), None if status is None else encode(status)
+    def _encode(self, output: QueueStatus | RoundReport | None) -> bytes | None:
+        """A record that its topic refused would fail this commit, and every one after it."""
+        if output is None:
+            return None
+        record = encode(output)
+        if len(record) <= MAX_RECORD_BYTES:
+            return record
+        if not self._has_warned:
+            self._has_warned = True
+            self._logger.warning(
+                "a status or a round report is too large, and is published without its details",
+                bytes=len(record),
+                queue=getattr(output, "queue", None),
+            )
+        return encode(_abridged(output))
+
+
+def _abridged(output: QueueStatus | RoundReport) -> QueueStatus | RoundReport:
+    """It keeps its counts. Of its lists and amounts, it keeps those that are small."""
+    if isinstance(output, RoundReport) and len(encode(output.queues)) > _MAX_FIELD_BYTES:
+        output = replace(output, omitted_queues=output.omitted_queues + len(output.queues))
+    return _without_large_fields(output)
+
+
+def _without_large_fields(output: Output) -> Output:
+    emptied = {}
+    for name in output.__struct_fields__:
+        value = getattr(output, name)
+        if len(encode(value)) > _MAX_FIELD_BYTES:
+            is_struct = isinstance(value, Struct)
+            emptied[name] = _without_large_fields(value) if is_struct else type(value)(())
+    return replace(output, **emptied)
 
 
 def _take(names: dict[str, None], count: int) -> list[str]:

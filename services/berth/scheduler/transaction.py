@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from berth.log.base import Batch, Message, Positions
+from berth.log.base import Batch, Message
 from berth.model import topics
 from berth.model.decisions import (
     Admitted,
@@ -22,8 +22,7 @@ from berth.wire.events import InvalidNotice
 
 
 class Transaction:
-    def __init__(self, positions: Positions) -> None:
-        self.positions = dict(positions)
+    def __init__(self) -> None:
         self.steps = 0
         self.records = 0
         self.size = 0
@@ -58,6 +57,7 @@ class Transaction:
             messages.append((key, value))
             if type(decision) is Admitted or type(decision) is Evicted:
                 self._admissions[key] = value
+                self.size += len(value)
             elif type(decision) is Requeued or (type(decision) is Finished and decision.attempt):
                 self._admissions[key] = None
         self.decisions += decisions

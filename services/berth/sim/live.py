@@ -26,7 +26,7 @@ from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.text import counted
 from berth.sim.downstream import Downstream
 from berth.sim.script import Behaviour, Cue, cue_for, start_of
-from berth.store.state import read_state
+from berth.store.follower import read_state
 from berth.summary.report import Report
 from berth.wire.codec import encode
 
@@ -151,7 +151,7 @@ class Load:
             ends = await reader.ends()
         while True:
             saved = await read_state(self._log)
-            engine, positions = saved.engine(), saved.head.positions()
+            engine, positions = saved.engine, saved.head.positions()
             workloads = list(engine.view.workloads())
             if others := [workload for workload in workloads if workload.user != USER]:
                 raise BerthError(
@@ -160,7 +160,7 @@ class Load:
                     "it needs a pool of its own: use another --pool."
                 )
             # A pool with no state has no scheduler yet, and must not be left a config for one.
-            if saved.chunks and all(positions.get(key, 0) >= end for key, end in ends.items()):
+            if saved.has_state and all(positions.get(key, 0) >= end for key, end in ends.items()):
                 break
             self._check_interrupted()
             await asyncio.sleep(0.1)
@@ -226,7 +226,7 @@ class Load:
     async def _is_stuck(self) -> bool:
         if self._downstream.holding or self._answered < self._submitted:
             return False
-        engine = (await persist(partial(read_state, self._log))).engine()
+        engine = (await persist(partial(read_state, self._log))).engine
         waiting = [each for each in engine.view.workloads() if each.id in self._downstream]
         unsettled = any(each.reason is None or each.reason in _PASSING for each in waiting)
         if unsettled or engine.seq != self._seq or self._downstream.holding or not waiting:

@@ -21,7 +21,7 @@ from berth.sim.downstream import Downstream
 from berth.sim.history import History
 from berth.sim.script import Cue
 from berth.sim.virtual import Played, play
-from berth.store.journal import Snapshot, Step, read_journal
+from berth.store.journal import Snapshot, read_journal
 from berth.summary.report import Report
 from berth.wire.codec import decoder, encode
 
@@ -132,7 +132,8 @@ async def read_pool(log: Log, out: Path | None, title: str) -> Recording:
         ahead: deque[Decision] = deque()
         async with aclosing(follow_decisions(log, recording.start_seq + 1, follow=False)) as source:
             async for step in journal:
-                assert isinstance(step, Step)
+                if isinstance(step, Snapshot):
+                    continue
                 while (not ahead or ahead[-1].time <= step.now) and (
                     batch := await anext(source, None)
                 ):

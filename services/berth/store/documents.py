@@ -1,15 +1,16 @@
 """Stored documents: versioned JSON lines, each cut into chunks that fit a record."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
 
 from berth.log.base import LogError
-from berth.wire.codec import UNREADABLE
+from berth.model.events import Submission
+from berth.model.state import Facts
+from berth.wire.codec import UNREADABLE, decoder
 
-STORED_VERSION = 1
+STORED_VERSION = 2
 CHUNK_BYTES = 512 << 10
 
 
@@ -18,6 +19,8 @@ class Versioned(msgspec.Struct, rename="camel"):
 
 
 Document = TypeVar("Document", bound=Versioned)
+
+_decode_facts: Callable[[bytes], Facts] = decoder(Facts)
 
 
 def cut(document: bytes) -> list[bytes]:
@@ -44,6 +47,18 @@ def read_versioned(decode: Callable[[bytes], Document], data: bytes, topic: str)
         raise damaged(topic, str(error)) from None
 
 
+def read_facts(data: bytes, topic: str) -> Facts:
+    try:
+        facts = _decode_facts(data)
+    except UNREADABLE as error:
+        raise damaged(topic, str(error)) from None
+    # A payload is decoded as a view, which would keep the whole document in memory.
+    for event in *facts.submissions, *facts.before_config:
+        if isinstance(event, Submission):
+            event.payload = event.payload.copy()
+    return facts
+
+
 def refuse_newer(data: bytes, known: int, topic: str) -> None:
     version = msgspec.json.decode(data, type=Versioned).v
     if version > known:
@@ -58,23 +73,3 @@ def damaged(topic: str, problem: str) -> LogError:
         f"{topic} is damaged: {problem}. Only the scheduler may write this topic. "
         "Restore the pool from a backup, or start a new pool and adopt the running work."
     )
-
-
-class PackedParts:
-    """The parts of a snapshot, compressed while they wait their turn to be written.
-
-    Plain, they would add a quarter to the memory of the state that they describe.
-    """
-
-    def __init__(self, parts: Iterable[bytes]) -> None:
-        self.size = 0
-        self._packed: list[bytes] = []
-        for part in parts:
-            self.size += len(part)
-            self._packed.append(zlib.compress(part, level=1))
-
-    def __len__(self) -> int:
-        return len(self._packed)
-
-    def __iter__(self) -> Iterator[bytes]:
-        return map(zlib.decompress, self._packed)

@@ -6,7 +6,7 @@ Nothing recovers from it, so it may expire. A document's first chunk has the key
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec import Raw, Struct
 
@@ -14,16 +14,16 @@ from berth.log.base import Log, Message
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.events import Event
-from berth.model.state import Facts
+from berth.model.state import Cuts, Facts
 from berth.store.documents import (
     STORED_VERSION,
-    PackedParts,
     Versioned,
     cut,
-    damaged,
+    read_facts,
     read_versioned,
 )
-from berth.wire.codec import UNREADABLE, decoder, encode
+from berth.store.snapshot import Capture
+from berth.wire.codec import decoder, encode
 
 _STEP = b"step"
 _SNAPSHOT = b"snapshot"
@@ -34,7 +34,7 @@ _STEP_BYTES_TO_SNAPSHOT_BYTES = 4
 _SNAPSHOT_EVERY_MILLIS = 6 * 3_600_000
 
 
-class Step(Versioned):
+class Step(Versioned, omit_defaults=True):
     """One call of `Engine.step`. `takeover` marks the first on an engine that was just loaded."""
 
     number: int
@@ -42,6 +42,7 @@ class Step(Versioned):
     timers: bool
     takeover: bool
     events: list[Event]
+    cuts: Cuts | None = None
 
 
 class Snapshot(NamedTuple):
@@ -50,11 +51,13 @@ class Snapshot(NamedTuple):
     parts: list[Facts]
 
 
-class _SnapshotPart(Versioned):
+class _SnapshotPart(Versioned, omit_defaults=True):
     after_step: int
     part: int
     parts: int
     facts: Raw
+    # The steps before it may not lead to it, so a replay starts afresh here.
+    after_break: bool = False
 
 
 class JournalMark(Struct, rename="camel"):
@@ -63,11 +66,12 @@ class JournalMark(Struct, rename="camel"):
     step: int = 0
     snapshot_time: int = 0
     bytes_since: int = 0
+    # Steps were lost, or another version took them, and no snapshot has been written since.
+    is_broken: bool = False
 
 
 _decode_step: Callable[[bytes], Step] = decoder(Step)
 _decode_part: Callable[[bytes], _SnapshotPart] = decoder(_SnapshotPart)
-_decode_facts: Callable[[bytes], Facts] = decoder(Facts)
 
 
 class JournalWriter:
@@ -85,25 +89,28 @@ class JournalWriter:
         return self._mark.bytes_since > _STEP_BYTES_TO_SNAPSHOT_BYTES * snapshot_bytes
 
     def stale(self, now: int) -> bool:
-        age = now - self._mark.snapshot_time
+        age = abs(now - self._mark.snapshot_time)
         return self._mark.bytes_since > 0 and age > _SNAPSHOT_EVERY_MILLIS
 
-    def add_step(self, events: list[Event], now: int, timers: bool) -> list[Message]:
-        """Call it before the step, since the engine may change the events."""
+    def add_step(self, events: bytes, now: int, timers: bool, cuts: Cuts | None) -> list[Message]:
+        """Encode `events` before the step, since the engine may change them."""
         mark = self._mark
         mark.step += 1
-        document = encode(Step(STORED_VERSION, mark.step, now, timers, self._takeover, events))
+        encoded = cast("list[Event]", Raw(events))
+        document = encode(
+            Step(STORED_VERSION, mark.step, now, timers, self._takeover, encoded, cuts)
+        )
         mark.bytes_since += len(document)
         self._takeover = False
         return _messages(_STEP, document)
 
-    def begin_snapshot(self, parts: PackedParts, now: int) -> None:
-        """`parts` are the state after all the steps added so far."""
+    def begin_snapshot(self, capture: Capture, now: int) -> None:
+        """`capture` is the state after all the steps added so far."""
         self._mark_at_snapshot = (now, self._mark.bytes_since)
-        step = self._mark.step
+        step, count, after_break = self._mark.step, len(capture), self._mark.is_broken
         self._parts = (
-            _SnapshotPart(STORED_VERSION, step, index, len(parts), Raw(part))
-            for index, part in enumerate(parts)
+            _SnapshotPart(STORED_VERSION, step, index, count, Raw(part), after_break)
+            for index, part in enumerate(capture.documents())
         )
 
     def continue_snapshot(self, budget_bytes: int) -> list[Message]:
@@ -117,6 +124,7 @@ class JournalWriter:
                 self._parts = None
                 self._mark.snapshot_time, bytes_before = self._mark_at_snapshot
                 self._mark.bytes_since -= bytes_before
+                self._mark.is_broken = False
         return messages
 
 
@@ -125,22 +133,33 @@ def _messages(kind: bytes, document: bytes) -> list[Message]:
 
 
 async def read_journal(log: Log) -> AsyncGenerator[Snapshot | Step]:
-    """The oldest whole snapshot, and then every step after it. Nothing, if there is none."""
+    """The oldest whole snapshot and the steps after it, and likewise after each break."""
     topic = f"{log.pool}.{topics.JOURNAL}"
+    # The last step given out, or None while we look for a snapshot.
+    number: int | None = None
+    # A snapshot that is not yet whole, and the later steps that lie between its parts.
+    parts: list[Facts] = []
+    steps: list[Step] = []
     async with aclosing(_documents(log)) as documents:
-        start = await _first_snapshot(documents, topic)
-        if start is None:
-            return
-        snapshot, number, steps = start
-        yield snapshot
-        for step in steps:
-            number = _follows(step, number, topic)
-            yield step
         async for kind, document in documents:
-            if kind == _STEP:
-                step = read_versioned(_decode_step, document, topic)
-                number = _follows(step, number, topic)
-                yield step
+            if kind == _STEP and (number is not None or parts):
+                steps.append(read_versioned(_decode_step, document, topic))
+            elif kind == _SNAPSHOT:
+                part = read_versioned(_decode_part, document, topic)
+                if part.part == 0 and (number is None or part.after_break):
+                    number, parts, steps = None, [], []
+                if number is None and part.part == len(parts):
+                    parts.append(read_facts(bytes(part.facts), topic))
+                    if len(parts) == part.parts:
+                        yield Snapshot(parts)
+                        number, parts = part.after_step, []
+            if number is not None:
+                for step in steps:
+                    number = _follows(step, number, topic)
+                    yield step
+                steps = []
+            elif len(steps) > 1 and steps[-1].takeover:  # The snapshot's writer has stopped.
+                parts, steps = [], []
 
 
 def _follows(step: Step, number: int, topic: str) -> int:
@@ -150,32 +169,6 @@ def _follows(step: Step, number: int, topic: str) -> int:
             "If that part expired while it was being read, try again."
         )
     return step.number
-
-
-async def _first_snapshot(
-    documents: AsyncGenerator[tuple[bytes, bytes]], topic: str
-) -> tuple[Snapshot, int, list[Step]] | None:
-    """A snapshot, the step that it follows, and the later steps that lay between its parts."""
-    parts: list[_SnapshotPart] = []
-    steps: list[Step] = []
-    async for kind, document in documents:
-        if kind == _SNAPSHOT:
-            part = read_versioned(_decode_part, document, topic)
-            if part.part == 0:
-                parts, steps = [part], []
-            elif part.part == len(parts):
-                parts.append(part)
-            if len(parts) == part.parts:
-                try:
-                    facts = [_decode_facts(bytes(part.facts)) for part in parts]
-                except UNREADABLE as error:
-                    raise damaged(topic, str(error)) from None
-                return Snapshot(facts), part.after_step, steps
-        elif parts:
-            steps.append(read_versioned(_decode_step, document, topic))
-            if steps[-1].takeover:  # Its writer stopped before the snapshot was whole.
-                parts, steps = [], []
-    return None
 
 
 async def _documents(log: Log) -> AsyncGenerator[tuple[bytes, bytes]]:

@@ -12,6 +12,7 @@ from berth.engine import Engine
 from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
 from berth.model.errors import BerthError
+from berth.store.documents import STORED_VERSION
 from berth.store.journal import Snapshot, Step, read_journal
 from berth.wire.codec import UNREADABLE, encode
 
@@ -33,13 +34,18 @@ class Verification(NamedTuple):
     confirmed: int
     first_seq: int
     difference: Difference | None
+    # Whether an earlier version of Berth, whose policy may differ, took that decision.
+    is_earlier_version: bool = False
+    # Ranges of `seq` that were passed over: from where an earlier version decided otherwise, or
+    # the journal has a break, to the next snapshot.
+    skipped: tuple[range, ...] = ()
 
 
 class _Seq(msgspec.Struct):
     seq: int
 
 
-def _seq_of(value: bytes) -> int:
+def seq_of(value: bytes) -> int:
     try:
         return msgspec.json.decode(value, type=_Seq).seq
     except UNREADABLE:
@@ -63,14 +69,59 @@ class _Recorded:
             self._values += [record.value or b"" for record in await self._reader.poll(5000, 0.05)]
         return self._values[0]
 
-    async def take(self) -> bytes | None:
-        if self._values or await self.peek(_SKEW_SECONDS) is not None:
-            return self._values.popleft()
-        return None
+    async def confirm(self, decision: bytes) -> bool:
+        """Move past the next value if it is `decision`."""
+        if (self._values[0] if self._values else await self.peek(_SKEW_SECONDS)) != decision:
+            return False
+        self._values.popleft()
+        return True
 
     async def skip_through(self, seq: int) -> None:
-        while (value := await self.peek()) is not None and _seq_of(value) <= seq:
+        while (value := await self.peek()) is not None and seq_of(value) <= seq:
             self._values.popleft()
+
+
+class _Replay:
+    def __init__(self, engine: Engine, recorded: _Recorded, first_seq: int) -> None:
+        self.engine = engine
+        self.confirmed = 0
+        self.difference: Difference | None = None
+        self.is_earlier_version = False
+        self._recorded = recorded
+        self._first_seq = first_seq
+        self._steps = 0
+        self._skipped: list[range] = []
+
+    async def take(self, step: Step) -> None:
+        if step.takeover:
+            self.engine = Engine(list(self.engine.snapshot()))
+        self._steps += 1
+        self.is_earlier_version = step.v < STORED_VERSION
+        for decision in self.engine.replay(
+            step.events, step.now, timers=step.timers, cuts=step.cuts
+        ):
+            if decision.seq >= self._first_seq:
+                if not await self._recorded.confirm(replayed := encode(decision)):
+                    original = await self._recorded.peek()
+                    self.difference = Difference(decision.seq, original, replayed)
+                    return
+                self.confirmed += 1
+        self.engine.changes()  # Both would grow if nobody took them.
+        self.engine.take_tally()
+
+    async def start_afresh(self, snapshot: Snapshot) -> None:
+        unconfirmed = self.difference.seq if self.difference else self.engine.seq + 1
+        self.engine, self.difference = Engine(snapshot.parts), None
+        await self._recorded.skip_through(self.engine.seq)
+        if skipped := range(max(unconfirmed, self._first_seq), self.engine.seq + 1):
+            self._skipped.append(skipped)
+
+    def result(self) -> Verification:
+        return Verification(
+            *(self._steps, self.confirmed, self._first_seq, self.difference),
+            is_earlier_version=self.is_earlier_version and self.difference is not None,
+            skipped=tuple(self._skipped),
+        )
 
 
 async def verify_history(
@@ -94,39 +145,32 @@ async def verify_history(
         first_seq = engine.seq + 1
         spans = await log.spans(topics.DECISIONS)
         if any(span.start for span in spans.values()) and (oldest := await recorded.peek()):
-            first_seq = max(first_seq, _seq_of(oldest))  # The earlier decisions have expired.
-        steps = confirmed = 0
+            first_seq = max(first_seq, seq_of(oldest))  # The earlier decisions have expired.
+        replay = _Replay(engine, recorded, first_seq)
+        async for entry in journal:
+            if isinstance(entry, Snapshot):
+                await replay.start_afresh(entry)
+            elif replay.difference is None:
+                await replay.take(entry)
+                on_progress(replay.confirmed)
+            if replay.difference and not replay.is_earlier_version:
+                break
 
-        def result(difference: Difference | None) -> Verification:
-            return Verification(steps, confirmed, first_seq, difference)
-
-        async for step in journal:
-            assert isinstance(step, Step)
-            if step.takeover:
-                engine = Engine(list(engine.snapshot()))
-            steps += 1
-            for decision in engine.step(step.events, step.now, timers=step.timers):
-                if decision.seq >= first_seq:
-                    original, replayed = await recorded.take(), encode(decision)
-                    if original != replayed:
-                        return result(Difference(decision.seq, original, replayed))
-                    confirmed += 1
-            engine.changes()  # Both would grow if nobody took them.
-            engine.take_tally()
-            on_progress(confirmed)
-
-        if (surplus := await recorded.peek()) is not None and not await _belongs_to_later_step(
-            log, journal_spans, surplus, engine.seq
+        seq = replay.engine.seq
+        if (
+            replay.difference is None
+            and (surplus := await recorded.peek()) is not None
+            and not await _belongs_to_later_step(log, journal_spans, surplus, seq)
         ):
-            return result(Difference(engine.seq + 1, surplus, None))
-        return result(None)
+            replay.difference = Difference(seq + 1, surplus, None)
+        return replay.result()
 
 
 async def _belongs_to_later_step(
     log: Log, journal_spans: dict[Partition, Span], value: bytes, seq: int
 ) -> bool:
     """Whether a running scheduler can have written `value` since the journal was read."""
-    if _seq_of(value) != seq + 1:
+    if seq_of(value) != seq + 1:
         return False
     if await log.spans(topics.JOURNAL) == journal_spans:
         await asyncio.sleep(_SKEW_SECONDS)

@@ -20,6 +20,11 @@ from berth.summary.report import Report
 
 _RECORDED = "recorded"
 _LONGEST_SHOWN = 2000
+_CHANGED = "The record was changed, or a version of Berth that decides otherwise wrote it."
+_EARLIER_VERSION = (
+    "An earlier version of Berth took this decision, and this one may rightly decide otherwise. "
+    "Verify it with that version. Once this one has led the pool, replay goes on from there."
+)
 
 
 @click.command()
@@ -71,18 +76,25 @@ def _verify(bus: Bus, folder: Path | None, as_json: bool) -> None:
         difference = {"seq": seq, "recorded": _text(recorded), "replayed": _text(replayed)}
     if as_json:
         counts = {"steps": result.steps, "confirmed": result.confirmed}
-        print_json([{**counts, "firstSeq": result.first_seq, "difference": difference}])
+        skipped = [{"firstSeq": seqs[0], "lastSeq": seqs[-1]} for seqs in result.skipped]
+        answer = {**counts, "firstSeq": result.first_seq, "difference": difference}
+        print_json([{**answer, "skipped": skipped} if skipped else answer])
     elif difference:
         say(
             f"The first difference is at seq {difference['seq']}, after {result.confirmed:,} equal."
         )
         for side in "recorded", "replayed":
             say(f"  {side}: {str(difference[side] or 'no such decision')[:_LONGEST_SHOWN]}")
-        say("The record was changed, or a version of Berth that decides otherwise wrote it.")
+        say(_EARLIER_VERSION if result.is_earlier_version else _CHANGED)
     else:
         say(
             f"Verified {counted(result.confirmed, 'decision')} from seq {result.first_seq} on, in "
             f"{counted(result.steps, 'step')}: each is the same, byte for byte."
+        )
+    for seqs in () if as_json else result.skipped:
+        say(
+            f"Not verified: seq {seqs[0]} to {seqs[-1]}. An earlier version of Berth decided "
+            "otherwise there, or the journal has a break. Replay went on from the next snapshot."
         )
     if difference:
         sys.exit(1)

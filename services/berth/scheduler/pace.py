@@ -1,0 +1,35 @@
+"""How many bytes a commit should carry, learnt from how long the last ones took."""
+
+_TARGET_SECONDS = 1.0
+_LEAST_BYTES = 128 << 10
+_FIRST_BYTES = 1 << 20
+# Slowly, since a broker's quota lets a burst through and only then makes us wait for it.
+_GROWTH = 1.25
+
+
+class Pace:
+    """It outlives a term, or a commit that ran out of time would be tried again as it was."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most = most_bytes
+        self._least = min(_LEAST_BYTES, most_bytes)
+        self.commit_bytes = min(_FIRST_BYTES, most_bytes)
+
+    @property
+    def share(self) -> int:
+        """For each of a step's inputs, a round's decisions, and the statuses.
+
+        The first two are written twice: to the journal and the state, and to the decisions and
+        the admissions.
+        """
+        return max(1, self.commit_bytes // 4)
+
+    def note_commit(self, size: int, seconds: float) -> None:
+        if seconds > _TARGET_SECONDS:
+            affordable = int(size * _TARGET_SECONDS / seconds)
+            self.commit_bytes = max(self._least, min(self.commit_bytes, affordable))
+        elif seconds < _TARGET_SECONDS / 2 and size > self.commit_bytes / 2:
+            self.commit_bytes = min(self._most, int(self.commit_bytes * _GROWTH))
+
+    def note_failure(self) -> None:
+        self.commit_bytes = self._least

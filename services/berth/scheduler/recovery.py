@@ -1,0 +1,158 @@
+"""Where a term gets its engine: from the state topic, or from memory if that topic was lost."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.engine import Engine
+from berth.log.base import Fenced, Log, LogError, Writer
+from berth.model import topics
+from berth.model.decisions import Decision
+from berth.runtime.context import Context
+from berth.scheduler.pace import Pace
+from berth.scheduler.transaction import Transaction
+from berth.store.follower import Follower, Headless, find_head
+from berth.store.journal import JournalMark
+from berth.store.replay import seq_of
+from berth.store.snapshot import Capture
+from berth.store.state import Head, Series, StateWriter
+from berth.wire.codec import encode
+
+# A step makes thousands of objects and few cycles, so collecting after each 700 is waste.
+_GC_THRESHOLDS = (50_000, 20, 100)
+_FIRST_TAIL_OFFSETS = 4
+
+
+class Copy(NamedTuple):
+    """The pool's state in memory. `heard` is an uptime by which the head had been written."""
+
+    engine: Engine
+    head: Head
+    heard: int
+    # The engine's last decisions, if their commit may not have happened.
+    unconfirmed: tuple[Decision, ...] = ()
+
+    def missing_after(self, last: bytes) -> tuple[Decision, ...] | None:
+        """What the log lacks if `last` is its last decision. None: this copy does not fit it."""
+        known = len(self.unconfirmed) - (self.engine.seq - seq_of(last))
+        if not 0 <= known <= len(self.unconfirmed):
+            return None
+        if known and encode(self.unconfirmed[known - 1]) != last:
+            return None
+        return self.unconfirmed[known:]
+
+
+class Recovery:
+    """What a scheduler knows of the pool while it does not lead."""
+
+    def __init__(self, context: Context, pace: Pace, tune_garbage_collector: bool) -> None:
+        self._context = context
+        self._pace = pace
+        self._tune = tune_garbage_collector
+        self._follower = Follower(context.uptime)
+        self._last_term: Copy | None = None
+
+    def keep(self, copy: Copy) -> None:
+        """Hold on to a term's memory until we have seen that the state topic is still there."""
+        self._last_term = copy
+
+    async def catch_up(self, log: Log) -> bool:
+        """Whether the state topic has a state."""
+        with suppress(Headless):
+            if self._last_term and await find_head(log) is None:
+                return False
+            self._last_term = None
+            with _long_lived(self._tune, collect=not self._follower.has_state):
+                return await self._follower.catch_up(log)
+        return False
+
+    async def follow(self, log: Log) -> None:
+        await self._follower.follow(log)
+
+    async def recover(self, log: Log, writer: Writer) -> Copy:
+        """The writer has fenced the last leader, so the state that we read is final."""
+        is_stored = await self.catch_up(log)
+        follower = self._follower
+        copy = self._last_term or Copy(follower.engine, follower.head, follower.heard)
+        if not is_stored:
+            copy = await self._without_topic(log, writer, copy)
+        self._follower, self._last_term = Follower(self._context.uptime), None
+        return copy
+
+    async def _without_topic(self, log: Log, writer: Writer, copy: Copy) -> Copy:
+        last = await _last_decision(log)
+        with suppress(Headless):
+            if await find_head(log):
+                raise Fenced("Another scheduler began this pool while we were reading it.")
+        if last is None:
+            new = Follower()
+            return Copy(new.engine, new.head, 0)
+        missing = copy.missing_after(last) if self._last_term or self._follower.has_state else None
+        if missing is None:
+            # Starting over, we would repeat `seq` and hand out what is in use.
+            raise LogError(
+                f"{log.pool}.{topics.DECISIONS} has records, but {log.pool}.{topics.STATE} is "
+                "empty. Restore it from a backup, or start a new --pool and adopt the running work."
+            )
+        head = await self._write_again(log, writer, copy, missing)
+        self._context.logger.error(
+            "the state topic was emptied, and has been written again from memory",
+            topic=f"{log.pool}.{topics.STATE}",
+        )
+        return Copy(copy.engine, head, copy.heard)
+
+    async def _write_again(
+        self, log: Log, writer: Writer, copy: Copy, missing: tuple[Decision, ...]
+    ) -> Head:
+        """The head comes last, so that no reader takes a part of the state for all of it."""
+        state = StateWriter(
+            replace(
+                copy.head,
+                snapshot=Series(),
+                changes=Series(),
+                journal=JournalMark(copy.head.journal.step, is_broken=True),
+                generation=copy.head.generation + 1,
+            )
+        )
+        copy.engine.changes()  # The snapshot has them.
+        end = (await log.spans(topics.STATE))[topics.STATE, 0].end
+        state.begin_snapshot(Capture(copy.engine.snapshot()), end)
+        while state.busy:
+            await writer.commit({topics.STATE: state.continue_snapshot(self._pace.commit_bytes)})
+        transaction = Transaction()
+        transaction.add_decisions(missing)
+        transaction.add(topics.STATE, state.close_commit())
+        await writer.commit(transaction.batch())
+        return state.head
+
+
+async def _last_decision(log: Log) -> bytes | None:
+    span = (await log.spans(topics.DECISIONS)).get(topics.DECISIONS_PARTITION)
+    last, reach = None, _FIRST_TAIL_OFFSETS
+    start = span.end if span else 0
+    while span and last is None and start > span.start:
+        start, reach = max(span.start, span.end - reach), reach * 16
+        async for records in log.read(topics.DECISIONS, {topics.DECISIONS_PARTITION: start}):
+            last = records[-1].value or b""
+    return last
+
+
+@contextmanager
+def _long_lived(tune: bool, collect: bool) -> Iterator[None]:
+    """Spare the collector from ever looking at what the block builds."""
+    if not tune:
+        yield
+        return
+    if collect:  # The engine of an earlier term.
+        gc.unfreeze()
+        gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*_GC_THRESHOLDS)
+        gc.enable()

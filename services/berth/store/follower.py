@@ -1,0 +1,195 @@
+"""Reads the state topic into an engine, and keeps that engine up to date.
+
+Documents go to the engine one at a time, so reading takes little memory beside the state itself.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+
+from berth.engine import Engine
+from berth.log.base import Log, LogError, Record
+from berth.model import topics
+from berth.model.state import Facts
+from berth.runtime.clock import uptime
+from berth.store.documents import STORED_VERSION, damaged, read_facts, read_versioned
+from berth.store.state import CHANGE, HEAD, SNAPSHOT, Head, number_in
+from berth.wire.codec import decoder
+
+_PARTITION = (topics.STATE, 0)
+_FIRST_TAIL_OFFSETS = 32
+_READ_ATTEMPTS = 8
+# Little enough that the rest of the process gets its turn between two polls.
+_POLL_BYTES = 1 << 20
+
+_decode_head: Callable[[bytes], Head] = decoder(Head)
+
+
+class Headless(LogError):
+    """The topic has parts of a state, but no head to say which of them count."""
+
+
+class _Missed(Exception):
+    """Records that we needed are gone. A newer snapshot should have taken their place."""
+
+
+class Follower:
+    """A copy of a pool's state. It takes no seat, so a scheduler may be running.
+
+    Its calls may be cancelled, or fail in an outage: the next goes on from where it was.
+    `engine` may then be another object, as a follower that fell far behind loads the state afresh.
+    """
+
+    def __init__(self, clock: Callable[[], int] = uptime) -> None:
+        self._clock = clock
+        self._reset()
+
+    def _reset(self) -> None:
+        self._facts: list[Facts] = []
+        self._engine: Engine | None = None
+        self.head = Head(STORED_VERSION)
+        # When we read `head`, by `clock`.
+        self.heard = 0
+        # The next offset to read, once there is a snapshot for the changes to go on from.
+        self._position: int | None = None
+        self._next_change = 0
+        self._chunks: list[bytes] = []
+
+    @property
+    def engine(self) -> Engine:
+        self._engine = self._engine or Engine(self._facts)
+        return self._engine
+
+    @property
+    def has_state(self) -> bool:
+        """Whether `engine` and `head` are those of one commit. A new pool has had none."""
+        return self._position is not None and self._next_change == self.head.changes.end
+
+    async def catch_up(self, log: Log) -> bool:
+        """Read to the last commit. If the topic has none, keep what we have and return False."""
+        missed_at = None
+        for attempt in range(_READ_ATTEMPTS):
+            head = await find_head(log)
+            if head is None:
+                return False
+            if head.offset == missed_at:  # A copy of the topic may have lower offsets.
+                head.offset = 0
+            with suppress(_Missed):
+                await self._read_up_to(log, head)
+                return True
+            missed_at = head.offset
+            self._reset()
+            await asyncio.sleep(0.05 * attempt)
+        raise damaged(
+            _name(log), "records are missing, as if its cleanup.policy were not `compact` alone"
+        )
+
+    async def follow(self, log: Log) -> None:
+        """Take each commit as it comes. When it returns, `catch_up` and call it again."""
+        if self._position is None:
+            return
+        with suppress(_Missed):
+            async with log.follow([topics.STATE], {_PARTITION: self._position}) as reader:
+                while True:
+                    records = await reader.poll(1000, 1.0, max_bytes=_POLL_BYTES)
+                    if reader.take_losses():
+                        return
+                    self._take(records, log)
+
+    async def _read_up_to(self, log: Log, head: Head) -> None:
+        if self._position is None or not self.head.leads_to(head):
+            await self._load_snapshot(log, head)
+        async with aclosing(_read(log, self._position or 0)) as batches:
+            async for records in batches:
+                self._take(records, log)
+        if self._next_change < head.changes.end:
+            raise _Missed
+
+    async def _load_snapshot(self, log: Log, head: Head) -> None:
+        """The changes that lie between its chunks come after it, so they get a second pass."""
+        self._reset()
+        wanted, changes_from = head.snapshot.first, None
+        position = head.offset
+        if wanted < head.snapshot.end:
+            async with aclosing(_read(log, head.offset)) as batches:
+                while wanted < head.snapshot.end and (records := await anext(batches, None)):
+                    for record in records:
+                        if wanted == head.snapshot.end:
+                            break
+                        position = record.offset + 1
+                        if number_in(record, SNAPSHOT) == wanted:
+                            self._add_chunk(record.value or b"", log)
+                            wanted += 1
+                        elif number_in(record, CHANGE) == head.changes.first:
+                            changes_from = record.offset
+        if wanted < head.snapshot.end:
+            raise _Missed
+        self.head, self.heard, self._next_change = head, self._clock(), head.changes.first
+        self._position = position if changes_from is None else changes_from
+
+    def _take(self, records: list[Record], log: Log) -> None:
+        for record in records:
+            if record.key == HEAD and record.value:
+                head = read_versioned(_decode_head, record.value, _name(log))
+                if head.generation != self.head.generation or head.changes.end > self._next_change:
+                    raise _Missed
+                if head.changes.end == self._next_change:
+                    self.head, self.heard = head, self._clock()
+            elif (number := number_in(record, CHANGE)) is not None:
+                if number > self._next_change:
+                    raise _Missed
+                if number == self._next_change:
+                    self._add_chunk(record.value or b"", log)
+                    self._next_change += 1
+            self._position = record.offset + 1
+
+    def _add_chunk(self, chunk: bytes, log: Log) -> None:
+        if chunk.endswith(b"\n"):
+            self._facts.append(read_facts(b"".join([*self._chunks, chunk]), _name(log)))
+            self._engine = None
+            self._chunks = []
+        else:
+            self._chunks.append(chunk)
+
+
+async def read_state(log: Log) -> Follower:
+    follower = Follower()
+    await follower.catch_up(log)
+    return follower
+
+
+async def load_engine(log: Log) -> Engine:
+    """The pool's engine as of the last commit."""
+    return (await read_state(log)).engine
+
+
+async def find_head(log: Log) -> Head | None:
+    """The last commit's head, which lies among the topic's last records."""
+    span = (await log.spans(topics.STATE)).get(_PARTITION)
+    if span is None:
+        return None
+    head, has_chunks = None, False
+    start, reach = span.end, _FIRST_TAIL_OFFSETS
+    # Aborted transactions leave offsets with no record, so the tail may have to be longer.
+    while head is None and start > span.start:
+        start, reach = max(span.start, span.end - reach), reach * 16
+        async for records in _read(log, start):
+            for record in records:
+                if record.key == HEAD and record.value:
+                    head = record.value
+                has_chunks |= (record.key or b"").startswith((SNAPSHOT, CHANGE))
+    if head is None and has_chunks:
+        raise Headless(str(damaged(_name(log), "it has no head")))
+    return None if head is None else read_versioned(_decode_head, head, _name(log))
+
+
+async def _read(log: Log, start: int) -> AsyncGenerator[list[Record]]:
+    async with log.follow([topics.STATE], {_PARTITION: start}) as reader:
+        ends = await reader.ends()
+        while not reader.reached(ends):
+            if records := await reader.poll(10_000, 0.05, max_bytes=_POLL_BYTES):
+                yield records
+
+
+def _name(log: Log) -> str:
+    return f"{log.pool}.{topics.STATE}"
