@@ -2,12 +2,12 @@ import json
 import random
 from pathlib import Path
 
+import pytest
+
 from berth.recorder.checkpoint import Checkpoint
 from berth.recorder.schedule import Schedule
 from berth.summary.fold import Fold
-from tests.summary.streams import Stream, random_stream, worked_example
-
-FROZEN = Path(__file__).with_name("checkpoint-v1.jsonl")
+from tests.summary.streams import Stream, on_a_clock, random_stream, worked_example
 
 
 def summary_of(decisions):
@@ -52,16 +52,21 @@ async def test_what_recovery_must_read_does_not_grow_with_history(embedded_bus):
     assert sum(len(value or b"") for value in live.values()) < 20_000
 
 
-async def test_the_first_stored_format_is_still_read(embedded_bus):
-    """The sample is a snapshot after three decisions, and the changes of four more."""
-    pairs = map(json.loads, FROZEN.read_text().splitlines())
+@pytest.mark.parametrize(("version", "clock_step"), [(1, 0), (2, 7_200_000)])
+async def test_each_stored_format_is_still_read_and_carried_on(embedded_bus, version, clock_step):
+    """A sample is snapshots and changes up to seven decisions. The clock steps after three."""
+    lines = Path(__file__).with_name(f"checkpoint-v{version}.jsonl").read_text().splitlines()
+    frozen = [(key.encode(), value and value.encode()) for key, value in map(json.loads, lines)]
+    stream = [on_a_clock(each, clock_step * (each.seq > 3)) for each in worked_example()]
     async with embedded_bus.open() as log:
-        await log.publish({"recorder-state": [(k.encode(), v.encode()) for k, v in pairs]})
-        fold, position = await Checkpoint(log, snapshot_floor_bytes=0).recover()
-    stream = worked_example()
-    assert position == 7
-    fold.add(stream[position:])
-    assert fold.summary() == summary_of(stream)
+        await log.publish({"recorder-state": frozen})
+        checkpoint = Checkpoint(log, snapshot_floor_bytes=1 << 20)
+        fold, position = await checkpoint.recover()
+        assert position == 7
+        fold.add(stream[position:])
+        await log.publish({"recorder-state": await checkpoint.save(fold, len(stream))})
+        again, _ = await Checkpoint(log, snapshot_floor_bytes=0).recover()
+    assert fold.summary() == again.summary() == summary_of(stream)
 
 
 def test_a_busy_stream_is_throttled_and_a_quiet_one_is_soon_swept():

@@ -78,12 +78,12 @@ def test_decisions_that_expired_unread_are_reported(berth, embedded_bus):
 
 def test_a_newer_checkpoint_is_refused_and_left_alone(berth, embedded_bus):
     decide(embedded_bus, worked_example())
-    append(embedded_bus, "recorder-state", [(b"head", b'{"v": 2}')])
+    append(embedded_bus, "recorder-state", [(b"head", b'{"v": 99}')])
     result = berth.run("recorder", bus=embedded_bus, check=False)
     assert result.returncode == 1
-    assert "recorder-state has format 2, from a newer Berth" in result.stderr
+    assert "recorder-state has format 99, from a newer Berth" in result.stderr
     assert "Traceback" not in result.stderr
-    assert read_topic(embedded_bus, "recorder-state") == [{"v": 2}]
+    assert read_topic(embedded_bus, "recorder-state") == [{"v": 99}]
 
 
 def test_a_damaged_checkpoint_is_made_again_from_the_decisions(berth, embedded_bus):

@@ -3,6 +3,7 @@
 import random
 
 import orjson
+from msgspec.structs import replace
 
 from berth.model.config import Config
 from berth.model.decisions import (
@@ -82,6 +83,13 @@ class Stream(list):
         return self._add(
             Rejected, time, id=id, queue=queue, class_="small", reason=reason, message=""
         )
+
+
+def on_a_clock(decision, offset, stated=True):
+    moved = replace(decision, time=decision.time + offset, clock_offset=offset * stated)
+    if isinstance(moved, Queued):
+        moved.submitted_time += offset
+    return moved
 
 
 def worked_example():

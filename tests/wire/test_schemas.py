@@ -1,5 +1,8 @@
 import asyncio
 import json
+import re
+import shutil
+import subprocess
 from functools import cache
 
 import pytest
@@ -38,6 +41,46 @@ def test_the_asyncapi_description_names_a_schema_for_every_message_of_every_topi
             payload = description["components"]["messages"][name]["payload"]
             assert json.loads((SCHEMAS / payload["schema"]["$ref"]).read_text())["title"] == name
     assert {event["type"] for event in EVENTS} < set(description["components"]["messages"])
+
+
+GO_PROGRAM = """package main
+
+import ("fmt"; "os"; "regexp")
+
+func main() {
+    for _, pattern := range os.Args[1:] {
+        expression := regexp.MustCompile(pattern)
+        fmt.Println(expression.MatchString("4"), expression.MatchString("a/b"))
+    }
+}
+"""
+
+
+def patterns():
+    texts = (path.read_text() for path in SCHEMAS.glob("*.json"))
+    return {json.loads(p) for text in texts for p in re.findall(r'"pattern": (".*")', text)}
+
+
+def test_no_pattern_needs_more_than_every_dialect_has():
+    assert len(patterns()) >= 3
+    assert not [pattern for pattern in patterns() if re.search(r"\(\?|\\[AZzbB1-9]", pattern)]
+
+
+@pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed.")
+def test_go_compiles_every_pattern_and_reads_it_as_python_does(tmp_path):
+    (tmp_path / "main.go").write_text(GO_PROGRAM)
+    found = sorted(patterns())
+    answers = subprocess.check_output(["go", "run", "main.go", *found], cwd=tmp_path, text=True)
+    expected = [bool(re.search(pattern, text)) for pattern in found for text in ("4", "a/b")]
+    assert [word == "true" for word in answers.split()] == expected
+
+
+def test_a_tenant_with_a_last_newline_is_refused_by_berth_and_by_the_schema():
+    cancelled = {"type": "workload.cancelled", "id": "a", "tenant": "lab"}
+    validator("workload.cancelled").validate(cancelled)
+    assert not validator("workload.cancelled").is_valid(cancelled | {"tenant": "lab\n"})
+    with pytest.raises(InvalidEvent, match="tenant"):
+        decode_event(json.dumps(cancelled | {"tenant": "lab\n"}).encode())
 
 
 def test_good_input_validates():

@@ -12,9 +12,9 @@ from berth.mqtt.connection import Broker, Connection, Incoming, MqttUnavailable
 from berth.mqtt.settings import MqttSettings
 from berth.mqtt.topics import Topics
 from berth.runtime.context import Context
-from berth.wire.codec import UNREADABLE, decoder, encode
+from berth.wire.codec import UNREADABLE, encode, tolerant_decoder
 
-_decode: Callable[[bytes], NodeAdmissions] = decoder(NodeAdmissions)
+_decode: Callable[[bytes], NodeAdmissions] = tolerant_decoder(NodeAdmissions)
 
 
 class MqttLink:

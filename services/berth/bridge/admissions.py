@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from itertools import islice
+from typing import Any
+
+from msgspec import Raw
 
 from berth.bridge.metrics import BridgeMetrics
-from berth.client.admissions import Changes, Holding, follow_admissions, nodes_of
+from berth.client.admissions import Entries, Entry, follow_entries, nodes_of
 from berth.log.base import Log
 from berth.model.node_admissions import NodeAdmissions
 from berth.mqtt.connection import Connection
@@ -33,8 +36,8 @@ class AdmissionLists:
         self._metrics = metrics
         self._clock = clock
         self._connected_time = self._time = clock()
-        self._holdings: dict[str, Holding] = {}
-        self._by_node: dict[str, dict[str, Holding]] = defaultdict(dict)
+        self._entries: dict[str, Entry] = {}
+        self._by_node: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._greeted: set[str] = set()
         # In the order in which they became stale, so that a busy node starves no other.
         self._stale: dict[str, None] = {}
@@ -50,12 +53,12 @@ class AdmissionLists:
 
     async def keep(self, on_loaded: Callable[[], None]) -> None:
         """Publishes nothing before the admissions topic is read to its end: nodes would obey."""
-        async with aclosing(follow_admissions(self._log)) as stream:
+        async with aclosing(follow_entries(self._log)) as stream:
             self._apply(await anext(stream))
             on_loaded()
             await run_together(self._follow(stream), self._publish())
 
-    async def _follow(self, stream: AsyncIterator[Changes]) -> None:
+    async def _follow(self, stream: AsyncIterator[Entries]) -> None:
         async for changes in stream:
             self._apply(changes)
 
@@ -73,19 +76,19 @@ class AdmissionLists:
             await self._connection.publish(lists, retain=True)
             self._metrics.count("to_mqtt", "forwarded", len(lists))
 
-    def _apply(self, changes: Changes) -> None:
-        for id, holding in changes.items():
-            if previous := self._holdings.pop(id, None):
-                nodes = nodes_of(previous)
+    def _apply(self, changes: Entries) -> None:
+        for id, entry in changes.items():
+            if previous := self._entries.pop(id, None):
+                nodes = nodes_of(previous.holding)
                 for node in nodes:
                     del self._by_node[node][id]
                     if not self._by_node[node]:
                         del self._by_node[node]
                 self._mark_stale(nodes)
-            if holding and (nodes := nodes_of(holding)):
-                self._holdings[id] = holding
+            if entry and (nodes := nodes_of(entry.holding)):
+                self._entries[id] = entry
                 for node in nodes:
-                    self._by_node[node][id] = holding
+                    self._by_node[node][id] = entry
                 self._mark_stale(nodes)
 
     def _mark_stale(self, nodes: Iterable[str]) -> None:
@@ -94,5 +97,6 @@ class AdmissionLists:
             self._has_stale.set()
 
     def _list(self, node: str) -> bytes:
-        holdings = sorted(self._by_node.get(node, {}).values(), key=lambda holding: holding.seq)
+        entries = sorted(self._by_node.get(node, {}).values(), key=lambda entry: entry.holding.seq)
+        holdings: list[Any] = [Raw(entry.data) for entry in entries]
         return encode(NodeAdmissions(node, self._time, self._connected_time, holdings))

@@ -10,7 +10,7 @@ from berth.bridge.metrics import BridgeMetrics
 from berth.client.admissions import nodes_of
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.log.base import Log
-from berth.model.decisions import Admitted, Decision, Evicted, Finished, Output, Requeued
+from berth.model.decisions import Admitted, AnyDecision, Evicted, Finished, Output, Requeued
 from berth.model.limits import FORMAT_VERSION, Count
 from berth.mqtt.connection import Connection
 from berth.mqtt.topics import Topics, fits_a_level
@@ -78,7 +78,7 @@ def _read_position(saved: bytes | None) -> int | None:
     return position.offset if position.v == FORMAT_VERSION else None
 
 
-def _nodes_touched(decision: Decision | None) -> Iterable[str]:
+def _nodes_touched(decision: AnyDecision | None) -> Iterable[str]:
     if isinstance(decision, Admitted | Evicted):
         return nodes_of(decision)
     return decision.nodes if isinstance(decision, Requeued | Finished) else ()

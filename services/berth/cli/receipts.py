@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from berth.client.decisions import decisions_span, read_decision
 from berth.log.base import Log, LogError, LogUnavailable, Reader
-from berth.model.decisions import Queued, Rejected
+from berth.model.decisions import Queued, Rejected, UnknownDecision
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 
 # Seconds without an answer. A repeated id never gets one, so that is looked into first.
@@ -54,7 +54,7 @@ class Receipts:
         for record in await reader.poll(_BATCH, 0.05):
             if record.key and record.key in self._open:
                 answer = read_decision(record)
-                if isinstance(answer, Queued | Rejected):
+                if isinstance(answer, Queued | Rejected | UnknownDecision):
                     del self._open[record.key]
                 if isinstance(answer, Rejected):
                     self.rejected.append(answer)

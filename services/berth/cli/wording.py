@@ -38,6 +38,8 @@ def pods_on_nodes(nodes: Mapping[str, int]) -> str:
 
 def excluded_because(group: ExcludedNodes) -> str:
     """What follows the count in "4 have the taint spot"."""
+    if group.reason not in _EXCLUSIONS:
+        return f"excluded: {group.reason} {group.key or ''}".strip()
     return _EXCLUSIONS[group.reason][group.nodes != 1].format(group.key or "").strip()
 
 

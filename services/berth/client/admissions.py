@@ -5,8 +5,10 @@ decisions topic would leave a gap, since a transaction shows on its partitions o
 """
 
 import time
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 from functools import cache
+from typing import NamedTuple, TypeVar
 
 from berth.client.decisions import read_decision
 from berth.client.outages import Outage, logger
@@ -19,9 +21,20 @@ Holding = Admitted | Evicted
 # By workload id. None: it holds nothing any more.
 Changes = Mapping[str, Holding | None]
 
+T = TypeVar("T")
+
 _BATCH = 5000
 # Compaction may remove a deletion before a reader that was suspended gets to it.
 _REREAD_AFTER_SECONDS = 60
+
+
+class Entry(NamedTuple):
+    holding: Holding
+    # As it was written, with any fields that this release does not know.
+    data: bytes
+
+
+Entries = Mapping[str, Entry | None]
 
 
 def nodes_of(holding: Holding) -> set[str]:
@@ -30,9 +43,9 @@ def nodes_of(holding: Holding) -> set[str]:
     return {node for pods in holding.pod_sets for node in pods.nodes or ()}
 
 
-def difference(old: Mapping[str, Holding], new: Mapping[str, Holding]) -> Changes:
+def difference(old: Mapping[str, T], new: Mapping[str, T]) -> Mapping[str, T | None]:
     """The changes that turn one complete view into another."""
-    changes: dict[str, Holding | None] = dict.fromkeys(old.keys() - new.keys())
+    changes: dict[str, T | None] = dict.fromkeys(old.keys() - new.keys())
     changes.update((id, holding) for id, holding in new.items() if old.get(id) != holding)
     return changes
 
@@ -42,13 +55,20 @@ async def follow_admissions(log: Log, node: str | None = None) -> AsyncGenerator
 
     With `node`, only the workloads that have pods there. Outages are waited out.
     """
-    view: dict[str, Holding] = {}
+    async with aclosing(follow_entries(log, node)) as source:
+        async for changes in source:
+            yield {id: entry.holding if entry else None for id, entry in changes.items()}
+
+
+async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[Entries]:
+    """As `follow_admissions`, with the bytes of each decision."""
+    view: dict[str, Entry] = {}
     first = True
     outage = Outage()
     while True:
         try:
             async with log.follow([ADMISSIONS]) as reader:
-                present = await _read_present(reader, node)
+                present = await _read_present(reader, node, dict(view))
                 outage.end()
                 changes, view = difference(view, present), present
                 if changes or first:
@@ -57,35 +77,59 @@ async def follow_admissions(log: Log, node: str | None = None) -> AsyncGenerator
                 heard = time.time()
                 while not reader.take_losses() and time.time() - heard < _REREAD_AFTER_SECONDS:
                     heard = time.time()
-                    if changes := _apply(view, await reader.poll(_BATCH, 1.0), node):
+                    if changes := _apply(view, await reader.poll(_BATCH, 1.0), node, {}):
                         yield changes
         except LogUnavailable as error:
             await outage.pause(error)
 
 
-async def _read_present(reader: Reader, node: str | None) -> dict[str, Holding]:
-    view: dict[str, Holding] = {}
+async def _read_present(
+    reader: Reader, node: str | None, known: dict[str, Entry]
+) -> dict[str, Entry]:
+    view: dict[str, Entry] = {}
     ends = await reader.ends()
     while not reader.reached(ends):
-        _apply(view, await reader.poll(_BATCH, 0.05), node)
+        _apply(view, await reader.poll(_BATCH, 0.05), node, known)
     reader.take_losses()
-    return dict(sorted(view.items(), key=lambda item: item[1].seq))
+    return dict(sorted(view.items(), key=lambda item: item[1].holding.seq))
 
 
-def _apply(view: dict[str, Holding], records: Iterable[Record], node: str | None) -> Changes:
-    changes: dict[str, Holding | None] = {}
-    for key, record in {record.key: record for record in records}.items():
-        id = (key or b"").decode(errors="replace")
-        holding = None if record.value is None else read_decision(record)
-        if record.value is not None and not isinstance(holding, Holding):
+def _apply(
+    view: dict[str, Entry], records: Sequence[Record], node: str | None, known: dict[str, Entry]
+) -> Entries:
+    """Each id's last record counts, unless it is of an unknown type: that changes nothing.
+
+    Compaction may leave only such a record. Then the entry stands that was `known` before.
+    """
+    latest: dict[str, Entry | None] = {}
+    unknown = []
+    for record in reversed(records):
+        id = (record.key or b"").decode(errors="replace")
+        if id in latest:
             continue
-        if isinstance(holding, Holding) and (node is None or node in nodes_of(holding)):
-            changes[id] = view[id] = holding
+        if record.value is None:
+            latest[id] = None
+        elif isinstance(holding := read_decision(record), Holding):
+            latest[id] = Entry(holding, record.value)
+        else:
+            unknown.append(id)
+    for id in latest:
+        known.pop(id, None)
+    view.update((id, known.pop(id)) for id in unknown if id in known)
+
+    changes: dict[str, Entry | None] = {}
+    for id, entry in reversed(latest.items()):
+        if entry and (node is None or node in nodes_of(entry.holding)):
+            changes[id] = view[id] = entry
         elif view.pop(id, None) is not None:
             changes[id] = None
-        elif isinstance(holding, Admitted) and not (holding.adopted or nodes_of(holding)):
+        elif entry and _is_unplaced(entry.holding):
             _warn_of_no_placement()
     return changes
+
+
+def _is_unplaced(holding: Holding) -> bool:
+    return isinstance(holding, Admitted) and not (holding.adopted or nodes_of(holding))
 
 
 @cache

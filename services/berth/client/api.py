@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from berth.client.attempt import Work
-from berth.client.decisions import follow_decisions
+from berth.client.decisions import follow_decision_records
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger, file_name, pool_file_name
 from berth.client.submissions import (
@@ -121,10 +121,11 @@ class Client:
 
         Without `follow` it ends at the present. Raises `BerthError` if `from_seq` has expired.
         """
-        async with aclosing(follow_decisions(self._log, from_seq, follow=follow)) as source:
+        source = follow_decision_records(self._log, from_seq, follow=follow)
+        async with aclosing(source):
             async for batch in source:
-                for decision in batch:
-                    yield Decision.of(decision)
+                for _, record in batch:
+                    yield Decision.read(record.value or b"")
 
     async def execute(
         self,

@@ -3,16 +3,21 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+import msgspec
+
 from berth.client.outages import Outage, logger, persist
 from berth.log.base import Log, LogUnavailable, Record, Span
-from berth.model.decisions import Decision
+from berth.model.decisions import AnyDecision
 from berth.model.errors import BerthError
+from berth.model.limits import LATEST_TIME
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 from berth.wire.codec import UNREADABLE, decode_decision
+from berth.wire.events import InvalidEvent
 
 _BATCH = 5000
 # Reading this many offsets costs about as much as one more probe.
 _SCAN = 2000
+_TAIL = 50
 
 
 class DecisionsExpired(BerthError):
@@ -21,7 +26,7 @@ class DecisionsExpired(BerthError):
 
 async def follow_decisions(
     log: Log, from_seq: int | None = None, *, follow: bool = True
-) -> AsyncGenerator[list[Decision]]:
+) -> AsyncGenerator[list[AnyDecision]]:
     """Batches of decisions in order, each exactly once.
 
     `from_seq` is the first one wanted: 0 means the oldest that is kept, and None the next to be
@@ -34,7 +39,7 @@ async def follow_decisions(
 
 async def follow_decision_records(
     log: Log, from_seq: int | None = None, *, follow: bool = True
-) -> AsyncGenerator[list[tuple[Decision, Record]]]:
+) -> AsyncGenerator[list[tuple[AnyDecision, Record]]]:
     """As `follow_decisions`, with the record that each was read from."""
 
     async def locate() -> Span:
@@ -43,34 +48,61 @@ async def follow_decision_records(
         return Span(start, span.end)
 
     start, end = await (persist(locate) if follow else locate())
-    wanted = from_seq or 0
+    wanted, unreadable = from_seq or 0, 0
     source = follow_records(log, start) if follow else read_records(log, Span(start, end))
     async with aclosing(source):
         async for records in source:
-            batch = [(d, r) for r in records if (d := read_decision(r)) and d.seq >= wanted]
-            if not batch:
-                continue
-            first, last = batch[0][0].seq, batch[-1][0].seq
-            if wanted and first > wanted:
-                raise DecisionsExpired(
-                    f"decisions {wanted:,} to {first - 1:,} of the pool {log.pool} have "
-                    f"expired: start from seq {first} or later"
-                )
-            wanted = last + 1
-            yield batch
+            batch: list[tuple[AnyDecision, Record]] = []
+            for record in records:
+                if (decision := read_decision(record)) is None:
+                    unreadable += 1
+                elif decision.seq >= wanted:
+                    # A damaged record leaves a gap too, and has had its warning.
+                    if wanted and not batch and decision.seq > wanted + unreadable:
+                        raise DecisionsExpired(
+                            f"decisions {wanted:,} to {decision.seq - 1:,} of the pool {log.pool} "
+                            f"have expired: start from seq {decision.seq} or later"
+                        )
+                    batch.append((decision, record))
+                    wanted, unreadable = decision.seq + 1, 0
+            if batch:
+                yield batch
 
 
-def read_decision(record: Record) -> Decision | None:
-    """The decision in a record, or None with a warning if it holds anything else."""
+def decision_in(record: Record) -> AnyDecision:
+    """Raises `InvalidEvent` for whatever else the record holds."""
     try:
-        return decode_decision(record.value or b"")
+        decision = decode_decision(record.value or b"")
     except UNREADABLE as error:
+        is_json = isinstance(error, msgspec.ValidationError)
+        raise InvalidEvent("schema" if is_json else "json", f"not a decision: {error}") from None
+    if not (0 <= decision.time <= LATEST_TIME and abs(decision.clock_offset) <= LATEST_TIME):
+        raise InvalidEvent("limit", "the decision's time is out of range")
+    return decision
+
+
+def read_decision(record: Record) -> AnyDecision | None:
+    """As `decision_in`, but anything else gives a warning and None."""
+    try:
+        return decision_in(record)
+    except InvalidEvent as error:
         logger.warning("skipped offset %d of %s: %.200s", record.offset, record.topic, error)
         return None
 
 
 async def decisions_span(log: Log) -> Span:
     return (await log.spans(DECISIONS)).get(DECISIONS_PARTITION, Span(0, 0))
+
+
+async def latest_decision(log: Log) -> AnyDecision | None:
+    oldest, end = await decisions_span(log)
+    while end > oldest:
+        start = max(oldest, end - _TAIL)
+        tail = [r async for records in read_records(log, Span(start, end)) for r in records]
+        if decision := next(filter(None, map(read_decision, reversed(tail))), None):
+            return decision
+        end = start
+    return None
 
 
 async def follow_records(log: Log, offset: int) -> AsyncGenerator[list[Record]]:

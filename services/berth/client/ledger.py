@@ -13,7 +13,7 @@ from berth.log import KAFKA_SCHEME
 from berth.model.decisions import Admitted
 from berth.model.errors import BerthError
 from berth.model.events import Completed, Stopped
-from berth.wire.codec import decoder, encode
+from berth.wire.codec import decoder, encode, tolerant_decoder
 
 Ending = Stopped | Completed
 
@@ -30,7 +30,7 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
-_decode_admitted: Callable[[bytes], Admitted] = decoder(Admitted)
+_decode_admitted: Callable[[bytes], Admitted] = tolerant_decoder(Admitted)
 _decode_ending: Callable[[bytes], Ending] = decoder(Ending)
 
 

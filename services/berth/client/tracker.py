@@ -209,10 +209,13 @@ class _Search:
         self._earlier: dict[Story, list[WorkloadDecision]] = {}
         self._later_ends = 0
         self._settings: Settings | None = None
+        self._clock_offset: int | None = None
 
     def read(self, newest_first: Iterable[Record]) -> bool:
         """Take in a window of records. False: there is no need for more."""
         for record in newest_first:
+            if self._clock_offset is None and (newest := read_decision(record)):
+                self._clock_offset = newest.clock_offset
             if not record.key:
                 if not self._settings and isinstance(d := read_decision(record), ConfigAccepted):
                     self._settings = d.config.settings
@@ -248,7 +251,9 @@ class _Search:
 
     def _settle(self, settings: Settings) -> None:
         for story, earlier in self._earlier.items():
-            age = story.sent.time - earlier[0].time if story.sent else 0
+            # The scheduler moves an end's time with each step of its clock.
+            ended = earlier[0].time - earlier[0].clock_offset + (self._clock_offset or 0)
+            age = story.sent.time - ended if story.sent else 0
             if max(age, 0) >= to_millis(settings.id_retention_seconds):
                 story.complete = True
             for decision in earlier:

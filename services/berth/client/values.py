@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from berth.model import decisions
 from berth.model.errors import BerthError
+from berth.model.limits import FORMAT_VERSION
 from berth.wire.codec import encode
 
 
@@ -102,9 +103,9 @@ class Decision(Struct, frozen=True):
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, decision: decisions.Decision) -> Self:
-        fields = msgspec.json.decode(encode(decision))
-        return cls(fields["type"], decision.seq, decision.time, fields.get("id"), fields)
+    def read(cls, data: bytes) -> Self:
+        fields = {"v": FORMAT_VERSION} | msgspec.json.decode(data)
+        return cls(fields["type"], fields["seq"], fields["time"], fields.get("id"), fields)
 
 
 class NotAdmitted(BerthError):

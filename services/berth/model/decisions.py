@@ -1,25 +1,24 @@
 """What the scheduler decides: the messages of the decisions and admissions topics."""
 
-from enum import StrEnum
-
 from msgspec import Raw, Struct, field
 
 from berth.model.config import Config
 from berth.model.constraints import Toleration
 from berth.model.limits import FORMAT_VERSION
+from berth.model.open_enum import OpenEnum
 from berth.model.quantity import ByFlavor, Resources
 
 PodsByNode = dict[str, int]
 
 
-class Outcome(StrEnum):
+class Outcome(OpenEnum):
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     CANCELLED = "Cancelled"
     EVICTED = "Evicted"
 
 
-class EvictionReason(StrEnum):
+class EvictionReason(OpenEnum):
     IN_QUEUE_PREEMPTION = "InQueuePreemption"
     COHORT_RECLAMATION = "CohortReclamation"
     FAIR_SHARING = "FairSharing"
@@ -34,7 +33,7 @@ class EvictionReason(StrEnum):
     GANG_FAILED = "GangFailed"
 
 
-class RejectionReason(StrEnum):
+class RejectionReason(OpenEnum):
     UNKNOWN_QUEUE = "UnknownQueue"
     UNKNOWN_PRIORITY_CLASS = "UnknownPriorityClass"
     QUEUE_FULL = "QueueFull"
@@ -48,9 +47,18 @@ class Output(Struct, tag_field="type", rename="camel", omit_defaults=True, kw_on
     v: int = field(default_factory=lambda: FORMAT_VERSION)
 
 
-class Sequenced(Output):
+class Stamped(Output, kw_only=True):
+    # The sum of all steps of the scheduler's clock so far. `time` less this never goes back.
+    clock_offset: int = 0
+
+
+class Sequenced(Stamped):
     seq: int
     time: int
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
 class WorkloadDecision(Sequenced):
@@ -157,3 +165,19 @@ class ConfigRejected(Sequenced, tag="config.rejected"):
 Decision = (
     Queued | Admitted | Evicted | Requeued | Finished | Rejected | ConfigAccepted | ConfigRejected
 )
+
+
+class UnknownDecision(Struct, rename="camel", kw_only=True, gc=False):
+    """What can be read of a decision whose type is from a newer Berth. It counts in `seq`."""
+
+    type: str
+    v: int = FORMAT_VERSION
+    seq: int
+    time: int
+    clock_offset: int = 0
+    id: str | None = None
+    queue: str | None = None
+
+
+# The engine takes a `Decision`, and a reader must expect any.
+AnyDecision = Decision | UnknownDecision

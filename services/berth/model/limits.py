@@ -23,7 +23,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 ShortText = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 # A node's name is a level of an MQTT topic, and a tenant's is a part of a Kafka topic.
 NodeName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^/+#\x00]*$")]
-TenantName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,128}$(?!\n)")]
+TenantName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,128}\Z")]
 Labels = dict[Name, ShortText]
 
 Integer = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]

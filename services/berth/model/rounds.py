@@ -1,13 +1,12 @@
 """The record of one or more scheduling rounds, by queue and by group of waiting workloads."""
 
-from enum import StrEnum
-
 from berth.model.decisions import EvictionReason, Output
+from berth.model.open_enum import OpenEnum
 from berth.model.quantity import ByFlavor, Resources
 from berth.model.status import ExcludedNodes, View, WaitReason
 
 
-class Termination(StrEnum):
+class Termination(OpenEnum):
     IDLE = "Idle"
     BLOCKED = "Blocked"
     RATE_LIMITED = "RateLimited"

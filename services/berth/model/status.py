@@ -1,17 +1,17 @@
 """The present state of queues, workloads, nodes and the pool, as the engine describes it."""
 
 from collections import Counter
-from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct, field
 
 from berth.model.constraints import Taint
 from berth.model.decisions import Output, PodsByNode
+from berth.model.open_enum import OpenEnum
 from berth.model.quantity import ByFlavor, Resources
 
 
-class WaitReason(StrEnum):
+class WaitReason(OpenEnum):
     NO_CONFIG = "NoConfig"
     PAUSED = "Paused"
     QUEUE_STOPPED = "QueueStopped"
@@ -29,7 +29,7 @@ class WaitReason(StrEnum):
     AWAITING_VICTIMS = "AwaitingVictims"
 
 
-class NodeReason(StrEnum):
+class NodeReason(OpenEnum):
     """Why a node cannot take a pod. The first that applies counts."""
 
     LOST = "Lost"

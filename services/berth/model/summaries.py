@@ -60,6 +60,8 @@ class WorkloadFigures(Output, kw_only=True):
     mean_bounded_slowdown: float | None
     # By resource: what was held by attempts that were requeued or ended as `Evicted`.
     wasted_seconds: dict[str, Amount]
+    # How many of the least used resources a message leaves out. A report has them all.
+    omitted_resources: int = 0
 
 
 class ClassSummary(WorkloadFigures, tag="summary.class", kw_only=True):
@@ -82,6 +84,8 @@ class QueueSummary(UsageFigures, tag="summary.queue", kw_only=True):
     active: bool
     first_active_time: int | None
     max_pending: int
+    # Admissions with a resource that is in no figure, since the queue has had too many kinds.
+    unmetered_admissions: int = 0
 
 
 class PoolSummary(UsageFigures, tag="summary.pool", kw_only=True):

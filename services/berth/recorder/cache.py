@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
+from berth.client.decisions import decision_in
 from berth.log import Bus
 from berth.log.base import Log, Partition, Span
 from berth.model import topics
-from berth.model.decisions import Decision
-from berth.recorder.history import decision_in
+from berth.model.decisions import AnyDecision
 from berth.recorder.snapshot import PoolSnapshot
 from berth.runtime.context import Clock
 from berth.store import load_engine
@@ -104,7 +104,7 @@ class PoolCache:
 async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:
     """The newest come first."""
     start, end = span
-    decisions: list[Decision] = []
+    decisions: list[AnyDecision] = []
     if end > start:
         # On Kafka each commit takes an offset too.
         tail = {topics.DECISIONS_PARTITION: max(start, end - 2 * _RECENT_DECISIONS)}
@@ -116,7 +116,7 @@ async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:
     return [_in_brief(decision) for decision in reversed(decisions[-_RECENT_DECISIONS:])]
 
 
-def _in_brief(decision: Decision) -> dict[str, object]:
+def _in_brief(decision: AnyDecision) -> dict[str, object]:
     names = zip(decision.__struct_fields__, decision.__struct_encode_fields__, strict=True)
     fields = {key: getattr(decision, name) for name, key in names if name not in _LEFT_OUT}
-    return {"type": decision.__struct_config__.tag, **fields}
+    return {"type": decision.type, **fields}

@@ -1,10 +1,10 @@
 """The recorder's state topic: a snapshot of the fold, the changes since, and a head.
 
-    part:N   chunks of the snapshot and then of the changes. Each snapshot starts again from 0
-    head     how many parts count, the offset that they lie after, and the next decision to read
+    part:N   chunks of the snapshot and then of the changes. The next snapshot numbers on
+    head     which parts count, the offset that they lie after, and the next decision to read
 
-Every commit ends with the head. So recovery finds it in the last few records, and reads only what
-is live, whether or not the broker has compacted the rest away.
+Parts count only once a head follows them, so they may take several commits. Recovery finds the head
+near the end, and reads only what is live, whether or not the broker has compacted the rest away.
 """
 
 from contextlib import aclosing, suppress
@@ -19,7 +19,7 @@ from berth.summary.fold import Fold
 from berth.summary.ledger import Ledger
 from berth.wire.codec import UNREADABLE, encode
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 _PARTITION = (topics.RECORDER_STATE, 0)
 _HEAD = b"head"
@@ -37,6 +37,11 @@ class Head(Versioned):
     parts: int
     snapshot_bytes: int
     bytes_since: int
+    # Format 1 numbered every snapshot from 0.
+    first_part: int = 0
+
+    def numbers(self) -> range:
+        return range(self.first_part, self.first_part + self.parts)
 
 
 class Checkpoint:
@@ -46,6 +51,7 @@ class Checkpoint:
         self._log = log
         self._floor_bytes = snapshot_floor_bytes
         self._head: Head | None = None
+        self._can_append = False
 
     async def recover(self) -> tuple[Fold, int | None]:
         """The fold as of the last commit, and the offset in the decisions to go on from."""
@@ -60,33 +66,38 @@ class Checkpoint:
             return Fold(()), None
         if head.offset < start:
             _, values = await self._read_from(max(oldest, head.offset))
+        # Even if its parts are damaged, their numbers are taken.
+        self._head = head
         try:
-            chunks = (values.pop(_PART % number) for number in range(head.parts))
+            chunks = (values.pop(_PART % number) for number in head.numbers())
             fold = Fold(msgspec.json.decode(part, type=Ledger) for part in join(chunks))
         except KeyError as error:
             raise DamagedCheckpoint(f"{error.args[0].decode()} is missing") from None
         except UNREADABLE as error:
             raise DamagedCheckpoint(str(error)) from None
-        self._head = head
+        self._can_append = head.v == CHECKPOINT_VERSION
         return fold, head.position
 
     async def save(self, fold: Fold, position: int) -> list[Message]:
-        """The messages that must all be committed before the next call."""
+        """The messages that must all be committed, in order, before the next call."""
         head = self._head
-        if head and head.bytes_since <= max(self._floor_bytes, 2 * head.snapshot_bytes):
+        if (
+            head
+            and self._can_append
+            and head.bytes_since <= max(self._floor_bytes, 2 * head.snapshot_bytes)
+        ):
             chunks = [chunk for part in fold.changes() for chunk in cut(encode(part))]
-            messages = _numbered(chunks, head.parts)
+            messages = _numbered(chunks, head.numbers().stop)
             head.position, head.parts = position, head.parts + len(chunks)
             head.bytes_since += sum(map(len, chunks))
         else:
             span = (await self._log.spans(topics.RECORDER_STATE)).get(_PARTITION)
+            old = head.numbers() if head else range(0)
             chunks = [chunk for part in fold.snapshot() for chunk in cut(encode(part))]
-            messages = _numbered(chunks, 0)
-            messages += [
-                (_PART % old, None) for old in range(len(chunks), head.parts if head else 0)
-            ]
+            messages = _numbered(chunks, old.stop) + [(_PART % number, None) for number in old]
             offset, size = span.end if span else 0, sum(map(len, chunks))
-            head = self._head = Head(CHECKPOINT_VERSION, position, offset, len(chunks), size, 0)
+            head = Head(CHECKPOINT_VERSION, position, offset, len(chunks), size, 0, old.stop)
+            self._head, self._can_append = head, True
         return [*messages, (_HEAD, encode(head))]
 
     async def _read_from(self, start: int) -> tuple[Head | None, dict[bytes, bytes]]:
@@ -110,6 +121,12 @@ class Checkpoint:
     def _read_head(self, value: bytes) -> Head:
         refuse_newer(value, CHECKPOINT_VERSION, f"{self._log.pool}.{topics.RECORDER_STATE}")
         return msgspec.json.decode(value, type=Head)
+
+
+def is_part(message: Message) -> bool:
+    """Parts come first, and may be committed ahead of the rest."""
+    key, value = message
+    return key != _HEAD and value is not None
 
 
 def _numbered(chunks: list[bytes], first: int) -> list[Message]:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from prometheus_client import Counter, Gauge, Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -59,8 +58,7 @@ class RecorderMetrics(Collector):
         self._last_record_time = records[-1].timestamp
 
     @contextmanager
-    def committing(self, batch: Batch, fold: Fold, consumed: Mapping[Any, int]) -> Iterator[None]:
-        """`consumed` counts the decisions since the last commit, by their types."""
+    def committing(self, batch: Batch) -> Iterator[None]:
         now = asyncio.get_running_loop().time
         began = now()
         try:
@@ -71,11 +69,14 @@ class RecorderMetrics(Collector):
         self._commits.labels("committed").inc()
         self._commit.observe(now() - began)
         self._last_commit.set(self._clock() / 1000)
-        self._seq, self._missed = fold.seq, fold.missed
         for topic, messages in batch.items():
             self._produced.labels(topic).inc(len(messages))
+
+    def count_saved(self, fold: Fold, consumed: Mapping[str, int]) -> None:
+        """`consumed` counts the decisions since the last checkpoint, by their types."""
+        self._seq, self._missed = fold.seq, fold.missed
         for kind, count in consumed.items():
-            self._consumed.labels(topics.DECISIONS, kind.__struct_config__.tag).inc(count)
+            self._consumed.labels(topics.DECISIONS, kind).inc(count)
 
     def collect(self) -> Iterator[Metric]:
         """What only the holder of the seat knows."""

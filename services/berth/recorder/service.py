@@ -1,4 +1,4 @@
-"""The recorder's loop. A commit holds the summaries and the checkpoint that they came from."""
+"""The recorder's loop. It saves a checkpoint, and then the summaries that come from it."""
 
 import asyncio
 from collections import Counter
@@ -6,19 +6,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from berth.log import Bus
-from berth.log.base import Log, Message, Reader, Record, Writer
+from berth.log.base import Log, Reader, Record, Writer
 from berth.model import topics
+from berth.model.decisions import UnknownDecision
 from berth.recorder.cache import PoolCache
 from berth.recorder.checkpoint import Checkpoint, DamagedCheckpoint
-from berth.recorder.history import config_after_expiry, decision_in
+from berth.recorder.history import config_after_expiry, countable_decision
 from berth.recorder.metrics import RecorderMetrics
+from berth.recorder.outputs import in_commits, summaries
 from berth.recorder.schedule import Schedule
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
 from berth.runtime.tasks import run_together
-from berth.summary.figures import summarize_some
 from berth.summary.fold import Fold
-from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, InvalidNotice
 
 SEAT = "recorder"
@@ -69,7 +69,7 @@ class _Term:
         self._checkpoint = Checkpoint(log, settings.snapshot_floor_bytes)
         self._fold = Fold(())
         self._notices: list[InvalidNotice] = []
-        self._consumed: Counter[type] = Counter()
+        self._consumed: Counter[str] = Counter()
         # The `seq` of the last commit, and the queues and classes that it published.
         self._fresh: tuple[int, list[str], list[str]] = (0, [], [])
 
@@ -92,7 +92,7 @@ class _Term:
                 schedule.heard(now())
             self._report_losses(reader)
             sweep = schedule.sweep_due(now())
-            if sweep or schedule.commit_due(now()):
+            if sweep or schedule.commit_due(now()) or self._notices:
                 changed = await self._commit(
                     reader.positions().get(topics.DECISIONS_PARTITION, 0), sweep
                 )
@@ -121,12 +121,14 @@ class _Term:
         decisions = []
         for record in records:
             try:
-                decisions.append(decision_in(record))
+                decisions.append(countable_decision(record))
             except InvalidEvent as error:
                 self._notices.append(self._metrics.invalid.notice(record, error))
         self._fold.add(decisions)
         self._metrics.count_batch(records)
-        self._consumed.update(map(type, decisions))
+        self._consumed.update(
+            "unknown" if isinstance(each, UnknownDecision) else each.type for each in decisions
+        )
 
     def _report_losses(self, reader: Reader) -> None:
         for _, span in reader.take_losses():
@@ -147,25 +149,15 @@ class _Term:
             seq, *fresh = self._fresh
             queues = sorted(fold.queues.keys() - (fresh[0] if seq == fold.seq else ()))
             classes = sorted(fold.classes.keys() - (fresh[1] if seq == fold.seq else ()))
-        batch = {
-            topics.SUMMARIES: _summaries(fold, queues, classes),
-            topics.INVALID: list(map(self._metrics.invalid.message, self._notices)),
-            topics.RECORDER_STATE: await self._checkpoint.save(fold, position),
-        }
-        batch = {topic: messages for topic, messages in batch.items() if messages}
-        with self._metrics.committing(batch, fold, self._consumed):
-            await self._writer.commit(batch)
+        checkpoint = await self._checkpoint.save(fold, position)
+        notices = list(map(self._metrics.invalid.message, self._notices))
+        for batch in in_commits(checkpoint, notices, summaries(fold, queues, classes)):
+            with self._metrics.committing(batch):
+                await self._writer.commit(batch)
+        self._metrics.count_saved(fold, self._consumed)
         self._fresh = (fold.seq, queues, classes)
         for notice in self._notices:
             self._metrics.invalid.count(notice)
         self._consumed.clear()
         self._notices.clear()
         return changed
-
-
-def _summaries(fold: Fold, queues: list[str], classes: list[str]) -> list[Message]:
-    by_queue, by_class = summarize_some(fold.ledger(), queues, classes)
-    return [
-        *((f"queue/{summary.queue}".encode(), encode(summary)) for summary in by_queue),
-        *((f"class/{summary.class_}".encode(), encode(summary)) for summary in by_class),
-    ]

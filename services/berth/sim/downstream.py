@@ -6,7 +6,15 @@ from itertools import count
 
 from msgspec import Struct
 
-from berth.model.decisions import Admitted, Decision, Evicted, Finished, Queued, Rejected, Requeued
+from berth.model.decisions import (
+    Admitted,
+    AnyDecision,
+    Evicted,
+    Finished,
+    Queued,
+    Rejected,
+    Requeued,
+)
 from berth.model.events import Completed, Started, Stopped
 from berth.sim.script import Behaviour
 
@@ -55,7 +63,7 @@ class Downstream:
         if attempt:
             self._run(id_, work, attempt, since)
 
-    def react(self, decisions: Iterable[Decision], now: int) -> None:
+    def react(self, decisions: Iterable[AnyDecision], now: int) -> None:
         for decision in decisions:
             work = self._work.get(getattr(decision, "id", ""))
             if work is None:

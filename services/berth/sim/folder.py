@@ -7,7 +7,7 @@ from pathlib import Path
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, Group, Grouping, read_events
 from berth.importers.text import FileError, read_lines
-from berth.model.decisions import Decision
+from berth.model.decisions import AnyDecision
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_CONFIG_BYTES
 from berth.sim.virtual import DECISIONS_FILE, EVENTS_FILE
@@ -37,7 +37,7 @@ def read_steps(folder: Path) -> Iterator[Group]:
     yield groups.open
 
 
-def read_decisions(folder: Path) -> Iterator[Decision]:
+def read_decisions(folder: Path) -> Iterator[AnyDecision]:
     for number, line in _decision_lines(folder):
         try:
             yield decode_decision(line)

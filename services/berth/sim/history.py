@@ -9,7 +9,7 @@ from statistics import median_low
 import orjson
 
 from berth.model import decisions, events
-from berth.model.decisions import Decision, EvictionReason, Outcome
+from berth.model.decisions import AnyDecision, EvictionReason, Outcome
 from berth.model.events import Event
 from berth.model.limits import to_millis
 from berth.model.status import WorkloadStatus
@@ -99,7 +99,7 @@ class History:
             self._submitted[event.id] = life
         return life
 
-    def add_decision(self, decision: Decision) -> None:
+    def add_decision(self, decision: AnyDecision) -> None:
         if isinstance(decision, decisions.ConfigAccepted):
             self.configs += 1
             self.config_time = decision.time if self.config_time is None else self.config_time
@@ -114,7 +114,7 @@ class History:
         elif isinstance(decision, decisions.WorkloadDecision) and decision.id in self._open:
             self._follow(self._open[decision.id], decision)
 
-    def _follow(self, life: _Life, decision: Decision) -> None:
+    def _follow(self, life: _Life, decision: AnyDecision) -> None:
         if isinstance(decision, decisions.Admitted):
             life.admitted_at = decision.time
         elif isinstance(decision, decisions.Evicted) and life.admitted_at is not None:

@@ -20,7 +20,7 @@ from berth.importers.source import Job, Source
 from berth.log.base import Log, Message
 from berth.model import events, topics
 from berth.model.config import Config
-from berth.model.decisions import ConfigAccepted, ConfigRejected, Decision, Queued, Rejected
+from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected, Queued, Rejected
 from berth.model.errors import BerthError
 from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.text import counted
@@ -272,7 +272,7 @@ class Load:
                 self._observe(decisions)
                 self._wake.set()
 
-    def _observe(self, decisions: list[Decision]) -> None:
+    def _observe(self, decisions: list[AnyDecision]) -> None:
         first = 0
         for index, decision in enumerate(decisions):
             self._seq = decision.seq

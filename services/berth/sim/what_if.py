@@ -11,7 +11,7 @@ from berth.client.decisions import follow_decisions
 from berth.engine import Engine
 from berth.log.base import Log
 from berth.model.config import Config
-from berth.model.decisions import Decision, Finished, Rejected
+from berth.model.decisions import AnyDecision, Finished, Rejected
 from berth.model.errors import BerthError
 from berth.model.events import ConfigApplied, Event, NodeStats
 from berth.model.state import Facts
@@ -51,7 +51,7 @@ class Recording:
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()
 
-    def add(self, events: Iterable[Event], now: int, decisions: Iterable[Decision]) -> None:
+    def add(self, events: Iterable[Event], now: int, decisions: Iterable[AnyDecision]) -> None:
         """One step: `decisions` are those taken before `now`, and not yet added."""
         decisions = list(decisions)
         self.report.add(decisions)
@@ -59,7 +59,7 @@ class Recording:
             self.history.add_decision(decision)
         self.history.add_events(events, now)
 
-    def close(self, last_decisions: Iterable[Decision]) -> None:
+    def close(self, last_decisions: Iterable[AnyDecision]) -> None:
         self.add((), self.history.end, last_decisions)
         if self.history.config_time is None and not self.history.cues:
             raise BerthError("the history is empty: there is nothing to try a config on")
@@ -102,7 +102,7 @@ class Recording:
             yield cue._replace(event=copy(cue.event))
 
 
-def _before(time: int, decisions: deque[Decision]) -> Iterator[Decision]:
+def _before(time: int, decisions: deque[AnyDecision]) -> Iterator[AnyDecision]:
     while decisions and decisions[0].time < time:
         yield decisions.popleft()
 
@@ -110,7 +110,7 @@ def _before(time: int, decisions: deque[Decision]) -> Iterator[Decision]:
 def read_folder(folder: Path, out: Path | None, title: str) -> Recording:
     recording = Recording(out, title)
     decisions = folders.read_decisions(folder)
-    ahead: deque[Decision] = deque()
+    ahead: deque[AnyDecision] = deque()
     for now, events in folders.read_steps(folder):
         while (not ahead or ahead[-1].time < now) and (decision := next(decisions, None)):
             ahead.append(decision)
@@ -129,7 +129,7 @@ async def read_pool(log: Log, out: Path | None, title: str) -> Recording:
                 "no scheduler has run in it, or its journal has expired"
             )
         recording = Recording(out, title, snapshot.parts)
-        ahead: deque[Decision] = deque()
+        ahead: deque[AnyDecision] = deque()
         async with aclosing(follow_decisions(log, recording.start_seq + 1, follow=False)) as source:
             async for step in journal:
                 if isinstance(step, Snapshot):

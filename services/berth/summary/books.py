@@ -24,7 +24,7 @@ class Books:
         self.seq = 0
         self.time = 0
         self.first_time: int | None = None
-        self.missed = 0
+        self.missed = self.skew = self.set_back = 0
         self.meters: dict[str, Meter] = {}
         self.queues: dict[str, Account] = {}
         self.classes: dict[str, Tally] = {}
@@ -39,7 +39,9 @@ class Books:
     def ledger(self) -> Ledger:
         """The whole state, not copied."""
         workloads: dict[str, Any] = self.workloads
-        return self._part(queues=self.queues, classes=self.classes, workloads=workloads)
+        return self._part(
+            meters=self.meters, queues=self.queues, classes=self.classes, workloads=workloads
+        )
 
     def changes(self) -> Iterator[Ledger]:
         """What changed since the last call or snapshot. Encode all before folding more."""
@@ -70,6 +72,7 @@ class Books:
         while True:
             end = start + _TALLIES_PER_PART
             part = self._part(
+                meters={} if start else self.meters,
                 queues={name: self.queues[name] for name in queues[start:end]},
                 classes={name: self.classes[name] for name in classes[start:end]},
                 workloads=dict(islice(rest, _WORKLOADS_PER_PART)),
@@ -80,11 +83,20 @@ class Books:
             start = end
 
     def _part(self, **content: Any) -> Ledger:
-        return Ledger(self.seq, self.time, self.first_time, self.missed, self.meters, **content)
+        return Ledger(
+            self.seq,
+            self.time,
+            self.first_time,
+            self.missed,
+            skew=self.skew,
+            set_back=self.set_back,
+            **content,
+        )
 
     def _load(self, part: Ledger) -> None:
         self.seq, self.time, self.first_time = part.seq, part.time, part.first_time
-        self.missed, self.meters = part.missed, part.meters
+        self.missed, self.skew, self.set_back = part.missed, part.skew, part.set_back
+        self.meters.update(part.meters)
         self.queues.update(part.queues)
         self.classes.update(part.classes)
         for id_, workload in part.workloads.items():

@@ -17,7 +17,7 @@ def summarize(ledger: Ledger) -> Summary:
     by_queue, by_class = summarize_some(ledger, sorted(ledger.queues), sorted(classes))
     return Summary(
         seq=ledger.seq,
-        time=ledger.time,
+        time=ledger.time + ledger.skew,
         missed_decisions=ledger.missed,
         pool=_summarize_pool(ledger, by_class),
         queues={summary.queue: summary for summary in by_queue},
@@ -95,13 +95,15 @@ def _oldest_pending(ledger: Ledger) -> tuple[dict[str, int], dict[str, int]]:
 
 def _summarize_queue(ledger: Ledger, name: str, oldest_pending: int | None) -> QueueSummary:
     account = ledger.queues[name]
+    active_since = account.first_active_time
     return QueueSummary(
         queue=name,
         class_=account.class_,
         cohort=account.cohort,
         active=account.active,
-        first_event_time=account.first_time,
-        first_active_time=account.first_active_time,
+        first_event_time=account.first_time + ledger.skew,
+        first_active_time=None if active_since is None else active_since + ledger.skew,
+        unmetered_admissions=account.unmetered_admissions,
         max_pending=account.max_pending,
         resources={
             resource: _summarize_resource(meter, account.first_time, ledger.time)
@@ -124,7 +126,7 @@ def _summarize_pool(ledger: Ledger, classes: list[ClassSummary]) -> PoolSummary:
         resources[resource].borrowed_seconds = amount_seconds(borrowed[resource])
     ages = [each.oldest_pending_ms for each in classes if each.oldest_pending_ms is not None]
     return PoolSummary(
-        first_event_time=start,
+        first_event_time=start + ledger.skew,
         resources=resources,
         **_workload_figures(ledger, merged(ledger.classes.values()), max(ages, default=None)),
     )
@@ -146,7 +148,7 @@ def _workload_figures(ledger: Ledger, tally: Tally, oldest_pending: int | None) 
     slowdown = tally.slowdown_total / (tally.slowdowns * SLOWDOWN_UNIT) if tally.slowdowns else None
     return {
         "seq": ledger.seq,
-        "time": ledger.time,
+        "time": ledger.time + ledger.skew,
         "count": tally.count,
         "pending": tally.pending,
         "admitted": tally.admitted,

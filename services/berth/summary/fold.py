@@ -4,13 +4,14 @@ It keeps the open workloads and a bounded tally for each queue and class, and no
 """
 
 from collections.abc import Callable, Iterable
+from sys import intern
 from typing import Any, Protocol
 
 from berth.model.config import Config, Quota
 from berth.model.decisions import (
     Admitted,
+    AnyDecision,
     ConfigAccepted,
-    Decision,
     Evicted,
     Finished,
     Outcome,
@@ -25,7 +26,11 @@ from berth.summary import figures
 from berth.summary.books import Books
 from berth.summary.histogram import bucket_of
 from berth.summary.ledger import (
+    MAX_POOL_RESOURCES,
+    MAX_QUEUE_RESOURCES,
     SLOWDOWN_UNIT,
+    USUAL_RESOURCES,
+    Account,
     Charge,
     Ledger,
     Meter,
@@ -64,17 +69,18 @@ class Fold(Books):
             ConfigAccepted: lambda decision: self._configure(decision.config),
         }
 
-    def add(self, decisions: Iterable[Decision]) -> None:
+    def add(self, decisions: Iterable[AnyDecision]) -> None:
         for decision in decisions:
             self.apply(decision)
 
-    def apply(self, decision: Decision) -> None:
+    def apply(self, decision: AnyDecision) -> None:
         if decision.seq <= self.seq:
             return
         self.missed += decision.seq - self.seq - 1
         self.seq = decision.seq
-        if decision.time > self.time:
-            self.time = decision.time
+        self.time = self.time_of(decision)
+        self.skew = decision.time - self.time
+        self.set_back = decision.clock_offset - self.skew
         if self.first_time is None:
             self.first_time = self.time
         if self.assumed is not None:
@@ -82,6 +88,11 @@ class Fold(Books):
             self.assumed = None
         if handler := self._handlers.get(type(decision)):
             handler(decision)
+
+    def time_of(self, decision: AnyDecision) -> int:
+        """The steady time of the next decision."""
+        time = decision.time - decision.clock_offset + self.set_back
+        return time if time > self.time else self.time
 
     def summary(self) -> Summary:
         return figures.summarize(self.ledger())
@@ -130,7 +141,7 @@ class Fold(Books):
         if decision.id in self.workloads:
             # The id is in use again, so the end of its earlier workload was among the missed.
             self._close(decision.id, self.workloads[decision.id], wasted=False)
-        submitted = max(0, min(decision.submitted_time, self.time))
+        submitted = max(0, min(decision.submitted_time - self.skew, self.time))
         self._open(
             decision.id,
             OpenWorkload(
@@ -173,7 +184,7 @@ class Fold(Books):
                 tally.never_admitted -= 1
         workload.attempts = max(decision.attempt, 1)
         workload.since = self.time
-        workload.charges = _charges(decision)
+        workload.charges = self._metered(self.queues[workload.queue], _charges(decision))
         self._charge(workload, 1)
 
     def _on_evicted(self, decision: Evicted) -> None:
@@ -286,17 +297,35 @@ class Fold(Books):
             self._observer.released(workload, self.held_ms(workload))
         workload.charges = None
 
+    def _metered(self, account: Account, charges: list[Charge]) -> list[Charge]:
+        """The charges whose resources have a meter in the queue, or can still be given one."""
+        kept = []
+        for charge in charges:
+            if (resource := charge[0]) not in account.meters:
+                if not self._has_room_for(resource, account):
+                    continue
+                account.meters[resource] = Meter()
+                self.meters.setdefault(resource, Meter())
+            kept.append(charge)
+        account.unmetered_admissions += len(kept) < len(charges)
+        return kept
+
+    def _has_room_for(self, resource: str, account: Account) -> bool:
+        return resource in USUAL_RESOURCES or (
+            len(account.meters) < MAX_QUEUE_RESOURCES
+            and (resource in self.meters or len(self.meters) < MAX_POOL_RESOURCES)
+        )
+
     def _charge(self, workload: OpenWorkload, sign: int) -> None:
         for resource, flavor, amount in workload.charges or ():
             for meters in self.queues[workload.queue].meters, self.meters:
-                meter = meters.get(resource) or meters.setdefault(resource, Meter())
-                meter.charge(flavor, sign * amount, self.time)
+                meters[resource].charge(flavor, sign * amount, self.time)
 
 
 def _charges(decision: Admitted) -> list[Charge]:
     """What counts against quota: the resources that have a flavor, and one `pods` for each pod."""
     return [
-        (resource, flavor, pods.count * each)
+        (intern(resource), intern(flavor), pods.count * each)
         for pods in decision.pod_sets
         for resource, flavor in pods.flavors.items()
         if (each := MILLI if resource == "pods" else pods.requests.get(resource))

@@ -3,6 +3,8 @@
 A quantity that holds still between decisions is kept as a level and a base, such that its sum
 over time up to `t` is `base + level * t`. So a decision touches its own queue and no other, and
 any queue can still be read at any time. Amounts are thousandths and times are milliseconds.
+
+Times here are steady: they count elapsed time, and leave out the steps of the scheduler's clock.
 """
 
 from msgspec import Struct, field
@@ -17,6 +19,10 @@ SLOWDOWN_UNIT = 1_000_000
 # Producers choose a workload's class, so there is a limit to how many get figures of their own.
 MAX_CLASSES = 1000
 OTHER_CLASS = "other"
+# They choose its resources too. These limits spare the usual ones, and any that has a quota.
+MAX_QUEUE_RESOURCES = 256
+MAX_POOL_RESOURCES = 2048
+USUAL_RESOURCES = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
 
 
 class Meter(Struct, array_like=True, gc=False):
@@ -111,6 +117,7 @@ class Account(Struct, array_like=True, gc=False):
     # The base that goes with the level `tally.pending`.
     pending_base: int = 0
     meters: dict[str, Meter] = {}
+    unmetered_admissions: int = 0
 
 
 class OpenWorkload(Struct, array_like=True, gc=False):
@@ -148,3 +155,7 @@ class Ledger(Struct):
     queues: dict[str, Account] = {}
     classes: dict[str, Tally] = {}
     workloads: dict[str, OpenWorkload | None] = {}
+    # What the scheduler's clock is ahead of the steady time.
+    skew: int = 0
+    # By how much `time` has gone back, in all, where no `clockOffset` accounted for it.
+    set_back: int = 0

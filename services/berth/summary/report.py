@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from berth.model.config import Config
-from berth.model.decisions import Decision, Finished
+from berth.model.decisions import AnyDecision, Finished
 from berth.model.summaries import Summary
 from berth.summary import tables
 from berth.summary.figures import amount_seconds
@@ -28,6 +28,9 @@ class Report:
     The window runs from `since` up to, but without, `until`. Decisions before it must be added
     too, since they say what was running when it began. With no `out`, no file is written.
     `assumed` is the config to start with, for a stream whose beginning has expired.
+
+    The window's ends are on the clock that has `clock_offset`. Give the latest decision's, so that
+    a spell in which the clock was wrong neither opens nor closes the window.
     """
 
     def __init__(
@@ -39,9 +42,14 @@ class Report:
         since: int | None = None,
         until: int | None = None,
         assumed: Config | None = None,
+        clock_offset: int = 0,
     ) -> None:
         self._out, self._title, self._notes = out, title, list(notes)
-        self._since, self._until = since or 0, until
+        self._clock_offset = clock_offset
+        self._since = since - clock_offset if since else 0
+        self._until = None if until is None else until - clock_offset
+        # Whether a decision has come that lies past the window.
+        self.is_past_end = False
         self._fold = Fold(observer=self)
         self._fold.assumed = assumed
         self._timeline: Timeline | None = None
@@ -51,30 +59,37 @@ class Report:
             out.mkdir(parents=True, exist_ok=True)
             self._workloads = tables.WorkloadTable(out / "workloads.csv")
 
-    def add(self, decisions: Iterable[Decision]) -> None:
-        apply, since, until = self._fold.apply, self._since, self._until
+    def add(self, decisions: Iterable[AnyDecision]) -> None:
+        fold, since, until = self._fold, self._since, self._until
         for decision in decisions:
-            if until is not None and decision.time >= until:
+            time = decision.time - decision.clock_offset
+            if self.is_past_end or (until is not None and time >= until):
+                self.is_past_end = True
                 return
-            if self._timeline is None and decision.time >= since:
+            if decision.seq <= fold.seq:
+                continue
+            steady = fold.time_of(decision)
+            if self._timeline is None and time >= since:
                 # A window cannot begin before the stream does.
-                self._start(since if self._fold.seq else decision.time)
-            if self._timeline and decision.time >= self._timeline.next_boundary:
-                self._timeline.advance(decision.time)
-            apply(decision)
+                self._start(since + fold.set_back if fold.seq else steady)
+            if self._timeline and steady >= self._timeline.next_boundary:
+                self._timeline.advance(steady)
+            fold.apply(decision)
 
     def finish(self, now: int | None = None) -> Run:
         """Without `until` a window ends at its last decision or, if it has none, at `now`."""
-        fold = self._fold
-        until = now if self._until is None and self._timeline is None else self._until
-        timeline = self._timeline or self._start(self._since)
+        fold, until = self._fold, self._until
+        if until is None and self._timeline is None and now is not None:
+            until = now - self._clock_offset
+        timeline = self._timeline or self._start(self._since + fold.set_back)
         if until is not None and fold.seq:
-            fold.time = max(fold.time, until)
+            fold.time = max(fold.time, until + fold.set_back)
+            fold.skew = self._clock_offset - fold.set_back
         for id_, workload in fold.workloads.items():
             if workload.charges:
                 self.released(workload, fold.held_ms(workload))
             if self._workloads:
-                self._workloads.add(id_, workload, fold.time, None)
+                self._workloads.add(id_, workload, fold, None)
         summary = fold.summary()
         for (queue, user), usage in sorted(self._usage.items()):
             summary.used_seconds_by_user.setdefault(queue, {})[user] = {
@@ -99,7 +114,7 @@ class Report:
 
     def finished(self, workload: OpenWorkload, decision: Finished) -> None:
         if self._timeline and self._workloads:
-            self._workloads.add(decision.id, workload, self._fold.time, decision)
+            self._workloads.add(decision.id, workload, self._fold, decision)
 
     def _start(self, time: int) -> Timeline:
         self._fold.start_window(time)

@@ -42,7 +42,8 @@ def chart(fold: Fold, timeline: Timeline, summary: Summary) -> Run:
         pool.resources[resource].nominal = nominal
     class_waits = {name: _percentiles(fold.classes[name].last_wait) for name in summary.classes}
     waits = _percentiles(merged(fold.classes.values()).last_wait)
-    return Run(summary, boundaries, pool, queues, waits, class_waits)
+    on_the_clock = [boundary + fold.skew for boundary in boundaries]
+    return Run(summary, on_the_clock, pool, queues, waits, class_waits)
 
 
 def _busiest(summary: Summary, intervals: int) -> set[str]:

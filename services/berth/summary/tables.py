@@ -15,6 +15,7 @@ from berth.model.decisions import Finished
 from berth.model.quantity import MILLI, to_number
 from berth.model.summaries import QueueSummary, Summary
 from berth.model.text import plain
+from berth.summary.books import Books
 from berth.summary.ledger import Ledger, Meter, OpenWorkload
 from berth.summary.times import rfc3339
 
@@ -65,13 +66,13 @@ def write_kueue_summary(path: Path, ledger: Ledger, summary: Summary) -> None:
 def _kueue_queue_class(ledger: Ledger, queues: list[QueueSummary]) -> dict[str, object]:
     meters = [_cpu(ledger, queue) for queue in queues]
     used = sum(meter.sums(ledger.time)[0] for meter in meters)
-    first = min(queue.first_event_time for queue in queues)
+    first, last = min(queue.first_event_time for queue in queues), queues[0].time
     return {
         "cpuUsed": used,
-        "cpuAverageUsage": used // (ledger.time - first) if ledger.time > first else 0,
+        "cpuAverageUsage": used // (last - first) if last > first else 0,
         "nominalQuota": sum(meter.nominal for meter in meters),
         "firstEventTime": rfc3339(first),
-        "lastEventTime": rfc3339(ledger.time),
+        "lastEventTime": rfc3339(last),
     }
 
 
@@ -91,7 +92,7 @@ def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row
     cpu, first, active = _cpu(ledger, queue), queue.first_event_time, queue.first_active_time
     row: Row = (_text(queue.queue), _text(queue.cohort), _text(queue.class_))
     row += (cpu.nominal if cpu.quotas else None, cpu.sums(ledger.time)[0], cpu.peak)
-    row += (ledger.time - first, None if active is None else active - first)
+    row += (queue.time - first, None if active is None else active - first)
     row += (queue.admissions, queue.total_evictions, queue.max_pending)
     for name in resources:
         if figures := queue.resources.get(name):
@@ -115,9 +116,9 @@ class WorkloadTable:
         self._runs: list[IO[bytes]] = []
         self._files = ExitStack()
 
-    def add(self, id_: str, workload: OpenWorkload, time: int, end: Finished | None) -> None:
-        """Add a workload that `end` finished at `time`, or that is still open then."""
-        seen = workload.priority is not None
+    def add(self, id_: str, workload: OpenWorkload, books: Books, end: Finished | None) -> None:
+        """Add a workload that `end` has just finished, or that is still open."""
+        time, seen = books.time, workload.priority is not None
         waiting = time - workload.since if end is None and workload.charges is None else 0
         self._rows.append(
             (
@@ -130,13 +131,13 @@ class WorkloadTable:
                 workload.evictions,
                 _text(workload.queue),
                 workload.priority,
-                rfc3339(workload.submitted) if seen else None,
+                rfc3339(workload.submitted + books.skew) if seen else None,
                 workload.first_wait,
                 workload.waited + waiting if seen else None,
                 workload.wasted,
                 workload.attempts,
-                end.outcome.value if end else None,
-                workload.last_eviction.value if workload.last_eviction else None,
+                _text(end.outcome.value) if end else None,
+                _text(workload.last_eviction.value) if workload.last_eviction else None,
                 _text(workload.user),
             )
         )

@@ -18,6 +18,8 @@ from berth.summary.ledger import Account, Meter
 _MOST_INTERVALS = 320
 _FEWEST_INTERVALS = 32
 _MOST_NOTES = 120_000
+# A note with more resources than this counts as several.
+_METERS_IN_A_NOTE = 8
 
 # The base and the level of: the backlog, then each resource's usage, borrowing and quota.
 Note = tuple[int, ...]
@@ -46,9 +48,11 @@ class Timeline:
         self.next_boundary = start + 1
 
     def advance(self, time: int) -> None:
-        """Call this before folding a decision whose `time` has reached `next_boundary`."""
+        """Call this before folding a decision whose steady time has reached `next_boundary`."""
         self._note_changes()
-        limit = _MOST_NOTES // max(1, len(self._fold.queues))
+        accounts = self._fold.queues.values()
+        notes_each = sum(1 + len(account.meters) // _METERS_IN_A_NOTE for account in accounts)
+        limit = _MOST_NOTES // max(1, notes_each)
         limit = max(_FEWEST_INTERVALS, min(limit, _MOST_INTERVALS))
         factor = 1
         while time - self._start >= limit * self._width * factor:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from berth.model.decisions import Decision
-from berth.model.limits import MAX_AMOUNT
+from berth.model.decisions import AnyDecision, Decision, UnknownDecision
+from berth.model.limits import FORMAT_VERSION, MAX_AMOUNT
 from berth.model.quantity import MILLI, Amount, Resources, parse_quantity, to_number
+from berth.wire.salvage import Salvage
 
 T = TypeVar("T")
 
@@ -88,4 +89,40 @@ def decoder(kind: type[T] | Any, *, own: bool = True) -> Callable[[bytes], T]:
     return msgspec.json.Decoder(kind, dec_hook=hook, float_hook=Decimal).decode
 
 
-decode_decision: Callable[[bytes], Decision] = decoder(Decision)
+_salvage = Salvage(decoder)
+
+
+def tolerant_decoder(kind: type[T] | Any) -> Callable[[bytes], T]:
+    """As `decoder`, for what a newer Berth may have written. It may leave out parts of a config."""
+    whole: Callable[[bytes], T] = decoder(kind)
+
+    def decode(data: bytes) -> T:
+        try:
+            return whole(data)
+        except msgspec.ValidationError:
+            salvaged: T = _salvage.read(kind, data)
+            return salvaged
+
+    return decode
+
+
+_KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Decision)}
+_decode_known: Callable[[bytes], Decision] = decoder(Decision)
+_decode_unknown: Callable[[bytes], UnknownDecision] = decoder(UnknownDecision)
+
+
+def decode_decision(data: bytes) -> AnyDecision:
+    """A decision of this release or a later one. Anything else raises one of `UNREADABLE`."""
+    try:
+        return _decode_known(data)
+    except msgspec.ValidationError:
+        unknown = _decode_unknown(data)
+    if unknown.type not in _KNOWN_TYPES:
+        return unknown
+    try:
+        salvaged: Decision = _salvage.read(Decision, data)
+    except msgspec.ValidationError:
+        if unknown.v > FORMAT_VERSION:
+            return unknown
+        raise
+    return salvaged

@@ -10,7 +10,7 @@ from msgspec import Struct, inspect
 
 from berth.model import events, limits, topics
 from berth.model.config import Config
-from berth.model.decisions import Admitted, Decision, Evicted
+from berth.model.decisions import Admitted, Decision, Evicted, Output
 from berth.model.host_stats import HostStats
 from berth.model.node_admissions import NodeAdmissions
 from berth.model.quantity import Resources
@@ -103,7 +103,7 @@ def schema_files() -> dict[str, str]:
 
 
 def schema_of(kind: type[Struct]) -> Schema:
-    writer = _SchemaWriter(takes_quantities=issubclass(kind, events.Input | Config))
+    writer = _SchemaWriter(is_input=not issubclass(kind, Output))
     root = inspect.type_info(kind)
     assert isinstance(root, inspect.StructType)
     schema = {"$schema": _DRAFT, "title": root.tag or "config", **writer.struct(root)}
@@ -121,9 +121,10 @@ def _description(kind: type[Struct]) -> str:
 class _SchemaWriter:
     """msgspec's own generator can write neither an amount nor a payload as a default."""
 
-    def __init__(self, *, takes_quantities: bool) -> None:
+    def __init__(self, *, is_input: bool) -> None:
         self.definitions: dict[str, Schema] = {}
-        self._takes_quantities = takes_quantities
+        # Inputs are strict. An output must still pass once a later release has added to it.
+        self._is_input = is_input
         # In a config, unknown fields are refused and an empty section stands for its defaults.
         self._in_config = False
         # In a node's stats, any part may be left out.
@@ -131,7 +132,7 @@ class _SchemaWriter:
 
     def struct(self, kind: inspect.StructType) -> Schema:
         outside = self._in_config, self._in_stats
-        self._in_config |= kind.cls is Config
+        self._in_config |= kind.cls is Config and self._is_input
         self._in_stats |= kind.cls is HostStats
         properties: Schema = {"type": {"const": kind.tag}} if kind.tag else {}
         required = list(properties)
@@ -173,7 +174,7 @@ class _SchemaWriter:
             case inspect.StructType():
                 return self._define(kind.cls.__name__, self.struct(kind))
             case inspect.CustomType(cls=cls):
-                amount = self._define("Amount", _QUANTITY if self._takes_quantities else _AMOUNT)
+                amount = self._define("Amount", _QUANTITY if self._is_input else _AMOUNT)
                 names = inspect.type_info(limits.Name)
                 return self._mapping(names, amount) if cls is Resources else amount
             case inspect.DictType(value_type=inspect.StructType() as section):
@@ -186,14 +187,15 @@ class _SchemaWriter:
             case inspect.UnionType():
                 return {"anyOf": [self._type(member) for member in kind.types]}
             case inspect.LiteralType():
-                return {"enum": list(kind.values)}
+                return self._choice(list(kind.values))
             case inspect.EnumType():
-                return {"enum": [member.value for member in kind.cls]}
+                return self._choice([member.value for member in kind.cls])
             case inspect.RawType():
                 return {"description": "Any JSON value of up to 256 KiB, passed on unread."}
-        name, keywords = _KEYWORDS[type(kind)]
-        bounds = {keyword: getattr(kind, attribute) for attribute, keyword in keywords.items()}
-        return {"type": name} | {key: bound for key, bound in bounds.items() if bound is not None}
+        return _scalar(kind)
+
+    def _choice(self, values: list[Any]) -> Schema:
+        return {"enum": values} if self._is_input else {"type": "string", "examples": values}
 
     def _mapping(self, key: inspect.Type, value: Schema) -> Schema:
         names = self._type(key)
@@ -205,6 +207,16 @@ class _SchemaWriter:
         if self.definitions.setdefault(name, schema) != schema:
             return schema
         return {"$ref": f"#/definitions/{name}"}
+
+
+def _scalar(kind: inspect.Type) -> Schema:
+    name, keywords = _KEYWORDS[type(kind)]
+    bounds = {keyword: getattr(kind, attribute) for attribute, keyword in keywords.items()}
+    schema = {"type": name} | {key: bound for key, bound in bounds.items() if bound is not None}
+    if (pattern := schema.get("pattern", "")).endswith(r"\Z"):
+        # Go and JavaScript have no `\Z`, and Python's `$` would pass a last newline.
+        return schema | {"pattern": pattern.removesuffix(r"\Z") + "$", "not": {"pattern": r"\n$"}}
+    return schema
 
 
 def _asyncapi() -> Schema:

@@ -57,8 +57,8 @@ def report(bus: Bus, out: Path | None, since: int | None, until: int | None, as_
 
 
 async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None) -> Summary:
-    from berth.client.decisions import decisions_span
-    from berth.recorder.history import config_after_expiry, decision_in
+    from berth.client.decisions import decisions_span, latest_decision
+    from berth.recorder.history import config_after_expiry, countable_decision
     from berth.summary.report import Report
     from berth.wire.events import InvalidEvent
 
@@ -72,7 +72,16 @@ async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None
         assumed = await config_after_expiry(log)
         notes = [_ASSUMED_CONFIG] if assumed else []
         title = f"Pool {bus.pool}"
-        writer = Report(out, title=title, notes=notes, since=since, until=until, assumed=assumed)
+        latest = await latest_decision(log)
+        writer = Report(
+            out,
+            title=title,
+            notes=notes,
+            since=since,
+            until=until,
+            assumed=assumed,
+            clock_offset=latest.clock_offset if latest else 0,
+        )
         with progress("Reading decisions", end - start) as advance:
             async with aclosing(log.read(topics.DECISIONS)) as batches:
                 async for records in batches:
@@ -80,10 +89,10 @@ async def _fold(bus: Bus, out: Path | None, since: int | None, until: int | None
                     for record in records:
                         # If it was a decision, the gap in `seq` counts it as missed.
                         with suppress(InvalidEvent):
-                            decisions.append(decision_in(record))
+                            decisions.append(countable_decision(record))
                     writer.add(decisions)
                     advance(records[-1].offset - start)
-                    if until is not None and decisions and decisions[-1].time >= until:
+                    if writer.is_past_end:
                         break
     for text in notes:
         note(text)

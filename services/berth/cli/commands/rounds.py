@@ -109,7 +109,8 @@ def _lines(report: RoundReport, titles: list[str], verbose: int, *, whole: bool)
     title = f" ({', '.join(titles)})" if titles else ""
     took = "" if report.duration_ms is None else f", in {report.duration_ms:.1f} ms"
     yield f"Round {report.round:,} at {local_time(report.time)}{took}{title}"
-    yield f"  Ended     {report.termination}: {_ENDINGS[report.termination]}"
+    ending = _ENDINGS.get(report.termination, "a newer Berth can say what that means")
+    yield f"  Ended     {report.termination}: {ending}"
     for heading, totals, names in (
         ("Admitted", report.admitted, [part.queue for part in report.queues if part.admitted]),
         ("Evicted", report.evicted, [part.queue for part in report.queues if part.evicted]),

@@ -14,12 +14,12 @@ from berth.cli.wording import local_time, pods_on_nodes
 from berth.client.decisions import follow_decision_records
 from berth.log import Bus
 from berth.model import decisions
-from berth.model.decisions import Decision
+from berth.model.decisions import AnyDecision, Decision
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
-_TYPES = {kind: str(kind.__struct_config__.tag) for kind in get_args(Decision)}
-_SHORT_TYPES = {kind: name.removeprefix("workload.") for kind, name in _TYPES.items()}
+_PREFIX = "workload."
+_TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
 
 
 @click.command()
@@ -35,7 +35,7 @@ _SHORT_TYPES = {kind: name.removeprefix("workload.") for kind, name in _TYPES.it
     "types",
     multiple=True,
     metavar="TYPE",
-    type=click.Choice(sorted({*_TYPES.values(), *_SHORT_TYPES.values()})),
+    type=click.Choice(sorted({*_TYPES, *(name.removeprefix(_PREFIX) for name in _TYPES)})),
     help="Only of this type, such as workload.evicted, or evicted for short.",
 )
 @json_option
@@ -59,11 +59,10 @@ def watch(
         raise click.UsageError("Give either --from-start or --from-seq.")
     if from_seq is None and (from_start or no_follow):
         from_seq = 0
-    kinds = tuple(kind for kind in _TYPES if _TYPES[kind] in types or _SHORT_TYPES[kind] in types)
 
-    def wanted(decision: Decision) -> bool:
+    def wanted(decision: AnyDecision) -> bool:
         return (
-            (not kinds or isinstance(decision, kinds))
+            (not types or decision.type in types or decision.type.removeprefix(_PREFIX) in types)
             and (not ids or getattr(decision, "id", None) in ids)
             and (not queues or getattr(decision, "queue", None) in queues)
         )
@@ -77,7 +76,11 @@ def watch(
 
 
 async def _print(
-    bus: Bus, from_seq: int | None, follow: bool, wanted: Callable[[Decision], bool], as_json: bool
+    bus: Bus,
+    from_seq: int | None,
+    follow: bool,
+    wanted: Callable[[AnyDecision], bool],
+    as_json: bool,
 ) -> int:
     printed = 0
     async with (
@@ -98,14 +101,17 @@ async def _print(
     return printed
 
 
-def _line(decision: Decision) -> str:
-    start = f"{local_time(decision.time)} {decision.seq:>6}  {_SHORT_TYPES[type(decision)]:<8}"
-    if isinstance(decision, decisions.WorkloadDecision):
-        start += f"  {decision.id} in {decision.queue}"
+def _line(decision: AnyDecision) -> str:
+    kind = decision.type.removeprefix(_PREFIX)
+    start = f"{local_time(decision.time)} {decision.seq:>6}  {kind:<8}"
+    if id := getattr(decision, "id", None):
+        start += f"  {id}"
+    if queue := getattr(decision, "queue", None):
+        start += f" in {queue}"
     return f"{start}: {'; '.join(part for part in _details(decision) if part)}"
 
 
-def _details(decision: Decision) -> list[str | None]:
+def _details(decision: AnyDecision) -> list[str | None]:
     match decision:
         case decisions.Queued():
             return [f"priority {decision.priority}", "adopted" if decision.adopted else None]
@@ -119,13 +125,16 @@ def _details(decision: Decision) -> list[str | None]:
             return [f"after attempt {decision.attempt}", "forced" * decision.forced]
         case decisions.Finished():
             exit_code = f"exit code {decision.exit_code}" if decision.exit_code else None
-            return [decision.outcome, exit_code, decision.message, "forced" * decision.forced]
+            forced = "forced" * decision.forced
+            return [decision.outcome, decision.reason, exit_code, decision.message, forced]
         case decisions.Rejected():
             return [decision.reason, decision.message]
         case decisions.ConfigAccepted():
             return [f"revision {decision.revision}", counted(len(decision.config.queues), "queue")]
         case decisions.ConfigRejected():
             return [*decision.message.split("\n")]
+        case decisions.UnknownDecision():
+            return ["from a newer Berth", "--json shows it whole"]
 
 
 def _pod_set(pods: decisions.AdmittedPodSet) -> str:

@@ -149,8 +149,8 @@ const decisions = panel({
   name: "decisions", title: "Recent decisions", about: "The newest come first", size: 10, searchable: false,
   draw: (rows) => !rows.length ? empty("Nothing has been decided yet.") : table([
     { name: "Time", text: true, value: (row) => clock(row.time) },
-    { name: "Decision", text: true, value: (row) => pill(row.outcome?.toLowerCase() ?? row.type.split(".")[1]) },
-    { name: "About", text: true, value: (row) => (row.id == null ? "config" : row.type === "workload.rejected" ? row.id : whyLink(row.id)) },
+    { name: "Decision", text: true, value: (row) => pill(row.outcome?.toLowerCase() ?? row.type.split(".").at(-1)) },
+    { name: "About", text: true, value: (row) => (row.id == null ? row.type.split(".")[0] : row.type === "workload.rejected" ? row.id : whyLink(row.id)) },
     { name: "Queue", text: true, value: (row) => row.queue },
     { name: "Detail", text: true, value: detailOf },
   ], rows),
