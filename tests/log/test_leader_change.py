@@ -33,6 +33,7 @@ def second_broker(first, directory):
     return Broker(directory, properties, port)
 
 
+@pytest.mark.slow
 async def test_a_reader_and_a_writer_follow_their_partitions_to_another_broker(
     tmp_path, monkeypatch
 ):
