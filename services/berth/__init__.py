@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from berth.client.attempt import Attempt, Interrupted, WorkFailed
     from berth.client.blocking import BlockingClient
     from berth.client.submissions import Workload
-    from berth.client.values import Admission, Decision, NotAdmitted, Result
+    from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
     from berth.model.errors import BerthError
 
 __version__ = "0.1.0"
@@ -22,6 +22,7 @@ __all__ = [
     "Decision",
     "Interrupted",
     "NotAdmitted",
+    "Output",
     "Result",
     "WorkFailed",
     "Workload",
@@ -37,6 +38,7 @@ _MODULES = {
     "Decision": "client.values",
     "Interrupted": "client.attempt",
     "NotAdmitted": "client.values",
+    "Output": "client.values",
     "Result": "client.values",
     "WorkFailed": "client.attempt",
     "Workload": "client.submissions",

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from berth import __version__
 from berth.cli.commands.agent import agent
 from berth.wire.events import decode_event
 from tests.support.pools import metric, start_service, wait_for_messages
@@ -37,6 +38,8 @@ def test_heartbeats_describe_the_node(berth, bus, tmp_path):
         | {"cpu": 0.5, "example.com/fpga": 2, "memory": stats["memory"]["total"]},
         "address": "gpu-07.example",
         "bootId": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "runsCommands": False,
+        "version": __version__,
     }
     assert set(stats) == {
         *("timestamp", "uptime", "memory", "cpu", "cpuTicksConsumed", "cpuInfo"),

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from berth import BerthError, Client, Interrupted, WorkFailed
+from berth.client.backend import FunctionBackend
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger
 from berth.client.transport import BusTransport
@@ -182,7 +183,7 @@ async def test_reports_outlast_an_outage_and_heartbeats_list_the_attempt_until_i
         pass
 
     ledger = Ledger(tmp_path / "ledger.db")
-    executor = Executor(work, ledger)
+    executor = Executor(FunctionBackend(work), ledger)
     async with running(executor.run(Flaky(desk.log))):
         await desk.admit("a")
         await desk.ending("a")

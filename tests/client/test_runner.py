@@ -9,10 +9,12 @@ import psutil
 import pytest
 
 from berth import BerthError
-from berth.agent.runner import Runner
-from berth.agent.runner.directories import JobDirectory, PodStatus, expired_jobs
+from berth.agent.runner.directories import expired_jobs
 from berth.agent.runner.orphans import end_orphans
+from berth.agent.runner.runner import Runner
+from berth.client.job_files import JobDirectory
 from berth.client.transport import BusTransport
+from berth.model.pod_status import PodStatus
 from tests.client.support import is_alive, running, words
 from tests.support.processes import eventually
 

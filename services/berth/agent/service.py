@@ -1,15 +1,17 @@
 """The agent service: a heartbeat with the machine's stats, and with `run` the node's work."""
 
+import asyncio
 import os
 import random
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from prometheus_client import Counter
 
-from berth.agent.host.gpus import visible_gpus
+from berth import __version__
+from berth.agent.host.gpus import Gpus, visible_gpus
 from berth.agent.host.identity import find_address, read_boot_id
 from berth.agent.host.probes import Probes, Source
 from berth.agent.host.sampler import Sampler
@@ -17,18 +19,21 @@ from berth.agent.links import BusLink, Link
 from berth.agent.settings import AgentSettings
 from berth.log import Bus
 from berth.log.base import LogUnavailable
-from berth.model.events import RunningAttempt
 from berth.model.host_stats import Heartbeat
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
 from berth.runtime.tasks import run_together
 from berth.wire.codec import encode
 
+if TYPE_CHECKING:
+    from berth.agent.runner.runner import Runner
+
 # Spreads out a fleet that was started at one moment. It only ever shortens the interval.
 _JITTER = 0.1
 # The pause doubles from here up to the interval: the first sample has no CPU usage yet, and after
 # an outage the bridge may come back later than the agent.
 _FIRST_PAUSE_SECONDS = 1.0
+_LOOK_FOR_FAULT_SECONDS = 1.0
 
 
 async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
@@ -41,34 +46,31 @@ async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
         else:
             link = BusLink(await stack.enter_async_context(bus.open()), settings.node)
         if not settings.run:
-            await _Heart(settings, link, context, Path.cwd(), lambda: None).beat()
+            await _Heart(settings, link, context, Path.cwd()).beat(None)
             return
 
-        from berth.agent.runner import Runner, default_directory
+        from berth.agent.runner.directories import choose_directory
+        from berth.agent.runner.runner import Runner
 
-        directory = settings.work_dir or default_directory(
-            settings.node, bus.pool, None if settings.mqtt else bus.address
-        )
-        runner = stack.enter_context(Runner(settings.node, directory))
-        context.logger.info("running submitted commands as this user", directory=str(directory))
-        heart = _Heart(settings, link, context, directory, runner.running)
+        directory = choose_directory(settings, bus)
+        heart = _Heart(settings, link, context, directory)
+        runner = stack.enter_context(Runner(settings.node, directory, settings.runner, heart.gpus))
+        await runner.check()
+        whom = "their submitters" if settings.runner.as_submitter else "this user"
+        context.logger.info(f"running submitted commands as {whom}", directory=str(directory))
         # The runner stops first, so that its last reports still have a connection.
-        await run_together(heart.beat(), runner.run(link))
+        await run_together(heart.beat(runner), runner.run(link))
 
 
 class _Heart:
     def __init__(
-        self,
-        settings: AgentSettings,
-        link: Link,
-        context: Context,
-        work_dir: Path,
-        running: Callable[[], tuple[RunningAttempt, ...] | None],
+        self, settings: AgentSettings, link: Link, context: Context, work_dir: Path
     ) -> None:
         self._settings = settings
         self._link = link
         self._context = context
-        self._running = running
+        self._runner: Runner | None = None
+        self._sampled = asyncio.Event()
         self._address = settings.address
         self._boot_id = read_boot_id()
         self._announced = False
@@ -91,11 +93,16 @@ class _Heart:
             settings.alloc_dir or work_dir,
             declared=settings.capacity,
             cpu_total_mhz=settings.cpu_total_mhz,
-            usable_gpus=None if visible is None else len(visible),
+            visible=visible,
         )
 
-    async def beat(self) -> None:
+    async def gpus(self) -> Gpus:
+        await self._sampled.wait()
+        return Gpus(self._sampler.gpus(), self._settings.capacity)
+
+    async def beat(self, runner: "Runner | None") -> None:
         """Send the first heartbeat at once, and a fresh one as soon as an outage ends."""
+        self._runner = runner
         self._address = self._address or await find_address()
         peer = "the MQTT broker" if self._settings.mqtt else "the bus"
         await ride_out_outages(self._context, self._beat_while_connected, peer=peer)
@@ -117,15 +124,26 @@ class _Heart:
                             capacity=str(heartbeat.capacity),
                         )
                     pause = min(pause, self._settings.interval_seconds)
-                    await self._link.listen(pause * random.uniform(1 - _JITTER, 1))
+                    await self._rest(pause * random.uniform(1 - _JITTER, 1), heartbeat.fault)
                     pause *= 2
         except LogUnavailable:
             self._failed.inc()
             raise
 
+    async def _rest(self, seconds: float, fault: str | None) -> None:
+        """A fault that begins or ends cuts it short."""
+        if self._runner is None:
+            await self._link.listen(seconds)
+            return
+        loop = asyncio.get_running_loop()
+        end = loop.time() + seconds
+        while (left := end - loop.time()) > 0 and self._runner.fault == fault:
+            await self._link.listen(min(left, _LOOK_FOR_FAULT_SECONDS))
+
     async def _heartbeat(self) -> Heartbeat:
-        settings = self._settings
+        settings, runner = self._settings, self._runner
         stats = await self._sampler.sample(self._context.clock())
+        self._sampled.set()
         return Heartbeat(
             node=settings.node,
             labels=settings.labels,
@@ -134,5 +152,8 @@ class _Heart:
             stats=stats,
             address=self._address,
             boot_id=self._boot_id,
-            running=self._running(),
+            running=runner.running() if runner else None,
+            runs_commands=settings.run,
+            version=__version__,
+            fault=runner.fault if runner else None,
         )

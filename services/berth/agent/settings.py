@@ -8,6 +8,19 @@ from berth.model.quantity import NO_RESOURCES, Resources
 from berth.mqtt.settings import MqttSettings
 
 DEFAULT_INTERVAL_SECONDS = 10.0
+DEFAULT_MAX_OUTPUT_BYTES = 256 << 20
+DEFAULT_MAX_PIDS = 8192
+
+
+@dataclass(frozen=True)
+class RunnerSettings:
+    enforce: bool = False
+    # With `enforce`: the cgroup that holds the pods' own, if it is not the agent's.
+    cgroup: str | None = None
+    max_pids: int = DEFAULT_MAX_PIDS
+    as_submitter: bool = False
+    keep_jobs: bool = False
+    max_output_bytes: int = DEFAULT_MAX_OUTPUT_BYTES
 
 
 @dataclass(frozen=True)
@@ -23,5 +36,6 @@ class AgentSettings:
     interval_seconds: float = DEFAULT_INTERVAL_SECONDS
     run: bool = False
     work_dir: Path | None = None
+    runner: RunnerSettings = field(default_factory=RunnerSettings)
     # In place of the bus.
     mqtt: MqttSettings | None = None

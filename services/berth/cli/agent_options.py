@@ -3,19 +3,27 @@
 import socket
 from functools import wraps
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from berth.agent.settings import DEFAULT_INTERVAL_SECONDS, AgentSettings
+from berth.agent.settings import (
+    DEFAULT_INTERVAL_SECONDS,
+    DEFAULT_MAX_OUTPUT_BYTES,
+    DEFAULT_MAX_PIDS,
+    AgentSettings,
+    RunnerSettings,
+)
 from berth.cli.options import Command, add_options
-from berth.cli.values import checked, entries, name, pairs
-from berth.model.constraints import Effect, Taint
-from berth.model.quantity import Resources
+from berth.cli.values import checked, entries, name, pairs, taint_parts
+from berth.model.constraints import Taint
+from berth.model.quantity import MILLI, Resources, parse_quantity
 from berth.mqtt.topics import fits_a_level
 
 _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 86400
+_LEAST_OUTPUT_BYTES = 4096
 
 
 def _node(text: str) -> str:
@@ -25,20 +33,20 @@ def _node(text: str) -> str:
 
 
 def _taint(text: str) -> Taint:
-    pair, colon, effect = text.rpartition(":")
-    if not colon:
-        pair, effect = text, "NoSchedule"
-    known = [kind for kind in get_args(Effect) if kind.lower() == effect.strip().lower()]
-    if not known:
-        raise ValueError(f"the effect {effect[:40]!r} is not one of {', '.join(get_args(Effect))}")
-    key, _, value = pair.partition("=")
-    return Taint(key=name(key), value=name(value, may_be_empty=True), effect=known[0])
+    key, value, effect = taint_parts(text)
+    return Taint(key=key, value=value or "", effect=effect or "NoSchedule")
 
 
 def _interval(seconds: float) -> float:
     if not _SHORTEST_INTERVAL <= seconds <= _LONGEST_INTERVAL:
         raise ValueError(f"give {_SHORTEST_INTERVAL} to {_LONGEST_INTERVAL} seconds")
     return seconds
+
+
+def _output_bytes(text: str) -> int:
+    if (size := parse_quantity(text) // MILLI) < _LEAST_OUTPUT_BYTES:
+        raise ValueError(f"{text} is under 4Ki: write it like 100Mi")
+    return size
 
 
 _OPTIONS = {
@@ -111,9 +119,69 @@ _OPTIONS = {
         show_envvar=True,
         type=click.Path(file_okay=False, path_type=Path),
         help="With --run: where commands run and their output is kept. "
-        "Default: under ~/.local/state/berth.",
+        "Default: under ~/.local/state/berth, or /var/lib/berth-agent with --run-as submitter.",
     ),
 }
+
+_RUNNER_OPTIONS = {
+    "enforce": click.option(
+        "--enforce",
+        is_flag=True,
+        help="Hold each pod to the memory, CPUs and GPUs that it requested, with a cgroup.",
+    ),
+    "cgroup": click.option(
+        "--cgroup",
+        metavar="PATH",
+        help="With --enforce: make the pods' cgroups in this one, such as "
+        "/system.slice/berth-jobs.service. Default: the agent's own.",
+    ),
+    "max_pids": click.option(
+        "--max-pids",
+        type=click.IntRange(8, 1 << 22),
+        default=DEFAULT_MAX_PIDS,
+        show_default=True,
+        metavar="N",
+        help="With --enforce: the most processes and threads in a pod.",
+    ),
+    "as_submitter": click.option(
+        "--run-as",
+        "as_submitter",
+        type=click.Choice(["agent", "submitter"]),
+        default="agent",
+        show_default=True,
+        callback=checked(lambda whom: whom == "submitter"),
+        help="Whose account commands run under. `submitter` needs root, and lets whoever can "
+        "write to the bus run commands as any user.",
+    ),
+    "keep_jobs": click.option(
+        "--keep-jobs",
+        is_flag=True,
+        help="Let jobs go on when the agent stops or dies, for the next one to take over.",
+    ),
+    "max_output_bytes": click.option(
+        "--max-output",
+        "max_output_bytes",
+        default=f"{DEFAULT_MAX_OUTPUT_BYTES >> 20}Mi",
+        show_default=True,
+        metavar="SIZE",
+        callback=checked(_output_bytes),
+        help="The most output that is kept of a pod: its start and its end.",
+    ),
+}
+
+
+def _runner_settings(options: dict[str, Any]) -> RunnerSettings:
+    """An option that would do nothing is refused, since an operator may count on it."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        field = str(option.name)
+        if field in _RUNNER_OPTIONS and (
+            context.get_parameter_source(field) is not ParameterSource.DEFAULT
+        ):
+            needed = "enforce" if field in ("cgroup", "max_pids") else "run"
+            if not context.params[needed]:
+                raise click.UsageError(f"{option.opts[0]} does nothing without --{needed}: add it.")
+    return RunnerSettings(**{field: options.pop(field) for field in _RUNNER_OPTIONS})
 
 
 def agent_options(command: Command) -> Command:
@@ -121,7 +189,8 @@ def agent_options(command: Command) -> Command:
 
     @wraps(command)
     def with_settings(*args: Any, **rest: Any) -> Any:
-        settings = AgentSettings(**{field: rest.pop(field) for field in _OPTIONS})
+        runner = _runner_settings(rest)
+        settings = AgentSettings(**{field: rest.pop(field) for field in _OPTIONS}, runner=runner)
         return command(*args, agent_settings=settings, **rest)
 
-    return add_options(with_settings, _OPTIONS.values())
+    return add_options(with_settings, [*_OPTIONS.values(), *_RUNNER_OPTIONS.values()])

@@ -1,10 +1,11 @@
 """Reading the values of options."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from berth.model.constraints import Effect
 from berth.model.limits import MAX_NAME_LENGTH
 
 T = TypeVar("T")
@@ -44,3 +45,17 @@ def pairs(texts: Iterable[str], example: str) -> dict[str, str]:
         if found.setdefault(key, value) != value:
             raise ValueError(f"{key} is given as both {found[key]!r} and {value!r}: keep one")
     return found
+
+
+def taint_parts(text: str) -> tuple[str, str | None, Effect | None]:
+    """Read `KEY[=VALUE][:EFFECT]`."""
+    pair, colon, effect = text.rpartition(":")
+    known = [kind for kind in get_args(Effect) if kind.lower() == effect.strip().lower()]
+    if colon and not known:
+        raise ValueError(f"the effect {effect[:40]!r} is not one of {', '.join(get_args(Effect))}")
+    key, equals, value = (pair if colon else text).partition("=")
+    return (
+        name(key),
+        name(value, may_be_empty=True) if equals else None,
+        known[0] if colon else None,
+    )

@@ -1,9 +1,9 @@
 """The values that `berth submit` takes, in the spellings that users of Slurm know."""
 
-import os
 import re
 from collections.abc import Iterable
 
+from berth.cli.values import entries, taint_parts
 from berth.model.quantity import parse_quantity
 
 MAX_ARRAY_SIZE = 100_000
@@ -61,14 +61,19 @@ def memory_amount(text: str) -> str:
     return text
 
 
-def variables(texts: Iterable[str]) -> dict[str, str]:
-    """Read `NAME=VALUE`, or `NAME` for the value that it has here."""
-    found = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not name:
-            raise ValueError("a variable has no name: write it like SEED=1")
-        if not equals and name not in os.environ:
-            raise ValueError(f"{name[:40]} is not set here: write it like {name[:40]}=VALUE")
-        found[name] = value if equals else os.environ[name]
-    return found
+def node_range(text: str) -> tuple[int, int]:
+    """Read `4`, or `2-4` for the fewest and the most."""
+    match = _RANGE.fullmatch(text.strip())
+    if not match or match[3] or not 0 < int(match[1]) <= int(match[2] or match[1]):
+        raise ValueError(f"{text[:40]!r} is not a number of nodes: write it like 4 or 2-4")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def tolerations(texts: Iterable[str]) -> list[dict[str, str]] | None:
+    """Read `KEY[=VALUE][:EFFECT]`. What is left out matches anything."""
+    found = []
+    for text in entries(texts):
+        key, value, effect = taint_parts(text)
+        toleration = {"key": key} | ({"operator": "Exists"} if value is None else {"value": value})
+        found.append(toleration | ({"effect": effect} if effect else {}))
+    return found or None

@@ -4,7 +4,6 @@ The snapshot and the changes are one read of one topic. Joining the admissions t
 decisions topic would leave a gap, since a transaction shows on its partitions one by one.
 """
 
-import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from functools import cache
@@ -15,6 +14,7 @@ from berth.client.outages import Outage, logger
 from berth.log.base import Log, LogUnavailable, Reader, Record
 from berth.model.decisions import Admitted, Evicted
 from berth.model.topics import ADMISSIONS
+from berth.runtime.clock import uptime
 
 # The latest decision about a workload that holds resources.
 Holding = Admitted | Evicted
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _BATCH = 5000
 # Compaction may remove a deletion before a reader that was suspended gets to it.
-_REREAD_AFTER_SECONDS = 60
+_REREAD_AFTER_MILLIS = 60_000
 
 
 class Entry(NamedTuple):
@@ -74,9 +74,9 @@ async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[En
                 if changes or first:
                     first = False
                     yield changes
-                heard = time.time()
-                while not reader.take_losses() and time.time() - heard < _REREAD_AFTER_SECONDS:
-                    heard = time.time()
+                heard = uptime()
+                while not reader.take_losses() and uptime() - heard < _REREAD_AFTER_MILLIS:
+                    heard = uptime()
                     if changes := _apply(view, await reader.poll(_BATCH, 1.0), node, {}):
                         yield changes
         except LogUnavailable as error:

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from berth.client.attempt import Work
+from berth.client.backend import FunctionBackend
 from berth.client.decisions import follow_decision_records
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger, file_name, pool_file_name
+from berth.client.output import LOOK_AGAIN_SECONDS, OutputReader
 from berth.client.submissions import (
     Workload,
+    array_of,
     cancellation,
     full_id,
     priority_change,
@@ -21,7 +24,7 @@ from berth.client.submissions import (
 )
 from berth.client.tracker import Story, Tracker
 from berth.client.transport import BusTransport
-from berth.client.values import Admission, Decision, NotAdmitted, Result
+from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
 from berth.log import DEFAULT_POOL, Bus, default_bus, state_directory
 from berth.model.decisions import Admitted
 from berth.model.errors import BerthError
@@ -83,6 +86,10 @@ class Client:
         await send(self._log, self._tenant, events)
         return [event.id for event in events]
 
+    async def submit_array(self, indexes: Iterable[int], **workload: Unpack[Workload]) -> list[str]:
+        """Submit a workload `ID-INDEX` for each index, which it finds in BERTH_ARRAY_INDEX."""
+        return await self.submit_many(array_of(workload, indexes))
+
     async def cancel(self, *ids: str) -> None:
         """Withdraw workloads. Those that run are evicted first."""
         await send(self._log, self._tenant, [cancellation(id, self._tenant) for id in ids])
@@ -113,6 +120,34 @@ class Client:
         async with asyncio.timeout(timeout):
             ends = await self._tracker.wait([full_id(id, self._tenant) for id in ids], Story.end)
         return [Result.of(end) for end in ends]
+
+    async def logs(
+        self, id: str, *, follow: bool = False, work_dir: PathText | None = None
+    ) -> AsyncGenerator[Output]:
+        """A command's output, as far as this machine has it. With `follow`, until it has ended.
+
+        `work_dir` is the agent's, if it was given one.
+        """
+        directory = work_dir or os.environ.get("BERTH_AGENT_DIR")
+        reader = OutputReader(
+            self._bus, full_id(id, self._tenant), Path(directory) if directory else None
+        )
+        if follow:
+            try:
+                reader.expect(await self.wait_admitted(id))
+            except NotAdmitted:
+                return
+            end = asyncio.create_task(self.wait(id))
+            try:
+                while not end.done():
+                    for output in reader.read():
+                        yield output
+                    await asyncio.wait([end], timeout=LOOK_AGAIN_SECONDS)
+                end.result()
+            finally:
+                end.cancel()
+        for output in reader.read():
+            yield output
 
     async def decisions(
         self, from_seq: int | None = None, *, follow: bool = True
@@ -149,5 +184,5 @@ class Client:
         path = ledger or state_directory() / "executors" / pool / f"{file_name(name)}.db"
         queues = [queues] if isinstance(queues, str) else queues
         with closing(Ledger(Path(path))) as opened:
-            executor = Executor(work, opened, queues=queues, node=node, recover=recover)
+            executor = Executor(FunctionBackend(work, recover), opened, queues=queues, node=node)
             await executor.run(BusTransport(self._log, node))

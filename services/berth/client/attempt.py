@@ -28,12 +28,23 @@ class Attempt:
         self.id = admission.id
         self.number = admission.attempt
         self.payload: Any = admission.payload
-        # Once it has to stop: an eviction's reason, `Released` or `Shutdown`, and the `time.time()`
-        # by which it must have.
+        # Once it has to stop: an eviction's reason, `Released` or `Shutdown`.
         self.stop_reason: str | None = None
-        self.deadline: float | None = None
+        self._due: float | None = None
         self._overdue = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def deadline(self) -> float | None:
+        """The `time.time()` by which it must have stopped. It follows a clock that is set."""
+        return None if self._due is None else time.time() + self._due - time.monotonic()
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Once it has to stop, the time until `overdue` returns."""
+        if self._timer is None:
+            return None
+        return max(0, self._timer.when() - asyncio.get_running_loop().time())
 
     async def overdue(self) -> None:
         """Return just before the deadline, when it is time to stop by force."""
@@ -41,10 +52,11 @@ class Attempt:
 
     def _stop_within(self, seconds: float, reason: str) -> None:
         seconds = max(seconds, 0)
-        if self.deadline is not None and self.deadline <= time.time() + seconds:
+        due = time.monotonic() + seconds
+        if self._due is not None and self._due <= due:
             return
         self.stop_reason = self.stop_reason or reason
-        self.deadline = time.time() + seconds
+        self._due = due
         self._disarm()
         margin = min(0.5, seconds / 5)
         self._timer = asyncio.get_running_loop().call_later(seconds - margin, self._overdue.set)

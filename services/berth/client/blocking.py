@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack
 
 from berth.client.api import Client, PathText
 from berth.client.submissions import Workload
-from berth.client.values import Admission, Decision, Result
+from berth.client.values import Admission, Decision, Output, Result
 from berth.model.errors import BerthError
 
 T = TypeVar("T")
@@ -46,6 +46,9 @@ class BlockingClient:
     def submit_many(self, workloads: Iterable[Workload]) -> list[str]:
         return self._call(self._client.submit_many(list(workloads)))
 
+    def submit_array(self, indexes: Iterable[int], **workload: Unpack[Workload]) -> list[str]:
+        return self._call(self._client.submit_array(list(indexes), **workload))
+
     def cancel(self, *ids: str) -> None:
         self._call(self._client.cancel(*ids))
 
@@ -63,15 +66,21 @@ class BlockingClient:
         ids = ids if isinstance(ids, str) else list(ids)
         return self._call(self._client.wait_many(ids, timeout=timeout))
 
-    def decisions(self, from_seq: int | None = None, *, follow: bool = True) -> Iterator[Decision]:
-        # When this is dropped half read, the loop's own hooks close `source`.
-        source = self._client.decisions(from_seq, follow=follow)
+    def logs(
+        self, id: str, *, follow: bool = False, work_dir: PathText | None = None
+    ) -> Iterator[Output]:
+        return self._iterate(self._client.logs(id, follow=follow, work_dir=work_dir))
 
-        async def next_decision() -> Decision | None:
+    def decisions(self, from_seq: int | None = None, *, follow: bool = True) -> Iterator[Decision]:
+        return self._iterate(self._client.decisions(from_seq, follow=follow))
+
+    def _iterate(self, source: AsyncGenerator[T]) -> Iterator[T]:
+        # When this is dropped half read, the loop's own hooks close `source`.
+        async def next_item() -> T | None:
             return await anext(source, None)
 
-        while decision := self._call(next_decision()):
-            yield decision
+        while (item := self._call(next_item())) is not None:
+            yield item
 
     def _call(self, call: Coroutine[Any, Any, T]) -> T:
         if not self._thread.is_alive():

@@ -1,30 +1,34 @@
-"""A downstream system's duties, around one function that does the work.
+"""A downstream system's duties: it keeps what a back end runs in step with the admissions.
 
 An attempt goes into the ledger before it starts and again before its end is reported. So after a
 crash it is never started again, and a known result is never lost.
 """
 
 import asyncio
-from collections.abc import Collection
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from berth.client.admissions import Changes, Holding, nodes_of
-from berth.client.attempt import Attempt, Interrupted, Work, WorkFailed
-from berth.client.ledger import Ending, Ledger
-from berth.client.outages import logger, persist
+from berth.client.attempt import Attempt
+from berth.client.backend import INTERRUPTED, Backend, Exit
+from berth.client.ledger import Ending, Ledger, LedgerError
+from berth.client.outages import persist
 from berth.client.transport import Transport
 from berth.client.values import Admission
 from berth.model.decisions import Admitted, Evicted
 from berth.model.events import Completed, Report, RunningAttempt, Started, Stopped
-from berth.runtime.clock import wall_clock
 
 # How long work has to stop when its executor stops.
 SHUTDOWN_GRACE_SECONDS = 10.0
 _LAST_REPORTS_SECONDS = 3.0
 # A report that a broker took can still be lost on its way, so an unanswered end is repeated.
 _REPEAT_SECONDS = 30.0
+# A start is reported this much later, so that a short job's two reports cost one write and commit.
+_STARTED_LINGER_SECONDS = 0.02
+# How long an end may wait for the disk. A power cut meanwhile is like one just before the end.
+_SYNC_SECONDS = 0.1
 _MAX_MESSAGE_LENGTH = 1000
 _MAX_EXIT_CODE = (1 << 63) - 1
 
@@ -42,42 +46,40 @@ class _Run:
             return (holding.seq, holding.time) == (self.admitted.seq, self.admitted.time)
         return holding is not None and holding.attempt == self.admitted.attempt
 
-    def stop_within(self, seconds: float, reason: str) -> None:
-        if self.attempt is None or self.task is None or self.task.done():
-            return
-        if self.attempt.deadline is None:
-            # Not at once: a task that is cancelled before its first step runs no cleanup.
-            asyncio.get_running_loop().call_soon(self.task.cancel)
-        self.attempt._stop_within(seconds, reason)
-
 
 class Executor:
-    """Runs `work` once for each admission in `queues` (default: all) with pods on `node` (if any).
+    """Starts each admission in `queues` (default: all) with pods on `node` (if any), once.
 
-    After a restart, `recover` is called in its place for the attempts that had not ended.
+    A ledger that fails ends the executor, unless there is an `on_fault` to tell. Work that could
+    not be written down is then given back as the node's fault.
     """
 
     def __init__(
         self,
-        work: Work,
+        backend: Backend,
         ledger: Ledger,
         *,
         queues: Collection[str] | None = None,
         node: str | None = None,
-        recover: Work | None = None,
+        on_fault: Callable[[str], None] | None = None,
     ) -> None:
-        self._work = work
-        self._recover = recover or _give_back
+        self._backend = backend
         self._ledger = ledger
         self._queues = queues
         self._node = node
-        self._inherited = [_Run(admitted, ending) for admitted, ending in ledger.held()]
+        self._on_fault = on_fault
+        self._inherited = [
+            _Run(admitted, ending, None if ending else Attempt(Admission.of(admitted)))
+            for admitted, ending in ledger.held()
+        ]
+        self._taken_over: Collection[Attempt] = ()
         self._held: dict[str, _Run] = {}
         self._live: dict[str, list[_Run]] = {}
         # Adopted work runs somewhere already: it is neither started nor spoken for.
         self._adopted: dict[str, Admitted] = {}
         self._outbox: dict[tuple[str, int, type], Report] = {}
         self._posted = asyncio.Event()
+        self._sync_timer: asyncio.TimerHandle | None = None
         self._failure: asyncio.Future[None] | None = None
 
     def running(self) -> tuple[RunningAttempt, ...]:
@@ -90,7 +92,10 @@ class Executor:
         return tuple(RunningAttempt(admitted.id, admitted.attempt) for admitted in admissions)
 
     async def run(self, transport: Transport) -> None:
-        """Work until cancelled, then stop the attempts and give them back."""
+        """Work until cancelled. Then the attempts are stopped and given back, or else kept."""
+        # Before the bus is asked anything: it may be away for long.
+        unfinished = [run.attempt for run in self._inherited if run.attempt]
+        self._taken_over = await self._backend.list(unfinished)
         self._failure = asyncio.get_running_loop().create_future()
         follower = asyncio.create_task(self._follow(transport))
         sender = asyncio.create_task(self._send(transport))
@@ -101,11 +106,12 @@ class Executor:
         finally:
             follower.cancel()
             try:
-                await self._stop_all()
+                await self._leave()
             finally:
                 sender.cancel()
                 self._failure.cancel()
                 await asyncio.gather(*watched, return_exceptions=True)
+                self._sync()
             # What is not delivered now is in the ledger, for the next start.
             with suppress(Exception):
                 await asyncio.wait_for(self._flush(transport), _LAST_REPORTS_SECONDS)
@@ -122,13 +128,15 @@ class Executor:
         gone = []
         for run in inherited:
             if run.ending is None:
-                self._launch(run, self._recover)
-            if run.is_held_by(present.get(run.admitted.id)):
-                self._held[run.admitted.id] = run
-                if run.ending is not None:
-                    self._post(run.ending)
-            else:
+                self._launch(run, is_new=False)
+            if not run.is_held_by(present.get(run.admitted.id)):
                 gone.append(run)
+                continue
+            self._held[run.admitted.id] = run
+            if run.ending is not None:
+                self._post(run.ending)
+            elif run.attempt in self._taken_over:
+                self._post(Started(run.admitted.id, run.admitted.attempt, self._node))
         self._release(gone)
 
     def _apply(self, changes: Changes) -> None:
@@ -149,12 +157,22 @@ class Executor:
             elif holding.adopted:
                 self._adopted[id] = holding
             elif id not in self._held and not self._revive(holding):
-                fresh.append(holding)
+                fresh.append(_Run(holding))
         if fresh:
-            self._ledger.begin(fresh)
-        for admitted in fresh:
-            self._held[admitted.id] = _Run(admitted)
-            self._launch(self._held[admitted.id], self._work)
+            self._begin(fresh)
+
+    def _begin(self, runs: list[_Run]) -> None:
+        self._held.update((run.admitted.id, run) for run in runs)
+        try:
+            self._ledger.begin([run.admitted for run in runs])
+        except LedgerError as error:
+            self._blame_node(error)
+            for run in runs:
+                run.ending = self._ending(run, Exit("Failed", None, str(error), "NodeFault"))
+                self._post(run.ending)
+        else:
+            for run in runs:
+                self._launch(run, is_new=True)
 
     def _accepts(self, holding: Holding) -> bool:
         return (self._queues is None or holding.queue in self._queues) and (
@@ -181,81 +199,130 @@ class Executor:
         elif run.ending is not None:
             self._post(run.ending)
         else:
-            # A local clock that is behind the scheduler's must not stretch the grace.
-            millis = evicted.deadline - max(evicted.time, wall_clock())
-            run.stop_within(millis / 1000, evicted.reason.value)
+            # The grace counts from now, since this machine's clock may say anything. If the news
+            # came late, the scheduler's release at the deadline cuts it short.
+            self._stop(run, (evicted.deadline - evicted.time) / 1000, evicted.reason.value)
 
     def _release(self, runs: list[_Run]) -> None:
         for run in runs:
             run.released = True
-            run.stop_within(0, "Released")
+            self._stop(run, 0, "Released")
         if ended := [run.admitted for run in runs if run.ending is not None]:
-            self._ledger.release(ended)
+            with self._writing():
+                self._ledger.release(ended)
 
-    def _launch(self, run: _Run, work: Work) -> None:
+    def _stop(self, run: _Run, seconds: float, reason: str) -> None:
+        if run.attempt and run.ending is None:
+            run.attempt._stop_within(seconds, reason)
+            self._backend.stop(run.attempt)
+
+    def _launch(self, run: _Run, *, is_new: bool) -> None:
         live = self._live.setdefault(run.admitted.id, [])
         earlier = [other.task for other in live if other.task]
         live.append(run)
-        run.attempt = Attempt(Admission.of(run.admitted))
-        run.task = asyncio.create_task(self._perform(run, run.attempt, work, earlier))
+        run.attempt = run.attempt or Attempt(Admission.of(run.admitted))
+        run.task = asyncio.create_task(self._perform(run, run.attempt, is_new, earlier))
         run.task.add_done_callback(self._on_done)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        failure = None if task.cancelled() else task.exception()
-        if failure and self._failure and not self._failure.done():
-            self._failure.set_exception(failure)
+        if failure := None if task.cancelled() else task.exception():
+            self._fail(failure)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._failure and not self._failure.done():
+            self._failure.set_exception(error)
 
     async def _perform(
-        self, run: _Run, attempt: Attempt, work: Work, earlier: list[asyncio.Task[None]]
+        self, run: _Run, attempt: Attempt, is_new: bool, earlier: list[asyncio.Task[None]]
     ) -> None:
-        stopped = Stopped(attempt.id, attempt.number, self._node)
-        ending: Ending
         try:
             if earlier:
                 await asyncio.wait(earlier)
-            if work is self._work:
-                self._post(Started(attempt.id, attempt.number, self._node))
-            ending = self._completed(attempt, await work(attempt))
-        except (asyncio.CancelledError, Interrupted):
-            ending = stopped
-        except WorkFailed as error:
-            ending = self._completed(attempt, error.exit_code, str(error))
-        except Exception as error:
-            logger.exception("attempt %d of %r failed", attempt.number, attempt.id)
-            ending = self._completed(attempt, None, f"{type(error).__name__}: {error}")
+            refusal = await self._start(attempt) if is_new else None
+            end = refusal or await self._backend.watch(attempt)
         finally:
             attempt._disarm()
             self._live[attempt.id].remove(run)
             if not self._live[attempt.id]:
                 del self._live[attempt.id]
-        # Work that was told to stop is unfinished, however politely it returns.
-        told_to_stop = attempt.stop_reason and run.task and run.task.cancelling()
-        self._record(run, stopped if told_to_stop else ending)
+        self._record(run, self._ending(run, end))
 
-    def _completed(self, attempt: Attempt, result: object, failure: str | None = None) -> Completed:
-        """A report that the scheduler will accept, whatever the work returned or raised."""
-        report = Completed(attempt.id, attempt.number, self._node)
-        if type(result) is int:
-            report.exit_code = max(-_MAX_EXIT_CODE, min(result, _MAX_EXIT_CODE))
-        if failure:
-            report.message = failure[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
-        if report.exit_code or failure is not None:
-            report.outcome = "Failed"
+    async def _start(self, attempt: Attempt) -> Exit | None:
+        if attempt.stop_reason:
+            return INTERRUPTED
+        if refusal := await self._backend.start(attempt):
+            return refusal
+        self._outbox[attempt.id, attempt.number, Started] = Started(
+            attempt.id, attempt.number, self._node
+        )
+        asyncio.get_running_loop().call_later(
+            _STARTED_LINGER_SECONDS, self._stop_lingering, attempt
+        )
+        return None
+
+    def _stop_lingering(self, attempt: Attempt) -> None:
+        if (attempt.id, attempt.number, Started) in self._outbox:
+            self._posted.set()
+
+    def _ending(self, run: _Run, end: Exit) -> Ending:
+        """A report that the scheduler will accept, whatever the back end said."""
+        about = run.admitted.id, run.admitted.attempt, self._node
+        report: Ending
+        if end.outcome == "Interrupted":
+            report = Stopped(*about)
+        else:
+            report = Completed(*about, outcome=end.outcome, reason=end.reason)
+            if end.exit_code is not None:
+                report.exit_code = max(-_MAX_EXIT_CODE, min(end.exit_code, _MAX_EXIT_CODE))
+            if end.message:
+                report.message = end.message[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
+        report.cpu_seconds, report.peak_memory_bytes = end.cpu_seconds, end.peak_memory_bytes
         return report
 
     def _record(self, run: _Run, ending: Ending) -> None:
-        self._ledger.end(run.admitted, ending)
+        with self._writing():
+            self._ledger.end(run.admitted, ending)
+            if run.released:
+                self._ledger.release([run.admitted])
         run.ending = ending
-        if run.released:
-            self._ledger.release([run.admitted])
-        else:
+        if not run.released:
             self._post(ending)
+        if self._sync_timer is None:
+            self._sync_timer = asyncio.get_running_loop().call_later(_SYNC_SECONDS, self._sync)
 
-    async def _stop_all(self) -> None:
+    def _sync(self) -> None:
+        timer, self._sync_timer = self._sync_timer, None
+        if timer is None:
+            return
+        timer.cancel()
+        try:
+            with self._writing():
+                self._ledger.sync()
+        except LedgerError as error:
+            self._fail(error)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except LedgerError as error:
+            self._blame_node(error)
+
+    def _blame_node(self, error: LedgerError) -> None:
+        if self._on_fault is None:
+            raise error
+        self._on_fault(str(error))
+
+    async def _leave(self) -> None:
         runs = [run for runs in self._live.values() for run in runs]
-        for run in runs:
-            run.stop_within(SHUTDOWN_GRACE_SECONDS, "Shutdown")
-        if tasks := [run.task for run in runs if run.task]:
+        tasks = [run.task for run in runs if run.task]
+        if self._backend.keeps_work:
+            for task in tasks:
+                task.cancel()
+        else:
+            for run in runs:
+                self._stop(run, SHUTDOWN_GRACE_SECONDS, "Shutdown")
+        if tasks:
             await asyncio.wait(tasks, timeout=SHUTDOWN_GRACE_SECONDS + 2)
 
     def _post(self, report: Report) -> None:
@@ -279,7 +346,3 @@ class Executor:
             await transport.report(list(reports.values()))
             for key in reports:
                 del self._outbox[key]
-
-
-async def _give_back(_: Attempt) -> None:
-    raise Interrupted

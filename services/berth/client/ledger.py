@@ -34,6 +34,10 @@ _decode_admitted: Callable[[bytes], Admitted] = tolerant_decoder(Admitted)
 _decode_ending: Callable[[bytes], Ending] = decoder(Ending)
 
 
+class LedgerError(BerthError):
+    """The ledger cannot be read or written."""
+
+
 def file_name(text: str) -> str:
     """A name that is safe in any directory, readable, and different for different texts."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
@@ -48,13 +52,17 @@ def pool_file_name(pool: str, bus: str | None) -> str:
 
 
 class Ledger:
-    """Open in one process at a time. Each write is on disk when it returns."""
+    """Open in one process at a time. Each write outlasts the process's death when it returns.
+
+    Only `begin` and `sync` wait for the disk, after which all writes outlast a power cut too.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             lock = stack.enter_context(path.with_name(f"{path.name}.lock").open("a"))
+            os.fchmod(lock.fileno(), 0o600)  # Whoever can open it can hold it.
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -81,7 +89,7 @@ class Ledger:
         return _decode_ending(row[0]) if row else None
 
     def begin(self, admissions: Sequence[Admitted]) -> None:
-        with self._transaction() as db:
+        with self._transaction(durable=True) as db:
             rows = [(admitted.seq, admitted.time, encode(admitted)) for admitted in admissions]
             db.executemany("INSERT INTO held VALUES (?, ?, ?, NULL)", rows)
 
@@ -102,6 +110,10 @@ class Ledger:
                 (_KEPT_RELEASED,),
             )
 
+    def sync(self) -> None:
+        with self._transaction(durable=True) as db:
+            db.execute(f"PRAGMA user_version = {VERSION}")  # A write, so that there is a commit.
+
     def _prepare(self) -> None:
         with self._transaction() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -111,17 +123,17 @@ class Ledger:
                     "upgrade Berth"
                 )
             db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA synchronous = FULL")
             if not version:
                 db.executescript(_SCHEMA)
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         try:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._db:
                 yield self._db
         except sqlite3.Error as error:
-            raise BerthError(
+            raise LedgerError(
                 f"{self._path}: {error}. Free some disk space or restore the file: without it, "
                 "attempts that hold resources would be started again"
             ) from None

@@ -48,6 +48,7 @@ class Admission(Struct, frozen=True, rename="camel"):
     pod_sets: list[PodSet]
     payload: Any
     master_address: str | None = None
+    user: str | None = None
 
     @classmethod
     def of(cls, admitted: decisions.Admitted) -> Self:
@@ -65,7 +66,10 @@ class Admission(Struct, frozen=True, rename="camel"):
 
 
 class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """How a workload ended. `attempt` is 0 if it never ran, and `reason` is a rejection's."""
+    """How a workload ended. `attempt` is 0 if it never ran.
+
+    `reason` is a rejection's, or a failure's such as `OutOfMemory`.
+    """
 
     id: str
     outcome: Literal["Succeeded", "Failed", "Cancelled", "Evicted", "Rejected"]
@@ -79,7 +83,7 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
         if isinstance(end, decisions.Rejected):
             return cls(end.id, "Rejected", 0, reason=end.reason.value, message=end.message)
         outcome: Any = end.outcome.value
-        return cls(end.id, outcome, end.attempt, end.exit_code, message=end.message)
+        return cls(end.id, outcome, end.attempt, end.exit_code, end.reason, end.message)
 
     @property
     def succeeded(self) -> bool:
@@ -106,6 +110,14 @@ class Decision(Struct, frozen=True):
     def read(cls, data: bytes) -> Self:
         fields = {"v": FORMAT_VERSION} | msgspec.json.decode(data)
         return cls(fields["type"], fields["seq"], fields["time"], fields.get("id"), fields)
+
+
+class Output(Struct, frozen=True):
+    """A piece of what one pod's command wrote."""
+
+    attempt: int
+    rank: int
+    data: bytes
 
 
 class NotAdmitted(BerthError):

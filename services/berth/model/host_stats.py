@@ -102,3 +102,6 @@ class Heartbeat(Output, tag="node.stats", kw_only=True):
     address: str | None = None
     boot_id: str | None = None
     running: tuple[RunningAttempt, ...] | None = None
+    runs_commands: bool | None = None
+    version: str | None = None
+    fault: str | None = None

@@ -1,20 +1,46 @@
 """NVIDIA GPUs through NVML. A failed GPU can hang any call, so this belongs in a guarded probe."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from berth.model.host_stats import DeviceGroup, DeviceInstance, DeviceValue
 
 GPU_RESOURCE = "nvidia.com/gpu"
+# With a profile after it, as Kubernetes has it: nvidia.com/mig-1g.5gb.
+MIG_RESOURCE = "nvidia.com/mig-"
 
 _DRIVER = Path("/proc/driver/nvidia/version")
 _UNKNOWN = "unknown"
 
 logger = logging.getLogger("berth.agent")
+
+
+class Gpu(NamedTuple):
+    """A GPU or a MIG instance. `card` is its card's number for CUDA, and `minor` that in /dev."""
+
+    card: int
+    uuid: str | None = None
+    minor: int | None = None
+    resource: str = GPU_RESOURCE
+
+
+class Gpus(NamedTuple):
+    """What was found, and the resources whose capacity the operator gave."""
+
+    found: Sequence[Gpu] = ()
+    declared: Collection[str] = ()
+
+
+def gpu_counts(gpus: Sequence[Gpu], visible: Sequence[str] | None) -> dict[str, int]:
+    """How many to offer, by resource. Whatever `visible` lists is offered as GPUs."""
+    if visible is None:
+        return Counter(gpu.resource for gpu in gpus)
+    return {GPU_RESOURCE: min(len(gpus), len(visible))}
 
 
 def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
@@ -30,20 +56,27 @@ class NvidiaGpus:
     """Call it with the time for a sample of every GPU. With no NVML there are none."""
 
     def __init__(self) -> None:
+        # As of the latest sample. A card under MIG is there as its instances.
+        self.usable: list[Gpu] = []
         self._nvml: Any = None
         self._installed = True
         self._warned = False
         # By index, for a GPU that stops answering: its id and model.
         self._known: dict[int, tuple[str, str]] = {}
+        self._parts: dict[int, list[Gpu]] = {}
 
     def __call__(self, now: int) -> list[DeviceGroup]:
         if self._nvml is None and not self._start():
             return []
         models: dict[str, dict[str, DeviceInstance]] = {}
+        usable, cards = [], 0
         for index in range(self._nvml.nvmlDeviceGetCount()):
             if instance := self._sample(index, now):
+                usable += [gpu._replace(card=cards) for gpu in self._parts.get(index, [Gpu(0)])]
+                cards += 1
                 uuid, model = self._known.get(index, (f"index-{index}", _UNKNOWN))
                 models.setdefault(model, {})[uuid] = instance
+        self.usable = usable
         return [DeviceGroup("nvidia", "gpu", model, gpus) for model, gpus in models.items()]
 
     def _start(self) -> bool:
@@ -74,6 +107,7 @@ class NvidiaGpus:
         try:
             gpu = nvml.nvmlDeviceGetHandleByIndex(index)
             self._known[index] = nvml.nvmlDeviceGetUUID(gpu), self._model(gpu)
+            self._parts[index] = self._parts_of(gpu, self._known[index][0])
         except nvml.NVMLError as error:
             # NVML counts a GPU that a cgroup denies us, as under Slurm. CUDA does not number it.
             if error.value == nvml.NVML_ERROR_NO_PERMISSION and index not in self._known:
@@ -102,6 +136,24 @@ class NvidiaGpus:
             with suppress(nvml.NVMLError):
                 instance.stats[name] = DeviceValue(read(), unit=unit)
         return instance
+
+    def _parts_of(self, gpu: object, uuid: str) -> list[Gpu]:
+        nvml, minor, slots = self._nvml, None, None
+        with suppress(nvml.NVMLError):
+            minor = nvml.nvmlDeviceGetMinorNumber(gpu)
+        with suppress(nvml.NVMLError):
+            if nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE:
+                slots = nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)
+        if slots is None:
+            return [Gpu(0, uuid, minor)]
+        instances = []
+        for slot in range(slots):
+            with suppress(nvml.NVMLError):  # The slot is empty.
+                instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot)
+                profile = self._model(instance).rpartition(" ")[2].replace("+", ".")
+                name = nvml.nvmlDeviceGetUUID(instance)
+                instances.append(Gpu(0, name, minor, MIG_RESOURCE + profile))
+        return instances
 
     def _model(self, gpu: object) -> str:
         try:

@@ -1,7 +1,7 @@
 """One sample of the whole machine, and the capacity that follows from it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import psutil
 
 from berth.agent.host import cpu, disks
 from berth.agent.host.cgroup import Cgroup
-from berth.agent.host.gpus import GPU_RESOURCE, NvidiaGpus
+from berth.agent.host.gpus import Gpu, NvidiaGpus, gpu_counts
 from berth.agent.host.probes import Probes
 from berth.model.host_stats import DeviceGroup, Disk, HostStats, Memory
 from berth.model.quantity import MILLI, NO_RESOURCES, Resources
@@ -21,7 +21,7 @@ DeviceSource = Callable[[int], list[DeviceGroup]]
 class Sampler:
     """`declared` is the capacity that the operator gave, which wins over what is found.
 
-    `usable_gpus` caps the GPUs that are found.
+    `visible` names the only GPUs that may be used.
     """
 
     def __init__(
@@ -31,16 +31,18 @@ class Sampler:
         *,
         declared: Resources = NO_RESOURCES,
         cpu_total_mhz: int | None = None,
-        usable_gpus: int | None = None,
+        visible: Sequence[str] | None = None,
         cgroup: Cgroup | None = None,
         devices: DeviceSource | None = None,
     ) -> None:
         self._probes = probes
         self._alloc_dir = alloc_dir
         self._declared = declared
-        self._usable_gpus = usable_gpus
+        self._visible = visible
         self._cgroup = cgroup or Cgroup()
-        self._devices = devices or NvidiaGpus()
+        self._nvidia = NvidiaGpus()
+        self._devices = devices or self._nvidia
+        self._gpu_counts: dict[str, int] = {}
         self._cpu_info = probes.call(
             "cpu", "the CPU's model", lambda: cpu.read_cpu_info(cpu_total_mhz)
         )
@@ -50,7 +52,11 @@ class Sampler:
 
     def capacity(self) -> Resources:
         """As of the latest sample."""
-        return Resources({**self._found, **self._declared})
+        gpus = {name: count * MILLI for name, count in self._gpu_counts.items()}
+        return Resources({**self._found, **gpus, **self._declared})
+
+    def gpus(self) -> list[Gpu]:
+        return self._nvidia.usable
 
     async def sample(self, now: int) -> HostStats:
         """The first sample is the baseline for CPU usage, so its `cpu` is empty."""
@@ -110,9 +116,8 @@ class Sampler:
         """Counts in the probe's thread, so that a driver too slow for its stats still counts."""
         groups = self._devices(now)
         nvidia = (group for group in groups if (group.vendor, group.type) == ("nvidia", "gpu"))
-        count = sum(len(group.instances) for group in nvidia)
-        if self._usable_gpus is not None:
-            count = min(count, self._usable_gpus)
-        if count or GPU_RESOURCE in self._found:
-            self._found[GPU_RESOURCE] = count * MILLI
+        cards = sum(len(group.instances) for group in nvidia)
+        gpus = self.gpus() if self._devices is self._nvidia else list(map(Gpu, range(cards)))
+        found = {name: count for name, count in gpu_counts(gpus, self._visible).items() if count}
+        self._gpu_counts = dict.fromkeys(self._gpu_counts, 0) | found
         return groups

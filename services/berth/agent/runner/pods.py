@@ -2,119 +2,178 @@
 
 import asyncio
 import os
-import sys
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
 
-import orjson
-
-from berth.agent.runner import supervisor
-from berth.agent.runner.directories import STATUS_VERSION, PodFiles, PodStatus
-from berth.agent.runner.environment import Program, inherited
-from berth.agent.runner.orphans import MARK, SUPERVISOR_SUFFIX, end_orphans
-from berth.client.attempt import Attempt, Interrupted, WorkFailed
+from berth.agent.runner.order import Order
+from berth.agent.runner.orphans import MARK, end_orphans, kill_supervisor
+from berth.agent.runner.supervisors import Supervisors
+from berth.client.backend import Exit
 from berth.client.executor import SHUTDOWN_GRACE_SECONDS
+from berth.client.pod_files import PodFiles
+from berth.model.pod_status import PodStatus
 
-# What the supervisor's interpreter needs to find psutil.
-_PYTHON_SETTINGS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
+# How long after its time to kill a supervisor is taken to be stuck, or suspended by its own job.
+_OVERDUE_SECONDS = 5.0
+
+
+class Pod:
+    """A pod under a supervisor, which this agent started or has taken over."""
+
+    def __init__(self, files: PodFiles, mark: str, control: int) -> None:
+        self.files = files
+        self.mark = mark
+        self._control = control
+        self._own: tuple[Supervisors, socket.socket] | None = None
+        self._overdue: asyncio.TimerHandle | None = None
+        self._force: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(cls, supervisors: Supervisors, order: Order, *, keep: bool) -> "Pod":
+        """With `keep` the supervisor can write to its own pipe, and so never sees it end."""
+        path = order.files.control_pipe
+        os.mkfifo(path, 0o600)
+        theirs = os.open(path, (os.O_RDWR if keep else os.O_RDONLY) | os.O_NONBLOCK)
+        try:
+            pod = cls(order.files, order.env[MARK], os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+            try:
+                pod._own = supervisors, await supervisors.assign(order, theirs)
+            except BaseException:
+                os.close(pod._control)
+                raise
+        finally:
+            os.close(theirs)
+        return pod
+
+    @classmethod
+    def take_over(cls, files: PodFiles, mark: str) -> "Pod | None":
+        """None if it has no supervisor any more: a pipe that nobody reads cannot be opened."""
+        try:
+            return cls(files, mark, os.open(files.control_pipe, os.O_WRONLY | os.O_NONBLOCK))
+        except OSError:
+            return None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._overdue is not None
+
+    def stop(self, seconds: float) -> None:
+        """SIGTERM now, if it has had none, and SIGKILL within `seconds`."""
+        if self._control < 0:
+            return
+        with suppress(OSError):
+            os.write(self._control, f"{seconds}\n".encode())
+        loop = asyncio.get_running_loop()
+        due = loop.time() + seconds + _OVERDUE_SECONDS
+        if self._overdue is None or due < self._overdue.when():
+            if self._overdue:
+                self._overdue.cancel()
+            self._overdue = loop.call_at(due, self._use_force)
+
+    async def wait(self) -> PodStatus:
+        """Until nothing is left of it, even if its supervisor was killed. Cancelled, it lets go."""
+        try:
+            # The writing end of a pipe wakes a reader when the other end closes.
+            await _readable(self._own[1].fileno() if self._own else self._control)
+        finally:
+            self.let_go()
+        with suppress(OSError):
+            os.unlink(self.files.control_pipe)  # noqa: PTH108
+        status = self.files.status()
+        if status.ended:
+            return status
+        await end_orphans(self.mark, [status])
+        if self.is_stopping:
+            status.interrupted = True
+        elif status.supervisor is None and not os.access(self.files.log, os.F_OK):
+            status.exit_code, status.reason = 1, "NodeFault"
+            status.message = f"no supervisor could start and write to {self.files.log.parent}"
+        else:
+            status.exit_code = 1
+            status.message = "the command's supervisor died, or could not write its status"
+        with suppress(OSError):
+            self.files.record(status)
+        return status
+
+    def let_go(self) -> None:
+        if self._control < 0:
+            return
+        os.close(self._control)
+        self._control = -1
+        if self._overdue:
+            self._overdue.cancel()
+        if self._own and self._force:
+            self._own[1].close()
+        elif self._own:
+            self._own[0].release(self._own[1])
+
+    def _use_force(self) -> None:
+        status = self.files.status()
+        if status.supervisor and not status.ended:
+            self._force = asyncio.create_task(kill_supervisor(status.supervisor))
 
 
 class Gang:
-    def __init__(self, attempt: Attempt, mark: str) -> None:
-        self._attempt = attempt
-        self._mark = mark
-        self._supervisors: list[asyncio.subprocess.Process] = []
-        self._exits: list[asyncio.Task[tuple[PodFiles, PodStatus]]] = []
+    """`ended` has, by rank, the pods that were over before this agent knew them."""
 
-    async def run(
-        self, program: Program, work: Path, pods: Mapping[PodFiles, dict[str, str]]
-    ) -> None:
-        """Return if every pod succeeds. Whatever happens, no process is left at the end."""
-        try:
-            for files, environment in pods.items():
-                await self._start(program, work, files, environment)
-            running = set(self._exits)
-            while running:
-                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                raise_unless_succeeded(self._attempt, (task.result() for task in done))
-        finally:
-            stopping = asyncio.create_task(self._stop())
-            try:
-                await asyncio.shield(stopping)
-            except asyncio.CancelledError:
-                await stopping  # An eviction came while the rest of a failed gang was stopping.
-                raise
+    def __init__(self, pods: Sequence[Pod], ended: dict[int, PodStatus], *, is_alone: bool) -> None:
+        self.pods = pods
+        self._statuses = ended
+        self._is_alone = is_alone
+        self.task = asyncio.create_task(self._watch())
 
-    async def _start(
-        self, program: Program, work: Path, files: PodFiles, environment: dict[str, str]
-    ) -> None:
-        mark = f"{self._mark}{files.rank}/"
-        settings = {name: os.environ[name] for name in _PYTHON_SETTINGS if name in os.environ}
-        with files.log.open("ab") as log:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", supervisor.__file__),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=inherited(os.environ) | settings | {MARK: mark + SUPERVISOR_SUFFIX},
-                start_new_session=True,
+    def stop(self, seconds: float) -> None:
+        for pod in self.pods:
+            pod.stop(seconds)
+
+    async def _watch(self) -> Exit:
+        if not all(map(_succeeded, self._statuses.values())):
+            self.stop(SHUTDOWN_GRACE_SECONDS)
+        await asyncio.gather(*map(self._watch_pod, self.pods))
+        return self._exit()
+
+    async def _watch_pod(self, pod: Pod) -> None:
+        status = self._statuses[pod.files.rank] = await pod.wait()
+        # Those that were evicted with it keep the grace that they were given.
+        if not _succeeded(status):
+            for peer in self.pods:
+                if not peer.is_stopping:
+                    peer.stop(SHUTDOWN_GRACE_SECONDS)
+
+    def _exit(self) -> Exit:
+        statuses = self._statuses
+        times = [each.cpu_seconds for each in statuses.values() if each.cpu_seconds is not None]
+        peak = max(each.peak_memory_bytes or 0 for each in statuses.values())
+        end = Exit(
+            "Succeeded", 0, None, None, round(sum(times), 3) if times else None, peak or None
+        )
+        # In the order of their ends, so the first is the cause and not a consequence.
+        failed = [
+            item for item in statuses.items() if item[1].exit_code and not item[1].interrupted
+        ]
+        if failed:
+            rank, status = min(failed, key=lambda item: item[1].reason is None)
+            message = status.message
+            if not self._is_alone:
+                message = f"rank {rank}: {message or 'the command failed'}"
+            code = None if status.reason == "NodeFault" else status.exit_code
+            return end._replace(
+                outcome="Failed", exit_code=code, message=message, reason=status.reason
             )
-        order = {
-            "v": STATUS_VERSION,
-            "command": program.command,
-            "cwd": str(work / (program.chdir or "")),
-            "env": environment | {MARK: mark},
-            "status": str(files.status_file),
-            "grace": SHUTDOWN_GRACE_SECONDS,
-        }
-        self._supervisors.append(process)
-        self._exits.append(asyncio.create_task(_outlast(process, files, mark)))
-        _tell(process, orjson.dumps(order) + b"\n")
-
-    async def _stop(self) -> None:
-        """SIGTERM now, and SIGKILL at the deadline or, without an eviction, after a short grace."""
-        ended = asyncio.gather(*self._exits)
-        overdue = asyncio.create_task(self._attempt.overdue())
-        for process in self._supervisors:
-            _tell(process, supervisor.TERMINATE)
-        grace = SHUTDOWN_GRACE_SECONDS if self._attempt.deadline is None else None
-        either: list[asyncio.Future[Any]] = [ended, overdue]
-        await asyncio.wait(either, timeout=grace, return_when=asyncio.FIRST_COMPLETED)
-        overdue.cancel()
-        for process in self._supervisors:
-            _tell(process, supervisor.KILL)
-        await ended
+        if all(map(_succeeded, statuses.values())):
+            return end
+        return end._replace(outcome="Interrupted", exit_code=None)
 
 
-def raise_unless_succeeded(attempt: Attempt, pods: Iterable[tuple[PodFiles, PodStatus]]) -> None:
-    statuses = sorted(pods, key=lambda pod: pod[0])
-    for files, status in statuses:
-        if status.exit_code and not status.interrupted:
-            message = status.message or ""
-            if sum(group.count for group in attempt.admission.pod_sets) > 1:
-                message = f"rank {files.rank}: {message or 'the command failed'}"
-            raise WorkFailed(message, status.exit_code)
-    if any(status.interrupted or not status.ended for _, status in statuses):
-        raise Interrupted
+def _succeeded(status: PodStatus) -> bool:
+    return status.exit_code == 0 and not status.interrupted
 
 
-def _tell(process: asyncio.subprocess.Process, data: bytes) -> None:
-    if process.returncode is None and process.stdin and not process.stdin.is_closing():
-        process.stdin.write(data)
-
-
-async def _outlast(
-    process: asyncio.subprocess.Process, files: PodFiles, mark: str
-) -> tuple[PodFiles, PodStatus]:
-    """Wait until nothing is left of a pod, even if its supervisor was killed."""
-    code = await process.wait()
-    status = files.status()
-    # Only Linux lets a supervisor inherit the orphans of its command.
-    if code or sys.platform != "linux":
-        await end_orphans(mark, [status])
-    if not status.ended:
-        status.exit_code = 128 - code if code < 0 else code or 1
-        status.message = "the command's supervisor died, or could not write its status"
-        files.record(status)
-    return files, status
+async def _readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

@@ -1,135 +1,276 @@
-"""The executor that runs commands."""
+"""The executor's back end that runs commands."""
 
 import asyncio
+import errno
 import os
 import shutil
-import uuid
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from berth.agent.runner.directories import JobDirectory, PodStatus, expired_jobs
-from berth.agent.runner.environment import pod_environments, program_of
+from berth.agent.host.gpus import Gpus
+from berth.agent.host.probes import in_thread
+from berth.agent.runner import directories
+from berth.agent.runner.accounts import account_of
+from berth.agent.runner.cgroups import cannot_enforce
+from berth.agent.runner.order import Order
 from berth.agent.runner.orphans import end_orphans
-from berth.agent.runner.pods import Gang, raise_unless_succeeded
+from berth.agent.runner.planning import Planner
+from berth.agent.runner.pods import Gang, Pod
+from berth.agent.runner.supervisors import Supervisors
+from berth.agent.settings import RunnerSettings
 from berth.client.attempt import Attempt, WorkFailed
+from berth.client.backend import INTERRUPTED, Exit
 from berth.client.executor import SHUTDOWN_GRACE_SECONDS, Executor
-from berth.client.ledger import Ledger, file_name
+from berth.client.job_files import JobDirectory
+from berth.client.ledger import Ledger, LedgerError
+from berth.client.pod_files import PodFiles
 from berth.client.transport import Transport
+from berth.model.errors import BerthError
 from berth.model.events import RunningAttempt
+from berth.model.pod_status import PodStatus
+from berth.model.text import plain
 from berth.runtime.logs import Logger
+from berth.runtime.tasks import run_together
 
 _TIDY_EVERY_SECONDS = 600
+_TRIAL_EVERY_SECONDS = 2.0
+_ACCOUNT_SECONDS = 20.0
+_DYING_SECONDS = 2.0
+_MAX_FAULT_LENGTH = 250
+# No job is to blame for these, even if they have passed by the time of a trial.
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
 logger = Logger("runner")
+
+
+async def _no_gpus() -> Gpus:
+    return Gpus()
 
 
 class Runner:
     """Runs the pods of `node`, with its files in `directory`, which no other agent may use."""
 
-    def __init__(self, node: str, directory: Path) -> None:
+    def __init__(
+        self,
+        node: str,
+        directory: Path,
+        settings: RunnerSettings = RunnerSettings(),  # noqa: B008
+        gpus: Callable[[], Awaitable[Gpus]] = _no_gpus,
+    ) -> None:
+        self.keeps_work = settings.keep_jobs
+        # Why nothing can start here, while that is so.
+        self.fault: str | None = None
         self._node = node
         self._root = directory.expanduser().resolve()
-        self._ledger = Ledger(self._root / "ledger.db")
-        self._executor = Executor(self._work, self._ledger, node=node, recover=self._recover)
-        self._mark = f"{file_name(str(self._root))}/"
-        self._in_use: Counter[JobDirectory] = Counter()
+        self._settings = settings
+        self._gpus = gpus
+        self._gangs: dict[Attempt, Gang] = {}
+        self._faulted = asyncio.Event()
+        self._one_trial = asyncio.Lock()
+        if settings.as_submitter:
+            if os.geteuid() != 0:
+                raise BerthError("--run-as submitter needs the agent to run as root")
+            directories.open_to_users(self._root)
+        with ExitStack() as stack:
+            self._ledger = Ledger(self._root / directories.LEDGER)
+            stack.callback(self._ledger.close)
+            self._planner = Planner(node, self._root, settings)
+            self._supervisors = Supervisors()
+            stack.callback(self._supervisors.close)
+            self._executor = Executor(self, self._ledger, node=node, on_fault=self._note_fault)
+            self._close = stack.pop_all().close
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ledger.close()
+        self._close()
 
     def running(self) -> tuple[RunningAttempt, ...]:
         return self._executor.running()
 
+    async def check(self) -> None:
+        """Try a pod before the node is offered. An option that cannot be kept is an error."""
+        cause = await self._trial()
+        if cause and self._planner.denies_gpus:
+            self._planner.denies_gpus, first = False, cause
+            if not (cause := await self._trial()):
+                logger.warning("pods are not kept from each other's GPUs", cause=first)
+        if cause and self._settings.enforce:
+            raise cannot_enforce(cause)
+        if cause and self._settings.as_submitter:
+            raise BerthError(f"--run-as submitter cannot start a job here: {cause}")
+        if cause:
+            self._note_fault(cause)
+
     async def run(self, transport: Transport) -> None:
-        """Run work until cancelled, then stop it and give it back."""
-        # Before the bus is asked anything: it may be away for long.
-        await self._end_earlier_processes()
-        tidying = asyncio.create_task(self._tidy())
+        """Run work until cancelled. Then it is stopped and given back, unless it is to be kept."""
         try:
-            await self._executor.run(transport)
+            await run_together(self._tidy(), self._mend(), self._executor.run(transport))
         finally:
-            tidying.cancel()
+            gangs = list(self._gangs.values())
+            for gang in gangs:
+                gang.task.cancel()
+            await asyncio.gather(*(gang.task for gang in gangs), return_exceptions=True)
+            for pod in (pod for gang in gangs for pod in gang.pods):
+                pod.let_go()
 
-    async def _end_earlier_processes(self) -> None:
-        jobs = [JobDirectory.of(self._root, attempt.id) for attempt in self.running()]
-        pods = [pod for job in jobs for pod in job.pods() if not pod.status().ended]
-        await end_orphans(self._mark, [pod.status() for pod in pods], SHUTDOWN_GRACE_SECONDS)
-        for pod in pods:
-            if not pod.status().ended:
-                pod.record(PodStatus(interrupted=True))
+    async def list(self, attempts: Sequence[Attempt]) -> Collection[Attempt]:
+        found = {attempt: self._find_pods(attempt) for attempt in attempts}
+        spared = tuple(pod.mark for live, _ in found.values() for pod in live)
+        statuses = [files.status() for _, others in found.values() for files in others]
+        unended = [status for status in statuses if not status.ended]
+        await end_orphans(self._planner.mark, unended, SHUTDOWN_GRACE_SECONDS, spared)
+        for attempt, (live, others) in found.items():
+            ended = {files.rank: _last_word(files, attempt) for files in others}
+            self._gangs[attempt] = Gang(live, ended, is_alone=_is_alone(attempt))
+            if live:
+                logger.info("took over", id=attempt.id, attempt=attempt.number)
+        return [attempt for attempt, (live, _) in found.items() if live]
 
-    async def _recover(self, attempt: Attempt) -> int:
-        """Report a result that came just before the last agent died, or else give the work back."""
-        job = JobDirectory.of(self._root, attempt.id)
-        pods = [job.pod(attempt.number, rank) for rank in self._ranks(attempt)]
-        raise_unless_succeeded(attempt, ((pod, pod.status()) for pod in pods))
-        return 0
-
-    async def _work(self, attempt: Attempt) -> int:
-        job = JobDirectory.of(self._root, attempt.id)
-        fields = {"id": attempt.id, "attempt": attempt.number}
-        self._in_use[job] += 1
+    async def start(self, attempt: Attempt) -> Exit | None:
+        logger.info("starting", id=attempt.id, attempt=attempt.number)
         try:
-            logger.info("starting", **fields)
-            await self._run_pods(attempt, job)
+            orders = await self._orders(attempt)
+            if attempt.stop_reason:
+                return self._conclude(attempt, INTERRUPTED)
+            job = JobDirectory.of(self._root, attempt.id)
+            self._gangs[attempt] = await self._start(job, orders, is_alone=_is_alone(attempt))
         except WorkFailed as failure:
-            logger.info("failed", **fields, exitCode=failure.exit_code)
-            raise
-        except asyncio.CancelledError:
-            logger.info("stopped", **fields, reason=attempt.stop_reason)
-            raise
-        finally:
-            self._in_use -= Counter([job])
-        logger.info("succeeded", **fields)
-        return 0
-
-    async def _run_pods(self, attempt: Attempt, job: JobDirectory) -> None:
-        program = program_of(attempt.payload)
-        environments = pod_environments(
-            attempt.admission, program, self._node, job.work, os.environ
-        )
-        pods = {job.pod(attempt.number, rank): env for rank, env in environments.items()}
-        try:
-            # An earlier workload had this id, and its checkpoints must not be taken for this one's.
-            if any(pod.attempt >= attempt.number for pod in job.pods()):
-                self._discard(job)
-            job.work.mkdir(parents=True, exist_ok=True)
-            job.unfinished_mark.touch()
-            for pod in pods:
-                pod.log.parent.mkdir(exist_ok=True)
-                pod.log.touch()
-            gang = Gang(attempt, f"{self._mark}{attempt.admission.seq}/")
-            await gang.run(program, job.work, pods)
+            return self._conclude(attempt, Exit("Failed", failure.exit_code, str(failure)))
         except OSError as error:
-            raise WorkFailed(f"cannot start on {self._node}: {error}") from None
-        finally:
-            with suppress(OSError):
-                for pod in pods:
-                    if not pod.status().ended:
-                        pod.record(PodStatus(interrupted=True))
-                if attempt.stop_reason is None:
-                    job.unfinished_mark.unlink()
-                os.utime(job.path)
+            message = f"cannot start on {self._node}: {str(error) or 'no supervisor answers'}"
+            is_ours = isinstance(error, TimeoutError) or error.errno in _SHORTAGES
+            if is_ours or await self._trial():
+                return self._conclude(attempt, Exit("Failed", None, message, "NodeFault"))
+            return self._conclude(attempt, Exit("Failed", None, message))
+        self.stop(attempt)
+        return None
 
-    def _ranks(self, attempt: Attempt) -> list[int]:
-        return [pod.rank for pod in attempt.admission.pods() if pod.node == self._node]
+    async def watch(self, attempt: Attempt) -> Exit:
+        gang = self._gangs[attempt]
+        end = await asyncio.shield(gang.task)
+        del self._gangs[attempt]
+        # A gang that is evicted on one node breaks on the others.
+        was_evicted = attempt.stop_reason not in (None, "Shutdown")
+        if was_evicted and end.outcome == "Failed" and not (end.reason or _is_alone(attempt)):
+            end = end._replace(outcome="Interrupted", exit_code=None, message=None)
+        with suppress(OSError):
+            job = JobDirectory.of(self._root, attempt.id)
+            os.utime(job.path)
+            if end.outcome != "Interrupted":
+                job.unfinished_mark.unlink()
+        return self._conclude(attempt, end)
+
+    def stop(self, attempt: Attempt) -> None:
+        if attempt in self._gangs and (seconds := attempt.seconds_left) is not None:
+            self._gangs[attempt].stop(seconds)
+
+    def _find_pods(self, attempt: Attempt) -> tuple[Sequence[Pod], Sequence[PodFiles]]:
+        """Those that still have a supervisor, and the others."""
+        job, live, others = JobDirectory.of(self._root, attempt.id), [], []
+        for rank in (pod.rank for pod in attempt.admission.pods() if pod.node == self._node):
+            files = job.pod(attempt.number, rank)
+            if pod := Pod.take_over(files, self._planner.mark_of(attempt.admission.seq, rank)):
+                live.append(pod)
+            else:
+                others.append(files)
+        return live, others
+
+    async def _orders(self, attempt: Attempt) -> Sequence[Order]:
+        account = None
+        if self._settings.as_submitter:
+            user = attempt.admission.user
+            account = await in_thread(lambda: account_of(user), _ACCOUNT_SECONDS)
+        gpus = await self._gpus()
+        # The scheduler has freed these already, and may have given this attempt their GPUs.
+        dying = [gang.task for other, gang in self._gangs.items() if other.seconds_left == 0]
+        if dying:
+            await asyncio.wait(dying, timeout=_DYING_SECONDS)
+        return self._planner.orders(attempt.admission, account, gpus)
+
+    async def _start(self, job: JobDirectory, orders: Sequence[Order], *, is_alone: bool) -> Gang:
+        directories.prepare(job, [order.files for order in orders], orders[0].account)
+        pods = []
+        try:
+            for order in orders:
+                pods.append(await Pod.start(self._supervisors, order, keep=self.keeps_work))
+        except OSError:
+            if pods:
+                gang = Gang(pods, {}, is_alone=is_alone)
+                gang.stop(0)
+                await gang.task
+            raise
+        return Gang(pods, {}, is_alone=is_alone)
+
+    def _conclude(self, attempt: Attempt, end: Exit) -> Exit:
+        fields = {"id": attempt.id, "attempt": attempt.number}
+        if end.reason == "NodeFault":
+            self._note_fault(str(end.message))
+        elif end.outcome == "Interrupted":
+            logger.info("stopped", **fields, reason=attempt.stop_reason)
+        elif end.outcome == "Failed":
+            logger.info("failed", **fields, exitCode=end.exit_code)
+        else:
+            logger.info("succeeded", **fields)
+        return end
+
+    def _note_fault(self, cause: str) -> None:
+        if self.fault is None:
+            self.fault = plain(cause)[:_MAX_FAULT_LENGTH]
+            logger.error("cannot start jobs, and takes none until that passes", cause=cause)
+            self._faulted.set()
+
+    async def _mend(self) -> None:
+        while True:
+            await self._faulted.wait()
+            await asyncio.sleep(_TRIAL_EVERY_SECONDS)
+            if not await self._trial():
+                self.fault = None
+                self._faulted.clear()
+                logger.info("can start jobs again")
+
+    async def _trial(self) -> str | None:
+        """Run a pod that does nothing. Returns why that failed, if it did."""
+        job = JobDirectory(self._root / "jobs" / "trial")
+        async with self._one_trial:
+            try:
+                self._ledger.sync()
+                shutil.rmtree(job.path, ignore_errors=True)
+                gang = await self._start(job, [self._planner.trial(job)], is_alone=True)
+                end = await gang.task
+            except (OSError, LedgerError) as error:
+                return str(error) or "no supervisor answers"
+            finally:
+                shutil.rmtree(job.path, ignore_errors=True)
+        if end.outcome == "Succeeded":
+            return None
+        return end.message or f"a trial of /bin/sh ended with {end.exit_code}"
 
     async def _tidy(self) -> None:
         while True:
-            for job in await asyncio.to_thread(expired_jobs, self._root):
-                if job not in self._in_use:
-                    with suppress(OSError):
-                        self._discard(job)
-            for path in self._root.glob("trash/*"):
-                await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+            expired = await asyncio.to_thread(directories.expired_jobs, self._root)
+            in_use = {JobDirectory.of(self._root, attempt.id) for attempt in self.running()}
+            for job in set(expired) - in_use:
+                with suppress(OSError):
+                    directories.discard(job)
+            await asyncio.to_thread(directories.empty_trash, self._root)
             await asyncio.sleep(_TIDY_EVERY_SECONDS)
 
-    def _discard(self, job: JobDirectory) -> None:
-        """Take a job out of use at once. Deleting it can be slow, and is left for later."""
-        (self._root / "trash").mkdir(exist_ok=True)
-        job.path.rename(self._root / "trash" / uuid.uuid4().hex)
+
+def _is_alone(attempt: Attempt) -> bool:
+    return sum(group.count for group in attempt.admission.pod_sets) == 1
+
+
+def _last_word(files: PodFiles, attempt: Attempt) -> PodStatus:
+    """How a pod ended while no agent watched. Unless it says so itself, it was interrupted."""
+    status = files.status()
+    if status.seq not in (None, attempt.admission.seq):  # An earlier workload had this id.
+        return PodStatus(interrupted=True)
+    if not status.ended:
+        status.interrupted = True
+        with suppress(OSError):
+            files.record(status)
+    return status

@@ -1,7 +1,4 @@
 import asyncio
-import codecs
-import re
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,19 +6,16 @@ from pathlib import Path
 
 import click
 
-from berth.agent.runner.directories import JobDirectory, PodFiles, default_directories
-from berth.agent.runner.output import read_output
+from berth.cli.job_output import output_writer
 from berth.cli.options import bus_options, tenant_option
 from berth.cli.terminal import note
+from berth.client.output import LOOK_AGAIN_SECONDS, OutputReader
+from berth.client.pod_files import PodFiles
 from berth.client.submissions import full_id
 from berth.log import Bus
 from berth.model.errors import BerthError
-from berth.model.text import plain
 
-_LOOK_AGAIN_SECONDS = 0.2
 _ASK_AGAIN_SECONDS = 3.0
-# All but line ends and tabs, which a terminal may act on.
-_RUN_OF_TEXT = re.compile(r"[^\n\r\t]+")
 
 
 @click.command()
@@ -52,12 +46,8 @@ def logs(
     Where there are several attempts or pods, a line on standard error names each.
     """
     id = full_id(id, tenant)
-
-    def find() -> list[PodFiles]:
-        roots = [work_dir] if work_dir else default_directories(bus.pool, bus.address)
-        pods = sorted(pod for root in roots for pod in JobDirectory.of(root, id).pods())
-        return [pod for pod in pods if attempt in (None, pod.attempt) and rank in (None, pod.rank)]
-
+    reader = OutputReader(bus, id, work_dir, attempt, rank)
+    find = reader.pods
     if not find():
         if not follow:
             raise BerthError(
@@ -67,13 +57,18 @@ def logs(
         note(f"Waiting for {id} to start on this machine.")
         _await_start(bus, id, find)
 
-    write, shown = _writer(), None
-    for pod, data in read_output(find, follow=follow):
-        if pod != shown and len(find()) > 1:
-            note(f"==> attempt {pod.attempt}, rank {pod.rank} <==")
-        shown = pod
-        write(data)
-        sys.stdout.flush()
+    write, shown = output_writer(), None
+    while True:
+        # Asked first, so that nothing written before the end is missed.
+        ended = all(pod.status().ended for pod in find())
+        for output in reader.read():
+            if (output.attempt, output.rank) != shown and len(find()) > 1:
+                note(f"==> attempt {output.attempt}, rank {output.rank} <==")
+            shown = output.attempt, output.rank
+            write(output.data)
+        if ended or not follow:
+            break
+        time.sleep(LOOK_AGAIN_SECONDS)
     if follow and (pods := find()) and pods[-1].status().interrupted:
         note(f"Attempt {pods[-1].attempt} was stopped before it ended.")
 
@@ -91,7 +86,7 @@ def _await_start(bus: Bus, id: str, find: Callable[[], list[PodFiles]]) -> None:
             if standing and not said:
                 note(said := standing)
             ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
-        time.sleep(_LOOK_AGAIN_SECONDS)
+        time.sleep(LOOK_AGAIN_SECONDS)
 
 
 async def _standing(bus: Bus, id: str) -> tuple[bool, str | None]:
@@ -111,11 +106,3 @@ async def _standing(bus: Bus, id: str) -> tuple[bool, str | None]:
         if engine.config:
             return False, unknown_workload(bus, engine, id)
     return False, None
-
-
-def _writer() -> Callable[[bytes], object]:
-    """A pipe gets the bytes as they are. A terminal gets nothing that would control it."""
-    if not sys.stdout.isatty():
-        return sys.stdout.buffer.write
-    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-    return lambda data: sys.stdout.write(_RUN_OF_TEXT.sub(lambda m: plain(m[0]), decode(data)))

@@ -12,7 +12,7 @@ from berth.log import Bus
 from berth.model.status import NodeState, NodeStatus
 from berth.model.text import natural_order
 
-_HEADER = ("node", "state", ">workloads", "allocated/capacity")
+_HEADER = ("node", "state", ">workloads", "allocated/capacity", "version")
 
 
 @click.command()
@@ -76,6 +76,7 @@ def _row(status: NodeStatus) -> tuple[object, ...]:
         f"{status.state} ({status.detail})" if status.detail else status.state,
         len(status.workloads),
         used_of(status.allocated, status.capacity) or None,
+        status.version,
         ",".join(f"{key}={value}" for key, value in sorted(status.labels.items())) or None,
         ",".join(map(str, status.taints)) or None,
     )

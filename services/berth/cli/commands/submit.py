@@ -1,5 +1,5 @@
 import asyncio
-import getpass
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +13,8 @@ from berth.cli.options import bus_options, json_option, tenant_option
 from berth.cli.receipts import Receipts, next_decision_offset
 from berth.cli.terminal import note, print_json, say
 from berth.cli.values import checked, pairs
-from berth.client.submissions import DEFAULT_QUEUE, Workload, new_id, send, submission
+from berth.client.program import exported, variables
+from berth.client.submissions import DEFAULT_QUEUE, Workload, array_of, send, submission
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model.decisions import Rejected
@@ -21,6 +22,7 @@ from berth.model.errors import BerthError
 from berth.model.text import first_few
 
 if TYPE_CHECKING:
+    from berth.client.api import Client
     from berth.client.values import Result
 
 _GPU = "nvidia.com/gpu"
@@ -29,7 +31,15 @@ _LEAST_LIKELY_BYTES = 1 << 20
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--queue", "-q", default=DEFAULT_QUEUE, show_default=True, metavar="NAME")
+@click.option(
+    "--queue",
+    "-q",
+    envvar="BERTH_QUEUE",
+    show_envvar=True,
+    default=DEFAULT_QUEUE,
+    show_default=True,
+    metavar="NAME",
+)
 @click.option(
     "--cpu",
     metavar="N",
@@ -61,6 +71,21 @@ _LEAST_LIKELY_BYTES = 1 << 20
     "--min-count", type=click.IntRange(1), metavar="N", help="Start with as few as this many."
 )
 @click.option(
+    "--nodes",
+    "-N",
+    metavar="N[-MAX]",
+    callback=checked(read.node_range),
+    help="One pod on each of this many nodes, in place of --count.",
+)
+@click.option(
+    "--toleration",
+    "tolerations",
+    multiple=True,
+    metavar="KEY[=VALUE][:EFFECT]",
+    callback=checked(read.tolerations),
+    help="Accept nodes with this taint. Repeatable.",
+)
+@click.option(
     "--selector",
     "node_selector",
     multiple=True,
@@ -89,6 +114,11 @@ _LEAST_LIKELY_BYTES = 1 << 20
     metavar="N",
     help="Run it again up to this often after a failure.",
 )
+@click.option(
+    "--retry-on-timeout",
+    is_flag=True,
+    help="Let --retries also cover running out of --time, to go on from a checkpoint.",
+)
 @click.option("--id", metavar="ID", help="Default: a new one. A repeat of an id is ignored.")
 @click.option("--name", metavar="NAME", help="A name for people. Default: the id.")
 @click.option("--class", "class_", metavar="NAME", help="Groups workloads in summaries.")
@@ -96,9 +126,23 @@ _LEAST_LIKELY_BYTES = 1 << 20
     "--env",
     multiple=True,
     metavar="NAME[=VALUE]",
-    callback=checked(read.variables),
+    callback=checked(variables),
     help="Set a variable for the command, or pass on your own. Repeatable.",
 )
+@click.option(
+    "--export",
+    metavar="ALL|NAME[=VALUE],...",
+    callback=checked(exported),
+    help="Pass on all your variables, or those listed. Whoever reads the pool can see them.",
+)
+@click.option(
+    "--output",
+    "-o",
+    metavar="FILE",
+    help="Write the output here, and not to the agent's log. %j is the id, %x the name, "
+    "%A and %a an array's id and index, %t the rank, %N the node and %u the user.",
+)
+@click.option("--error", "-e", metavar="FILE", help="The same for standard error alone.")
 @click.option(
     "--chdir",
     type=click.Path(path_type=Path),
@@ -112,6 +156,7 @@ _LEAST_LIKELY_BYTES = 1 << 20
     help="One workload, ID-INDEX, for each of 0-99, 0-99:10 or 1,5,7. Sets BERTH_ARRAY_INDEX.",
 )
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with the command's status.")
+@click.option("--follow", "-f", is_flag=True, help="As --wait, and show the output meanwhile.")
 @tenant_option
 @json_option
 @bus_options
@@ -121,6 +166,7 @@ def submit(
     tenant: str | None,
     as_json: bool,
     wait: bool,
+    follow: bool,
     array: list[int] | None,
     **options: Any,
 ) -> None:
@@ -137,13 +183,15 @@ def submit(
     cancel or a final eviction, and otherwise it is the command's, or the highest of an array.
     """
     workload = _workload(**options)
-    workloads = [workload] if array is None else _array(workload, array)
+    workloads = [workload] if array is None else array_of(workload, array)
     may_repeat = options["id"] is not None
-    if not wait:
+    if follow and as_json:
+        raise click.UsageError("--follow prints the command's output: use --wait with --json.")
+    if not (wait or follow):
         asyncio.run(_send(bus, tenant, workloads, may_repeat, as_json))
         return
     try:
-        results = asyncio.run(_send_and_wait(bus, tenant, workloads, may_repeat, as_json))
+        results = asyncio.run(_send_and_wait(bus, tenant, workloads, may_repeat, as_json, follow))
     except KeyboardInterrupt:
         note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
         raise
@@ -162,7 +210,8 @@ def _workload(
     requests: dict[str, str],
     command: Sequence[str],
     env: dict[str, str],
-    chdir: Path | None,
+    export: dict[str, str] | None,
+    nodes: tuple[int, int] | None,
     **fields: Any,
 ) -> Workload:
     for name, amount in (("cpu", cpu), ("memory", memory), (_GPU, gpu)):
@@ -172,36 +221,34 @@ def _workload(
         raise click.UsageError("Give --priority or --priority-class, not both.")
     if memory and memory.isdecimal() and 0 < int(memory) < _LEAST_LIKELY_BYTES:
         note(f"Warning: --memory {memory} is in bytes. Did you mean {memory}Gi or {memory}Mi?")
-    if chdir is None:
+    if fields["retry_on_timeout"] and not fields["max_retries"]:
+        raise click.UsageError("--retry-on-timeout needs --retries, which says how often.")
+    if nodes:
+        if fields["count"] not in (None, nodes[1]) or fields["min_count"] not in (None, nodes[0]):
+            raise click.UsageError(
+                "--nodes gives one pod to each node: leave out --count and --min-count, and "
+                "request for that pod all that you need of a node."
+            )
+        fields |= {"nodes": nodes[1], "min_count": nodes[0] if nodes[0] < nodes[1] else None}
+    if fields["chdir"] is None:
         _warn_of_relative_files(command)
-    payload = {"command": command, "env": env, "chdir": chdir and str(chdir.absolute())}
-    fields["payload"] = {name: value for name, value in payload.items() if value} or None
+    fields["retry_on_timeout"] = fields["retry_on_timeout"] or None
+    fields |= {"command": command or None, "env": (export or {}) | env or None}
     fields["requests"] = requests or {"cpu": 1}
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        fields["user"] = getpass.getuser()
     return cast(Workload, fields)
 
 
 def _warn_of_relative_files(command: Sequence[str]) -> None:
     for place, word in enumerate(command):
         with suppress(OSError, ValueError):
-            if (place or "/" in word) and not word.startswith("/") and Path(word).is_file():
+            if word.startswith("/") or not Path(word).is_file():
+                continue
+            if place or "/" in word:
                 note(f"The command starts in its own directory: for {word}, add `--chdir .`")
                 return
-
-
-def _array(workload: Workload, indexes: list[int]) -> list[Workload]:
-    id = workload["id"] or new_id()
-    payload = workload["payload"] or {}
-    env = payload.get("env", {})
-    return [
-        {
-            **workload,
-            "id": f"{id}-{index}",
-            "payload": payload | {"env": env | {"BERTH_ARRAY_INDEX": str(index)}},
-        }
-        for index in indexes
-    ]
+            if not shutil.which(word):
+                note(f"{word} is not on the PATH: write ./{word}, and add `--chdir .`")
+                return
 
 
 def _announce(ids: list[str], queue: str, as_json: bool) -> None:
@@ -267,7 +314,12 @@ def _warn_of_silence(bus: Bus, offset: int) -> None:
 
 
 async def _send_and_wait(
-    bus: Bus, tenant: str | None, workloads: list[Workload], may_repeat: bool, as_json: bool
+    bus: Bus,
+    tenant: str | None,
+    workloads: list[Workload],
+    may_repeat: bool,
+    as_json: bool,
+    follow: bool,
 ) -> list["Result"]:
     from berth.client.api import Client
     from berth.client.values import NotAdmitted
@@ -276,7 +328,10 @@ async def _send_and_wait(
     async with client as pool, bus.open() as log:
         offset = await next_decision_offset(log)
         ids = await pool.submit_many(workloads)
-        _announce(ids, workloads[0]["queue"], as_json)
+        if follow:  # Standard output is the command's.
+            note(f"Submitted {first_few(ids)}")
+        else:
+            _announce(ids, workloads[0]["queue"], as_json)
         if offset:  # A pool that has decided nothing yet may only be starting.
             await _follow_up(bus, log, offset, ids, may_repeat)
         results = asyncio.create_task(pool.wait_many(ids))
@@ -292,4 +347,22 @@ async def _send_and_wait(
         except BaseException:
             results.cancel()
             raise
+        if follow:
+            await _show_output(pool, ids)
         return await results
+
+
+async def _show_output(pool: "Client", ids: list[str]) -> None:
+    """An array's workloads take turns, so that their lines do not mix."""
+    from berth.cli.job_output import output_writer
+
+    write, is_here = output_writer(), False
+    for id in ids:
+        async for output in pool.logs(id, follow=True):
+            write(output.data)
+            is_here = True
+    if not is_here:
+        note(
+            "No output was found on this machine. For a job on another node, give --output a "
+            "file that both can see, or run `berth logs` there."
+        )

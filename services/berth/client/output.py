@@ -1,0 +1,117 @@
+"""Reading what pods have written on this machine, while they may still write."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from berth.client.attempt import WorkFailed
+from berth.client.job_files import JobDirectory, default_directories
+from berth.client.output_names import output_name
+from berth.client.pod_files import PodFiles, read_from
+from berth.client.program import program_of
+from berth.client.values import Admission, Output
+from berth.log import Bus
+from berth.model.errors import BerthError
+
+LOOK_AGAIN_SECONDS = 0.1
+_SKEW_SECONDS = 2.0
+
+
+class OutputReader:
+    """The output of the workload `id`, under `work_dir` or else under the default directories."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        id: str,
+        work_dir: Path | None = None,
+        attempt: int | None = None,
+        rank: int | None = None,
+    ) -> None:
+        self._bus = bus
+        self._id = id
+        self._work_dir = work_dir
+        self._attempt = attempt
+        self._rank = rank
+        self._admission: Admission | None = None
+        self._elsewhere: dict[str, tuple[Admission, int]] = {}
+        self._offsets: Counter[object] = Counter()
+
+    def pods(self) -> list[PodFiles]:
+        bus, given = self._bus, self._work_dir
+        roots = [given] if given else default_directories(bus.pool, bus.address)
+        return sorted(
+            pod
+            for root in roots
+            for pod in JobDirectory.of(root, self._id).pods()
+            if self._attempt in (None, pod.attempt) and self._rank in (None, pod.rank)
+        )
+
+    def _present_pods(self) -> list[PodFiles]:
+        """Until an attempt starts, the files of an earlier workload with its id are there."""
+        pods, admission = self.pods(), self._admission
+        if admission is None:
+            return pods
+        stale = {
+            pod.log.parents[1]
+            for pod in pods
+            if pod.attempt >= admission.attempt and (pod.status().seq or 0) < admission.seq
+        }
+        return [pod for pod in pods if pod.log.parents[1] not in stale]
+
+    def read(self) -> Iterator[Output]:
+        """What has been written since the last call."""
+        for pod in self._present_pods():
+            try:
+                for offset, data in pod.read_log(self._offsets[pod]):
+                    self._offsets[pod] = offset
+                    yield Output(pod.attempt, pod.rank, data)
+            except PermissionError:
+                raise BerthError(f"the output of {self._id} belongs to another user") from None
+            for path in pod.status().outputs:
+                with suppress(OSError):
+                    yield from self._read_named(path, pod.attempt, pod.rank, pod.log.stat().st_uid)
+        for path, (admission, rank) in self._elsewhere.items():
+            with suppress(OSError):
+                # Until its pod starts, the file may have what an earlier job left.
+                if Path(path).stat().st_mtime > admission.time / 1000 - _SKEW_SECONDS:
+                    owner = 0 if os.geteuid() == 0 else None
+                    yield from self._read_named(path, admission.attempt, rank, owner)
+
+    def expect(self, admission: Admission) -> None:
+        """Read the files that this attempt names too, which may be on storage that nodes share.
+
+        What an earlier workload with its id has left is passed over from now on.
+        """
+        self._admission = admission
+        try:
+            program = program_of(admission.payload)
+        except WorkFailed:
+            return
+        for pod in admission.pods():
+            if self._attempt in (None, admission.attempt) and self._rank in (None, pod.rank):
+                for pattern in filter(None, (program.output, program.error)):
+                    path = Path(program.chdir or "", output_name(pattern, admission, program, pod))
+                    if path.is_absolute():
+                        self._elsewhere.setdefault(str(path), (admission, pod.rank))
+
+    def _read_named(
+        self, path: str, attempt: int, rank: int, owner: int | None
+    ) -> Iterator[Output]:
+        """A file that the job named. Its user could have put a link to anything there since."""
+        seen = Path(path).stat()
+        if not stat.S_ISREG(seen.st_mode) or owner not in (None, seen.st_uid):
+            return
+        if seen.st_size < self._offsets[path]:
+            self._offsets[path] = 0
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            if os.path.samestat(seen, os.fstat(file)):
+                for data in read_from(file, self._offsets[path]):
+                    self._offsets[path] += len(data)
+                    yield Output(attempt, rank, data)
+        finally:
+            os.close(file)
