@@ -13,6 +13,7 @@ from berth.model import topics
 from berth.model.decisions import AnyDecision
 from berth.recorder.snapshot import PoolSnapshot
 from berth.runtime.context import Clock
+from berth.runtime.tasks import SingleFlight
 from berth.store import load_engine
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent
@@ -35,6 +36,7 @@ class PoolCache:
     def __init__(self, bus: Bus, clock: Clock) -> None:
         self._bus, self._clock = bus, clock
         self._lock = asyncio.Lock()
+        self._refreshing = SingleFlight(self._refresh)
         self._log: Log | None = None
         self._reading: Reading | None = None
         self._spans: dict[Partition, Span] | None = None
@@ -53,22 +55,19 @@ class PoolCache:
     async def answer(self, key: str | None, make: Callable[[Reading], object]) -> bytes:
         """`make` as JSON. With a `key`, it is worked out once for each reading."""
         now = asyncio.get_running_loop().time
-        async with self._lock:
-            if self._reading is None or now() >= self._checked + self.life:
-                began, self.checked_time = time.process_time(), self._clock()
-                self._reading = await self._read()
-                self._checked, self._cost = now(), time.process_time() - began
+        reading = self._reading
+        if reading is None or now() >= self._checked + self.life:
+            reading = await self._refreshing.join()
+        self._last_request = now()
+        if key is None:
+            return encode(make(reading))
+        if key not in self._answers:
+            if len(self._answers) >= _KEPT_ANSWERS:
                 self._answers.clear()
-            self._last_request = now()
-            if key is None:
-                return encode(make(self._reading))
-            if key not in self._answers:
-                if len(self._answers) >= _KEPT_ANSWERS:
-                    self._answers.clear()
-                began = time.process_time()
-                self._answers[key] = encode(make(self._reading))
-                self._cost += time.process_time() - began
-            return self._answers[key]
+            began = time.process_time()
+            self._answers[key] = encode(make(reading))
+            self._cost += time.process_time() - began
+        return self._answers[key]
 
     async def run(self) -> None:
         """Let go of the memory and the connections whenever nobody is looking."""
@@ -80,7 +79,17 @@ class PoolCache:
                     if now() > max(self._checked + self.life, self._last_request + _IDLE_SECONDS):
                         await self._release()
         finally:
+            await self._refreshing.cancel()
             await self._release()
+
+    async def _refresh(self) -> Reading:
+        async with self._lock:
+            began, asked_time = time.process_time(), self._clock()
+            reading = self._reading = await self._read()
+            self._checked, self.checked_time = asyncio.get_running_loop().time(), asked_time
+            self._cost = time.process_time() - began
+            self._answers.clear()
+            return reading
 
     async def _release(self) -> None:
         log, self._log, self._reading = self._log, None, None

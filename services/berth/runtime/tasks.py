@@ -1,7 +1,10 @@
 """Jobs that live and end together."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
 
 
 async def run_together(*jobs: Awaitable[object]) -> None:
@@ -26,3 +29,25 @@ async def run_together(*jobs: Awaitable[object]) -> None:
                 for other in tasks:
                     other.cancel()
                 raise
+
+
+class SingleFlight(Generic[T]):
+    """A job that runs once for all who ask for it meanwhile, and goes on if they leave."""
+
+    def __init__(self, job: Callable[[], Awaitable[T]]) -> None:
+        self._job = job
+        self._running: asyncio.Future[T] | None = None
+
+    async def join(self) -> T:
+        if self._running is None or self._running.done():
+            self._running = asyncio.ensure_future(self._job())
+            # Or asyncio logs the error of a job that all have left.
+            self._running.add_done_callback(lambda job: job.cancelled() or job.exception())
+        # Unlike `await`, this leaves the job alone when the caller is cancelled.
+        await asyncio.wait([running := self._running])
+        return running.result()
+
+    async def cancel(self) -> None:
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
