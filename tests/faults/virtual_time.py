@@ -3,7 +3,7 @@
 import asyncio
 import selectors
 
-from berth.runtime.clock import Machine
+from berth.log.machine import Machine
 from berth.runtime.context import Context
 
 EPOCH_MILLIS = 1_767_225_600_000

@@ -1,10 +1,6 @@
 """The machine's clocks. Apart from `context`, so that commands get them without the metrics."""
 
-import os
 import time
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
 # Linux's monotonic clock stops while the machine sleeps. That of macOS does not.
 _UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -18,17 +14,3 @@ def wall_clock() -> int:
 def uptime() -> int:
     """Milliseconds since the machine started, sleep included. Nobody can set it."""
     return time.clock_gettime_ns(_UPTIME) // 1_000_000
-
-
-class Machine(NamedTuple):
-    """Whose clocks these are. Processes with the same `boot` have the same uptime."""
-
-    host: str
-    boot: str | None
-
-
-def this_machine() -> Machine:
-    boot = None
-    with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return Machine(os.uname().nodename, boot)

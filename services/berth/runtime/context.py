@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry, Gauge
 
 from berth import __version__
-from berth.runtime.clock import Machine, this_machine, uptime, wall_clock
+from berth.log.machine import Machine, this_machine
+from berth.runtime.clock import uptime, wall_clock
 from berth.runtime.logs import Logger
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from berth.log.base import LogError, LogUnavailable
+from berth.log.sqlite.claim import Claim
 
 APPLICATION_ID = int.from_bytes(b"BRTH")
 FORMAT = 1
@@ -52,29 +53,34 @@ class Locked(LogUnavailable):
     """Another process has the lock that was needed."""
 
 
+class _NotALog(LogError):
+    pass
+
+
 class Database:
     """One connection, for one thread at a time. Opening creates the file if it is missing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         _create_private(path)
-        with self._explained():
-            # SQLite's own wait sleeps up to 100 ms at a time, and so loses to a busy writer.
-            self._connection = sqlite3.connect(
-                path, timeout=0, isolation_level=None, check_same_thread=False
-            )
-        self.execute = self._connection.execute
-        try:
-            for last_try in _tries():
-                with _unless_locked(last_try):
-                    self._prepare()
-                    break
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._connection.close()
+        with ExitStack() as opened:
+            claim = opened.enter_context(_claimed(path))
+            with self._explained():
+                # SQLite's own wait sleeps up to 100 ms at a time, and so loses to a busy writer.
+                self._connection = sqlite3.connect(
+                    path, timeout=0, isolation_level=None, check_same_thread=False
+                )
+            opened.callback(self._connection.close)
+            self.execute = self._connection.execute
+            try:
+                for last_try in _tries():
+                    with _unless_locked(last_try):
+                        self._prepare()
+                        break
+            except _NotALog:
+                claim.file.unlink(missing_ok=True)
+                raise
+            self.close = opened.pop_all().close
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -162,6 +168,26 @@ def _unless_locked(last_try: bool) -> Iterator[None]:
 
 
 @contextmanager
+def _claimed(path: Path) -> Iterator[Claim]:
+    with ExitStack() as stack:
+        try:
+            claim = Claim(path)
+            stack.callback(claim.release)
+            for last_try in _tries():
+                with suppress(BlockingIOError):
+                    claim.take()
+                    break
+                if last_try:
+                    raise _locked(path)
+        except OSError as error:
+            raise LogError(
+                f"Cannot open the log {path}: {error.strerror}. Even a reader needs to write "
+                "and lock files in its directory. Name a file on a local disk with --bus."
+            ) from error
+        yield claim
+
+
+@contextmanager
 def _open_lock(path: Path) -> Iterator[int]:
     try:
         lock = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -202,7 +228,7 @@ def _create_private(path: Path) -> None:
 
 
 def _not_a_log(path: Path) -> LogError:
-    return LogError(f"{path} is not a Berth log, and was left alone. Name another file with --bus.")
+    return _NotALog(f"{path} is not a Berth log, and was left alone. Name another file with --bus.")
 
 
 def _explain(path: Path, error: sqlite3.Error) -> LogError | LogUnavailable | None:
