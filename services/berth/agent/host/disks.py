@@ -61,7 +61,9 @@ def read_directory(directory: Path) -> Disk:
 
 def _usage(mount: Mount, path: str) -> Disk:
     space, inodes = psutil.disk_usage(path), os.statvfs(path)
-    inodes_used = max(0, inodes.f_files - inodes.f_ffree)
+    # CephFS has no limit on inodes, and says so with -1 free ones.
+    is_counted = 0 <= inodes.f_ffree < inodes.f_files
+    inodes_used = 1 - inodes.f_ffree / inodes.f_files if is_counted else 0.0
     return Disk(
         device=_printable(mount.device),
         mountpoint=_printable(mount.mountpoint),
@@ -69,7 +71,7 @@ def _usage(mount: Mount, path: str) -> Disk:
         used=space.used,
         available=space.free,
         used_percent=space.percent,
-        inodes_used_percent=round(100 * inodes_used / inodes.f_files, 1) if inodes.f_files else 0.0,
+        inodes_used_percent=round(100 * inodes_used, 1),
     )
 
 
