@@ -31,9 +31,10 @@ class Mosquitto:
             "persistence_location": f"{directory}/",
             "user": getpass.getuser(),
         }
+        settings = shipped | local | settings
         self._config = directory / f"{self.port}.conf"
         self._config.write_text(
-            "".join(f"{name} {value}\n" for name, value in (shipped | local | settings).items())
+            "".join(f"{name} {value}\n" for name, value in settings.items() if value is not None)
         )
         self._process = None
         self._peers = []
@@ -62,9 +63,13 @@ class Mosquitto:
     def forget(self):
         (self.directory / "mosquitto.db").unlink(missing_ok=True)
 
-    def peer(self, *subscriptions):
-        self._peers.append(Peer(self.port, subscriptions))
+    def peer(self, *subscriptions, session=None):
+        """With `session`, the broker keeps that client id's messages while it is away."""
+        self._peers.append(Peer(self.port, subscriptions, session))
         return self._peers[-1]
+
+    def output(self):
+        return self._process.output()
 
     def _listening(self):
         assert self._process.poll() is None, self._process.output()
@@ -75,10 +80,15 @@ class Mosquitto:
 class Peer:
     """Publishes at QoS 1 and collects what it subscribed to. It does not reconnect."""
 
-    def __init__(self, port, subscriptions):
+    def __init__(self, port, subscriptions, session):
         self._received = queue.Queue()
         subscribed = threading.Event()
-        self._client = paho.Client(paho.CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
+        self._client = paho.Client(
+            paho.CallbackAPIVersion.VERSION2,
+            session or "",
+            clean_session=not session,
+            reconnect_on_failure=False,
+        )
         self._client.on_message = lambda _, __, message: self._received.put(message)
         self._client.on_subscribe = lambda *_: subscribed.set()
         self._client.connect("127.0.0.1", port)
@@ -99,6 +109,9 @@ class Peer:
         while not wanted(document := json.loads(self._received.get(timeout=60).payload)):
             pass
         return document
+
+    def next_message(self):
+        return self._received.get(timeout=60)
 
     def close(self):
         self._client.disconnect()

@@ -1,25 +1,19 @@
 """The retained list of what each node should be running."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
-from itertools import islice
-from typing import Any
 
-from msgspec import Raw
-
-from berth.bridge.metrics import BridgeMetrics
+from berth.bridge.outlet import Outlet
+from berth.bridge.retained import Retained
 from berth.client.admissions import Entries, Entry, follow_entries, nodes_of
 from berth.log.base import Log
-from berth.model.node_admissions import NodeAdmissions
-from berth.mqtt.connection import Connection
+from berth.mqtt.lists import ListWriter
 from berth.mqtt.topics import Topics, fits_a_level
 from berth.runtime.context import Clock
 from berth.runtime.tasks import run_together
-from berth.wire.codec import encode
 
-_LISTS_AT_ONCE = 100
 # Past this, the names are forgotten, which only costs each node one more list.
 _MAX_GREETED_NODES = 200_000
 
@@ -27,21 +21,27 @@ _MAX_GREETED_NODES = 200_000
 class AdmissionLists:
     """Keeps the lists right for one connection. It trusts none that the broker had before."""
 
-    def __init__(
-        self, connection: Connection, log: Log, metrics: BridgeMetrics, clock: Clock
-    ) -> None:
-        self._connection = connection
+    def __init__(self, outlet: Outlet, log: Log, clock: Clock, retained: Retained) -> None:
+        self._outlet = outlet
         self._log = log
-        self._topics = Topics(log.pool)
-        self._metrics = metrics
+        self._writer = ListWriter(Topics(log.pool), outlet.room)
         self._clock = clock
-        self._connected_time = self._time = clock()
+        self._connected_time = clock()
+        # Nodes ignore a list that is older than the last, even if this clock has been set back.
+        self._time = retained.time + 1
+        self._listed_at_that_time: set[str] = set()
         self._entries: dict[str, Entry] = {}
         self._by_node: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._greeted: set[str] = set()
-        # In the order in which they became stale, so that a busy node starves no other.
-        self._stale: dict[str, None] = {}
-        self._has_stale = asyncio.Event()
+        # The nodes that are owed a list take turns, one message each, so that none starves another.
+        # Each has the rest of the list that is on its way, or None before that is begun.
+        self._turns: OrderedDict[str, Iterator[tuple[str, bytes]] | None] = OrderedDict()
+        self._changed_meanwhile: set[str] = set()
+        self._has_turns = asyncio.Event()
+        # Their work may have ended while no bridge was there to empty their lists.
+        for node, parts in retained.lists.items():
+            self._writer.inherit(node, parts)
+            self.greet(node)
 
     def greet(self, node: str) -> None:
         """See that a node has a list: without one it cannot tell "nothing" from "not known"."""
@@ -65,16 +65,20 @@ class AdmissionLists:
     async def _publish(self) -> None:
         """A slow broker gets fewer lists, and never older ones."""
         while True:
-            await self._has_stale.wait()
-            nodes = list(islice(self._stale, _LISTS_AT_ONCE))
-            for node in nodes:
-                del self._stale[node]
-            if not self._stale:
-                self._has_stale.clear()
-            self._time = max(self._time + 1, self._clock())
-            lists = [(self._topics.of(node, "admissions"), self._list(node)) for node in nodes]
-            await self._connection.publish(lists, retain=True)
-            self._metrics.count("to_mqtt", "forwarded", len(lists))
+            await self._has_turns.wait()
+            self._has_turns.clear()
+            await self._outlet.send(self._take_turns(), retain=True)
+
+    def _take_turns(self) -> Iterator[tuple[str, bytes]]:
+        while self._turns:
+            node, rest = self._turns.popitem(last=False)
+            rest = rest or self._begin_list(node)
+            if message := next(rest, None):
+                self._turns[node] = rest
+                yield message
+            elif node in self._changed_meanwhile:
+                self._changed_meanwhile.remove(node)
+                self._turns[node] = None
 
     def _apply(self, changes: Entries) -> None:
         for id, entry in changes.items():
@@ -93,10 +97,15 @@ class AdmissionLists:
 
     def _mark_stale(self, nodes: Iterable[str]) -> None:
         for node in filter(fits_a_level, nodes):
-            self._stale[node] = None
-            self._has_stale.set()
+            if self._turns.setdefault(node, None) is not None:
+                self._changed_meanwhile.add(node)
+            self._has_turns.set()
 
-    def _list(self, node: str) -> bytes:
-        entries = sorted(self._by_node.get(node, {}).values(), key=lambda entry: entry.holding.seq)
-        holdings: list[Any] = [Raw(entry.data) for entry in entries]
-        return encode(NodeAdmissions(node, self._time, self._connected_time, holdings))
+    def _begin_list(self, node: str) -> Iterator[tuple[str, bytes]]:
+        time = max(self._time + (node in self._listed_at_that_time), self._clock())
+        if time > self._time:
+            self._time, self._listed_at_that_time = time, set()
+        self._listed_at_that_time.add(node)
+        entries = self._by_node.get(node, {}).values()
+        decisions = sorted((entry.holding.seq, entry.data) for entry in entries)
+        return self._writer.messages(node, self._time, self._connected_time, decisions)

@@ -7,6 +7,7 @@ from contextlib import aclosing
 import msgspec
 
 from berth.bridge.metrics import BridgeMetrics
+from berth.bridge.outlet import Outlet
 from berth.client.admissions import nodes_of
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.log.base import Log
@@ -24,25 +25,28 @@ class Position(Output, tag="bridge.position"):
     """The next offset of the decisions topic. The broker retains it, so a bridge has no disk."""
 
     offset: Count
+    # The client id of the session that holds nodes' messages. Berth 0.1 does not say it.
+    session: str | None = None
 
 
 class DecisionFeed:
     """Lasts across connections, so that it also outlasts a broker that restarts empty."""
 
-    def __init__(self, log: Log, metrics: BridgeMetrics) -> None:
+    def __init__(self, log: Log, metrics: BridgeMetrics, session: str) -> None:
+        self._session = session
         self._log = log
         self._topics = Topics(log.pool)
         self._metrics = metrics
         self._offset: int | None = None
 
-    async def locate(self, connection: Connection, saved: bytes | None) -> None:
+    async def locate(self, connection: Connection, saved: Position | None) -> None:
         """Go on from the last position. A pool's first bridge starts at the present."""
         span = await decisions_span(self._log)
-        offset = _read_position(saved) if self._offset is None else self._offset
+        offset = saved.offset if saved and self._offset is None else self._offset
         self._offset = span.end if offset is None else min(max(offset, span.start), span.end)
         await self._save(connection)
 
-    async def forward(self, connection: Connection) -> None:
+    async def forward(self, connection: Connection, outlet: Outlet) -> None:
         loop = asyncio.get_running_loop()
         saved_at = loop.time()
         async with aclosing(follow_records(self._log, self._offset or 0)) as stream:
@@ -57,8 +61,7 @@ class DecisionFeed:
                     for node, decision in touched
                     if decision and fits_a_level(node)
                 ]
-                await connection.publish(messages)
-                self._metrics.count("to_mqtt", "forwarded", len(messages))
+                await outlet.send(messages)
                 self._metrics.count("to_mqtt", "dropped", len(touched) - len(messages))
                 self._offset = records[-1].offset + 1
                 if messages or loop.time() - saved_at > _SAVE_EVERY_SECONDS:
@@ -66,16 +69,16 @@ class DecisionFeed:
                     saved_at = loop.time()
 
     async def _save(self, connection: Connection) -> None:
-        position = encode(Position(self._offset or 0))
+        position = encode(Position(self._offset or 0, self._session))
         await connection.publish([(self._topics.position, position)], retain=True)
 
 
-def _read_position(saved: bytes | None) -> int | None:
+def read_position(saved: bytes | None) -> Position | None:
     try:
         position = msgspec.json.decode(saved or b"", type=Position)
     except UNREADABLE:
         return None
-    return position.offset if position.v == FORMAT_VERSION else None
+    return position if position.v == FORMAT_VERSION else None
 
 
 def _nodes_touched(decision: AnyDecision | None) -> Iterable[str]:

@@ -9,8 +9,8 @@ from berth.bridge.metrics import BridgeMetrics
 from berth.log.base import Log, Message
 from berth.model import topics
 from berth.model.events import NodeStats, Report
-from berth.mqtt.connection import Connection, Incoming
-from berth.mqtt.topics import Topics
+from berth.mqtt.connection import Broker, Connection, Incoming
+from berth.mqtt.topics import EVERY_NODE, Topics
 from berth.runtime.invalid import invalid_notice
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_event
@@ -19,23 +19,46 @@ _BUS_TOPICS = {"stats": topics.NODES, "reports": topics.REPORTS}
 # A message on MQTT has no partition or offset.
 _NOWHERE = -1
 _MAX_TOPIC_LENGTH = 1000
+_QUEUE_END_SECONDS = 10
 
 
-async def forward_to_bus(
-    connection: Connection,
-    log: Log,
-    metrics: BridgeMetrics,
-    on_heartbeat: Callable[[str], None],
-) -> None:
-    mqtt_topics = Topics(log.pool)
-    while True:
-        messages = await connection.receive()
+class Inbound:
+    def __init__(self, log: Log, metrics: BridgeMetrics) -> None:
+        self._log, self._metrics = log, metrics
+        self._topics = Topics(log.pool)
+        self.filters = [self._topics.of(EVERY_NODE, name) for name in ("stats", "reports")]
+
+    async def forward(self, connection: Connection, on_heartbeat: Callable[[str], None]) -> None:
+        while True:
+            await self._pass_on(await connection.receive(), connection, on_heartbeat)
+
+    async def take_over(self, broker: Broker, session: str) -> None:
+        """Forward the reports that wait in the session of another client id, and end it."""
+        async with broker.connect(session, lasting=True) as connection:
+            await connection.unsubscribe(self.filters)
+            # The retained position then joins the end of the queue, unless that is full.
+            await connection.subscribe([self._topics.position])
+            while messages := await connection.receive(_QUEUE_END_SECONDS):
+                await self._pass_on(messages, connection, None)
+                if any(message.topic == self._topics.position for message in messages):
+                    break
+        async with broker.connect(session, lasting=False):
+            pass
+
+    async def _pass_on(
+        self,
+        messages: list[Incoming],
+        connection: Connection,
+        on_heartbeat: Callable[[str], None] | None,
+    ) -> None:
+        """Without `on_heartbeat`, heartbeats are dropped."""
         batch: dict[str, list[Message]] = defaultdict(list)
         notices: list[tuple[InvalidNotice, str]] = []
         for message in messages:
-            node, channel = mqtt_topics.split(message.topic) or ("", "")
+            node, channel = self._topics.split(message.topic) or ("", "")
             # A retained heartbeat may be years old, and says nothing about the node now.
-            if channel not in _BUS_TOPICS or (channel == "stats" and message.retained):
+            is_stale = channel == "stats" and (message.retained or not on_heartbeat)
+            if channel not in _BUS_TOPICS or is_stale:
                 continue
             try:
                 record = checked_message(node, channel, message.payload)
@@ -43,22 +66,22 @@ async def forward_to_bus(
                 notices.append((_notice(message, error), f"mqtt/{channel}"))
                 continue
             batch[_BUS_TOPICS[channel]].append(record)
-            if channel == "stats":
+            if channel == "stats" and on_heartbeat:
                 on_heartbeat(node)
         forwarded = sum(map(len, batch.values()))
         if notices:
-            batch[topics.INVALID] = [metrics.invalid.message(notice) for notice, _ in notices]
+            batch[topics.INVALID] = [self._metrics.invalid.message(notice) for notice, _ in notices]
 
         if batch:
-            await log.publish(batch)
+            await self._log.publish(batch)
         # Only now: whatever fails before this line, the broker sends again.
         connection.acknowledge(messages)
 
-        metrics.count("to_bus", "forwarded", forwarded)
-        metrics.count("to_bus", "invalid", len(notices))
-        metrics.count("to_bus", "dropped", len(messages) - forwarded - len(notices))
+        self._metrics.count("to_bus", "forwarded", forwarded)
+        self._metrics.count("to_bus", "invalid", len(notices))
+        self._metrics.count("to_bus", "dropped", len(messages) - forwarded - len(notices))
         for notice, label in notices:
-            metrics.invalid.count(notice, label)
+            self._metrics.invalid.count(notice, label)
 
 
 def checked_message(node: str, channel: str, data: bytes) -> Message:

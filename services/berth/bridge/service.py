@@ -1,66 +1,56 @@
 """The bridge service. After any outage it connects afresh, and trusts nothing that it knew."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from berth.bridge.admissions import AdmissionLists
-from berth.bridge.decisions import DecisionFeed
-from berth.bridge.inbound import forward_to_bus
+from berth.bridge.decisions import DecisionFeed, read_position
+from berth.bridge.inbound import Inbound
 from berth.bridge.metrics import BridgeMetrics
+from berth.bridge.outlet import Outlet, packet_limit
+from berth.bridge.retained import read_retained
 from berth.log import Bus
-from berth.mqtt.connection import Broker, Connection
+from berth.mqtt.connection import Broker, Connection, MqttRefused
 from berth.mqtt.settings import MqttSettings
-from berth.mqtt.topics import EVERY_NODE, Topics
+from berth.mqtt.topics import Topics, client_id
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
 from berth.runtime.tasks import run_together
 
-# MQTT does not mark the end of the retained messages, so a pause has to.
-_RETAINED_END_SECONDS = 0.3
 
-
-async def serve(bus: Bus, mqtt: MqttSettings, context: Context) -> None:
+async def serve(bus: Bus, mqtt: MqttSettings, max_packet_bytes: int, context: Context) -> None:
     topics, broker, metrics = Topics(bus.pool), Broker(mqtt), BridgeMetrics(context)
-    client_id = f"berth-bridge/{bus.pool}"
+    session = client_id("berth-bridge", bus.pool)
+    # Its own connection, since answers to what it sends must not wait behind nodes' messages.
+    sender = client_id(session, "out")
 
     async with bus.open() as log:
-        decisions = DecisionFeed(log, metrics)
+        inbound, decisions = Inbound(log, metrics), DecisionFeed(log, metrics, session)
 
-        async def relay(connection: Connection, connected: Callable[[], None]) -> None:
-            async with broker.connect(f"{client_id}/retained") as survey:
-                listed, position = await _read_retained(survey, topics)
-            # Before any heartbeat is forwarded, so that a new node misses no decision.
-            await decisions.locate(connection, position)
-            lists = AdmissionLists(connection, log, metrics, context.clock)
-            # Their work may have ended while no bridge was there to empty their lists.
-            for node in listed:
-                lists.greet(node)
-            await run_together(
-                forward_to_bus(connection, log, metrics, lists.greet),
-                decisions.forward(connection),
-                lists.keep(on_loaded=connected),
-            )
+        async def relay(from_nodes: Connection, connected: Callable[[], None]) -> None:
+            limit = await packet_limit(broker, sender, max_packet_bytes)
+            retained = await read_retained(broker, sender, topics)
+            position = read_position(retained.position)
+            if position and position.session is None:
+                # The session of Berth 0.1, whose id the broker may no longer allow.
+                with suppress(MqttRefused):
+                    await inbound.take_over(Broker(mqtt), f"berth-bridge/{bus.pool}")
+            async with broker.connect(sender) as to_nodes:
+                outlet = Outlet(to_nodes, limit, metrics, context.logger)
+                # Before any heartbeat is forwarded, so that a new node misses no decision.
+                await decisions.locate(to_nodes, position)
+                lists = AdmissionLists(outlet, log, context.clock, retained)
+                await run_together(
+                    inbound.forward(from_nodes, lists.greet),
+                    decisions.forward(to_nodes, outlet),
+                    lists.keep(on_loaded=connected),
+                    to_nodes.until_lost(),
+                )
 
         async def bridge(connected: Callable[[], None]) -> None:
-            async with broker.connect(client_id, lasting=True) as connection:
-                await connection.subscribe(
-                    [topics.of(EVERY_NODE, "stats"), topics.of(EVERY_NODE, "reports")]
-                )
+            async with broker.connect(session, lasting=True) as from_nodes:
+                await from_nodes.subscribe(inbound.filters)
                 with metrics.connected.track_inprogress():
-                    await relay(connection, connected)
+                    await relay(from_nodes, connected)
 
         await ride_out_outages(context, bridge, peer="the MQTT broker and the bus")
-
-
-async def _read_retained(connection: Connection, topics: Topics) -> tuple[set[str], bytes | None]:
-    """The nodes for which the broker holds a list, and the saved position."""
-    await connection.subscribe([topics.position, topics.of(EVERY_NODE, "admissions")], qos=0)
-    # Mosquitto answers in order, so however slow it is, this answer follows all of them.
-    await connection.subscribe([topics.position], qos=0)
-    nodes, position = set(), None
-    while messages := [m for m in await connection.receive(_RETAINED_END_SECONDS) if m.retained]:
-        for message in messages:
-            if node_topic := topics.split(message.topic):
-                nodes.add(node_topic[0])
-            else:
-                position = message.payload
-    return nodes, position

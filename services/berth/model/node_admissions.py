@@ -14,3 +14,16 @@ class NodeAdmissions(Output, tag="node.admissions"):
     time: int
     connected_time: int
     admissions: list[Admitted | Evicted]
+
+
+class NodeAdmissionsIndex(Output, tag="node.admissions.index"):
+    """It stands in for a `node.admissions` that is larger than the broker takes.
+
+    `parts` names retained messages below this one's topic, each with the first 16 hex digits of its
+    SHA-256. Joined in this order, they are the admissions as JSON Lines.
+    """
+
+    node: str
+    time: int
+    connected_time: int
+    parts: dict[str, str]

@@ -6,8 +6,8 @@ import os
 import socket
 import ssl
 import warnings
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import paho.mqtt.client as paho
@@ -32,6 +32,7 @@ _ANSWER_SECONDS = 20
 _MAX_BACKLOG_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 1024
 _PUBLISHES_AT_ONCE = 100
+_BYTES_AT_ONCE = 1 << 20
 _WRONG_LOGIN = (4, 5)
 _SUBSCRIPTION_REFUSED = 0x80
 
@@ -63,17 +64,32 @@ class _Client(asyncio_mqtt.Client):
         self._pending_calls_threshold = 2 * _PUBLISHES_AT_ONCE
         self._backlog: list[Incoming] = []
         self._backlog_bytes = 0
+        self._answers_awaited = 0
+        self.stated_packet_limit: int | None = None
         self.arrived = asyncio.Event()
         self.lost: asyncio.Future[None] = self._loop.create_future()
 
     def take(self) -> list[Incoming]:
         taken, self._backlog = self._backlog, []
-        was_full, self._backlog_bytes = self._backlog_bytes >= _MAX_BACKLOG_BYTES, 0
+        self._resume()
+        self._backlog_bytes = 0
         self.arrived.clear()
-        if was_full and (sock := self._client.socket()):
+        return taken
+
+    @contextmanager
+    def reading_on(self) -> Iterator[None]:
+        """Read past a full backlog, behind which an answer would otherwise wait for ever."""
+        self._answers_awaited += 1
+        self._resume()
+        try:
+            yield
+        finally:
+            self._answers_awaited -= 1
+
+    def _resume(self) -> None:
+        if self._backlog_bytes >= _MAX_BACKLOG_BYTES and (sock := self._client.socket()):
             self._loop.add_reader(sock.fileno(), self._read, sock)
             self._loop.call_soon(self._read, sock)
-        return taken
 
     def acknowledge(self, message: Incoming) -> None:
         self._client.ack(message.mid, message.qos)
@@ -92,7 +108,8 @@ class _Client(asyncio_mqtt.Client):
         # TLS may have decrypted more packets than one, and the socket will not signal those.
         while isinstance(sock, ssl.SSLSocket) and self._client.socket() and sock.pending():
             self._client.loop_read()
-        if self._backlog_bytes >= _MAX_BACKLOG_BYTES and self._client.socket():
+        is_full = self._backlog_bytes >= _MAX_BACKLOG_BYTES and not self._answers_awaited
+        if is_full and self._client.socket():
             self._loop.remove_reader(sock.fileno())
 
     def _in_loop(self, sock: Any, action: Callable[[], None]) -> None:
@@ -130,6 +147,12 @@ class _Client(asyncio_mqtt.Client):
         answered = self._connected.done() and not self._connected.cancelled()
         return answered and getattr(self._connected.exception(), "rc", None) in _WRONG_LOGIN
 
+    def _on_connect(
+        self, client: Any, userdata: Any, flags: Any, rc: Any, properties: Any = None
+    ) -> None:
+        self.stated_packet_limit = getattr(properties, "MaximumPacketSize", None)
+        super()._on_connect(client, userdata, flags, rc, properties)
+
     def _on_disconnect(self, *_: Any, **__: Any) -> None:
         """`lost` says it, and does so before the broker's first answer too."""
 
@@ -149,19 +172,24 @@ class Connection:
 
     async def subscribe(self, filters: Sequence[str], qos: int = 1) -> None:
         wanted = [(topic, qos) for topic in filters]
-        granted = await self._call(self._client.subscribe(wanted, timeout=_ANSWER_SECONDS))
+        with self._client.reading_on():
+            granted = await self._call(self._client.subscribe(wanted, timeout=_ANSWER_SECONDS))
         for topic, code in zip(filters, granted, strict=True):
             if code == _SUBSCRIPTION_REFUSED:
                 raise MqttRefused(f"{self._broker} refused a subscription to {topic}: see its ACLs")
 
+    async def unsubscribe(self, filters: list[str]) -> None:
+        with self._client.reading_on():
+            await self._call(self._client.unsubscribe(filters, timeout=_ANSWER_SECONDS))
+
     async def publish(
-        self, messages: Sequence[tuple[str, bytes]], *, qos: int = 1, retain: bool = False
+        self, messages: Iterable[tuple[str, bytes]], *, qos: int = 1, retain: bool = False
     ) -> None:
         """Send (topic, payload) pairs in order. With QoS 1, return once the broker has them."""
-        for start in range(0, len(messages), _PUBLISHES_AT_ONCE):
+        for batch in _batches(messages):
             sends = (
                 self._client.publish(topic, payload, qos, retain, timeout=_ANSWER_SECONDS)
-                for topic, payload in messages[start : start + _PUBLISHES_AT_ONCE]
+                for topic, payload in batch
             )
             await self._call(asyncio.gather(*sends))
 
@@ -171,6 +199,9 @@ class Connection:
             async with asyncio.timeout(timeout):
                 await self._call(self._client.arrived.wait())
         return self._client.take()
+
+    async def until_lost(self) -> None:
+        await self._call(asyncio.Event().wait())
 
     def acknowledge(self, messages: Iterable[Incoming]) -> None:
         """Until this is called, a lasting session gets the messages again when it reconnects."""
@@ -192,6 +223,19 @@ class Connection:
             task.cancel()
 
 
+def _batches(messages: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, bytes]]]:
+    """So few at a time that a slow link carries them before their answers are due."""
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
+        size += len(message[1])
+        if len(batch) == _PUBLISHES_AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 class Broker:
     """A wrong login or certificate is fatal at first. Once it has worked, it is an outage."""
 
@@ -202,6 +246,18 @@ class Broker:
     @asynccontextmanager
     async def connect(self, client_id: str, *, lasting: bool = False) -> AsyncIterator[Connection]:
         """With `lasting`, the broker keeps this client's messages while it is away."""
+        async with self._connect(client_id, clean_session=not lasting) as connection:
+            yield connection
+
+    async def stated_packet_limit(self, client_id: str) -> int | None:
+        """The largest packet that the broker takes, which it says only to a client of MQTT 5."""
+        with suppress(MqttUnavailable):
+            async with self._connect(client_id, protocol=asyncio_mqtt.ProtocolVersion.V5) as probe:
+                return probe._client.stated_packet_limit
+        return None
+
+    @asynccontextmanager
+    async def _connect(self, client_id: str, **options: Any) -> AsyncIterator[Connection]:
         settings = self._settings
         client = _Client(
             settings.host,
@@ -210,9 +266,9 @@ class Broker:
             password=settings.password,
             client_id=client_id,
             tls_context=settings.tls_context(),
-            clean_session=not lasting,
             keepalive=_KEEPALIVE_SECONDS,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            **options,
         )
         connection = Connection(client, settings)
         try:

@@ -10,6 +10,11 @@ from berth.model.errors import BerthError
 if TYPE_CHECKING:
     import ssl
 
+# The least with which the bridge works, what deploy/mosquitto.conf allows, and what MQTT does.
+MIN_PACKET_BYTES = 4 << 10
+DEFAULT_PACKET_BYTES = 16 << 20
+MAX_PACKET_BYTES = (256 << 20) - 1
+
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 

@@ -21,6 +21,11 @@ def fits_a_level(name: str) -> bool:
     return 0 < len(name) <= MAX_NAME_LENGTH and not _UNFIT.search(name)
 
 
+def client_id(*names: str) -> str:
+    """Mosquitto's auth plug-ins deny all topics to an id with a `/`, `+` or `#`."""
+    return ":".join(names)
+
+
 class Topics:
     def __init__(self, pool: str) -> None:
         if not fits_a_level(pool) or pool.startswith("$"):
@@ -31,6 +36,10 @@ class Topics:
 
     def of(self, node: str, channel: Channel) -> str:
         return f"{self._pool}/nodes/{node}/{channel}"
+
+    def part(self, node: str, name: str) -> str:
+        """Where a part of a node's list is."""
+        return f"{self.of(node, 'admissions')}/{name}"
 
     def split(self, topic: str) -> tuple[str, str] | None:
         """The node and the channel, if `topic` is a node's."""

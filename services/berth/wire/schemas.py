@@ -12,7 +12,7 @@ from berth.model import events, limits, topics
 from berth.model.config import Config
 from berth.model.decisions import Admitted, Decision, Evicted, Output
 from berth.model.host_stats import HostStats
-from berth.model.node_admissions import NodeAdmissions
+from berth.model.node_admissions import NodeAdmissions, NodeAdmissionsIndex
 from berth.model.quantity import Resources
 from berth.model.rounds import RoundReport
 from berth.model.status import QueueStatus
@@ -93,7 +93,7 @@ CHANNELS = {
 def schema_files() -> dict[str, str]:
     """The text of every file, by its name."""
     kinds = [kind for channel in CHANNELS.values() for kind in channel.messages]
-    kinds += [events.Tick, NodeAdmissions]
+    kinds += [events.Tick, NodeAdmissions, NodeAdmissionsIndex]
     schemas = {_tag(kind): schema_of(kind) for kind in kinds}
     schemas["config"] = schema_of(Config)
     files = {

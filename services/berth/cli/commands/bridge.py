@@ -4,14 +4,27 @@ from berth.cli.mqtt_options import mqtt_options
 from berth.cli.options import bus_options
 from berth.cli.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
-from berth.mqtt.settings import MqttSettings
+from berth.mqtt.settings import (
+    DEFAULT_PACKET_BYTES,
+    MAX_PACKET_BYTES,
+    MIN_PACKET_BYTES,
+    MqttSettings,
+)
 
 
 @click.command()
 @mqtt_options(required=True, help="The broker: mqtt://HOST:PORT, or mqtts:// for TLS.")
+@click.option(
+    "--max-packet-bytes",
+    type=click.IntRange(MIN_PACKET_BYTES, MAX_PACKET_BYTES),
+    default=DEFAULT_PACKET_BYTES,
+    metavar="N",
+    help="The largest message to send, for a broker that does not state its limit. "
+    "A larger list goes in parts. Default: 16 MiB.",
+)
 @bus_options
 @service_options
-def bridge(mqtt: MqttSettings, bus: Bus, options: ServiceOptions) -> None:
+def bridge(mqtt: MqttSettings, max_packet_bytes: int, bus: Bus, options: ServiceOptions) -> None:
     """Join nodes on MQTT to the bus. Run one for each pool and broker.
 
     \b
@@ -22,4 +35,6 @@ def bridge(mqtt: MqttSettings, bus: Bus, options: ServiceOptions) -> None:
     """
     from berth.bridge.service import serve
 
-    run_services(bus, options, {"bridge": lambda context: serve(bus, mqtt, context)})
+    run_services(
+        bus, options, {"bridge": lambda context: serve(bus, mqtt, max_packet_bytes, context)}
+    )
