@@ -8,6 +8,7 @@ import msgspec
 from berth.model.config import Config
 from berth.model.errors import BerthError
 from berth.wire.codec import read_amounts
+from berth.wire.config_defaults import without_later_defaults
 from berth.wire.config_rules import broken_rules
 from berth.wire.config_shape import MAX_PROBLEMS, ShapeCheck, Spelling, TooManyProblems
 from berth.wire.problems import Problem, list_problems
@@ -39,7 +40,7 @@ def parse_config(document: object, spelling: Spelling | None = None) -> Config:
         raise ConfigError(shape.problems) from None
     if problems := [*shape.problems, *islice(broken_rules(config, shape.is_intact), MAX_PROBLEMS)]:
         raise ConfigError(problems)
-    return config
+    return without_later_defaults(config)
 
 
 def _convert(document: object) -> Config:
