@@ -1,4 +1,7 @@
 # Thresholds are starting points: set them to what your users can bear.
+#
+# `increase()` sees no rise in a counter that is above zero when it is first scraped, as it is when
+# a service starts after an outage. So an alert on a single event also has `X > 0 unless X offset`.
 groups:
   - name: berth-pipeline
     rules:
@@ -25,13 +28,23 @@ groups:
           summary: "The pool {{ $labels.pool }} does not have exactly one active scheduler."
           description: "Nothing is admitted without one. Check the schedulers and their bus."
       - alert: BerthLeaderFlapping
-        expr: sum by (pool) (increase(berth_leader_changes_total[15m])) > 3
+        # A scheduler that keeps crashing has a count of 1 at every scrape.
+        expr: |
+          sum by (pool) (increase(berth_leader_changes_total[15m])) > 3
+          or max by (pool) (changes(process_start_time_seconds{service="scheduler"}[15m])) > 3
         labels: {severity: warning}
         annotations:
           summary: "The schedulers of {{ $labels.pool }} keep taking over from each other."
           description: "Look for pauses, failed commits and an unsteady bus."
       - alert: BerthInputsLost
-        expr: sum by (pool, topic) (increase(berth_lost_input_records_total[1h])) > 0
+        expr: |
+          sum by (pool, topic) (
+            increase(berth_lost_input_records_total[1h]) > 0
+            or (berth_lost_input_records_total > 0
+              unless berth_lost_input_records_total offset 1h)
+            or (berth_lost_input_records_total > 0
+              and on (instance) changes(process_start_time_seconds[1h]) > 0)
+          )
         labels: {severity: critical}
         annotations:
           summary: "Messages on {{ $labels.pool }}.{{ $labels.topic }} expired before they were read."
@@ -74,7 +87,12 @@ groups:
           summary: "Commits of the {{ $labels.service }} of {{ $labels.pool }} take over a second."
           description: "Check the bus and its disks."
       - alert: BerthCommitsAborted
-        expr: sum by (pool, service) (increase(berth_commits_total{result="aborted"}[10m])) > 0
+        expr: |
+          sum by (pool, service) (
+            increase(berth_commits_total{result="aborted"}[10m]) > 0
+            or (berth_commits_total{result="aborted"} > 0
+              unless berth_commits_total{result="aborted"} offset 10m)
+          )
         labels: {severity: warning}
         annotations:
           summary: "A commit of the {{ $labels.service }} of {{ $labels.pool }} failed."
@@ -96,7 +114,12 @@ groups:
           summary: "Invalid messages keep arriving on {{ $labels.topic }} of {{ $labels.pool }}."
           description: "The topic {{ $labels.pool }}.invalid has each one with its cause."
       - alert: BerthConfigRejected
-        expr: sum by (pool) (increase(berth_config_updates_total{result="rejected"}[15m])) > 0
+        expr: |
+          sum by (pool) (
+            increase(berth_config_updates_total{result="rejected"}[15m]) > 0
+            or (berth_config_updates_total{result="rejected"} > 0
+              unless berth_config_updates_total{result="rejected"} offset 15m)
+          )
         labels: {severity: warning}
         annotations:
           summary: "A config for {{ $labels.pool }} was rejected."
@@ -169,7 +192,12 @@ groups:
           summary: "The pool {{ $labels.pool }} evicts over a fifth of what it admits."
           description: "If preemption is the cause, set minRuntimeSeconds or limit borrowing."
       - alert: BerthForcedReleases
-        expr: sum by (pool, queue) (increase(berth_forced_releases_total[15m])) > 0
+        expr: |
+          sum by (pool, queue) (
+            increase(berth_forced_releases_total[15m]) > 0
+            or (berth_forced_releases_total > 0
+              unless berth_forced_releases_total offset 15m)
+          )
         labels: {severity: warning}
         annotations:
           summary: "Evicted work in {{ $labels.queue }} of {{ $labels.pool }} did not report by its deadline."

@@ -81,6 +81,19 @@ TROUBLE = {
     "BerthFleetSilent": {"berth_nodes_silent{}": steady(1)},
 }
 
+INPUTS_LOST, STARTED = "berth_lost_input_records_total{}", "process_start_time_seconds{}"
+BACK_ABOVE_ZERO = "0+0x5 stale _x70 500+0x13"
+
+# Trouble that comes with a restart, in which `increase()` sees no rise.
+AFTER_AN_OUTAGE = [
+    ("BerthInputsLost", {INPUTS_LOST: BACK_ABOVE_ZERO}),
+    ("BerthInputsLost", {INPUTS_LOST: "5+0x60 stale _x9 5+0x19", STARTED: "1+0x60 _x10 2+0x19"}),
+    ("BerthCommitsAborted", {'berth_commits_total{result="aborted"}': BACK_ABOVE_ZERO}),
+    ("BerthConfigRejected", {'berth_config_updates_total{result="rejected"}': BACK_ABOVE_ZERO}),
+    ("BerthForcedReleases", {"berth_forced_releases_total{}": BACK_ABOVE_ZERO}),
+    ("BerthLeaderFlapping", {'process_start_time_seconds{service="scheduler"}': RISING}),
+]
+
 
 def case(series, alert, firing):
     query = f'count(ALERTS{{alertname=~"{alert}", alertstate="firing"}}) or vector(0)'
@@ -100,7 +113,9 @@ def test_alerts_fire_when_they_should(tmp_path):
     groups = yaml.safe_load(RULES.read_text())["groups"]
     assert {rule["alert"] for group in groups for rule in group["rules"]} == TROUBLE.keys()
     cases = [case(HEALTHY | series, alert, 1) for alert, series in TROUBLE.items()]
-    cases.append(case(HEALTHY, ".+", 0))
+    cases += [case(HEALTHY | series, alert, 1) for alert, series in AFTER_AN_OUTAGE]
+    long_ago = {name: steady(5) for _, series in AFTER_AN_OUTAGE for name in series}
+    cases += [case(HEALTHY, ".+", 0), case(HEALTHY | long_ago, ".+", 0)]
     paused = HEALTHY | TROUBLE["BerthNoAdmissions"] | {"berth_paused{}": steady(1)}
     cases.append(case(paused, "BerthNoAdmissions", 0))
     tests = {"rule_files": [str(RULES)], "evaluation_interval": "5m", "tests": cases}
