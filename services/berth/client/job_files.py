@@ -23,7 +23,7 @@ class JobDirectory(NamedTuple):
 
     @classmethod
     def of(cls, root: Path, id: str) -> "JobDirectory":
-        return cls(root / "jobs" / file_name(id))
+        return cls(root / f"jobs/{file_name(id)}")
 
     @property
     def work(self) -> Path:

@@ -7,6 +7,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from berth.log import KAFKA_SCHEME
@@ -38,6 +39,7 @@ class LedgerError(BerthError):
     """The ledger cannot be read or written."""
 
 
+@lru_cache(maxsize=64)
 def file_name(text: str) -> str:
     """A name that is safe in any directory, readable, and different for different texts."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]

@@ -32,4 +32,5 @@ class BusTransport:
         return follow_admissions(self._log, self._node)
 
     async def report(self, reports: Sequence[Report]) -> None:
-        await self._log.publish({REPORTS: [(r.id.encode(), encode(r)) for r in reports]})
+        messages = [(report.id.encode(), encode(report)) for report in reports]
+        await self._log.publish_repeatable({REPORTS: messages})

@@ -124,6 +124,13 @@ class Log(ABC):
     async def publish(self, batch: Batch) -> None:
         """Append outside any seat, and return once it is durable. Missing topics are created."""
 
+    async def publish_repeatable(self, batch: Batch) -> None:
+        """As `publish`, for what its sender repeats until it is answered.
+
+        A power cut may lose it, and then also all that was written after it.
+        """
+        await self.publish(batch)
+
     @abstractmethod
     async def spans(self, topic: str) -> dict[Partition, Span]:
         """The committed offsets of each partition. A missing topic has none."""

@@ -24,6 +24,9 @@ from berth.wire.events import InvalidEvent, InvalidNotice
 SEAT = "recorder"
 
 _BATCH_LIMIT = 5000
+# Waking for every small commit would take processor time from the scheduler, for no gain.
+_FEW_RECORDS = 20
+_GATHER_SECONDS = 0.05
 
 
 class RecorderSettings(NamedTuple):
@@ -103,6 +106,8 @@ class _Term:
                     summaries=len(fold.queues) + len(fold.classes),
                     open_workloads=len(fold.workloads),
                 )
+            elif records and len(records) < _FEW_RECORDS:
+                await asyncio.sleep(_GATHER_SECONDS)
 
     async def _recover(self) -> int | None:
         position = None

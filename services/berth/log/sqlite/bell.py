@@ -1,26 +1,38 @@
 """Wakes readers in other processes after a commit, so that they need not poll.
 
-Each reader keeps a named pipe in a directory beside the log, and a writer sends a byte to each.
-It is only a hint: a reader that hears nothing looks for itself after a while.
+Each reader keeps a named pipe in a directory beside the log, and a writer sends a byte to those
+whose names say that they follow a topic that it wrote. It is only a hint: a reader that hears
+nothing looks for itself after a while.
 """
 
 import errno
 import os
 import stat
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from berth.log.layout import is_followed
+
+_LONGEST_NAME = 255
 
 
 def _directory(log: Path) -> Path:
     return log.with_name(f"{log.name}-readers")
 
 
-def ring(log: Path, pool: str) -> None:
+def ring(log: Path, pool: str, topics: Collection[str]) -> None:
     with suppress(OSError), os.scandir(_directory(log)) as entries:
         for entry in entries:
-            if entry.name.startswith(f"{pool}@"):
+            if entry.name.startswith(f"{pool}@") and _follows(entry.name, topics):
                 with suppress(OSError):
                     _nudge(entry.path)
+
+
+def _follows(name: str, topics: Collection[str]) -> bool:
+    """A name is POOL@RANDOM@TOPIC@TOPIC, and one with no topic follows them all."""
+    followed = name.split("@")[2:]
+    return not followed or any(is_followed(topic, followed) for topic in topics)
 
 
 def _nudge(pipe: str) -> None:
@@ -38,9 +50,9 @@ def _nudge(pipe: str) -> None:
 
 
 class Bell:
-    """A descriptor that turns readable when the pool gets a commit. Raises OSError if it cannot."""
+    """A descriptor that turns readable when `topics` get a commit. Raises OSError if it cannot."""
 
-    def __init__(self, log: Path, pool: str) -> None:
+    def __init__(self, log: Path, pool: str, topics: Sequence[str]) -> None:
         directory = _directory(log)
         directory.mkdir(mode=0o700, exist_ok=True)
         name = os.urandom(8).hex()
@@ -48,7 +60,10 @@ class Bell:
         unopened = directory / name
         os.mkfifo(unopened, 0o600)
         self.descriptor = os.open(unopened, os.O_RDWR | os.O_NONBLOCK)
-        self._pipe = unopened.rename(directory / f"{pool}@{name}")
+        full = "@".join((pool, name, *topics))
+        self._pipe = unopened.rename(
+            directory / (full if len(full) <= _LONGEST_NAME else f"{pool}@{name}")
+        )
 
     def silence(self) -> None:
         with suppress(BlockingIOError):

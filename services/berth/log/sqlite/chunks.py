@@ -59,11 +59,16 @@ def _split(topic: str, messages: Sequence[Message]) -> Iterator[tuple[int, bytes
     yield len(chunk), msgpack.encode(chunk)
 
 
-def list_topics(database: Database, pool: str) -> list[Topic]:
+def list_topics(database: Database, pool: str, followed: tuple[str, ...] = ("",)) -> list[Topic]:
+    """Those whose names start with one of `followed`."""
     rows = database.execute(
         "SELECT id, name, start_offset, end_offset FROM topics WHERE pool = ?", (pool,)
     )
-    return [Topic(id, name, Span(start, end)) for id, name, start, end in rows]
+    return [
+        Topic(id, name, Span(start, end))
+        for id, name, start, end in rows
+        if name.startswith(followed)
+    ]
 
 
 def create_topics(database: Database, pool: str, names: Iterable[str]) -> None:

@@ -90,11 +90,11 @@ class Database:
             yield
 
     @contextmanager
-    def writing(self, *, durable: bool = True) -> Iterator[None]:
+    def writing(self, *, durable: bool = True, wait: bool = True) -> Iterator[None]:
         # SQLite before 3.51.3 can lose commits if one connection writes while another checkpoints.
         # A checkpoint runs inside a commit, so a lock of our own around it keeps the two apart.
         with _open_lock(self.path) as lock:
-            for last_try in _tries():
+            for last_try in _tries() if wait else [True]:
                 with _unless_locked(last_try), self._explained():
                     _take_lock(self.path, lock)
                     self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")

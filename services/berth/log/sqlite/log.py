@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,7 +11,7 @@ from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Write
 from berth.log.layout import TOPICS, check_pool
 from berth.log.sqlite.bell import ring
 from berth.log.sqlite.chunks import append, create_topics, pack
-from berth.log.sqlite.database import Database
+from berth.log.sqlite.database import Database, Locked
 from berth.log.sqlite.reader import SqliteReader, current_topics
 
 
@@ -31,12 +31,23 @@ class SqliteLog(Log):
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         present = {topic.name for topic in await current_topics(await self._reading(), self.pool)}
         if missing := [name for name in (*TOPICS, *extra) if name not in present]:
-            await self._write(lambda database: create_topics(database, self.pool, missing))
+            await self._write(lambda database: create_topics(database, self.pool, missing), missing)
         return []
 
     async def publish(self, batch: Batch) -> None:
         if packed := pack(batch):
-            await self._write(lambda database: append(database, self.pool, packed))
+            await self._write(lambda database: append(database, self.pool, packed), packed)
+
+    async def publish_repeatable(self, batch: Batch) -> None:
+        """With no wait for the disk or the lock, it is quicker here than on the thread."""
+        database = await self._reading()
+        try:
+            with database.writing(durable=False, wait=False):
+                append(database, self.pool, pack(batch))
+        except Locked:
+            await self.publish(batch)
+        else:
+            ring(self._path, self.pool, batch)
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         topics = await current_topics(await self._reading(), self.pool)
@@ -74,12 +85,12 @@ class SqliteLog(Log):
             return self._for_reading
         return await asyncio.wrap_future(self._thread.submit(connect))
 
-    async def _write(self, change: Callable[[Database], None]) -> None:
+    async def _write(self, change: Callable[[Database], None], topics: Collection[str]) -> None:
         def write() -> None:
             self._for_writing = self._for_writing or Database(self._path)
             with self._for_writing.writing():
                 change(self._for_writing)
-            ring(self._path, self.pool)
+            ring(self._path, self.pool, topics)
 
         await asyncio.wrap_future(self._thread.submit(write))
 

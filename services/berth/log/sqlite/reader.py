@@ -74,9 +74,10 @@ class SqliteReader(Reader):
         # In the order of their next turns.
         self._cursors: dict[str, _Cursor] = {}
         self._losses: list[tuple[Partition, Span]] = []
+        self._missed_a_look = True
         self._bell: Bell | None = None
         with suppress(OSError):  # Some file systems have no named pipes.
-            self._bell = Bell(database.path, pool)
+            self._bell = Bell(database.path, pool, topics)
 
     def close(self) -> None:
         if self._bell:
@@ -92,14 +93,19 @@ class SqliteReader(Reader):
     ) -> list[Record]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
-        # A reader with a backlog must still let the rest of the process run.
-        await asyncio.sleep(0)
+        if timeout > 0 and self._bell and self._is_current():
+            await self._wait(timeout)
+        else:
+            # A reader with a backlog must still let the rest of the process run.
+            await asyncio.sleep(0)
         while True:
             if self._bell:
                 self._bell.silence()
             records: list[Record] = []
+            self._missed_a_look = True
             with suppress(Locked), self._database.reading():
-                self._notice(list_topics(self._database, self._pool))
+                self._notice(list_topics(self._database, self._pool, self._topics))
+                self._missed_a_look = False
                 self._fill(records, limit, max_bytes, paused)
             left = deadline - loop.time()
             if records or left <= 0:
@@ -121,6 +127,10 @@ class SqliteReader(Reader):
     def take_losses(self) -> list[tuple[Partition, Span]]:
         losses, self._losses = self._losses, []
         return losses
+
+    def _is_current(self) -> bool:
+        """Whether all that is left to read has come since the last look, and so rings the bell."""
+        return not (self._missed_a_look or any(c.behind for c in self._cursors.values()))
 
     def _notice(self, topics: list[Topic]) -> None:
         for topic in topics:

@@ -81,7 +81,7 @@ class Scribe:
             append(self._database, self._pool, packed)
         if packed:
             self._written.update(packed)
-            ring(self._database.path, self._pool)
+            ring(self._database.path, self._pool, packed)
 
     def tidy(self) -> None:
         """Do a slice of trimming, if any is due."""

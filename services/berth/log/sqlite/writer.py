@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from berth.log.base import Batch, Fenced, LogUnavailable, Writer
@@ -18,6 +19,8 @@ from berth.model.errors import BerthError
 _BEAT_SECONDS = 1.0
 _STAND_SECONDS = 0.1
 _ANSWER_SECONDS = 4 * LOCK_DEADLINE_SECONDS
+# The socket takes this much without waiting, and a thread would cost as much as the commit.
+_SMALL_BYTES = 32 << 10
 
 
 class SqliteWriter(Writer):
@@ -47,7 +50,15 @@ class SqliteWriter(Writer):
         if self._spent.is_set():
             raise Fenced("This writer gave up its seat after an error.")
         try:
-            await asyncio.to_thread(self._ask, pack(batch))
+            packed = pack(batch)
+            size = sum(len(chunk) for chunks in packed.values() for _, chunk in chunks)
+            if size <= _SMALL_BYTES and self._turn.acquire(blocking=False):
+                try:
+                    await self._ask_on_the_loop(packed)
+                finally:
+                    self._turn.release()
+            else:
+                await asyncio.to_thread(self._ask, packed)
         except BaseException:
             self._spent.set()
             raise
@@ -76,12 +87,31 @@ class SqliteWriter(Writer):
                     self._ask({})
 
     def _ask(self, request: Packed | None) -> bool:
-        try:
-            with self._turn:
-                self._line.sendall(pickle.dumps(request))
-                answer: bool | BerthError = pickle.load(self._answers)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise LogUnavailable(f"The process that writes {self._path} has stopped.") from error
+        with self._turn, self._talking():
+            self._line.sendall(pickle.dumps(request))
+            return self._answer()
+
+    async def _ask_on_the_loop(self, request: Packed) -> None:
+        loop, answered = asyncio.get_running_loop(), asyncio.Event()
+        with self._talking():
+            self._line.sendall(pickle.dumps(request))
+            loop.add_reader(self._line.fileno(), answered.set)
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    await answered.wait()
+            finally:
+                loop.remove_reader(self._line.fileno())
+            self._answer()
+
+    def _answer(self) -> bool:
+        answer: bool | BerthError = pickle.load(self._answers)
         if isinstance(answer, BerthError):
             raise answer
         return answer
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise LogUnavailable(f"The process that writes {self._path} has stopped.") from error
