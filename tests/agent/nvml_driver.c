@@ -1,11 +1,12 @@
 /* A driver library for the real pynvml to load. GPU 0 answers everything, GPU 1 is under MIG with
    little supported, and GPU 2 has fallen off the bus. GPU 3 is denied to this process, and GPU 4
-   has a name that is not text. Like an older driver, it has no TemperatureV. */
+   has a name that is not text. Like an older driver, it has no TemperatureV.
+   With -DMIG it also lists the instances of GPU 1, in the first and the last of three slots. */
 #include <stdio.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, GPU_IS_LOST = 15 };
+enum { OK = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, GPU_IS_LOST = 15 };
 typedef unsigned long long u64;
-static int gpus[] = {0, 1, 2, 3, 4};
+static int gpus[] = {0, 1, 2, 3, 4}, instances[] = {10, 11, 12};
 
 int nvmlInitWithFlags(unsigned flags) { return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 5, OK; }
@@ -14,9 +15,11 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **gpu) {
     return index == 2 ? GPU_IS_LOST : (*gpu = &gpus[index], OK);
 }
 int nvmlDeviceGetUUID(int *gpu, char *out, unsigned size) {
+    if (*gpu >= 10) return snprintf(out, size, "MIG-%d", *gpu - 10), OK;
     return snprintf(out, size, "GPU-%d", *gpu), OK;
 }
 int nvmlDeviceGetName(int *gpu, char *out, unsigned size) {
+    if (*gpu >= 10) return snprintf(out, size, "A100 MIG 1g.10gb"), OK;
     return snprintf(out, size, *gpu == 4 ? "\xf8" : "A100"), OK;
 }
 int nvmlDeviceGetMemoryInfo(int *gpu, u64 *total_free_used) {
@@ -31,3 +34,13 @@ int nvmlDeviceGetTemperature(int *gpu, unsigned sensor, unsigned *out) { return 
 int nvmlDeviceGetTotalEccErrors(int *gpu, unsigned type, unsigned counter, u64 *out) {
     return *out = 2, *gpu ? NOT_SUPPORTED : OK;
 }
+
+#ifdef MIG
+int nvmlDeviceGetMigMode(int *gpu, unsigned *current, unsigned *pending) {
+    return *current = *pending = *gpu == 1, OK;
+}
+int nvmlDeviceGetMaxMigDeviceCount(int *gpu, unsigned *count) { return *count = 3, OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(int *gpu, unsigned slot, int **instance) {
+    return slot == 1 ? NOT_FOUND : (*instance = &instances[slot], OK);
+}
+#endif

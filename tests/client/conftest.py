@@ -10,6 +10,13 @@ async def desk(embedded_bus):
 
 
 @pytest.fixture
+async def root(desk, tmp_path):
+    """The directory of a runner that takes the desk's work."""
+    async with desk.runner(tmp_path / "runner"):
+        yield tmp_path / "runner"
+
+
+@pytest.fixture
 def pool(berth, embedded_bus, tmp_path):
     return LivePool(berth, embedded_bus, tmp_path)
 

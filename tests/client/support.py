@@ -8,6 +8,11 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 
 from berth import BlockingClient
+from berth.agent.host.gpus import Gpus
+from berth.agent.runner.runner import Runner
+from berth.agent.settings import RunnerSettings
+from berth.client.job_files import JobDirectory
+from berth.client.transport import BusTransport
 from tests.support.pools import read_topic, write_topics
 from tests.support.processes import eventually
 
@@ -32,6 +37,15 @@ def is_alive(pid):
 
 def words(path):
     return path.read_text().split() if path.exists() else []
+
+
+def shell(script, **fields):
+    return {"command": ["sh", "-c", script], **fields}
+
+
+def output_of(root, id):
+    pods = JobDirectory.of(root, id).pods()
+    return b"".join(data for pod in pods for _, data in pod.read_log(0)).decode()
 
 
 class Desk:
@@ -79,18 +93,32 @@ class Desk:
         return decision
 
     async def admit(self, id, attempt=1, payload=None, nodes=None, devices=None, **fields):
-        nodes = nodes or {"n1": 1}
-        pods = {"name": "main", "count": sum(nodes.values()), "requests": {"cpu": 0.5}}
+        nodes, requests = nodes or {"n1": 1}, fields.pop("requests", {"cpu": 0.5})
+        resource = fields.pop("resource", "nvidia.com/gpu")
+        pods = {"name": "main", "count": sum(nodes.values()), "requests": requests}
         pods |= {"flavors": {}, "nodeSelector": {}, "tolerations": [], "nodes": nodes}
         fields |= {"attempt": attempt, "namespace": "default", "name": id, "priority": 0}
         fields |= {"borrowing": False, "borrowed": {}, "payload": payload}
-        pod_sets = [pods | ({"devices": {"nvidia.com/gpu": devices}} if devices else {})]
+        pod_sets = [pods | ({"devices": {resource: devices}} if devices else {})]
         return await self.hold(self.decision("admitted", id, podSets=pod_sets, **fields))
 
-    async def evict(self, id, attempt=1, grace=60):
-        deadline = int((time.time() + grace) * 1000)
+    async def evict(self, id, attempt=1, grace=60, clock_ahead=0):
+        now = int((time.time() + clock_ahead) * 1000)
         fields = {"reason": "InQueuePreemption", "message": "", "nodes": {"n1": 1}}
-        await self.hold(self.decision("evicted", id, attempt=attempt, deadline=deadline, **fields))
+        fields |= {"time": now, "deadline": now + int(grace * 1000)}
+        await self.hold(self.decision("evicted", id, attempt=attempt, **fields))
+
+    @asynccontextmanager
+    async def runner(self, root, gpus=(), **settings):
+        """The runner of the node `n1`."""
+
+        async def found():
+            return Gpus(gpus)
+
+        with Runner("n1", root, RunnerSettings(**settings), found) as runner:
+            await runner.check()
+            async with running(runner.run(BusTransport(self.log, "n1"))):
+                yield runner
 
     async def release(self, id):
         await self.log.publish({"admissions": [(id.encode(), None)]})
@@ -117,9 +145,9 @@ class LivePool:
         self.publish("config", {"type": "config.applied", "config": config})
         return self.start("scheduler")
 
-    def agent(self, node, cpu=1, *options):
+    def agent(self, node, cpu=1, *options, **process):
         sizes = ("--capacity", f"cpu={cpu}", "--interval", 0.3, "--address", "127.0.0.1")
-        return self.start("agent", "--run", "--node", node, *sizes, *options)
+        return self.start("agent", "--run", "--node", node, *sizes, *options, **process)
 
     def publish(self, topic, event):
         write_topics(self.bus, **{topic: [("key", event)]})

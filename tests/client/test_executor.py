@@ -70,6 +70,24 @@ async def test_an_eviction_cancels_the_work_and_stopped_waits_for_its_cleanup(de
     assert seen[0][0] == "InQueuePreemption" and 500 < seen[0][1] <= 600
 
 
+@pytest.mark.parametrize("clock_ahead", [-7200, 7200])
+async def test_a_grace_is_elapsed_time_whatever_the_schedulers_clock_says(desk, clock_ahead):
+    left = []
+
+    async def work(attempt):
+        try:
+            await asyncio.Future()
+        finally:
+            left.append(attempt.deadline - time.time())
+
+    async with running(execute(desk, work)):
+        await desk.admit("a")
+        await eventually(lambda: desk.kinds("a"))
+        await desk.evict("a", grace=600, clock_ahead=clock_ahead)
+        await desk.ending("a")
+    assert 500 < left[0] < 601
+
+
 async def test_a_new_attempt_waits_for_the_one_that_it_replaces(desk):
     steps = []
 

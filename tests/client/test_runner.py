@@ -15,7 +15,7 @@ from berth.agent.runner.runner import Runner
 from berth.client.job_files import JobDirectory
 from berth.client.transport import BusTransport
 from berth.model.pod_status import PodStatus
-from tests.client.support import is_alive, running, words
+from tests.client.support import is_alive, running, shell, words
 from tests.support.processes import eventually
 
 # Leaves a child in its group, one in a session of its own, and one with no parent or environment.
@@ -25,17 +25,6 @@ setsid sleep 600 & echo $! >> pids
 (env -i setsid sleep 600 & echo $! >> pids)
 echo $$ >> pids
 """
-
-
-@pytest.fixture
-async def root(desk, tmp_path):
-    with Runner("n1", tmp_path / "runner") as runner:
-        async with running(runner.run(BusTransport(desk.log, "n1"))):
-            yield tmp_path / "runner"
-
-
-def shell(script, **fields):
-    return {"command": ["sh", "-c", script], **fields}
 
 
 async def pids_of(root, id, count=4):

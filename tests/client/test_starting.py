@@ -1,0 +1,91 @@
+"""What a command is given when it starts, and what is said when it cannot."""
+
+import signal
+
+from berth.agent.host.gpus import Gpu
+from berth.client.job_files import JobDirectory
+from tests.client.support import output_of, shell
+
+
+def environments(root, id):
+    texts = [pod.log.read_text() for pod in JobDirectory.of(root, id).pods()]
+    return [dict(line.split("=", 1) for line in text.splitlines()) for text in texts]
+
+
+async def test_local_rank_names_a_pods_own_gpu_and_torchrun_finds_its_peers(desk, root):
+    gang = {"nodes": {"n0": 1, "n1": 2}, "devices": [[0], [3], [5]], "masterAddress": "n0.example"}
+    await desk.admit("a", payload={"command": ["env"]}, requests={"cpu": 4.5}, **gang)
+    await desk.ending("a")
+    own = ("RANK", "LOCAL_RANK", "BERTH_LOCAL_RANK", "CUDA_VISIBLE_DEVICES", "PET_NODE_RANK")
+    pods = environments(root, "a")
+    assert [[pod[name] for name in own] for pod in pods] == [list("10031"), list("20152")]
+    shared = {"PET_NNODES": "3", "PET_NPROC_PER_NODE": "1", "OMP_NUM_THREADS": "4"}
+    shared |= {"PET_MASTER_ADDR": "n0.example", "PET_MASTER_PORT": pods[0]["MASTER_PORT"]}
+    assert all(pod.items() >= shared.items() for pod in pods)
+
+
+async def test_a_job_may_choose_its_own_threads_and_port(desk, root):
+    env = {"OMP_NUM_THREADS": "7", "MASTER_PORT": "1234"}
+    await desk.admit("a", payload={"command": ["env"], "env": env})
+    await desk.ending("a")
+    assert environments(root, "a")[0].items() >= (env | {"PET_MASTER_PORT": "1234"}).items()
+
+
+async def test_a_mig_instance_is_named_as_cuda_wants(desk, tmp_path):
+    small, large = "nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb"
+    gpus = [Gpu(0, "MIG-a", 0, large), Gpu(0, "MIG-b", 0, small), Gpu(0, "MIG-c", 0, small)]
+    gpus.append(Gpu(1, "GPU-1", 1))
+    payload = shell("echo $CUDA_VISIBLE_DEVICES")
+    async with desk.runner(tmp_path, gpus):
+        await desk.admit("part", payload=payload, devices=[[1]], resource=small)
+        await desk.admit("whole", payload=payload, devices=[[0]])
+        await desk.admit("too-many", payload=payload, devices=[[1]], resource=large)
+        await desk.ending("part")
+        await desk.ending("whole")
+        assert "NVML finds only 1" in (await desk.ending("too-many"))["message"]
+    assert (output_of(tmp_path, "part"), output_of(tmp_path, "whole")) == ("MIG-c\n", "1\n")
+
+
+async def test_a_script_that_exists_is_never_said_to_be_missing(desk, root, tmp_path):
+    scripts = {
+        "fine": b"#!/bin/sh\ntrue\n",
+        "crlf": b"#!/bin/sh\r\ntrue\r\n",
+        "crlf-env": b"#!/usr/bin/env sh\r\ntrue\r\n",
+        "bom": b"\xef\xbb\xbf#!/bin/sh\ntrue\n",
+        "bare": b"true\n",
+        "foreign": b"#!/opt/nowhere/python -u\n",
+    }
+    for name, text in scripts.items():
+        (tmp_path / name).write_bytes(text)
+        (tmp_path / name).chmod(0o755)
+    cases = [
+        ("./fine", None, "or submit with `--chdir`"),
+        ("fine", tmp_path, "write ./fine"),
+        ("./crlf", tmp_path, "CRLF"),
+        ("./crlf-env", tmp_path, "CRLF"),
+        ("./bom", tmp_path, "byte order mark"),
+        ("./bare", tmp_path, "no first line such as #!/bin/sh"),
+        ("./foreign", tmp_path, "names '/opt/nowhere/python'"),
+        ("./runner", tmp_path, "it is a directory"),
+    ]
+    for number, (program, directory, cause) in enumerate(cases):
+        payload = {"command": [program], "chdir": directory and str(directory)}
+        await desk.admit(f"j{number}", payload=payload)
+        assert cause in (await desk.ending(f"j{number}"))["message"]
+        assert cause in output_of(root, f"j{number}")
+
+
+def test_a_job_inherits_none_of_the_agents_ignored_or_blocked_signals(pool, tmp_path):
+    def as_under_nohup():
+        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGTTOU):
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+
+    pool.start("up", "--run", preexec_fn=as_under_nohup)
+    command = ["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"]
+    with pool.client() as client:
+        for output in (None, tmp_path / "out"):
+            id = client.submit(command=command, output=output)
+            words = b"".join(each.data for each in client.logs(id, follow=True)).split()
+            # The C library keeps signals 32 and 33 to itself.
+            assert [int(mask, 16) & ~(3 << 31) for mask in words[1::2]] == [0, 0]
