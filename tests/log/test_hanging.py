@@ -26,7 +26,9 @@ async def leave_hanging(bus, commit):
         await (producer.commit_transaction if commit else producer.abort_transaction)()
 
 
-async def test_a_new_leader_ends_it_as_the_coordinator_did_or_refuses_to_guess(tmp_path):
+async def test_a_new_leader_ends_it_as_the_coordinator_did_or_refuses_to_guess(tmp_path, caplog):
+    caplog.set_level("CRITICAL", "aiokafka")  # For this test's own producers.
+    caplog.set_level("WARNING")
     with Broker(tmp_path, {"transaction.partition.verification.enable": "false"}) as broker:
         for commit, seen in (True, [b"old"]), (False, []):
             bus = Bus(f"kafka://{broker.address}", uuid.uuid4().hex)

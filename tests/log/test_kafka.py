@@ -17,7 +17,7 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 from berth.log import Bus
 from berth.log.base import POLL_BYTES, Fenced, LogError, LogUnavailable, Span
 from berth.log.kafka import batches, producer, unpacking
-from berth.log.kafka.cluster import Channel, parse_servers
+from berth.log.kafka.channel import Channel, parse_servers
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.properties import ClientProperties
 from tests.log.helpers import (

@@ -17,6 +17,7 @@ sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule require
     username='zoë' \\
     password="p=\\\\"; \\\\\\\\#d";
 """
+OAUTH = "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
 LIBRDKAFKA = """\
 security.protocol=SASL_PLAINTEXT
 sasl.mechanisms=SCRAM-SHA-512
@@ -75,6 +76,7 @@ def test_checks_are_relaxed_only_as_far_as_asked(load):
         ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "must be one of PLAIN, SCRAM"),
         ("security.protocol=SASL_SSL\nsasl.password=secret", "sasl.mechanism is missing"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=secret", "user name"),
+        (OAUTH, "needs sasl.oauthbearer.token.endpoint.url"),
         ("security.protocol=SSL\nssl.truststore.location={}/store.p12", "keytool -list -rfc"),
         ("security.protocol=SSL\nssl.keystore.location={}/store.p12", "openssl pkcs12"),
         ("security.protocol=SSL\nssl.ca.location={}/missing.pem", "No such file"),
@@ -87,6 +89,17 @@ def test_a_mistake_is_named_without_quoting_a_secret(load, certificates, text, p
         load(text.format(certificates))
     assert "client.properties: " in str(refusal.value)
     assert "secret" not in str(refusal.value).replace(str(certificates), "").partition(": ")[2]
+
+
+def test_oauth_extensions_are_read_in_both_dialects(load):
+    start = f"{OAUTH}sasl.oauthbearer.token.endpoint.url=file:token\n"
+    for line in (
+        "sasl.oauthbearer.extensions=logicalCluster=lkc-1, identityPoolId=pool-2",
+        "sasl.jaas.config=M required extension_logicalCluster='lkc-1' \\\n"
+        '  extension_identityPoolId="pool-2";',
+    ):
+        tokens = load(start + line)["sasl_oauth_token_provider"]
+        assert tokens.extensions() == {"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}
 
 
 def test_a_mangled_file_is_read_or_refused_but_never_a_crash(load):

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 import sys
+import time
 
 import pytest
 from confluent_kafka.admin import (
@@ -14,8 +16,9 @@ from confluent_kafka.admin import (
 )
 
 from berth.log import Bus
-from berth.log.base import LogError
+from berth.log.base import LogError, LogUnavailable
 from tests.log.helpers import administer, values_of
+from tests.log.issuer import Issuer, token_for
 from tests.support.kafka import Broker
 from tests.support.mosquitto import Mosquitto
 from tests.support.pools import start_service, wait_for_messages
@@ -52,7 +55,13 @@ class Secured:
             "ssl.truststore.location": certificates / "ca.pem",
             "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
             "listener.name.mutual.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            # Kafka's own validator for unsigned tokens, which checks the subject, scope and times.
+            f"{login}.oauthbearer.sasl.jaas.config": (
+                f"{module}.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+            ),
+            f"{login}.oauthbearer.connections.max.reauth.ms": 1500,
             f"{login}.scram-sha-256.sasl.jaas.config": scram,
             f"{login}.scram-sha-512.sasl.jaas.config": scram,
             f"{login}.plain.sasl.jaas.config": (
@@ -118,6 +127,26 @@ class Secured:
             *lines,
         )
 
+    def oauth(self, url, *lines):
+        sasl = "security.protocol=SASL_SSL", "sasl.mechanism=OAUTHBEARER"
+        return self.bus("LOGIN", *sasl, f"sasl.oauthbearer.token.endpoint.url={url}", *lines)
+
+    def oauth_client(self, issuer, role, *lines):
+        return self.oauth(
+            issuer.url,
+            f"https.ca.location={self.certificates}/ca.pem",
+            f"sasl.oauthbearer.client.id=berth-{role}",
+            f"sasl.oauthbearer.client.secret={PASSWORD}",
+            "sasl.oauthbearer.scope=kafka",
+            *lines,
+        )
+
+
+@pytest.fixture
+def issuer(certificates):
+    with Issuer(certificates, PASSWORD) as running:
+        yield running
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, certificates):
@@ -161,6 +190,70 @@ def test_each_way_to_fail_is_one_line_that_says_why(berth, cluster, certificates
         assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
         assert problem in result.stderr
         assert "secret" not in result.stderr
+
+
+async def test_each_way_to_get_an_oauth_token_works(cluster, certificates, issuer, tmp_path):
+    (tmp_path / "token").write_text(token_for("berth-agent") + "\n")
+    for bus in (
+        cluster.oauth(f"file://{tmp_path}/token"),
+        cluster.oauth_client(issuer, "agent", "sasl.oauthbearer.extensions=cluster=a,pool=b"),
+        cluster.oauth(
+            issuer.url,
+            "sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule "
+            f'required clientId="berth-agent" clientSecret="{PASSWORD}" scope="kafka" '
+            f'extension_cluster="a" ssl.truststore.location="{certificates}/ca.pem";',
+        ),
+    ):
+        async with bus.open() as log:
+            await log.publish({"nodes": [(None, b"bearer")]})
+            with pytest.raises(LogError, match="does not allow this user to write"):
+                await log.publish({"config": [(None, b"bearer")]})
+    assert issuer.granted == 2
+    async with cluster.admin.open() as log:
+        assert (await values_of(log, "nodes")).count(b"bearer") == 3
+
+
+async def test_a_leader_outlasts_its_tokens_and_its_logins(cluster, issuer):
+    issuer.seconds, commits = 6, 0
+    async with (
+        cluster.oauth_client(issuer, "recorder").open() as log,
+        log.follow(["recorder-state"]) as reader,
+        log.lead("recorder") as writer,
+    ):
+        expired = time.time() + issuer.seconds
+        while time.time() < expired + 1:
+            await writer.commit({"recorder-state": [(b"renewed", None)]})
+            await reader.poll(1, 0.1)
+            commits += 1
+    async with cluster.admin.open() as log:
+        assert (await values_of(log, "recorder-state")).count(None) == commits
+
+
+async def test_each_oauth_failure_says_why_and_whether_to_wait(cluster, issuer, tmp_path):
+    async def failure(bus):
+        with pytest.raises((LogError, LogUnavailable)) as raised:
+            async with bus.open() as log:
+                await log.publish({"nodes": [(None, b"refused")]})
+        assert PASSWORD not in str(raised.value)
+        return f"{raised.typename}: {raised.value}"
+
+    def in_file(token):
+        (tmp_path / "token").write_text(token)
+        return cluster.oauth(f"file:{tmp_path}/token")
+
+    for line, problem in (
+        ("sasl.oauthbearer.client.secret=wrong", "refused the client's id, secret or scope"),
+        ("sasl.oauthbearer.scope=mail", "refused the OAuth token"),
+        ("https.ca.location=", "certificate that is not trusted"),
+    ):
+        bus = cluster.oauth_client(issuer, "agent", line)
+        assert re.match(f"LogError: .*{problem}", await failure(bus))
+    assert "refused the OAuth token" in await failure(in_file(token_for("berth-agent", seconds=-9)))
+    assert "other than a token" in await failure(in_file(f"{PASSWORD}\x01user=admin"))
+    assert "No such file" in await failure(cluster.oauth(f"file:{tmp_path}/missing"))
+    issuer.is_down = True
+    bus = cluster.oauth_client(issuer, "agent")
+    assert re.match("LogUnavailable: .*HTTP 503", await failure(bus))
 
 
 def test_a_service_with_a_wrong_password_stops_and_logs_no_secret(berth, cluster):

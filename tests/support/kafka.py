@@ -2,11 +2,16 @@
 
 import fcntl
 import os
+import random
+import signal
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from confluent_kafka import ElectionType
+from confluent_kafka.admin import AdminClient
 
 from tests.support.processes import ROOT, Background, free_port, wait_until
 
@@ -23,12 +28,14 @@ JVM_OPTIONS = "-Xmx1g -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 class Broker:
     """A broker of one's own, to kill and to start again on the same port and data."""
 
-    def __init__(self, directory, properties=None, port=None):
+    def __init__(self, directory, properties=None, port=None, env=None):
         self.directory = Path(directory)
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.properties = EAGER_CLEANING | (properties or {})
         self.process = None
+        self.env = env or {}
+        self.arguments = ["--port", self.port, "--dir", self.directory]
 
     def __enter__(self):
         return self.start()
@@ -38,18 +45,22 @@ class Broker:
 
     def start(self):
         """Start it, and wait until it serves."""
+        self.launch()
+        return self.wait_until_up()
+
+    def launch(self):
         self.directory.mkdir(parents=True, exist_ok=True)
-        log = self.directory / "broker.log"
-        log.unlink(missing_ok=True)
         self.process = Background(
-            [ROOT / "scripts/kafka", "--port", self.port, "--dir", self.directory]
+            [ROOT / "scripts/kafka", *self.arguments]
             + [f"--set={name}={value}" for name, value in self.properties.items()],
-            log,
-            env={"KAFKA_JVM_OPTS": JVM_OPTIONS, **os.environ},
+            self.directory / "broker.log",
+            env={"KAFKA_JVM_OPTS": JVM_OPTIONS, **os.environ, **self.env},
         )
         (self.directory / "pid").write_text(str(self.process.pid))
+
+    def wait_until_up(self):
         try:
-            wait_until(self._listening, 240, f"Kafka to start (see {log})", 0.1)
+            wait_until(self._listening, 240, f"Kafka to start (see {self.process.log})", 0.1)
         except BaseException:
             self.kill()
             raise
@@ -69,6 +80,77 @@ class Broker:
                 for connection in psutil.Process(self.process.pid).net_connections()
             )
         return False
+
+
+class Cluster:
+    """Three brokers of one's own. Each is a controller too, so the cluster survives one."""
+
+    def __init__(self, directory, properties=None):
+        ports = _lasting_ports(3)
+        self.brokers = {}
+        for node, port in enumerate(ports, 1):
+            broker = self.brokers[node] = Broker(Path(directory) / str(node), properties, port)
+            broker.arguments = ["--port", ",".join(map(str, ports)), "--dir", directory]
+            broker.arguments += ["--brokers", len(ports), "--node", node]
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+
+    def __enter__(self):
+        try:
+            self.restore()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for broker in self.brokers.values():
+            if broker.process:
+                broker.kill()
+
+    def restore(self):
+        """Bring back each dead or frozen broker, and wait until every replica is in sync."""
+        for broker in self.brokers.values():
+            if broker.process and broker.process.poll() is None:
+                broker.process.send_signal(signal.SIGCONT)
+            else:
+                broker.launch()
+        for broker in self.brokers.values():
+            broker.wait_until_up()
+        wait_until(lambda: all(map(self._is_whole, self.brokers.values())), 240, "replicas", 0.2)
+
+    def partitions(self, topic):
+        """As confluent-kafka describes them, with a `leader`, `replicas` and `isrs`."""
+        return list(_admin(self.address).list_topics(topic, 60).topics[topic].partitions.values())
+
+    def leader_of(self, topic):
+        """The coordinators lead `__consumer_offsets` and `__transaction_state`."""
+        return wait_until(lambda: self.brokers.get(self.partitions(topic)[0].leader), 60, topic)
+
+    def move_leaders(self):
+        """Give every partition back to its first replica."""
+        _admin(self.address).elect_leaders(ElectionType.PREFERRED).result(60)
+
+    def _is_whole(self, broker):
+        metadata = _admin(broker.address).list_topics(timeout=60)
+        return len(metadata.brokers) == len(self.brokers) and all(
+            len(partition.isrs) == len(partition.replicas)
+            for topic in metadata.topics.values()
+            for partition in topic.partitions.values()
+        )
+
+
+def _admin(address):
+    return AdminClient({"bootstrap.servers": address, "log_level": 0})
+
+
+def _lasting_ports(count):
+    """Below the range from which systems hand out ports, so that none is taken during an outage."""
+    ports = set()
+    while len(ports) < count:
+        port = random.SystemRandom().randrange(10_000, 20_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 def shared_broker(directory):

@@ -84,7 +84,14 @@ class Reader(ABC):
 
     @abstractmethod
     def take_losses(self) -> list[tuple[Partition, Span]]:
-        """Offsets that expired before they were read, since the last call. Reading went on."""
+        """Offsets that expired before they were read, since the last call. Reading went on.
+
+        A topic that is deleted and made again is a loss too, and is read from its beginning.
+        """
+
+    def topic_ids(self) -> dict[str, str]:
+        """The `Log.topic_ids` of the topics in which `positions` lie."""
+        return {}
 
     def reached(self, ends: Positions) -> bool:
         positions = self.positions()
@@ -96,7 +103,10 @@ class Writer(ABC):
 
     @abstractmethod
     async def commit(self, batch: Batch) -> None:
-        """Write all of the batch or none of it, durably. Call it for one batch at a time."""
+        """Write all of the batch or none of it, durably. Call it for one batch at a time.
+
+        Once a topic of the role has been deleted, it raises `Fenced`, and writes none of that name.
+        """
 
 
 class Log(ABC):
@@ -118,7 +128,19 @@ class Log(ABC):
         """Create the pool's missing topics and the `extra` ones, such as tenants' topics.
 
         Returns warnings about existing topics whose settings would lose data.
+        It does `check_writable` on them all.
         """
+
+    async def check_writable(self, topics: Sequence[str]) -> None:
+        """Raise `LogUnavailable` if the log answers, but is in no state to take a write."""
+        return
+
+    async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        """Ids that tell each topic from an earlier one of its name. Keep them with any positions.
+
+        A missing topic has none. Nor has any in a log whose topics cannot be deleted one by one.
+        """
+        return {}
 
     @abstractmethod
     async def publish(self, batch: Batch) -> None:
@@ -137,13 +159,18 @@ class Log(ABC):
 
     @abstractmethod
     def follow(
-        self, topics: Sequence[str], start: Positions | None = None
+        self,
+        topics: Sequence[str],
+        start: Positions | None = None,
+        *,
+        topic_ids: Mapping[str, str] | None = None,
     ) -> AbstractAsyncContextManager[Reader]:
         """Read `topics` from `start`, or where it is silent from the beginning.
 
         A name that ends in a dot stands for every topic with that prefix, now or later.
         If `start` is given at all, what has expired from a partition that it leaves out is a loss.
         A position past a partition's end, as after a restore, is a loss too: reading starts over.
+        So is one in a topic whose id is no longer the one in `topic_ids`.
         """
 
     @abstractmethod

@@ -11,13 +11,20 @@ from berth.model import topics
 REPLICAS = 3
 _BATCH_OVERHEAD_BYTES = 4096
 _NO_LIMIT = "-1"
+# Some managed services allow no more. A larger record is compressed, to fit all the same.
+ENOUGH_MESSAGE_BYTES = 8 * MIB
+
+
+def in_sync_needed(replicas: int) -> int:
+    return 2 if replicas >= REPLICAS else 1
 
 
 def kafka_configs(topic: str, replicas: int) -> dict[str, str]:
     settings = settings_of(topic)
     configs: dict[str, object] = {
+        # First, since a cluster's policy may refuse any topic without it.
+        "min.insync.replicas": in_sync_needed(replicas),
         "max.message.bytes": settings.max_record_bytes + _BATCH_OVERHEAD_BYTES,
-        "min.insync.replicas": 2 if replicas >= REPLICAS else 1,
     }
     if settings.compacted:
         configs |= {
@@ -38,6 +45,20 @@ def kafka_configs(topic: str, replicas: int) -> dict[str, str]:
     if settings.is_input:
         configs["message.timestamp.type"] = "LogAppendTime"
     return {name: str(value) for name, value in configs.items()}
+
+
+def managed_configs(topic: str, replicas: int) -> dict[str, str]:
+    """Only what keeps data safe, and no more of it than Berth needs."""
+    configs = kafka_configs(topic, replicas)
+    size = min(int(configs["max.message.bytes"]), ENOUGH_MESSAGE_BYTES)
+    kept = {name: value for name, value in configs.items() if not name.startswith("segment.")}
+    return kept | {"max.message.bytes": str(size)}
+
+
+def fallbacks(name: str, value: str) -> list[str]:
+    """The values to ask a cluster for, from the best. Past them, its default has to do."""
+    sizes = (ENOUGH_MESSAGE_BYTES, 4 * MIB, 2 * MIB) if name == "max.message.bytes" else ()
+    return [value, *(str(size) for size in sizes if size < int(value))]
 
 
 _CONSEQUENCES = {
@@ -65,7 +86,8 @@ def risks(
             f"has a replication factor of {replicas}, so it could be lost with a broker. "
             f"Raise it to {min(brokers, REPLICAS)}."
         )
-    needed = kafka_configs(topic, replicas) | {"unclean.leader.election.enable": "false"}
+    needed = managed_configs(topic, replicas) | {"unclean.leader.election.enable": "false"}
+    needed["segment.bytes"] = needed["max.message.bytes"]
     for name, consequence in _CONSEQUENCES.items():
         if name in needed and name in configs and not _suffices(configs[name], needed[name]):
             yield f"has {name}={configs[name]}, so {consequence}. Set it to {needed[name]}."

@@ -10,8 +10,8 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, print_json, say
 from berth.log import KAFKA_SCHEME, Bus
-from berth.log.layout import TOPICS, check_pool, settings_of
-from berth.log.provisioning import REPLICAS, Acl, kafka_configs, least_acls
+from berth.log.layout import TOPICS, check_pool
+from berth.log.provisioning import REPLICAS, Acl, kafka_configs, least_acls, managed_configs
 from berth.model.topics import workloads_topic
 
 
@@ -34,29 +34,41 @@ from berth.model.topics import workloads_topic
     type=click.IntRange(1, 32767),
     help=f"With --print: the replication factor. Default: {REPLICAS}.",
 )
+@click.option(
+    "--managed",
+    is_flag=True,
+    help="With --print: for a service that caps messages at 8 MiB and sets segments itself.",
+)
 @json_option
 @bus_options
 def init(
-    bus: Bus, tenants: tuple[str, ...], only_print: bool, replicas: int | None, as_json: bool
+    bus: Bus,
+    tenants: tuple[str, ...],
+    only_print: bool,
+    replicas: int | None,
+    managed: bool,
+    as_json: bool,
 ) -> None:
     """Create the pool's missing topics, and warn of settings that would lose data.
 
     It is safe to run again. Services create the topics too, where they are allowed to.
     """
-    if replicas and not only_print:
-        raise click.UsageError("--replicas goes with --print. Without it, the cluster decides.")
+    if (replicas or managed) and not only_print:
+        option = "--replicas" if replicas else "--managed"
+        raise click.UsageError(f"{option} goes with --print. Without it, the cluster decides.")
     check_pool(bus.pool)
     tenants = tuple(dict.fromkeys(tenants))
     topics = [*TOPICS, *map(workloads_topic, tenants)]
-    for topic in topics:
-        settings_of(topic)
+    replicas = replicas or REPLICAS
+    configs_of = managed_configs if managed else kafka_configs
+    configs = {topic: configs_of(topic, replicas) for topic in topics}
     if not only_print:
         asyncio.run(_create(bus, topics, as_json))
     elif as_json:
-        print_json(_topic_record(bus.pool, topic, replicas or REPLICAS) for topic in topics)
+        print_json(_topic_record(bus.pool, topic, replicas, configs[topic]) for topic in topics)
         print_json(least_acls(bus.pool, tenants))
     else:
-        _print_script(bus, topics, replicas or REPLICAS, least_acls(bus.pool, tenants))
+        _print_script(bus, configs, replicas, least_acls(bus.pool, tenants))
 
 
 async def _create(bus: Bus, topics: list[str], as_json: bool) -> None:
@@ -76,17 +88,21 @@ async def _create(bus: Bus, topics: list[str], as_json: bool) -> None:
     say(f"The pool {bus.pool} has its {len(topics)} topics on {bus.address}.")
 
 
-def _topic_record(pool: str, topic: str, replicas: int) -> dict[str, object]:
+def _topic_record(
+    pool: str, topic: str, replicas: int, configs: dict[str, str]
+) -> dict[str, object]:
     return {
         "type": "topic",
         "name": f"{pool}.{topic}",
         "partitions": 1,
         "replicationFactor": replicas,
-        "configs": kafka_configs(topic, replicas),
+        "configs": configs,
     }
 
 
-def _print_script(bus: Bus, topics: list[str], replicas: int, acls: Iterable[Acl]) -> None:
+def _print_script(
+    bus: Bus, topics: dict[str, dict[str, str]], replicas: int, acls: Iterable[Acl]
+) -> None:
     is_kafka = bus.address.startswith(KAFKA_SCHEME)
     servers = bus.address.replace(KAFKA_SCHEME, "") if is_kafka else "localhost:9092"
     connection = ["--bootstrap-server", servers]
@@ -98,10 +114,9 @@ def _print_script(bus: Bus, topics: list[str], replicas: int, acls: Iterable[Acl
     say(f'topics() {{ kafka-topics.sh {shlex.join(connection)} --create --if-not-exists "$@"; }}')
     say(f'allow() {{ kafka-acls.sh {shlex.join(connection)} --add --allow-principal "$@"; }}')
     say()
-    for topic in topics:
+    for topic, configs in topics.items():
         say(f"topics --topic {bus.pool}.{topic} --partitions 1 --replication-factor {replicas} \\")
-        configs = kafka_configs(topic, replicas).items()
-        say("  " + " ".join(f"--config {name}={value}" for name, value in configs))
+        say("  " + " ".join(f"--config {name}={value}" for name, value in configs.items()))
     for role, of_role in groupby(acls, lambda acl: acl.role):
         say()
         say(f"# {role}")

@@ -1,17 +1,26 @@
-"""Creates topics, and checks the settings of those that exist."""
+"""Creates topics as well as a cluster allows, and checks those that exist."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 
-from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
-
 from berth.log.base import LogError, LogUnavailable
-from berth.log.kafka.cluster import TOPIC_DENIED, Cluster, TopicInfo
-from berth.log.provisioning import REPLICAS, kafka_configs, risks
+from berth.log.kafka.cluster import TOPIC_DENIED, Cluster, TopicInfo, abandon
+from berth.log.kafka.internals import CreateTopicsRequest, DescribeConfigsRequest, metadata_request
+from berth.log.provisioning import REPLICAS, fallbacks, in_sync_needed, kafka_configs, risks
 
 _TOPIC_EXISTS = 36
-_TOPIC_RESOURCE = 2
+_TOO_FEW_BROKERS = 38
+# An invalid config, and a violation of the cluster's policy.
+_REFUSED = (40, 44)
+_TOPIC_RESOURCE, _BROKER_RESOURCE = 2, 4
+_COORDINATOR_REPLICAS = "transaction.state.log.replication.factor"
 _CREATE_SECONDS = 30
+
+Configs = dict[str, str]
+# An error's code, and the broker's words.
+Answer = tuple[int, str | None]
 
 
 async def create_missing(cluster: Cluster, topics: Collection[str]) -> dict[str, TopicInfo]:
@@ -25,23 +34,60 @@ async def create_missing(cluster: Cluster, topics: Collection[str]) -> dict[str,
 
 async def _create(cluster: Cluster, topics: list[str]) -> None:
     await cluster.describe([])
-    if cluster.controller is None:
-        raise LogUnavailable(f"Kafka at {cluster.servers} has no controller yet.")
-    replicas = min(REPLICAS, len(cluster.brokers))
-    wanted = [
-        (cluster.full_name(topic), 1, replicas, (), list(kafka_configs(topic, replicas).items()))
-        for topic in topics
-    ]
-    request = CreateTopicsRequest(wanted, _CREATE_SECONDS * 1000, validate_only=False)
-    response = await cluster.channel.send(cluster.controller, request, _CREATE_SECONDS)
-    for name, error, detail in response.topic_errors:
+    # Metadata lists only live brokers. The controller also places replicas on those that are down.
+    for replicas in range(REPLICAS, 0, -1):
+        wanted = {topic: kafka_configs(topic, replicas) for topic in topics}
+        answers = await _ask_to_create(cluster, wanted, replicas)
+        if refused := {t: wanted[t] for t, (error, _) in answers.items() if error in _REFUSED}:
+            allowed = await _most_allowed(cluster, refused, replicas)
+            answers |= await _ask_to_create(cluster, allowed, replicas)
+        if all(error != _TOO_FEW_BROKERS for error, _ in answers.values()):
+            break
+    for topic, (error, detail) in answers.items():
         if error == TOPIC_DENIED:
             raise LogError(
-                f"The topic {name} does not exist, and this user may not create it. "
-                "Ask an administrator to run `berth init`, or what `berth init --print` shows."
+                f"The topic {cluster.full_name(topic)} does not exist, and this user may not "
+                "create it. Ask an administrator to run `berth init`, or what "
+                "`berth init --print` shows."
             )
         if error != _TOPIC_EXISTS:
-            cluster.check(error, f"create {name}", detail)
+            cluster.check(error, f"create {cluster.full_name(topic)}", detail)
+
+
+async def _most_allowed(
+    cluster: Cluster, wanted: dict[str, Configs], replicas: int
+) -> dict[str, Configs]:
+    """A refusal names its cause in free text, so each setting is tried in a dry run."""
+    # A compacted topic is never made as another kind.
+    allowed = {
+        topic: {"cleanup.policy": "compact"} if configs["cleanup.policy"] == "compact" else {}
+        for topic, configs in wanted.items()
+    }
+    for name in dict.fromkeys(name for configs in wanted.values() for name in configs):
+        values = {t: fallbacks(name, c[name]) for t, c in wanted.items() if name in c}
+        while trials := {t: allowed[t] | {name: left.pop(0)} for t, left in values.items() if left}:
+            answers = await _ask_to_create(cluster, trials, replicas, dry_run=True)
+            for topic, (error, detail) in answers.items():
+                if error in (0, _TOPIC_EXISTS):
+                    allowed[topic] = trials[topic]
+                    del values[topic]
+                elif error not in (*_REFUSED, _TOO_FEW_BROKERS):
+                    cluster.check(error, f"create {cluster.full_name(topic)}", detail)
+    return allowed
+
+
+async def _ask_to_create(
+    cluster: Cluster, topics: Mapping[str, Configs], replicas: int, *, dry_run: bool = False
+) -> dict[str, Answer]:
+    if cluster.controller is None:
+        raise LogUnavailable(f"Kafka at {cluster.servers} has no controller yet.")
+    wanted = [
+        (cluster.full_name(topic), 1, replicas, (), list(configs.items()))
+        for topic, configs in topics.items()
+    ]
+    request = CreateTopicsRequest(wanted, _CREATE_SECONDS * 1000, validate_only=dry_run)
+    response = await cluster.send(cluster.controller, request, _CREATE_SECONDS)
+    return {cluster.short_name(name): (error, why) for name, error, why in response.topic_errors}
 
 
 async def _created(cluster: Cluster, topics: list[str]) -> dict[str, TopicInfo]:
@@ -52,20 +98,77 @@ async def _created(cluster: Cluster, topics: list[str]) -> dict[str, TopicInfo]:
     return found
 
 
+async def check_writable(cluster: Cluster, topics: Mapping[str, TopicInfo]) -> None:
+    """A cluster that has lost its quorum goes on listing the dead as in sync, so each is asked."""
+    answering: set[int] = set()
+
+    def short_of(needed: Mapping[str, int]) -> dict[str, int]:
+        return {
+            topic: count
+            for topic, count in needed.items()
+            if any(len(answering.intersection(p.in_sync)) < count for p in topics[topic].partitions)
+        }
+
+    async def ask(broker: int) -> None:
+        with suppress(LogUnavailable):
+            await cluster.channel.send(brokers[broker], metadata_request([]))
+            answering.add(broker)
+
+    brokers = cluster.brokers
+    short = short_of({topic: in_sync_needed(info.replicas) for topic, info in topics.items()})
+    asked = {asyncio.create_task(ask(broker)) for broker in brokers if short}
+    try:
+        while asked and short:
+            done, asked = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
+            short = short_of(short)
+    finally:
+        abandon(asked)
+    # Whoever made a topic may have settled for fewer replicas than Berth asks for.
+    for topic, configs in (await _configs(cluster, short)).items():
+        short[topic] = int(configs.get("min.insync.replicas", short[topic]))
+    for topic in short_of(short):
+        raise LogUnavailable(
+            f"Kafka at {cluster.servers} has too few brokers up to write "
+            f"{cluster.full_name(topic)}: {len(answering)} answered."
+        )
+
+
+async def _configs(cluster: Cluster, topics: Collection[str]) -> dict[str, Configs]:
+    if not topics:
+        return {}
+    resources = [(_TOPIC_RESOURCE, cluster.full_name(topic), None) for topic in topics]
+    response = await cluster.ask_any(DescribeConfigsRequest(resources))
+    return {
+        cluster.short_name(name): {key: value for key, value, *_ in entries if value is not None}
+        for _, _, _, name, entries in response.resources
+    }
+
+
 async def warnings(cluster: Cluster, topics: dict[str, TopicInfo]) -> list[str]:
     """Of the topics whose configs this user may not see, only the shape is checked."""
     visible = {topic: info for topic, info in topics.items() if not info.error}
     if not visible:
         return []
-    resources = [(_TOPIC_RESOURCE, cluster.full_name(topic), None) for topic in visible]
-    response = await cluster.patiently(partial(cluster.ask_any, DescribeConfigsRequest(resources)))
-    configs = {
-        cluster.short_name(name): {key: value for key, value, *_ in entries if value is not None}
-        for _, _, _, name, entries in response.resources
-    }
-    brokers = len(cluster.brokers)
+    configs = await cluster.patiently(partial(_configs, cluster, visible))
+    brokers = await _size(cluster, visible)
     return [
         f"The topic {cluster.full_name(topic)} {risk}"
         for topic, info in visible.items()
         for risk in risks(topic, len(info.leaders), info.replicas, brokers, configs.get(topic, {}))
     ]
+
+
+async def _size(cluster: Cluster, topics: dict[str, TopicInfo]) -> int:
+    """How many brokers the cluster is meant to have at least, whether or not they are up."""
+    placed = (partition.replicas for info in topics.values() for partition in info.partitions)
+    size = len(set(cluster.brokers).union(*placed))
+    if size >= REPLICAS:
+        return size
+    id, broker = min(cluster.brokers.items())
+    request = DescribeConfigsRequest([(_BROKER_RESOURCE, str(id), [_COORDINATOR_REPLICAS])])
+    with suppress(LogUnavailable):
+        # A user who may not see the broker's configs gets no entry.
+        for *_, entries in (await cluster.send(broker, request)).resources:
+            size = max([size, *(int(value) for _, value, *_ in entries if value)])
+    return size

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from aiokafka.record.default_records import DefaultRecordBatch
+from berth.log.kafka.internals import DefaultRecordBatch
 
 # Base offset, length, attributes, last offset delta, first time, last time, producer, count.
 HEADER = struct.Struct(">qi9xhiqqq6xi")

@@ -1,110 +1,58 @@
-"""Connections to a cluster's brokers, and what they know of topics and offsets."""
+"""A cluster's brokers, which of them are alive, and what they know of topics and offsets."""
 
 import asyncio
-import logging
-import re
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka.conn import create_conn
-from aiokafka.errors import KafkaError, for_code
-from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.metadata import MetadataRequest
-from aiokafka.protocol.offset import OffsetRequest, OffsetResetStrategy
+from aiokafka.errors import for_code
 
 from berth.log.base import LogError, LogUnavailable, Partition, Positions
 from berth.log.kafka import failures
+from berth.log.kafka.channel import REQUEST_SECONDS, Address, Channel, parse_servers, show
+from berth.log.kafka.internals import (
+    READ_COMMITTED,
+    READ_UNCOMMITTED,
+    FindCoordinatorRequest,
+    OffsetRequest,
+    PartitionState,
+    metadata_request,
+    topics_in,
+    transaction_in,
+    transaction_request,
+)
 from berth.log.kafka.properties import ClientProperties
 
-# It logs each retry as an error, and at DEBUG the bytes of a login. Berth reports failures itself.
-if logging.getLogger("aiokafka").level == logging.NOTSET:
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-
-REQUEST_SECONDS = 10.0
-# Long enough to ride out a change of leader, and short enough that an outage is soon told.
+# Nobody takes over from a lone broker, so its outage is soon told.
 PATIENCE_SECONDS = 5.0
-READ_UNCOMMITTED, READ_COMMITTED = 0, 1
+# By default a cluster gives a broker up after 9 s, and may first have to elect a controller.
+FAILOVER_SECONDS = 20.0
 UNKNOWN_TOPIC = 3
 TOPIC_DENIED = 29
+_UNKNOWN_TRANSACTION = 105
 # The kinds of coordinator.
 GROUP, TRANSACTION = 0, 1
-_CONNECT_SECONDS = 8.0
+_EARLIEST, _LATEST = -2, -1
+# How long a broker has to answer before the next is asked as well.
+_HEAD_START_SECONDS = 0.25
+_OVERDUE_SECONDS = 1.0
+_WATCH_SECONDS = 0.2
 
-Address = tuple[str, int]
 T = TypeVar("T")
 
 
 class TopicInfo(NamedTuple):
     error: int
+    # A topic that is deleted and made again gets another. Empty before Kafka 3.1.
+    id: str
     # By partition. None while it has no leader.
     leaders: dict[int, Address | None]
-    replicas: int
+    partitions: list[PartitionState]
 
-
-def parse_servers(servers: str) -> list[Address]:
-    addresses = []
-    for server in servers.rstrip("/").split(","):
-        match = re.fullmatch(
-            r"(?:kafka://)?(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?",
-            server.strip(),
-        )
-        if match is None or not 0 < int(match[3] or 9092) < 65536:
-            # Not quoted: it may hold a password.
-            raise LogError(
-                "The bus must be kafka://HOST:PORT[,HOST:PORT]. "
-                "Credentials go in a file, named with --kafka-config."
-            )
-        addresses.append((match[1] or match[2], int(match[3] or 9092)))
-    return addresses
-
-
-def show(address: Address) -> str:
-    host, port = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-class Channel:
-    """One connection to each broker. A broker answers a connection's requests in turn."""
-
-    def __init__(self, properties: ClientProperties) -> None:
-        self._properties = properties
-        self._connections: dict[Address, Any] = {}
-        self._connecting: dict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    async def send(self, address: Address, request: Any, seconds: float = REQUEST_SECONDS) -> Any:
-        connection = None
-        try:
-            connection = await self._connect(address)
-            async with asyncio.timeout(seconds):
-                return await connection.send(request)
-        except (OSError, KafkaError, UnicodeError) as error:
-            if connection:
-                connection.close()
-            raise failures.of_connection(show(address), error) from error
-
-    async def supports(self, address: Address, api_key: int) -> bool:
-        try:
-            return api_key in (await self._connect(address))._versions
-        except (OSError, KafkaError) as error:
-            raise failures.of_connection(show(address), error) from error
-
-    def close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
-
-    async def _connect(self, address: Address) -> Any:
-        connection = self._connections.get(address)
-        if connection and connection.connected():
-            return connection
-        async with asyncio.timeout(_CONNECT_SECONDS), self._connecting[address]:
-            connection = self._connections.get(address)
-            if not (connection and connection.connected()):
-                connection = self._connections[address] = await create_conn(
-                    *address, request_timeout_ms=120_000, **self._properties.connection
-                )
-            return connection
+    @property
+    def replicas(self) -> int:
+        return min((len(partition.replicas) for partition in self.partitions), default=0)
 
 
 class Cluster:
@@ -117,11 +65,29 @@ class Cluster:
         self.pool = pool
         self.properties = properties
         self.channel = Channel(properties)
+        # Only those that are alive, as far as the cluster knows.
         self.brokers: dict[int, Address] = {}
         self.controller: Address | None = None
+        self.can_fail_over = False
+        # Why the seat that this process holds is of no use any more.
+        self.outage: failures.Failure | None = None
         # What this process has committed: the broker marks it as such only after it has answered.
         self.committed: Positions = {}
         self._leaders: dict[Partition, Address | None] = {}
+        self._last_seen: dict[str, TopicInfo] = {}
+        self._coordinators: dict[str, Address] = {}
+        self._former_ids: set[str] = set()
+
+    def copy(self) -> "Cluster":
+        """With connections of its own, for another event loop."""
+        other = Cluster(self.servers, self.pool, self.properties)
+        other._contacts, other.can_fail_over = list(self._contacts), self.can_fail_over
+        return other
+
+    @property
+    def patience(self) -> float:
+        """For how many seconds to try again before an outage is told."""
+        return FAILOVER_SECONDS if self.can_fail_over else PATIENCE_SECONDS
 
     def full_name(self, topic: str) -> str:
         return f"{self.pool}.{topic}"
@@ -134,28 +100,90 @@ class Cluster:
             error = for_code(code)(detail) if detail else for_code(code)()
             raise failures.of_request(self.servers, doing, error)
 
+    async def send(
+        self,
+        broker: Address,
+        request: Any,
+        seconds: float = REQUEST_SECONDS,
+        channel: Channel | None = None,
+    ) -> Any:
+        """A frozen broker closes no connection, so we wait only until the cluster gives it up."""
+        channel = channel or self.channel
+        if len(self.brokers) < 2:
+            return await channel.send(broker, request, seconds)
+
+        def leave_if_dead(_: object) -> None:
+            if broker not in self.brokers.values() and not deadline.expired():
+                deadline.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as deadline:
+                with self.watch_if_overdue([], leave_if_dead):
+                    return await channel.send(broker, request, seconds)
+        except TimeoutError as error:
+            channel.disconnect(broker)
+            raise failures.of_connection(show(broker), error) from error
+
+    @contextmanager
+    def watch_if_overdue(
+        self, topics: Collection[str], see: Callable[[dict[str, TopicInfo]], None]
+    ) -> Iterator[None]:
+        """If the block takes long, keep `brokers` fresh, and show `see` the topics each time."""
+
+        async def watch() -> None:
+            while True:
+                with suppress(LogError, LogUnavailable):  # The block has a deadline of its own.
+                    see(await self.describe(topics))
+                await asyncio.sleep(_WATCH_SECONDS)
+
+        loop = asyncio.get_running_loop()
+        started: list[asyncio.Task[None]] = []
+        timer = loop.call_later(_OVERDUE_SECONDS, lambda: started.append(loop.create_task(watch())))
+        try:
+            yield
+        finally:
+            timer.cancel()
+            for task in started:
+                task.cancel()
+
     async def ask_any(self, request: Any) -> Any:
-        problems = []
-        for address in dict.fromkeys([*self._contacts, *self.brokers.values()]):
-            try:
-                response = await self.channel.send(address, request)
-            except LogUnavailable as problem:
-                problems.append(problem)
-            else:
-                self._contacts = list(dict.fromkeys([address, *self._contacts]))
-                return response
-        raise problems[0]
+        """The first answer. A broker that is slow to give one costs only its head start."""
+        untried = list(dict.fromkeys([*self._contacts, *self.brokers.values()]))
+        asked: dict[asyncio.Task[Any], Address] = {}
+        problems: list[LogUnavailable] = []
+        try:
+            while untried or asked:
+                if untried:
+                    address = untried.pop(0)
+                    asked[asyncio.create_task(self.channel.send(address, request))] = address
+                done, _ = await asyncio.wait(
+                    asked,
+                    timeout=_HEAD_START_SECONDS if untried else None,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                for task in done:
+                    address = asked.pop(task)
+                    try:
+                        response = task.result()
+                    except LogUnavailable as problem:
+                        problems.append(problem)
+                    else:
+                        self._contacts = list(dict.fromkeys([address, *self._contacts]))
+                        return response
+            raise problems[0]
+        finally:
+            abandon(asked)
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Try again for a few seconds, unless the cluster has never answered at all."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        """Try again for a while, unless the cluster has never answered at all."""
+        began = time.monotonic()
         pause = 0.002
         while True:
             try:
                 return await attempt()
             except LogUnavailable:
                 self._leaders.clear()
-                if not self.brokers or time.monotonic() > deadline:
+                if not self.brokers or time.monotonic() - began > self.patience:
                     raise
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 0.2)
@@ -163,32 +191,56 @@ class Cluster:
     async def describe(self, topics: Collection[str] | None) -> dict[str, TopicInfo]:
         """The named topics that exist or are denied, or with None all of the pool's."""
         names = None if topics is None else [self.full_name(topic) for topic in topics]
-        response = await self.ask_any(MetadataRequest(names, allow_auto_topic_creation=False))
+        response = await self.ask_any(metadata_request(names))
         self.brokers = {id: (host, port) for id, host, port, *_ in response.brokers} or self.brokers
         self.controller = self.brokers.get(response.controller_id)
+        self.can_fail_over |= len(self.brokers) > 1
         found = {}
-        for error, name, _, partitions in response.topics:
+        for error, name, id, partitions in topics_in(response):
             if error != UNKNOWN_TOPIC and name.startswith(f"{self.pool}."):
+                leaders = {each.number: self.brokers.get(each.leader) for each in partitions}
                 topic = self.short_name(name)
-                leaders = {number: self.brokers.get(id) for _, number, id, *_ in partitions}
-                replicas = min((len(partition[3]) for partition in partitions), default=0)
-                found[topic] = TopicInfo(error, leaders, replicas)
-                self._leaders |= {(topic, number): leader for number, leader in leaders.items()}
+                found[topic] = TopicInfo(error, id, leaders, partitions)
+                if not error:
+                    self._remember(topic, found[topic])
         return found
+
+    def _remember(self, topic: str, info: TopicInfo) -> None:
+        self.can_fail_over |= info.replicas > 1
+        before = self._last_seen.pop(topic, info)
+        if before.id != info.id and info.id not in self._former_ids:
+            self._former_ids |= {before.id} - {""}
+            self.committed = {key: end for key, end in self.committed.items() if key[0] != topic}
+        elif before.id != info.id or _epochs(info) < _epochs(before):
+            # A broker that has just thawed still takes itself for a leader, with a short log.
+            stale, *others = dict.fromkeys([*self._contacts, *self.brokers.values()])
+            self._contacts = [*others, stale]
+            raise LogUnavailable(f"A broker of Kafka at {self.servers} is behind the others.")
+        self._last_seen[topic] = info
+        self._leaders |= {(topic, number): leader for number, leader in info.leaders.items()}
 
     async def coordinator(self, kind: int, name: str, doing: str) -> Address:
         found = await self.ask_any(FindCoordinatorRequest(name, kind))
         self.check(found.error_code, doing)
         return found.host, found.port
 
+    async def transaction_state(self, seat: str, doing: str) -> str:
+        """Of the seat's last transaction. Empty if there was none, or Kafka is too old to say."""
+        coordinator = self._coordinators.pop(seat, None)
+        coordinator = coordinator or await self.coordinator(TRANSACTION, seat, doing)
+        error, state = transaction_in(await self.send(coordinator, transaction_request(seat)))
+        self.check(0 if error == _UNKNOWN_TRANSACTION else error, doing)
+        self._coordinators[seat] = coordinator
+        return state
+
     async def starts(self, partitions: Collection[Partition]) -> Positions:
-        return await self.patiently(lambda: self._offsets(partitions, OffsetResetStrategy.EARLIEST))
+        return await self.patiently(lambda: self._offsets(partitions, _EARLIEST))
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         """The last stable offsets, once they cover what this process has committed."""
 
         async def attempt() -> Positions:
-            ends = await self._offsets(partitions, OffsetResetStrategy.LATEST)
+            ends = await self._offsets(partitions, _LATEST)
             if any(end < self.committed.get(partition, 0) for partition, end in ends.items()):
                 raise LogUnavailable(f"Kafka at {self.servers} has yet to finish a transaction.")
             return ends
@@ -196,8 +248,7 @@ class Cluster:
         return await self.patiently(attempt)
 
     async def uncommitted_ends(self, partitions: Collection[Partition]) -> Positions:
-        latest = OffsetResetStrategy.LATEST
-        return await self.patiently(lambda: self._offsets(partitions, latest, READ_UNCOMMITTED))
+        return await self.patiently(lambda: self._offsets(partitions, _LATEST, READ_UNCOMMITTED))
 
     async def _offsets(
         self, partitions: Collection[Partition], which: int, isolation: int = READ_COMMITTED
@@ -213,7 +264,7 @@ class Cluster:
         offsets = {}
         for leader, topics in wanted.items():
             request = OffsetRequest(-1, isolation, list(topics.items()))
-            for name, answers in (await self.channel.send(leader, request)).topics:
+            for name, answers in (await self.send(leader, request)).topics:
                 for number, error, _, offset in answers:
                     self.check(error, f"read {name}")
                     offsets[self.short_name(name), number] = offset
@@ -225,3 +276,14 @@ class Cluster:
             f"Kafka at {self.servers} has no broker for partition {number} of "
             f"{self.full_name(topic)}."
         )
+
+
+def abandon(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Cancel them, and let none be logged for an error that nobody saw."""
+    for task in tasks:
+        task.cancel()
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
+def _epochs(info: TopicInfo) -> int:
+    return sum(partition.epoch for partition in info.partitions)

@@ -12,22 +12,23 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.protocol.group import (
+
+from berth.log.base import LogUnavailable
+from berth.log.kafka.channel import REQUEST_SECONDS, Address
+from berth.log.kafka.cluster import GROUP, Cluster
+from berth.log.kafka.internals import (
     HeartbeatRequest,
     JoinGroupRequest,
     LeaveGroupRequest,
     SyncGroupRequest,
 )
 
-from berth.log.base import LogUnavailable
-from berth.log.kafka.cluster import GROUP, PATIENCE_SECONDS, REQUEST_SECONDS, Address, Cluster
-
 # The least that a broker allows by default. It is doubled until this broker accepts it.
 _SESSION_MS = 6000
 _LONGEST_SESSION_MS = 96_000
 _HEARTBEAT_SECONDS = 0.3
 _LEAVE_SECONDS = 2.0
-_LEADER_PATIENCE_SECONDS = 1.5
+_LONE_BROKER_SECONDS = 1.5
 _PROTOCOL_TYPE, _PROTOCOL = "berth", "seat-v1"
 _SEAT = b"seat"
 
@@ -36,7 +37,7 @@ class Candidate:
     """Runs on a thread of its own, so that a step which keeps the event loop loses no seat."""
 
     def __init__(self, cluster: Cluster, group: str) -> None:
-        self._member = _Member(Cluster(cluster.servers, cluster.pool, cluster.properties), group)
+        self._member = _Member(cluster.copy(), group)
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._member.take_part())
         self._ended: Future[None] = Future()
@@ -93,12 +94,16 @@ class _Member:
             except LogUnavailable:
                 self._coordinator = None
                 failing_since = failing_since or time.monotonic()
-                # A broker that restarts can leave a transaction hanging, which only a new term
-                # mends. So a leader holds on for less time than any restart takes.
-                patience = PATIENCE_SECONDS if self._won_in is None else _LEADER_PATIENCE_SECONDS
-                if time.monotonic() - failing_since > patience:
+                if time.monotonic() - failing_since > self._patience():
                     raise
                 await asyncio.sleep(0.1)
+
+    def _patience(self) -> float:
+        if self._won_in is None or self._cluster.can_fail_over:
+            return self._cluster.patience
+        # A lone broker that restarts can leave a transaction hanging, which only a new term
+        # mends. So a leader holds on for less time than any restart takes.
+        return _LONE_BROKER_SECONDS
 
     async def leave(self) -> None:
         channel = self._cluster.channel
@@ -170,4 +175,4 @@ class _Member:
         cluster = self._cluster
         if self._coordinator is None:
             self._coordinator = await cluster.coordinator(GROUP, self._group, self._doing)
-        return await cluster.channel.send(self._coordinator, request, seconds)
+        return await cluster.send(self._coordinator, request, seconds)

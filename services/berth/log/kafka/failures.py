@@ -5,6 +5,7 @@ import ssl
 from aiokafka import errors
 
 from berth.log.base import Fenced, LogError, LogUnavailable
+from berth.log.kafka.tokens import NoToken
 
 Failure = LogError | LogUnavailable
 
@@ -41,6 +42,12 @@ def _causes(error: BaseException | None) -> list[BaseException]:
 def of_connection(address: str, error: Exception) -> Failure:
     for cause in _causes(error):
         match cause:
+            case NoToken(may_pass=True):
+                return LogUnavailable(f"No OAuth token for Kafka: {cause}.")
+            case NoToken():
+                return LogError(f"No OAuth token for Kafka: {cause}. {_CHECK_CONFIG}")
+            case errors.SaslAuthenticationFailed(args=("token",)):
+                problem = "refused the OAuth token"
             case errors.SaslAuthenticationFailed():
                 problem = "refused the user name or the password"
             case errors.UnsupportedSaslMechanismError():
@@ -87,3 +94,9 @@ def of_request(servers: str, doing: str, error: BaseException) -> Failure:
         return LogUnavailable(f"Kafka at {servers} could not {doing}: {_NO_COORDINATOR}")
     why = "no answer in time" if isinstance(error, TimeoutError) else type(error).__name__
     return LogUnavailable(f"Kafka at {servers} could not {doing}: {why}.")
+
+
+def of_deletion(names: list[str], *, seated: bool) -> LogUnavailable:
+    """A leader has lost what it wrote there, so it must not go on as if it had not."""
+    message = f"Kafka no longer has what was written to {', '.join(names)}: was it deleted?"
+    return Fenced(message) if seated else LogUnavailable(message)

@@ -9,92 +9,32 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Int64, Schema
-
-from berth.log.base import LogError, Partition
+from berth.log.base import LogError, Partition, Positions
 from berth.log.kafka.cluster import TRANSACTION, Cluster
+from berth.log.kafka.internals import (
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    InitProducerIdRequest,
+)
+from berth.log.kafka.producer import TRANSACTION_TIMEOUT_MS
 from berth.model import topics
 
-_DESCRIBE_TRANSACTIONS = 65
-_UNKNOWN_ID = 105
-_TEXT = CompactString("utf-8")
 _COMMITTED = ("PrepareCommit", "CompleteCommit")
 # Fencing aborts one that is still going on.
 _ABORTED = ("Ongoing", "PrepareEpochFence", "PrepareAbort", "CompleteAbort")
 _SECOND_LOOK_SECONDS = 0.2
 
 
-class _Description(Response):  # type: ignore[misc]
-    API_KEY = _DESCRIBE_TRANSACTIONS
-    API_VERSION = 0
-    SCHEMA = Schema(
-        ("throttle_time_ms", Int32),
-        (
-            "states",
-            CompactArray(
-                ("error_code", Int16),
-                ("transactional_id", _TEXT),
-                ("state", _TEXT),
-                ("timeout_ms", Int32),
-                ("start_time_ms", Int64),
-                ("producer_id", Int64),
-                ("producer_epoch", Int16),
-                (
-                    "topics",
-                    CompactArray(
-                        ("topic", _TEXT), ("partitions", CompactArray(Int32)), tagged_fields=()
-                    ),
-                ),
-                tagged_fields=(),
-            ),
-        ),
-        tagged_fields=(),
-    )
-
-
-class _DescribeV0(RequestStruct):  # type: ignore[misc]
-    API_KEY = _DESCRIBE_TRANSACTIONS
-    API_VERSION = 0
-    RESPONSE_TYPE = _Description
-    SCHEMA = Schema(("transactional_ids", CompactArray(_TEXT)), tagged_fields=())
-
-
-class _Describe(Request[_DescribeV0]):  # type: ignore[misc]
-    """Kafka has had this request since 3.0, but aiokafka lacks it."""
-
-    API_KEY = _DESCRIBE_TRANSACTIONS
-
-    def __init__(self, transactional_id: str) -> None:
-        self._id = transactional_id
-
-    def build(self, request_struct_class: Any) -> Any:
-        return request_struct_class([self._id])
-
-
 async def last_was_committed(cluster: Cluster, seat: str) -> bool | None:
     """How the seat's last transaction ends, if that is known. Ask before fencing erases it."""
     doing = f"use the transactional id {seat}"
-
-    async def ask() -> str:
-        coordinator = await cluster.coordinator(TRANSACTION, seat, doing)
-        if not await cluster.channel.supports(coordinator, _DESCRIBE_TRANSACTIONS):
-            return ""
-        ((error, _, state, *_),) = (await cluster.channel.send(coordinator, _Describe(seat))).states
-        cluster.check(0 if error == _UNKNOWN_ID else error, doing)
-        return str(state)
-
-    state = await cluster.patiently(ask)
+    state = await cluster.patiently(partial(cluster.transaction_state, seat, doing))
     return None if state not in _COMMITTED + _ABORTED else state in _COMMITTED
 
 
-async def find_hanging(cluster: Cluster, written: list[str]) -> list[Partition]:
-    """After fencing, the partitions of these topics that still have an open transaction."""
-    found = await cluster.patiently(partial(cluster.describe, written))
-    partitions = [
-        (topic, n) for topic, info in found.items() if not info.error for n in info.leaders
-    ]
-    written_to = await cluster.uncommitted_ends(partitions)
+async def find_hanging(cluster: Cluster, written_to: Positions) -> list[Partition]:
+    """Given their uncommitted ends after fencing, the partitions with an open transaction."""
+    partitions = list(written_to)
     for pause in (0, _SECOND_LOOK_SECONDS):
         await asyncio.sleep(pause)
         stable = await cluster.ends(partitions)
@@ -102,6 +42,36 @@ async def find_hanging(cluster: Cluster, written: list[str]) -> list[Partition]:
         if not partitions:
             break
     return partitions
+
+
+async def end_hanging(
+    cluster: Cluster, seat: str, partitions: list[Partition], commit: bool
+) -> None:
+    """An empty transaction's markers also end what an earlier writer left open.
+
+    aiokafka's producer sends no empty transaction. This one fences it, so start another after it.
+    """
+    doing = "end a hanging transaction"
+
+    async def ask(request: Any) -> Any:
+        async def attempt() -> Any:
+            coordinator = await cluster.coordinator(TRANSACTION, seat, doing)
+            response = await cluster.send(coordinator, request)
+            cluster.check(getattr(response, "error_code", 0), doing)
+            for _, answers in getattr(response, "errors", ()):
+                for _, error in answers:
+                    cluster.check(error, doing)
+            return response
+
+        return await cluster.patiently(attempt)
+
+    given = await ask(InitProducerIdRequest(seat, TRANSACTION_TIMEOUT_MS))
+    writer = seat, given.producer_id, given.producer_epoch
+    numbers: dict[str, list[int]] = {}
+    for topic, number in partitions:
+        numbers.setdefault(cluster.full_name(topic), []).append(number)
+    await ask(AddPartitionsToTxnRequest(*writer, list(numbers.items())))
+    await ask(EndTxnRequest(*writer, commit))
 
 
 def surely_ours(hanging: list[Partition]) -> list[Partition]:

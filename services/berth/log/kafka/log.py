@@ -1,44 +1,18 @@
 """A pool's topics on a Kafka cluster."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from berth.log.base import (
-    Batch,
-    Fenced,
-    Log,
-    LogUnavailable,
-    Partition,
-    Positions,
-    Reader,
-    Span,
-    Writer,
-)
-from berth.log.kafka import admin, hanging
-from berth.log.kafka.cluster import Cluster
-from berth.log.kafka.election import Candidate
+from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Writer
+from berth.log.kafka import admin, seat
+from berth.log.kafka.cluster import Cluster, TopicInfo
 from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
 from berth.log.kafka.reader import KafkaReader
 from berth.log.layout import TOPICS, check_pool, settings_of
-from berth.log.provisioning import ROLES, seat_name
-
-_SETTLE_SECONDS = 1.0
-
-
-class KafkaWriter(Writer):
-    def __init__(self, candidate: Candidate, producer: Producer, deposed: str) -> None:
-        self._candidate = candidate
-        self._producer = producer
-        self._deposed = deposed
-
-    async def commit(self, batch: Batch) -> None:
-        if not self._candidate.is_seated:
-            raise Fenced(self._deposed)
-        await self._producer.write(batch)
 
 
 class KafkaLog(Log):
@@ -57,7 +31,14 @@ class KafkaLog(Log):
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         topics = {topic: settings_of(topic) for topic in (*TOPICS, *extra)}
         found = await admin.create_missing(self._cluster, topics)
+        await admin.check_writable(self._cluster, found)
         return await admin.warnings(self._cluster, {topic: found[topic] for topic in topics})
+
+    async def check_writable(self, topics: Sequence[str]) -> None:
+        await admin.check_writable(self._cluster, await self._describe(topics))
+
+    async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        return {topic: info.id for topic, info in (await self._describe(topics)).items() if info.id}
 
     async def publish(self, batch: Batch) -> None:
         if not [settings_of(topic) for topic, messages in batch.items() if messages]:
@@ -70,7 +51,7 @@ class KafkaLog(Log):
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         cluster = self._cluster
-        info = (await cluster.patiently(partial(cluster.describe, [topic]))).get(topic)
+        info = (await self._describe([topic])).get(topic)
         if info is None:
             return {}
         cluster.check(info.error, f"read {cluster.full_name(topic)}")
@@ -80,47 +61,21 @@ class KafkaLog(Log):
 
     @asynccontextmanager
     async def follow(
-        self, topics: Sequence[str], start: Positions | None = None
+        self,
+        topics: Sequence[str],
+        start: Positions | None = None,
+        *,
+        topic_ids: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Reader]:
-        reader = KafkaReader(self._cluster, topics, start)
+        reader = KafkaReader(self._cluster, topics, start, topic_ids or {})
         try:
             await reader.open()
             yield reader
         finally:
             await reader.close()
 
-    @asynccontextmanager
-    async def lead(self, role: str) -> AsyncIterator[Writer]:
-        seat = seat_name(self.pool, role)
-        async with AsyncExitStack() as stack:
-            candidate = Candidate(self._cluster, seat)
-            stack.push_async_callback(candidate.withdraw)
-            await candidate.win()
-            producer = Producer(self._cluster, seat)
-            stack.push_async_callback(producer.drop)
-            await self._fence(producer, role)
-            yield KafkaWriter(
-                candidate, producer, f"Another {role} may have taken over the pool {self.pool}."
-            )
-            # So that whoever reads after a clean stop finds the last commit.
-            with suppress(LogUnavailable, TimeoutError):
-                async with asyncio.timeout(_SETTLE_SECONDS):
-                    await self._cluster.ends(list(self._cluster.committed))
+    def lead(self, role: str) -> AbstractAsyncContextManager[Writer]:
+        return seat.lead(self._cluster, role)
 
-    async def _fence(self, producer: Producer, role: str) -> None:
-        """On return, all that earlier writers wrote is either visible or aborted for good."""
-        cluster = self._cluster
-        await cluster.describe([])
-        committed = await hanging.last_was_committed(cluster, seat_name(self.pool, role))
-        await producer.start()
-        cluster.committed.clear()
-        partitions = await hanging.find_hanging(cluster, list(ROLES[role].writes))
-        if not partitions:
-            return
-        if committed is None:
-            hanging.refuse_to_guess(cluster, partitions)
-            return
-        ends = await cluster.uncommitted_ends(hanging.surely_ours(partitions))
-        await producer.end_hanging(partitions, committed)
-        cluster.committed |= ends
-        await cluster.ends(list(cluster.committed))
+    async def _describe(self, topics: Sequence[str]) -> dict[str, TopicInfo]:
+        return await self._cluster.patiently(partial(self._cluster.describe, topics))

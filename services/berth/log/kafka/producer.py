@@ -1,67 +1,69 @@
 """Writes through aiokafka's producer, with a deadline on everything and no second try.
 
-The producer retries for ever, and after some errors can neither go on nor stop. So the first
-error of any kind is its last: it is dropped, and the caller starts another.
+The producer retries for ever, and after some errors can neither go on nor stop. So it runs on a
+loop of its own, and the first error of any kind is its last: the loop ends, and the caller starts
+another producer.
 """
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.errors import KafkaError
-from aiokafka.partitioner import murmur2
-from aiokafka.producer import sender
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from berth.log.base import Batch, Fenced, LogUnavailable, Message, Partition, Positions
+from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Message, Partition, Positions
 from berth.log.kafka import failures
 from berth.log.kafka.admin import create_missing
-from berth.log.kafka.cluster import REQUEST_SECONDS, TRANSACTION, Cluster
+from berth.log.kafka.channel import show
+from berth.log.kafka.cluster import FAILOVER_SECONDS, TRANSACTION, Cluster, TopicInfo
+from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, murmur2
+from berth.log.kafka.side_loop import SideLoop
 from berth.log.layout import check_record_size, settings_of
+from berth.log.provisioning import ENOUGH_MESSAGE_BYTES
 
-# A transaction that follows another closely is turned away until the first one's markers are
-# written, which takes a millisecond or two. aiokafka would wait 20 before it asked again.
-sender.BACKOFF_OVERRIDE = 0.002
-
-_TRANSACTION_TIMEOUT_MS = 15_000
-_PROGRESS_SECONDS = 15.0
+# A successor's fencing ends a transaction at once, so this can outlast a failover or a slow broker.
+TRANSACTION_TIMEOUT_MS = 60_000
+# With no batch acknowledged. A coordinator waits 30 s for a frozen broker by default, and a leader
+# gains nothing by giving up meanwhile, since its successor would have to wait too.
+_PROGRESS_SECONDS, _SEATED_PROGRESS_SECONDS = FAILOVER_SECONDS, 45.0
 _DIAGNOSIS_SECONDS = 2.0
 # Under a broker's default limit for a batch, in case someone else created the topic.
 _BATCH_BYTES = 900 << 10
 # A broker drops a connection that sends a request of 100 MiB, and a request spans topics.
 _UNACKNOWLEDGED_BYTES = 64 << 20
+# Until a transaction's markers are written, the next is turned away, and aiokafka then waits this
+# long. They take a few milliseconds, so it is quicker to ask the coordinator before beginning.
+_TURNED_AWAY_SECONDS = 0.02
+
+T = TypeVar("T")
 
 
 class Producer:
     def __init__(self, cluster: Cluster, transactional_id: str | None = None) -> None:
         self._cluster = cluster
         self._transactional_id = transactional_id
-        self._existing: set[str] = set()
+        self.topic_ids: dict[str, str] = {}
+        self._loop = SideLoop("berth-producer")
+        self._client = _Client(cluster, transactional_id)
+        self._failure: failures.Failure | None = None
+        self._running: asyncio.Timeout | None = None
         self.is_spent = False
-        self._client = AIOKafkaProducer(
-            bootstrap_servers=cluster.servers.split(","),
-            enable_idempotence=True,
-            transactional_id=transactional_id,
-            transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
-            max_batch_size=_BATCH_BYTES,
-            compression_type=cluster.properties.compression,
-            request_timeout_ms=int(REQUEST_SECONDS * 1000),
-            retry_backoff_ms=30,
-            **cluster.properties.connection,
-        )
 
     async def start(self) -> None:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
         seat = self._transactional_id
         doing = f"use the transactional id {seat}" if seat else "write any topic"
         try:
-            async with self._last_if_it_fails(doing):
+            async with self._last_if_it_fails():
                 # aiokafka does not say why it could not connect, so our own connection goes first.
                 await self._cluster.describe([])
-                await self._client.start()
+                brokers = list(map(show, self._cluster.brokers.values()))
+                await self._run(partial(self._client.start, brokers, doing), ())
         except LogUnavailable as error:
             if seat and isinstance(error.__cause__, TimeoutError):
                 # Nor does it say that it has been waiting for a coordinator.
@@ -70,71 +72,165 @@ class Producer:
                         await self._cluster.coordinator(TRANSACTION, seat, doing)
             raise
 
+    def expect(self, topics: dict[str, TopicInfo], ends: Positions) -> None:
+        """Commit nothing to a topic that has taken the place of one of these."""
+        self.topic_ids |= {topic: info.id for topic, info in topics.items() if not info.error}
+        self._client.ends |= ends
+
+    def check_topics(self, topics: Collection[str], found: dict[str, TopicInfo]) -> None:
+        """Fail if any of `topics` that we have known is gone from `found`, or is another one."""
+        deleted = [
+            self._cluster.full_name(topic)
+            for topic, id in self.topic_ids.items()
+            if topic in topics
+            and (topic not in found or (not found[topic].error and found[topic].id != id))
+        ]
+        if deleted:
+            self.fail(failures.of_deletion(deleted, seated=bool(self._transactional_id)))
+
+    def fail(self, failure: failures.Failure) -> None:
+        """The write under way raises it, or else the next."""
+        self._failure = self._failure or failure
+        if self._running and not self._running.expired():
+            self._running.reschedule(0)
+
     async def write(self, batch: Batch) -> None:
         if self.is_spent:
             raise Fenced("This writer gave up its seat after an error.")
         batch = {topic: messages for topic, messages in batch.items() if messages}
         if not batch:
             return
-        names = ", ".join(map(self._cluster.full_name, batch))
-        async with self._last_if_it_fails(f"write {names}") as deadline:
-            batches = await self._pack(batch)
-            if self._transactional_id is None:
-                await self._deliver(batches, deadline)
-                return
-            await self._client.begin_transaction()
-            # aiokafka would commit even though a batch had failed, so each is awaited first.
-            ends = await self._deliver(batches, deadline)
-            await self._client.commit_transaction()
-            self._cluster.committed |= ends
-
-    async def end_hanging(self, partitions: list[Partition], commit: bool) -> None:
-        """An empty transaction's markers also end what an earlier writer left open."""
-        async with self._last_if_it_fails("end a hanging transaction"):
-            await self._client.begin_transaction()
-            for topic, number in partitions:
-                partition = TopicPartition(self._cluster.full_name(topic), number)
-                self._client._txn_manager.maybe_add_partition_to_txn(partition)
-            await (self._client.commit_transaction if commit else self._client.abort_transaction)()
+        cluster = self._cluster
+        async with self._last_if_it_fails():
+            if unknown := batch.keys() - self.topic_ids.keys():
+                for topic, info in (await create_missing(cluster, unknown)).items():
+                    cluster.check(info.error, f"write {cluster.full_name(topic)}")
+                    self.topic_ids[topic] = info.id
+            ends = await self._run(partial(self._client.write, batch), batch)
+        if self._transactional_id:
+            cluster.committed |= ends
 
     async def drop(self) -> None:
-        """End it without a flush. aiokafka's own `stop` waits for a broker that may be gone."""
+        """End it without a flush."""
         self.is_spent = True
-        client = self._client
-        client._closed = True
-        while tasks := [task for task in _tasks_of(client._sender) if task.cancel()]:
-            await asyncio.wait(tasks, timeout=0.01)
-        for future in _futures_of(client):
-            if future and not future.cancel() and not future.cancelled():
-                future.exception()  # Or asyncio would log it as never retrieved.
-        closing = asyncio.create_task(client.client.close())
-        await asyncio.wait([closing], timeout=0.5)
-        closing.cancel()
+        await self._loop.end()
+
+    async def _run(self, work: Callable[[], Coroutine[Any, Any, T]], topics: Collection[str]) -> T:
+        """aiokafka would wait for a frozen broker or a deleted topic until the deadline."""
+
+        def intervene(found: dict[str, TopicInfo]) -> None:
+            self._loop.keep_only(self._cluster.brokers.values())
+            self.check_topics(topics, found)
+
+        try:
+            if not self._failure:
+                async with asyncio.timeout(None) as self._running:
+                    with self._cluster.watch_if_overdue(topics, intervene):
+                        return await self._loop.run(work())
+        except TimeoutError:
+            pass
+        finally:
+            self._running = None
+        assert self._failure
+        raise self._failure
 
     @asynccontextmanager
-    async def _last_if_it_fails(self, doing: str) -> AsyncIterator[asyncio.Timeout]:
+    async def _last_if_it_fails(self) -> AsyncIterator[None]:
         try:
-            try:
-                async with asyncio.timeout(_PROGRESS_SECONDS) as deadline:
-                    yield deadline
-            except (KafkaError, OSError, AssertionError) as error:
-                # Once its sender has failed, aiokafka answers each call with a bare assertion.
-                task = self._client._sender.sender_task
-                failed = task and task.done() and not task.cancelled() and task.exception()
-                raise failures.of_request(self._cluster.servers, doing, failed or error) from error
+            yield
         except BaseException:
             await self.drop()
             raise
 
+
+class _Client:
+    """The part that runs on the side loop."""
+
+    def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
+        # No partition of a transaction may have become shorter than this.
+        self.ends: Positions = {}
+        self._cluster = cluster.copy()
+        self._servers, self._full_name = cluster.servers, cluster.full_name
+        self._properties = cluster.properties
+        self._transactional_id = transactional_id
+        self._producer: Any = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._markers_due = 0.0
+
+    async def start(self, brokers: list[str], doing: str) -> None:
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=brokers,
+            enable_idempotence=True,
+            transactional_id=self._transactional_id,
+            transaction_timeout_ms=TRANSACTION_TIMEOUT_MS,
+            max_batch_size=_BATCH_BYTES,
+            compression_type=self._properties.compression,
+            request_timeout_ms=int(FAILOVER_SECONDS * 1000),
+            retry_backoff_ms=30,
+            **self._properties.connection,
+        )
+        self._stopper = asyncio.create_task(self._stop_when_cancelled())
+        async with self._deadline(doing):
+            try:
+                await self._producer.start()
+            except KafkaConnectionError as error:
+                raise LogUnavailable(
+                    f"Kafka at {self._servers} names its brokers as {','.join(brokers)}, where "
+                    "none answers. If that goes on, check their advertised.listeners."
+                ) from error
+        self._tasks = asyncio.all_tasks()
+
+    async def write(self, batch: Batch) -> Positions:
+        """Returns where each partition now ends."""
+        async with self._deadline(f"write {', '.join(map(self._full_name, batch))}") as deadline:
+            batches = await self._pack(batch)
+            if self._transactional_id is None:
+                return await self._deliver(batches, deadline)
+            await self._await_markers(self._transactional_id)
+            await self._producer.begin_transaction()
+            # aiokafka would commit even though a batch had failed, so each is awaited first.
+            ends = await self._deliver(batches, deadline)
+            await self._producer.commit_transaction()
+            self._markers_due = asyncio.get_running_loop().time() + _TURNED_AWAY_SECONDS
+            self.ends |= ends
+            return ends
+
+    @property
+    def _patience(self) -> float:
+        is_seated = self._transactional_id and self._tasks
+        outlasts_a_broker = is_seated and self._cluster.can_fail_over
+        return _SEATED_PROGRESS_SECONDS if outlasts_a_broker else _PROGRESS_SECONDS
+
+    async def _await_markers(self, seat: str) -> None:
+        if asyncio.get_running_loop().time() < self._markers_due:
+            with suppress(TimeoutError, LogError, LogUnavailable):  # It only saves time.
+                async with asyncio.timeout_at(self._markers_due):
+                    while await self._cluster.transaction_state(seat, "commit") == "PrepareCommit":
+                        await asyncio.sleep(0.001)
+
+    async def _stop_when_cancelled(self) -> None:
+        """Or the producer would warn that it was never closed."""
+        try:
+            await asyncio.Future()
+        finally:
+            self._cluster.channel.close()
+            await self._producer.stop()
+
+    @asynccontextmanager
+    async def _deadline(self, doing: str) -> AsyncIterator[asyncio.Timeout]:
+        try:
+            async with asyncio.timeout(self._patience) as deadline:
+                yield deadline
+        except (KafkaError, OSError, AssertionError) as error:
+            # Once a task of its own has failed, aiokafka answers each call with a bare assertion.
+            ended = (t.exception() for t in self._tasks if t.done() and not t.cancelled())
+            cause = next((each for each in ended if isinstance(each, KafkaError)), error)
+            raise failures.of_request(self._servers, doing, cause) from error
+
     async def _pack(self, batch: Batch) -> list[tuple[Partition, Any]]:
-        cluster = self._cluster
-        if unknown := batch.keys() - self._existing:
-            for topic, info in (await create_missing(cluster, unknown)).items():
-                cluster.check(info.error, f"write {cluster.full_name(topic)}")
-            self._existing |= unknown
         by_partition = []
         for topic, messages in batch.items():
-            count = len(await self._client.partitions_for(cluster.full_name(topic)))
+            count = len(await self._producer.partitions_for(self._full_name(topic)))
             shares = _spread(messages, 1 if settings_of(topic).ordered else count)
             for number, share in shares.items():
                 by_partition.append([((topic, number), part) for part in self._split(topic, share)])
@@ -143,15 +239,24 @@ class Producer:
 
     def _split(self, topic: str, messages: Sequence[Message]) -> Iterator[Any]:
         now = time.time_ns() // 1_000_000
-        part = self._client.create_batch()
+        part = None
         for key, value in messages:
-            if part.append(timestamp=now, key=key, value=value) is None:
+            size = len(key or b"") + len(value or b"")
+            if size < _BATCH_BYTES and part and part.append(timestamp=now, key=key, value=value):
+                continue
+            if part:
                 yield part
-                part = self._client.create_batch()
-                part.append(timestamp=now, key=key, value=value)
-            if part.size() > _BATCH_BYTES:
-                check_record_size(topic, len(key or b"") + len(value or b""))
+            check_record_size(topic, size)
+            part = self._new_batch(size)
+            part.append(timestamp=now, key=key, value=value)
         yield part
+
+    def _new_batch(self, first_bytes: int) -> Any:
+        if first_bytes < ENOUGH_MESSAGE_BYTES - _BATCH_BYTES:
+            return self._producer.create_batch()
+        # A broker's limit is on the compressed size, and every client can read gzip.
+        is_transactional = self._transactional_id is not None
+        return BatchBuilder(0, DefaultRecordBatch.CODEC_GZIP, is_transactional=is_transactional)
 
     async def _deliver(
         self, batches: list[tuple[Partition, Any]], deadline: asyncio.Timeout
@@ -161,30 +266,28 @@ class Producer:
         unacknowledged = 0
 
         def extend_deadline() -> None:
-            deadline.reschedule(asyncio.get_running_loop().time() + _PROGRESS_SECONDS)
+            deadline.reschedule(asyncio.get_running_loop().time() + self._patience)
 
         async def await_deliveries() -> None:
             for partition, count, delivery in sent:
-                ends[partition] = (await delivery).offset + count
-            sent.clear()
-            extend_deadline()
-
-        try:
-            for (topic, number), part in batches:
-                count, size = part.record_count(), part.size()
-                unacknowledged += size
-                if unacknowledged > _UNACKNOWLEDGED_BYTES:
-                    await await_deliveries()
-                    unacknowledged = size
-                name = self._cluster.full_name(topic)
-                delivery = await self._client.send_batch(part, name, partition=number)
-                sent.append(((topic, number), count, delivery))
+                offset = (await delivery).offset
+                if 0 <= offset < self.ends.get(partition, 0):
+                    raise failures.of_deletion([self._full_name(partition[0])], seated=True)
+                ends[partition] = offset + count
                 extend_deadline()
-            await await_deliveries()
-        finally:
-            for _, _, delivery in sent:
-                if not delivery.cancel() and not delivery.cancelled():
-                    delivery.exception()
+            sent.clear()
+
+        for (topic, number), part in batches:
+            count, size = part.record_count(), part.size()
+            unacknowledged += size
+            if unacknowledged > _UNACKNOWLEDGED_BYTES:
+                await await_deliveries()
+                unacknowledged = size
+            name = self._full_name(topic)
+            delivery = await self._producer.send_batch(part, name, partition=number)
+            sent.append(((topic, number), count, delivery))
+            extend_deadline()
+        await await_deliveries()
         return ends
 
 
@@ -197,20 +300,3 @@ def _spread(messages: Sequence[Message], partitions: int) -> dict[int, Sequence[
         number = 0 if message[0] is None else (murmur2(message[0]) & 0x7FFFFFFF) % partitions
         shares.setdefault(number, []).append(message)
     return dict(shares)
-
-
-def _tasks_of(owner: object) -> Iterator[asyncio.Task[Any]]:
-    """The tasks that run methods of `owner`. aiokafka keeps no list of them that we can reach."""
-    for task in asyncio.all_tasks():
-        frame = getattr(task.get_coro(), "cr_frame", None)
-        if frame and frame.f_locals.get("self") is owner:
-            yield task
-
-
-def _futures_of(client: Any) -> Iterator[asyncio.Future[Any] | None]:
-    yield client._txn_manager._transaction_waiter
-    accumulator = client._message_accumulator
-    for batch in chain(accumulator._pending_batches, *accumulator._batches.values()):
-        yield batch._drain_waiter
-        if batch.future.done():
-            yield batch.future

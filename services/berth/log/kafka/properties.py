@@ -6,15 +6,17 @@ import ssl
 import tempfile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from berth.log.base import LogError
+from berth.log.kafka.tokens import ClientCredentials, TokenFile, Tokens
 
 _MAX_BYTES = 1 << 20
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _COMPRESSIONS = ("NONE", "GZIP", "SNAPPY", "LZ4", "ZSTD")
 # librdkafka's files have no escapes, so a backslash in one of its passwords is a backslash.
-_VERBATIM = ("sasl.username", "sasl.password")
+_VERBATIM = ("sasl.username", "sasl.password", "sasl.oauthbearer.client.secret")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
 _TRUSTED_FILES = ("ssl.truststore.location", "ssl.ca.location")
 _TRUSTED_TEXT = ("ssl.truststore.certificates", "ssl.ca.pem")
@@ -115,15 +117,17 @@ class ClientProperties:
             )
         return "PLAINTEXT"
 
-    def _sasl(self) -> dict[str, str]:
+    def _sasl(self) -> dict[str, Any]:
         mechanism = self._choice(_MECHANISMS, "sasl.mechanism", "sasl.mechanisms")
         if mechanism is None:
             raise self._error(f"sasl.mechanism is missing. Use one of {', '.join(_MECHANISMS)}.")
         options = re.findall(
-            r"""(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))""",
+            r"""([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))""",
             self._values.get("sasl.jaas.config", ""),
         )
         jaas = {name: _unescape("".join(forms)) for name, *forms in options}
+        if mechanism == "OAUTHBEARER":
+            return {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": self._tokens(jaas)}
         username = self._values.get("sasl.username") or jaas.get("username")
         password = self._values.get("sasl.password") or jaas.get("password")
         if not username or not password:
@@ -136,6 +140,46 @@ class ClientProperties:
             "sasl_plain_username": username,
             "sasl_plain_password": password,
         }
+
+    def _tokens(self, jaas: dict[str, str]) -> Tokens:
+        def setting(*names: str) -> str:
+            found = (self._values.get(f"sasl.oauthbearer.{name}") for name in names)
+            return next(filter(None, found), "")
+
+        extensions = dict(re.findall(r"(\w+)\s*=\s*([^,]*[^,\s])", setting("extensions")))
+        extensions |= {
+            k.partition("_")[2]: v for k, v in jaas.items() if k.startswith("extension_")
+        }
+        url = setting("token.endpoint.url")
+        if path := re.fullmatch(r"file:(?://)?([^\0]+)", url):
+            return TokenFile(str(self._locate(unquote(path[1]))), extensions)
+        if not re.match(r"https?://", url):
+            raise self._error(
+                "OAUTHBEARER needs sasl.oauthbearer.token.endpoint.url: the https:// address "
+                "that grants tokens, or file:PATH for a file that holds one."
+            )
+        client_id = setting("client.credentials.client.id", "client.id") or jaas.get("clientId")
+        secret = setting("client.credentials.client.secret", "client.secret")
+        secret = secret or jaas.get("clientSecret", "")
+        if not client_id or not secret:
+            raise self._error(
+                "OAUTHBEARER needs a client's id and secret. Set sasl.oauthbearer.client.id and "
+                'sasl.oauthbearer.client.secret, or clientId="..." and clientSecret="..." in '
+                "sasl.jaas.config."
+            )
+        trust = ssl.create_default_context()
+        authority = self._values.get("https.ca.location") or jaas.get("ssl.truststore.location")
+        if authority and authority != "probe":
+            try:
+                trust.load_verify_locations(self._locate(authority))
+            except (OSError, ValueError) as error:
+                raise self._error(f"{authority} is not a file of PEM certificates.") from error
+        scope = setting("scope") or jaas.get("scope", "")
+        return ClientCredentials(url, extensions, (client_id, secret), scope, trust)
+
+    def _locate(self, name: str) -> Path:
+        """A relative path is looked for in the current directory, then beside this file."""
+        return self.path.parent / name if self.path and not Path(name).exists() else Path(name)
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -184,9 +228,7 @@ class ClientProperties:
         return "\n".join(parts)
 
     def _pem_file(self, name: str) -> str:
-        file = Path(self._values[name])
-        if self.path and not file.exists():
-            file = self.path.parent / file
+        file = self._locate(self._values[name])
         try:
             text = _read_text(file)
         except OSError as error:

@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Container, Sequence
-
-from aiokafka.protocol.fetch import FetchRequest
+from collections.abc import Collection, Container, Mapping, Sequence
 
 from berth.log.base import (
     POLL_BYTES,
@@ -17,9 +15,11 @@ from berth.log.base import (
     Span,
 )
 from berth.log.kafka import unpacking
-from berth.log.kafka.cluster import PATIENCE_SECONDS, READ_COMMITTED, Address, Channel, Cluster
+from berth.log.kafka.channel import Address, Channel
+from berth.log.kafka.cluster import Cluster
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.failures import Failure
+from berth.log.kafka.internals import Wanted, fetch_request, fetched_in
 from berth.log.layout import is_followed
 
 _LONG_POLL_MS = 500
@@ -42,11 +42,20 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
 
 
 class KafkaReader(Reader):
-    def __init__(self, cluster: Cluster, topics: Sequence[str], start: Positions | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        topics: Sequence[str],
+        start: Positions | None,
+        topic_ids: Mapping[str, str],
+    ) -> None:
         self._cluster = cluster
         self._topics = tuple(topics)
         self._named = {topic for topic in topics if not topic.endswith(".")}
         self._start = None if start is None else dict(start)
+        # Of each topic that has had a position, and the topics that have since been made again.
+        self._topic_ids = {t: id for t, id in topic_ids.items() if is_followed(t, self._topics)}
+        self._remade: set[str] = set()
         # Its own connections, since a long poll holds up whatever is sent after it.
         self._channel = Channel(cluster.properties)
         # In the order of their next turns.
@@ -96,6 +105,19 @@ class KafkaReader(Reader):
         asked = (self._start or {}).items()
         return {key: offset for key, offset in asked if is_followed(key[0], self._topics)} | found
 
+    def topic_ids(self) -> dict[str, str]:
+        return {topic: id for topic, id in self._topic_ids.items() if id}
+
+    def reached(self, ends: Positions) -> bool:
+        if self._remade:
+            # An end that was taken in a deleted topic may never come in the new one.
+            now = {key: c.end for key, c in self._cursors.items() if key[0] in self._remade}
+            ends = {
+                key: min(end, now.get(key, 0)) if key[0] in self._remade else end
+                for key, end in ends.items()
+            }
+        return super().reached(ends)
+
     def lag(self) -> dict[Partition, int]:
         return {key: max(0, cursor.end - cursor.position) for key, cursor in self._cursors.items()}
 
@@ -137,8 +159,11 @@ class KafkaReader(Reader):
         for task in self._tasks.values():
             if task.done():
                 task.result()
+        if self._cluster.outage:
+            raise self._cluster.outage.with_traceback(None)
+        patience = self._cluster.patience
         for since, failure in self._faults.values():
-            if isinstance(failure, LogError) or time.monotonic() - since > PATIENCE_SECONDS:
+            if isinstance(failure, LogError) or time.monotonic() - since > patience:
                 raise failure.with_traceback(None)
 
     async def _note_fault(self, source: Address | None, failure: Failure) -> None:
@@ -180,25 +205,45 @@ class KafkaReader(Reader):
             for partition, leader in leaders.items():
                 if leader is None:
                     raise cluster.leaderless(partition)
-            await self._add([partition for partition in leaders if partition not in self._cursors])
+            await self._add(leaders, {topic: found[topic].id for topic, _ in leaders})
             self._assign(leaders)
 
-    async def _add(self, partitions: list[Partition]) -> None:
+    async def _add(self, found: Collection[Partition], ids: dict[str, str]) -> None:
+        """Give a cursor to each partition that is new, or whose topic is."""
+        remade = {t for t, id in ids.items() if id and (self._topic_ids.get(t) or id) != id}
+        partitions = [each for each in found if each not in self._cursors or each[0] in remade]
         starts = await self._cluster.starts(partitions)
         ends = await self._cluster.ends(partitions)
+        left_at = self._forget(remade)
+        self._topic_ids |= ids
         for partition in partitions:
             position = starts[partition] if self._start is None else self._start.get(partition, 0)
             cursor = self._cursors[partition] = Cursor(partition, position, ends[partition])
+            if partition in left_at:
+                old, end = left_at[partition], ends[partition]
+                cursor.losses.append(Span(end if end < old else 0, old))
             # Past the committed end may be within an open transaction. A fetch will tell.
             if position < starts[partition]:
                 cursor.fit_into(Span(starts[partition], ends[partition]))
+
+    def _forget(self, remade: set[str]) -> Positions:
+        """Returns how far the topics are known to have gone before they were deleted."""
+        if not remade:
+            return {}
+        left_at = {key: offset for key, offset in self.positions().items() if key[0] in remade}
+        for partition in left_at:
+            if cursor := self._cursors.pop(partition, None):
+                left_at[partition] = max(cursor.end, cursor.position)
+            (self._start or {}).pop(partition, None)
+        self._remade |= remade
+        return left_at
 
     def _assign(self, leaders: dict[Partition, Address | None]) -> None:
         for partition, cursor in list(self._cursors.items()):
             if partition in leaders:
                 cursor.leader = leaders[partition]
             elif cursor.leader in self._faults and not cursor.has_records:
-                # The topic is gone. If it comes back, it is read from this position again.
+                # The topic is gone. Should it be back with the same id, reading goes on from here.
                 self._start = (self._start or {}) | {partition: cursor.position}
                 del self._cursors[partition]
         for leader in set(leaders.values()):
@@ -224,32 +269,32 @@ class KafkaReader(Reader):
 
     async def _fetch(self, broker: Address, cursors: list[Cursor], wait_ms: int) -> None:
         cluster = self._cluster
-        asked = {cursor.partition: (cursor, cursor.fetch_offset) for cursor in cursors}
-        wanted = [
-            (cluster.full_name(topic), [(number, offset, _PARTITION_BYTES)])
-            for (topic, number), (_, offset) in asked.items()
-        ]
-        if not wanted:
+        asked = {
+            cursor: Wanted(cluster.full_name(topic), self._topic_ids[topic], n, cursor.fetch_offset)
+            for cursor in cursors
+            for topic, n in [cursor.partition]
+        }
+        if not asked:
             return
         # After a fault, an answer at once shows soonest that it is over.
         wait_ms = 0 if broker in self._faults else wait_ms
-        request = FetchRequest(wait_ms, 1, POLL_BYTES, READ_COMMITTED, wanted)
-        response = await self._channel.send(broker, request)
+        request = fetch_request(list(asked.values()), wait_ms, POLL_BYTES, _PARTITION_BYTES)
+        response = await cluster.send(broker, request, channel=self._channel)
         cluster.check(getattr(response, "error_code", 0), f"read the pool {cluster.pool}")
+        by_topic = {(key, w.number): c for c, w in asked.items() for key in (w.name, w.topic_id)}
         refusals = []
-        for name, answers in response.topics:
-            for number, error, _, stable, _, aborted, *_, data in answers:
-                cursor, offset = asked[cluster.short_name(name), number]
-                if cursor.fetch_offset != offset:
-                    continue  # Its leader changed meanwhile, and the new one has answered.
-                if error == _OUT_OF_RANGE:
-                    await self._refit(cursor)
-                elif error:
-                    refusals.append((error, f"read {name}"))
-                else:
-                    cursor.add(data or b"", aborted or [], stable)
-                if cursor.has_records:
-                    self._news.set()
+        for topic, number, error, stable, aborted, data in fetched_in(response):
+            cursor = by_topic[topic, number]
+            if cursor.fetch_offset != asked[cursor].offset:
+                continue  # Its leader changed meanwhile, and the new one has answered.
+            if error == _OUT_OF_RANGE:
+                await self._refit(cursor)
+            elif error:
+                refusals.append((error, f"read {asked[cursor].name}"))
+            else:
+                cursor.add(data, aborted, stable)
+            if cursor.has_records:
+                self._news.set()
         for refusal in refusals:
             cluster.check(*refusal)
 

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import cramjam
-from aiokafka.codec import snappy_decode
-from aiokafka.record.default_records import DefaultRecordBatch
-from aiokafka.record.util import decode_varint
 
 from berth.log.base import Partition, Record
 from berth.log.kafka.batches import CODEC, HEADER, LOG_APPEND_TIME, RawBatch
+from berth.log.kafka.internals import DefaultRecordBatch, decode_varint, snappy_decode
 
 MAX_INFLATED_BYTES = 128 << 20
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -55,7 +55,11 @@ class SqliteLog(Log):
 
     @asynccontextmanager
     async def follow(
-        self, topics: Sequence[str], start: Positions | None = None
+        self,
+        topics: Sequence[str],
+        start: Positions | None = None,
+        *,
+        topic_ids: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Reader]:
         reader = SqliteReader(await self._reading(), self.pool, topics, start)
         try:
