@@ -13,6 +13,7 @@ from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.log.base import Log
 from berth.model.decisions import Admitted, AnyDecision, Evicted, Finished, Output, Requeued
 from berth.model.limits import FORMAT_VERSION, Count
+from berth.model.topics import DECISIONS
 from berth.mqtt.connection import Connection
 from berth.mqtt.topics import Topics, fits_a_level
 from berth.wire.codec import UNREADABLE, encode
@@ -27,6 +28,7 @@ class Position(Output, tag="bridge.position"):
     offset: Count
     # The client id of the session that holds nodes' messages. Berth 0.1 does not say it.
     session: str | None = None
+    topic_ids: dict[str, str] = {}
 
 
 class DecisionFeed:
@@ -37,19 +39,23 @@ class DecisionFeed:
         self._log = log
         self._topics = Topics(log.pool)
         self._metrics = metrics
-        self._offset: int | None = None
+        self._position: Position | None = None
 
     async def locate(self, connection: Connection, saved: Position | None) -> None:
         """Go on from the last position. A pool's first bridge starts at the present."""
-        span = await decisions_span(self._log)
-        offset = saved.offset if saved and self._offset is None else self._offset
-        self._offset = span.end if offset is None else min(max(offset, span.start), span.end)
+        ids, span = await self._log.topic_ids([DECISIONS]), await decisions_span(self._log)
+        offset = span.end
+        if last := self._position or saved:
+            is_remade = last.topic_ids and last.topic_ids != ids
+            offset = span.start if is_remade else min(max(last.offset, span.start), span.end)
+        self._position = Position(offset, self._session, ids)
         await self._save(connection)
 
     async def forward(self, connection: Connection, outlet: Outlet) -> None:
-        loop = asyncio.get_running_loop()
-        saved_at = loop.time()
-        async with aclosing(follow_records(self._log, self._offset or 0)) as stream:
+        loop, position = asyncio.get_running_loop(), self._position
+        assert position, "locate comes first"
+        saved_at, ids = loop.time(), dict(position.topic_ids)
+        async with aclosing(follow_records(self._log, position.offset, ids)) as stream:
             async for records in stream:
                 touched = [
                     (node, record.value)
@@ -63,14 +69,13 @@ class DecisionFeed:
                 ]
                 await outlet.send(messages)
                 self._metrics.count("to_mqtt", "dropped", len(touched) - len(messages))
-                self._offset = records[-1].offset + 1
+                position.offset, position.topic_ids = records[-1].offset + 1, dict(ids)
                 if messages or loop.time() - saved_at > _SAVE_EVERY_SECONDS:
                     await self._save(connection)
                     saved_at = loop.time()
 
     async def _save(self, connection: Connection) -> None:
-        position = encode(Position(self._offset or 0, self._session))
-        await connection.publish([(self._topics.position, position)], retain=True)
+        await connection.publish([(self._topics.position, encode(self._position))], retain=True)
 
 
 def read_position(saved: bytes | None) -> Position | None:

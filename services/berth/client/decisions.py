@@ -105,17 +105,24 @@ async def latest_decision(log: Log) -> AnyDecision | None:
     return None
 
 
-async def follow_records(log: Log, offset: int) -> AsyncGenerator[list[Record]]:
-    """The records from `offset` on, for ever."""
-    outage = Outage()
+async def follow_records(
+    log: Log, offset: int, topic_ids: dict[str, str] | None = None
+) -> AsyncGenerator[list[Record]]:
+    """The records from `offset` on, for ever. A topic that is made again is read from its start.
+
+    `topic_ids` says which topic `offset` lies in, and is kept up to date with the records.
+    """
+    outage, ids = Outage(), {} if topic_ids is None else topic_ids
     while True:
         try:
-            async with log.follow([DECISIONS], {DECISIONS_PARTITION: offset}) as reader:
+            start = {DECISIONS_PARTITION: offset}
+            async with log.follow([DECISIONS], start, topic_ids=ids) as reader:
                 while True:
                     records = await reader.poll(_BATCH, 1.0)
                     outage.end()
                     if records:
                         offset = records[-1].offset + 1
+                        ids.update(reader.topic_ids())
                         yield records
         except LogUnavailable as error:
             await outage.pause(error)

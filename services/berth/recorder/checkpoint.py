@@ -39,6 +39,8 @@ class Head(Versioned):
     bytes_since: int
     # Format 1 numbered every snapshot from 0.
     first_part: int = 0
+    # Which decisions topic `position` lies in.
+    topic_ids: dict[str, str] = {}
 
     def numbers(self) -> range:
         return range(self.first_part, self.first_part + self.parts)
@@ -52,6 +54,8 @@ class Checkpoint:
         self._floor_bytes = snapshot_floor_bytes
         self._head: Head | None = None
         self._can_append = False
+        # Recovered and saved with the position.
+        self.topic_ids: dict[str, str] = {}
 
     async def recover(self) -> tuple[Fold, int | None]:
         """The fold as of the last commit, and the offset in the decisions to go on from."""
@@ -76,6 +80,7 @@ class Checkpoint:
         except UNREADABLE as error:
             raise DamagedCheckpoint(str(error)) from None
         self._can_append = head.v == CHECKPOINT_VERSION
+        self.topic_ids = head.topic_ids
         return fold, head.position
 
     async def save(self, fold: Fold, position: int) -> list[Message]:
@@ -98,6 +103,7 @@ class Checkpoint:
             offset, size = span.end if span else 0, sum(map(len, chunks))
             head = Head(CHECKPOINT_VERSION, position, offset, len(chunks), size, 0, old.stop)
             self._head, self._can_append = head, True
+        head.topic_ids = self.topic_ids
         return [*messages, (_HEAD, encode(head))]
 
     async def _read_from(self, start: int) -> tuple[Head | None, dict[bytes, bytes]]:

@@ -81,7 +81,8 @@ class _Term:
         position = await self._recover()
         fold = self._fold
         start = None if position is None else {topics.DECISIONS_PARTITION: position}
-        async with self._log.follow([topics.DECISIONS], start) as reader:
+        ids = self._checkpoint.topic_ids
+        async with self._log.follow([topics.DECISIONS], start, topic_ids=ids) as reader:
             self._logger.info("recording", seq=fold.seq, openWorkloads=len(fold.workloads))
             with self._metrics.recording(fold, reader, self._now() - began):
                 await self._record(reader)
@@ -96,6 +97,7 @@ class _Term:
             self._report_losses(reader)
             sweep = schedule.sweep_due(now())
             if sweep or schedule.commit_due(now()) or self._notices:
+                self._checkpoint.topic_ids = reader.topic_ids()
                 changed = await self._commit(
                     reader.positions().get(topics.DECISIONS_PARTITION, 0), sweep
                 )
@@ -138,7 +140,8 @@ class _Term:
     def _report_losses(self, reader: Reader) -> None:
         for _, span in reader.take_losses():
             self._logger.error(
-                "decisions expired before they were recorded, and are missing from the summaries",
+                "decisions expired before they were recorded, or their topic was deleted: "
+                "any that were not read are missing from the summaries",
                 fromOffset=span.start,
                 toOffset=span.end,
             )
