@@ -1,5 +1,6 @@
 """A node that can start nothing says so, and no job pays for it."""
 
+import resource
 import subprocess
 from contextlib import suppress
 
@@ -54,3 +55,26 @@ async def test_the_runners_idle_processes_are_replaced_when_they_are_killed(desk
         await eventually(lambda: not any(is_alive(process.pid) for process in idle))
         await desk.admit("a", payload=shell("true"))
         assert (await desk.ending("a"))["exitCode"] == 0
+
+
+def start_with_open_files(desk, berth, soft, hard):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    return berth.start("agent", "--run", "--node", "n1", bus=desk.bus, preexec_fn=limit)
+
+
+async def test_a_node_holds_more_pods_than_its_soft_limit_of_files_which_jobs_keep(desk, berth):
+    start_with_open_files(desk, berth, 64, 1024)
+    await desk.admit("a", payload=shell("[ $(ulimit -n) = 64 ]"), nodes={"n1": 40})
+    assert (await desk.ending("a")).get("exitCode") == 0
+
+
+async def test_a_gang_that_the_node_can_never_hold_does_not_close_it_for_ever(desk, berth):
+    agent = start_with_open_files(desk, berth, 48, 48)
+    for attempt in (1, 2, 3):
+        await desk.admit("a", attempt, {"command": ["sleep", "600"]}, nodes={"n1": 40})
+        ending = await desk.ending("a", attempt)
+        assert "Too many open files" in ending["message"]
+        assert ending.get("reason") == ("NodeFault" if attempt < 3 else None)
+        await eventually(lambda n=attempt: agent.output().count("start jobs again") == min(n, 2))

@@ -6,8 +6,10 @@ serve that one. It ends with the agent, and the supervisors go on without it.
 
 import gc
 import os
+import resource
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 from berth.agent.runner.supervisor import serve
@@ -19,7 +21,10 @@ def _reap(*_: object) -> None:
             pass
 
 
-def main() -> None:
+def main(open_files: int) -> None:
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (open_files, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
     # Whatever started the agent may have ignored or blocked signals, as `nohup` and `&` do.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         with suppress(OSError):
@@ -42,4 +47,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import shutil
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -39,7 +40,8 @@ _TRIAL_EVERY_SECONDS = 2.0
 _ACCOUNT_SECONDS = 20.0
 _DYING_SECONDS = 2.0
 _MAX_FAULT_LENGTH = 250
-# No job is to blame for these, even if they have passed by the time of a trial.
+_DOUBTS_A_JOB = 2
+# These may have passed by the time of a trial.
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
 logger = Logger("runner")
@@ -68,6 +70,8 @@ class Runner:
         self._gpus = gpus
         self._gangs: dict[Attempt, Gang] = {}
         self._faulted = asyncio.Event()
+        # The jobs that could not start when a trial could, once for each time.
+        self._doubts: deque[str] = deque(maxlen=1000)
         self._one_trial = asyncio.Lock()
         if settings.as_submitter:
             if os.geteuid() != 0:
@@ -142,10 +146,9 @@ class Runner:
             return self._conclude(attempt, Exit("Failed", failure.exit_code, str(failure)))
         except OSError as error:
             message = f"cannot start on {self._node}: {str(error) or 'no supervisor answers'}"
-            is_ours = isinstance(error, TimeoutError) or error.errno in _SHORTAGES
-            if is_ours or await self._trial():
-                return self._conclude(attempt, Exit("Failed", None, message, "NodeFault"))
-            return self._conclude(attempt, Exit("Failed", None, message))
+            may_pass = isinstance(error, TimeoutError) or error.errno in _SHORTAGES
+            end = await self._blame(attempt, Exit("Failed", None, message), may_pass=may_pass)
+            return self._conclude(attempt, end)
         self.stop(attempt)
         return None
 
@@ -153,6 +156,8 @@ class Runner:
         gang = self._gangs[attempt]
         end = await asyncio.shield(gang.task)
         del self._gangs[attempt]
+        if end.reason == "NodeFault":
+            end = await self._blame(attempt, end, may_pass=True)
         # A gang that is evicted on one node breaks on the others.
         was_evicted = attempt.stop_reason not in (None, "Shutdown")
         if was_evicted and end.outcome == "Failed" and not (end.reason or _is_alone(attempt)):
@@ -160,7 +165,7 @@ class Runner:
         with suppress(OSError):
             job = JobDirectory.of(self._root, attempt.id)
             os.utime(job.path)
-            if end.outcome != "Interrupted":
+            if end.outcome != "Interrupted" and end.reason != "NodeFault":
                 job.unfinished_mark.unlink()
         return self._conclude(attempt, end)
 
@@ -204,6 +209,18 @@ class Runner:
                 await gang.task
             raise
         return Gang(pods, {}, is_alone=is_alone)
+
+    async def _blame(self, attempt: Attempt, end: Exit, *, may_pass: bool) -> Exit:
+        """The node is at fault if a trial fails too, or if the cause may have passed since.
+
+        But not again and again for one job, such as a gang of more pods than the node can hold.
+        """
+        if self.fault or await self._trial():
+            return end._replace(reason="NodeFault")
+        if may_pass and self._doubts.count(attempt.id) < _DOUBTS_A_JOB:
+            self._doubts.append(attempt.id)
+            return end._replace(reason="NodeFault")
+        return end._replace(reason=None)
 
     def _conclude(self, attempt: Attempt, end: Exit) -> Exit:
         fields = {"id": attempt.id, "attempt": attempt.number}

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import resource
 import socket
 import subprocess
 import sys
@@ -19,6 +20,10 @@ class Supervisors:
     def __init__(self) -> None:
         self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._idle: list[socket.socket] = []
+        # Each pod takes two descriptors. The launcher gives jobs the first limit back.
+        self._open_files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     async def assign(self, order: Order, control: int) -> socket.socket:
         """Give a pod and the reading end of its control pipe to a supervisor.
@@ -63,9 +68,10 @@ class Supervisors:
         ours.setblocking(False)
         python = {name: os.environ[name] for name in ("PYTHONHOME",) if name in os.environ}
         python["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, sys.path)))
+        launcher = "berth.agent.runner.launcher", str(self._open_files)
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-X", "utf8", "-m", "berth.agent.runner.launcher"],
+                [sys.executable, "-P", "-X", "utf8", "-m", *launcher],
                 stdin=theirs.fileno(),
                 # Supervisors may outlive the agent, and must not hold its output open.
                 stdout=subprocess.DEVNULL,
