@@ -33,6 +33,16 @@ def test_cases_run(berth, kafka):
         assert ratios and all(row["median"] > 0 and row["met"] is not None for row in ratios)
 
 
+@pytest.mark.slow
+def test_the_runner_is_measured_beside_hyperqueue(berth):
+    command = [sys.executable, "-m", "benchmarks", "runner", *TINY, "--json"]
+    process = berth.spawn(command, cwd=ROOT)
+    assert process.wait(240) == 0, process.output()
+    rows = {row["name"]: row for row in json.loads(process.output().splitlines()[-1])["rows"]}
+    assert all(rows[f"{peer}: jobs"]["median"] > 0 for peer in ("no scheduler", "HyperQueue"))
+    assert rows["Berth / HyperQueue: jobs"]["met"] is not None
+
+
 def test_a_wrong_answer_fails_the_case(monkeypatch, tmp_path):
     class Forgetful(rig.Engine):
         def advance(self, events, now):

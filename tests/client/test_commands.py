@@ -27,6 +27,38 @@ def test_submit_sends_what_its_options_say(pool, tmp_path):
     assert event.items() >= expected.items()
 
 
+def test_submit_takes_sbatchs_options_for_nodes_variables_and_output(pool, tmp_path):
+    options = "-N 2-4 --toleration spot --toleration team=a:NoExecute --export ALL,SEED=1 "
+    options += "--env MINE=2 -o %j.out -e /logs/%j.err --time 5 --retries 1 --retry-on-timeout true"
+    env = {"BERTH_QUEUE": "vision", "MINE": "1", "KEPT": "a,b", "BERTH_MQTT_PASSWORD": "hunter2"}
+    (here := tmp_path / "100%j").mkdir()
+    pool.run("submit", *options.split(), cwd=here, env=env)
+
+    (event,) = pool.events("workloads")
+    assert (event["queue"], event["retryOnTimeout"]) == ("vision", True)
+    tolerations = [{"key": "spot", "operator": "Exists"}]
+    tolerations.append({"key": "team", "value": "a", "effect": "NoExecute"})
+    pods = {"count": 4, "minCount": 2, "onePerNode": True, "tolerations": tolerations}
+    assert event["podSets"][0].items() >= pods.items()
+    payload = event["payload"]
+    assert (payload["output"], payload["error"]) == (f"{tmp_path}/100%%j/%j.out", "/logs/%j.err")
+    assert payload["env"].items() >= {"SEED": "1", "MINE": "2", "KEPT": "a,b"}.items()
+    assert "hunter2" not in json.dumps(event)
+
+
+def test_the_client_sends_the_user_and_the_queue_as_the_command_does(pool, monkeypatch):
+    monkeypatch.setenv("BERTH_QUEUE", "vision")
+    with pool.client() as client:
+        client.submit(nodes=2, command=["true"], export="BERTH_QUEUE,UNSET", chdir="/a", output="o")
+        client.submit(user="ann", queue="speech")
+    mine, anns = pool.events("workloads")
+    assert (mine["user"], mine["queue"]) == (getpass.getuser(), "vision")
+    assert (anns["user"], anns["queue"]) == ("ann", "speech")
+    assert mine["podSets"] == [{"count": 2, "onePerNode": True}]
+    program = {"env": {"BERTH_QUEUE": "vision"}, "chdir": "/a", "output": "/a/o"}
+    assert mine["payload"] == {"command": ["true"], **program}
+
+
 def test_submit_needs_no_option_and_prints_a_new_id(pool):
     ids = [pool.run("submit").stdout.strip() for _ in range(2)]
     events = pool.events("workloads")
@@ -41,6 +73,9 @@ def test_submit_needs_no_option_and_prints_a_new_id(pool):
         ("submit --cpu 1 --request cpu=2", "requested twice"),
         ("submit --array 0-999999999999", "limit of 100,000"),
         ("submit --count 2 --min-count 3", "lower it"),
+        ("submit --nodes 2 --count 3", "one pod to each node"),
+        ("submit --export NONE,A=1", "NONE cannot go with"),
+        ("submit --retry-on-timeout", "needs --retries"),
         ("cancel", "Give either ids"),
         ("cancel a --queue q", "Give either ids"),
     ],

@@ -1,9 +1,15 @@
 """`--keep-jobs`: the agent comes and goes, and its jobs do not notice."""
 
+import asyncio
+
 import pytest
 
+from berth.agent.host.gpus import Gpus
+from berth.agent.runner.runner import Runner
+from berth.agent.settings import RunnerSettings
 from berth.client.job_files import JobDirectory
-from tests.client.support import is_alive, output_of, shell, words
+from berth.client.transport import BusTransport
+from tests.client.support import is_alive, output_of, running, shell, words
 from tests.support.processes import eventually, wait_until
 
 STEPS = """
@@ -84,3 +90,20 @@ async def test_a_result_that_the_first_release_left_is_reported(desk, tmp_path):
     job.pod(1, 0).log.with_suffix(".json").write_text(status)
     async with desk.runner(tmp_path):
         assert (await desk.ending("a"))["exitCode"] == 4
+
+
+async def test_an_agent_that_is_stopped_first_finishes_the_starts_that_it_has_begun(desk, tmp_path):
+    asked, answered = asyncio.Event(), asyncio.Event()
+
+    async def slow_gpus():
+        asked.set()
+        await answered.wait()
+        return Gpus()
+
+    with Runner("n1", tmp_path, RunnerSettings(keep_jobs=True), slow_gpus) as runner:
+        async with running(runner.run(BusTransport(desk.log, "n1"))):
+            await desk.admit("a", payload=shell("exit 6"))
+            await asked.wait()
+            asyncio.get_running_loop().call_later(0.1, answered.set)
+    async with desk.runner(tmp_path):
+        assert (await desk.ending("a")).get("exitCode") == 6

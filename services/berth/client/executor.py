@@ -7,7 +7,7 @@ crash it is never started again, and a known result is never lost.
 import asyncio
 from collections.abc import Callable, Collection, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from berth.client.admissions import Changes, Holding, nodes_of
@@ -22,6 +22,7 @@ from berth.model.events import Completed, Report, RunningAttempt, Started, Stopp
 
 # How long work has to stop when its executor stops.
 SHUTDOWN_GRACE_SECONDS = 10.0
+_LAST_STARTS_SECONDS = 3.0
 _LAST_REPORTS_SECONDS = 3.0
 # A report that a broker took can still be lost on its way, so an unanswered end is repeated.
 _REPEAT_SECONDS = 30.0
@@ -40,6 +41,7 @@ class _Run:
     attempt: Attempt | None = None
     task: asyncio.Task[None] | None = None
     released: bool = False
+    past_start: asyncio.Event = field(default_factory=asyncio.Event)
 
     def is_held_by(self, holding: Holding | None) -> bool:
         if isinstance(holding, Admitted):
@@ -239,6 +241,7 @@ class Executor:
             if earlier:
                 await asyncio.wait(earlier)
             refusal = await self._start(attempt) if is_new else None
+            run.past_start.set()
             end = refusal or await self._backend.watch(attempt)
         finally:
             attempt._disarm()
@@ -317,6 +320,11 @@ class Executor:
         runs = [run for runs in self._live.values() for run in runs]
         tasks = [run.task for run in runs if run.task]
         if self._backend.keeps_work:
+            # What is in the ledger and has not started would cost its workload a requeue.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_STARTS_SECONDS):
+                    for run in runs:
+                        await run.past_start.wait()
             for task in tasks:
                 task.cancel()
         else:
