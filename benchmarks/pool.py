@@ -13,7 +13,6 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from benchmarks.bench import Bench
 from berth.log import KAFKA_SCHEME, Bus
-from berth.log.layout import TOPICS
 from tests.support.pools import metric, start_service
 from tests.support.processes import ROOT, Berth, wait_until
 
@@ -93,6 +92,7 @@ async def _delete_topics(bus: Bus) -> None:
     admin = AIOKafkaAdminClient(bootstrap_servers=bus.address.removeprefix(KAFKA_SCHEME).split(","))
     try:
         await admin.start()
-        await admin.delete_topics([f"{bus.pool}.{topic}" for topic in TOPICS])
+        names = await admin.list_topics()
+        await admin.delete_topics([name for name in names if name.startswith(f"{bus.pool}.")])
     finally:
         await admin.close()

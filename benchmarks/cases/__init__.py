@@ -7,6 +7,7 @@ from benchmarks.bench import Bench
 from benchmarks.cases import (
     failover,
     fleet,
+    flood,
     kueue,
     latency,
     memory,
@@ -41,6 +42,7 @@ CASES = {
     "memory": Case(memory.waiting, "The scheduler's memory for each waiting workload", 2),
     "failover": Case(failover.failover, "From the leader's death to the standby's first decision"),
     "pools": Case(latency.pools, "A quiet pool beside a flooded one on the same Kafka", 2),
+    "flood": Case(flood.flood, "A tenant beside one that sends the largest messages", 2),
     "observed": Case(observed.observed, "What scrapes and an open live page cost", 2),
     "history": Case(memory.history, "Memory and recovery after 200,000 and 2,000,000 finished", 1),
 }

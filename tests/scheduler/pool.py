@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, suppress
 
+from berth.runtime.clock import wall_clock
 from berth.runtime.context import Context
 from berth.runtime.metrics import scrape
 from berth.scheduler.service import SchedulerSettings, serve
@@ -65,8 +66,8 @@ class Pool:
             finally:
                 await pool.stop()
 
-    def start(self, **settings):
-        self.context = Context("scheduler", self.bus.pool)
+    def start(self, clock=wall_clock, **settings):
+        self.context = Context("scheduler", self.bus.pool, clock)
         self.task = asyncio.create_task(
             serve(self.bus, SchedulerSettings(**settings), self.context)
         )

@@ -1,0 +1,119 @@
+"""The largest legal work, against a slow broker, a cap on memory and other tenants."""
+
+import asyncio
+import json
+from functools import partial
+from itertools import islice
+
+import pytest
+
+from berth.engine.view import View
+from berth.model.quantity import Resources
+from berth.store.replay import verify_history
+from tests.scheduler.pool import config, queue, report, story, submitted
+from tests.support.auditor import audit
+from tests.support.floods import cap_memory, largest_messages, payload
+from tests.support.processes import eventually
+
+
+async def decided(pool, done, *schedulers):
+    """The decisions, without their payloads, up to when `done` holds of them."""
+    decisions = []
+    async with asyncio.timeout(400), pool.log.follow(["decisions"]) as reader:
+        while not done(decisions):
+            for scheduler in schedulers:
+                assert scheduler.poll() is None, scheduler.output()
+            for record in await reader.poll(1000, 0.2):
+                decisions.append(json.loads(record.value) | {"payload": None})
+    return decisions
+
+
+def have(count, kind):
+    return lambda decisions: sum(d["type"] == f"workload.{kind}" for d in decisions) >= count
+
+
+@pytest.mark.slow
+async def test_250_mib_of_payloads_fit_in_a_gib_and_so_does_a_standby(pool, berth):
+    start = partial(berth.start, "scheduler", bus=pool.bus, preexec_fn=cap_memory)
+    leader = start()
+    await pool.send(config(main=queue(100)))
+    await pool.wait_for("accepted config")
+    standby = start()
+    for first in range(0, 1000, 50):
+        await pool.send(*(submitted(f"w{n}", payload=payload(n)) for n in range(first, first + 50)))
+    await decided(pool, have(1000, "queued"), leader, standby)
+
+    assert leader.stop() == 0
+    await pool.send(report("completed", "w0"))
+    await decided(pool, have(101, "admitted"), standby)
+    assert standby.stop() == 0
+    await pool.send(report("completed", "w1"))
+    audit(await decided(pool, have(102, "admitted"), start()))
+    assert (await pool.latest("admissions"))["w101"]["payload"] == payload(101)
+
+
+async def test_one_tenants_largest_messages_do_not_hold_up_anothers(pool, berth):
+    await pool.send(config(red=queue(1000, tenant="red"), blue=queue(1000, tenant="blue")))
+    await pool.send(*islice(largest_messages("red", "red"), 35), topic="workloads.red")
+    for number in range(100):
+        await pool.send(submitted(f"blue/{number}", queue="blue"), topic="workloads.blue")
+    scheduler = berth.start("scheduler", bus=pool.bus, preexec_fn=cap_memory)
+
+    decisions = await decided(pool, have(120, "queued"), scheduler)
+    queued = [d["queue"] for d in decisions if d["type"] == "workload.queued"]
+    assert queued[-15:] == ["red"] * 15
+    audit(decisions)
+
+
+async def test_work_that_names_thousands_of_resources_stops_nothing(pool):
+    pool.start()
+    await pool.send(config())
+    for first in range(0, 70, 10):
+        await pool.send(
+            *(
+                submitted(f"w{n}", requests={f"{n}-{r}".ljust(250, "r"): 1 for r in range(128)})
+                for n in range(first, first + 10)
+            )
+        )
+    await pool.send(submitted("ordinary"))
+    await pool.wait_for("admitted ordinary")
+    await pool.wait_until(
+        partial(pool.latest, "queues"), lambda queues: queues["main"]["pending"] == 70
+    )
+    assert max(len(record.value) for record in await pool.records("queues")) < 1 << 20
+    assert (await verify_history(pool.log)).difference is None
+
+
+async def test_an_output_of_any_size_is_published_with_its_counts(pool, monkeypatch, caplog):
+    vast = Resources({f"{number}".ljust(250, "r"): 1000 for number in range(40_000)})
+    status, take_report = View.queue, View.take_round_report
+
+    def vast_status(view, name):
+        found = status(view, name)
+        found.pending_resources, found.unmet_demand = vast, {"default": vast}
+        return found
+
+    def vast_report(view):
+        if found := take_report(view):
+            found.capacity = vast
+            for part in filter(None, [found.admitted, *(each.admitted for each in found.queues)]):
+                part.resources = vast
+        return found
+
+    monkeypatch.setattr(View, "queue", vast_status)
+    monkeypatch.setattr(View, "take_round_report", vast_report)
+    pool.start()
+    await pool.send(config(), submitted("runs", 4), submitted("waits", 4))
+    queues = await pool.wait_until(
+        partial(pool.latest, "queues"), lambda queues: queues.get("main", {}).get("pending")
+    )
+    assert queues["main"]["usage"] == {"default": {"cpu": 4}}
+    assert queues["main"]["pendingResources"] == queues["main"]["unmetDemand"] == {}
+
+    async def admitting():
+        return [entry for entry in await pool.read("rounds") if "admitted" in entry]
+
+    (entry,) = await eventually(admitting)
+    assert (entry["admitted"]["workloads"], entry["queues"], entry["omittedQueues"]) == (1, [], 1)
+    assert story(await pool.read()).count("admitted runs") == 1
+    assert sum("too large" in message for message in caplog.messages) == 1
