@@ -49,6 +49,18 @@ groups:
         annotations:
           summary: "Messages on {{ $labels.pool }}.{{ $labels.topic }} expired before they were read."
           description: "Send them again, and raise the topic's retention."
+      - alert: BerthTopicRemade
+        expr: |
+          sum by (pool, topic) (
+            increase(berth_remade_topics_total[1h]) > 0
+            or (berth_remade_topics_total > 0 unless berth_remade_topics_total offset 1h)
+            or (berth_remade_topics_total > 0
+              and on (instance) changes(process_start_time_seconds[1h]) > 0)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The topic {{ $labels.pool }}.{{ $labels.topic }} was deleted and made again."
+          description: "The scheduler's log says what was lost."
       - alert: BerthLagGrowing
         expr: |
           sum by (pool, service) (berth_consumer_lag_records) > 1000

@@ -57,6 +57,7 @@ TROUBLE = {
     "BerthNoLeader": {"berth_leader{}": "1 1 stale"},
     "BerthLeaderFlapping": {"berth_leader_changes_total{}": "0+1x90"},
     "BerthInputsLost": {"berth_lost_input_records_total{}": RISING},
+    "BerthTopicRemade": {"berth_remade_topics_total{}": RISING},
     "BerthLagGrowing": {"berth_consumer_lag_records{}": RISING},
     "BerthLagHigh": {"berth_consumer_lag_seconds{}": steady(40)},
     "BerthRecorderBehind": {RECORDER: steady(0)},
@@ -88,6 +89,7 @@ BACK_ABOVE_ZERO = "0+0x5 stale _x70 500+0x13"
 AFTER_AN_OUTAGE = [
     ("BerthInputsLost", {INPUTS_LOST: BACK_ABOVE_ZERO}),
     ("BerthInputsLost", {INPUTS_LOST: "5+0x60 stale _x9 5+0x19", STARTED: "1+0x60 _x10 2+0x19"}),
+    ("BerthTopicRemade", {"berth_remade_topics_total{}": BACK_ABOVE_ZERO}),
     ("BerthCommitsAborted", {'berth_commits_total{result="aborted"}': BACK_ABOVE_ZERO}),
     ("BerthConfigRejected", {'berth_config_updates_total{result="rejected"}': BACK_ABOVE_ZERO}),
     ("BerthForcedReleases", {"berth_forced_releases_total{}": BACK_ABOVE_ZERO}),

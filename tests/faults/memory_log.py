@@ -2,19 +2,25 @@
 
 Any call may be slow, fail, freeze its process or kill it. A commit that failed may have happened,
 or may happen later. Offsets have gaps, and readers hear of some topics later than of others.
+Commits may be held to a rate, and a topic may be deleted and made again.
 """
 
 import asyncio
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
 
 from berth.log.base import POLL_BYTES, Fenced, Log, LogUnavailable, Reader, Record, Span, Writer
 from berth.log.layout import TOPICS, is_followed, settings_of
+from berth.log.provisioning import ROLES
 from tests.faults.virtual_time import virtual_clock
 
 POOL = "pool"
 SEAT_TIMEOUT = 6
+TRANSACTION_TIMEOUT = 30
+# As on a cluster that keeps to Kafka's default for what is no input.
+MAX_OUTPUT_BYTES = 1 << 20
 
 
 def now():
@@ -22,7 +28,8 @@ def now():
 
 
 class Topic:
-    def __init__(self):
+    def __init__(self, id="0"):
+        self.id = id
         self.records = []
         self.start = self.end = 0
 
@@ -39,6 +46,8 @@ class Cluster:
         self.topics = {name: Topic() for name in TOPICS}
         self.seats = {}
         self.down_until = 0
+        self.bytes_a_second = math.inf
+        self.commit_sizes = []
         self.faults = Counter()
         self.records_read = Counter()
         self.readers = []
@@ -46,8 +55,10 @@ class Cluster:
     def append(self, batch, *, marker=False):
         for name, messages in batch.items():
             topic = self.topics.setdefault(name, Topic())
+            limit = settings_of(name).max_record_bytes
+            limit = limit if settings_of(name).is_input else MAX_OUTPUT_BYTES
             for key, value in messages:
-                assert len(value or b"") <= settings_of(name).max_record_bytes
+                assert len(value or b"") <= limit, f"{name} refuses {len(value):,} bytes"
                 topic.records.append(Record(name, 0, topic.end, virtual_clock(), key, value))
                 topic.end += 1
             topic.end += marker
@@ -68,6 +79,12 @@ class Cluster:
         topic = self.topics[name]
         topic.start = before
         topic.records = topic.read(before, len(topic.records))
+
+    def remake(self, name):
+        self.topics[name] = Topic(str(int(self.topics[name].id) + 1))
+
+    def ids(self, names):
+        return {name: self.topics[name].id for name in names if name in self.topics}
 
     def values(self, name):
         return [record.value for record in self.topics[name].records]
@@ -147,6 +164,10 @@ class MemoryLog(Log):
         self._cluster.append(dict.fromkeys(extra, ()))
         return []
 
+    async def topic_ids(self, topics):
+        await self._process.call()
+        return self._cluster.ids(topics)
+
     async def publish(self, batch):
         await self._process.call()
         self._cluster.append(batch)
@@ -158,9 +179,9 @@ class MemoryLog(Log):
         return {(topic, 0): Span(found.start, found.end)} if found else {}
 
     @asynccontextmanager
-    async def follow(self, topics, start=None):
+    async def follow(self, topics, start=None, *, topic_ids=None):
         await self._process.call()
-        reader = MemoryReader(self._process, topics, start)
+        reader = MemoryReader(self._process, topics, start, topic_ids)
         self._cluster.readers.append(reader)
         try:
             yield reader
@@ -174,7 +195,7 @@ class MemoryLog(Log):
         while role in seats and not (seats[role].left or seats[role].process.is_presumed_dead()):
             await asyncio.sleep(1)
             await self._process.call(0.2)
-        seats[role] = writer
+        seats[role], writer.topic_ids = writer, self._cluster.ids(ROLES[role].writes)
         try:
             await self._process.call()
             yield writer
@@ -186,6 +207,7 @@ class MemoryWriter(Writer):
     def __init__(self, process, role):
         self.process = process
         self.left = False
+        self.topic_ids = {}
         self._role = role
         self._spent = False
 
@@ -194,6 +216,7 @@ class MemoryWriter(Writer):
         cluster, self._spent = self.process.cluster, True
         batch = {topic: list(messages) for topic, messages in batch.items()}
         await self.process.call()
+        await self._send(batch)
         if cluster.strikes("late commit"):
             asyncio.get_running_loop().call_later(cluster.random.uniform(0, 1), self._land, batch)
             raise LogUnavailable("The commit timed out.")
@@ -208,21 +231,33 @@ class MemoryWriter(Writer):
         await self.process.call()
         self._spent = False
 
+    async def _send(self, batch):
+        cluster = self.process.cluster
+        size = sum(len(value or b"") for messages in batch.values() for _, value in messages)
+        cluster.commit_sizes.append(size)
+        if seconds := size / cluster.bytes_a_second:
+            await asyncio.sleep(min(seconds, TRANSACTION_TIMEOUT))
+        if seconds > TRANSACTION_TIMEOUT:
+            cluster.abort(batch)
+            raise LogUnavailable("The transaction timed out.")
+
     def _land(self, batch):
         cluster = self.process.cluster
         allowed = cluster.seats[self._role] is self or not cluster.fencing
+        allowed &= cluster.ids(self.topic_ids) == self.topic_ids
         if allowed:
             cluster.append(batch, marker=True)
         return allowed
 
 
 class MemoryReader(Reader):
-    def __init__(self, process, followed, start):
+    def __init__(self, process, followed, start, topic_ids):
         self.followed = tuple(followed)
         self.news = asyncio.Event()
         self._process = process
         self._cluster = process.cluster
         self._start = None if start is None else dict(start)
+        self._ids = dict(topic_ids or {})
         self._positions = {}
         self._heard = {}
         self._losses = []
@@ -234,6 +269,10 @@ class MemoryReader(Reader):
         for name, topic in topics.items():
             first = topic.start if self._start is None else self._start.get((name, 0), 0)
             position = self._positions.setdefault((name, 0), first)
+            if self._ids.setdefault(name, topic.id) != topic.id:
+                self._losses.append(((name, 0), Span(0, position)))
+                self._ids[name] = topic.id
+                self._positions[name, 0] = self._heard[name, 0] = position = 0
             if position < topic.start:
                 self._losses.append(((name, 0), Span(position, topic.start)))
                 self._positions[name, 0] = topic.start
@@ -272,6 +311,13 @@ class MemoryReader(Reader):
 
     def positions(self):
         return dict(self._positions)
+
+    def topic_ids(self):
+        return {name: self._ids[name] for name, _ in self._positions}
+
+    def reached(self, ends):
+        present = self._topics()  # An end that was taken in a deleted topic may never come.
+        return super().reached({key: min(end, present[key[0]].end) for key, end in ends.items()})
 
     def lag(self):
         return {key: max(0, end - self._positions[key]) for key, end in self._heard.items()}

@@ -1,65 +1,20 @@
 """The stored formats, written by the real scheduler over long stretches of virtual time."""
 
-import asyncio
-import functools
 import json
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
-from random import Random
 
 import pytest
 
 from berth.engine import Engine
 from berth.log.base import LogError
 from berth.model.errors import BerthError
-from berth.scheduler.service import SchedulerSettings, serve
 from berth.store import load_engine
 from berth.store.follower import read_state
 from berth.store.journal import read_journal
 from berth.store.replay import verify_history
 from berth.wire.codec import encode
-from tests.faults.memory_log import POOL, Cluster, Process
-from tests.faults.virtual_time import Host, run_in_virtual_time
-from tests.scheduler.pool import config, heartbeat, queue, report, story, submitted
-
-SAMPLES = Path(__file__).parent / "samples"
-
-
-class Run:
-    def __init__(self):
-        self.cluster = Cluster(Random(0))
-        self.log = Process(self.cluster).open()
-
-    @asynccontextmanager
-    async def scheduler(self, **settings):
-        context = Host().context("scheduler", POOL)
-        task = asyncio.create_task(
-            serve(Process(self.cluster), SchedulerSettings(**settings), context)
-        )
-        yield
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-    async def send(self, topic, *events, wait=0.2):
-        self.cluster.append({topic: [(None, json.dumps(event).encode()) for event in events]})
-        await asyncio.sleep(wait)
-
-    async def churn(self, numbers):
-        for number in numbers:
-            await self.send("workloads", submitted(f"w{number}"))
-            await self.send("reports", report("completed", f"w{number}"))
-
-    def size(self, topic):
-        return sum(len(value or b"") for value in self.cluster.values(topic))
-
-
-def in_virtual_time(test):
-    @functools.wraps(test)
-    def wrapper(**arguments):
-        run_in_virtual_time(test(**arguments))
-
-    return wrapper
+from tests.faults.run import Run, in_virtual_time
+from tests.scheduler.pool import config, heartbeat, queue, story, submitted
+from tests.support.samples import stored_sample
 
 
 @pytest.fixture
@@ -186,9 +141,7 @@ async def test_a_newer_journal_is_refused(run):
 @in_virtual_time
 async def test_format_1_still_loads_and_replays(run):
     """The sample is frozen: a change that breaks it needs a new format version."""
-    for line in (SAMPLES / "format-1.jsonl").read_text().splitlines():
-        topic, key, value = json.loads(line)
-        run.cluster.append({topic: [(key and key.encode(), value and value.encode())]})
+    run.cluster.append(stored_sample(1))
     engine = await load_engine(run.log)
     states = {workload.id: workload.state for workload in engine.view.workloads()}
     assert states == {"runs": "running", "victim": "evicting", "urgent": "waiting"}

@@ -154,7 +154,7 @@ class Auditor:
     def __init__(self, *, nodes=True):
         """With `nodes` false it is not told the events, so it cannot know what nodes there are."""
         self.checks_nodes = nodes
-        self.seq = self.time = self.event_time = 0
+        self.seq = self.time = self.event_time = self.clock_offset = 0
         self.counts = Counter()  # Decisions by type, outcomes and eviction reasons.
         self.config, self.settings, self.queues = {}, {}, {}
         self.open = {}
@@ -192,9 +192,11 @@ class Auditor:
         if decision["seq"] != self.seq + 1:
             self.fail(f"the next seq is {decision['seq']}")
         self.seq += 1
-        if decision["time"] < self.time:
-            self.fail(f"time goes back from {self.time} to {decision['time']}")
-        self.time = decision["time"]
+        # Times are compared without the steps of the scheduler's clock.
+        self.clock_offset = decision.get("clockOffset", 0)
+        if (time := decision["time"] - self.clock_offset) < self.time:
+            self.fail(f"time goes back from {self.time} to {time}")
+        self.time = time
         self.counts[decision["type"]] += 1
         getattr(self, "on_" + decision["type"].replace(".", "_"))(decision)
 
@@ -258,9 +260,9 @@ class Auditor:
 
     def on_workload_evicted(self, decision):
         workload = self.move(decision, ("admitted",), "evicted")
-        if decision["deadline"] < self.time:
+        workload.deadline = decision["deadline"] - self.clock_offset
+        if workload.deadline < self.time:
             self.fail(f"the deadline of {decision['id']} is in the past")
-        workload.deadline = decision["deadline"]
         self.counts[f"evicted {decision['reason']}"] += 1
 
     def on_workload_requeued(self, decision):

@@ -13,7 +13,7 @@ from berth.client.decisions import read_decision
 from berth.client.outages import Outage, logger
 from berth.log.base import Log, LogUnavailable, Reader, Record
 from berth.model.decisions import Admitted, Evicted
-from berth.model.topics import ADMISSIONS
+from berth.model.topics import ADMISSIONS, ANY_KEY
 from berth.runtime.clock import uptime
 
 # The latest decision about a workload that holds resources.
@@ -65,10 +65,16 @@ async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[En
     view: dict[str, Entry] = {}
     first = True
     outage = Outage()
+    topic_id = None
     while True:
         try:
             async with log.follow([ADMISSIONS]) as reader:
-                present = await _read_present(reader, node, dict(view))
+                opened = reader.topic_ids().get(ADMISSIONS)
+                topic_id = topic_id or opened
+                present = await _read_present(reader, node, dict(view), opened != topic_id)
+                if opened not in (None, reader.topic_ids().get(ADMISSIONS)):
+                    continue
+                topic_id = reader.topic_ids().get(ADMISSIONS)
                 outage.end()
                 changes, view = difference(view, present), present
                 if changes or first:
@@ -84,12 +90,19 @@ async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[En
 
 
 async def _read_present(
-    reader: Reader, node: str | None, known: dict[str, Entry]
+    reader: Reader, node: str | None, known: dict[str, Entry], is_remade: bool
 ) -> dict[str, Entry]:
+    """A topic that was deleted and made again says nothing until the scheduler has filled it."""
     view: dict[str, Entry] = {}
+    is_partial = False
     ends = await reader.ends()
-    while not reader.reached(ends):
-        _apply(view, await reader.poll(_BATCH, 0.05), node, known)
+    while is_remade or is_partial or not reader.reached(ends):
+        if records := await reader.poll(_BATCH, 0.05):
+            marks = [record.value is not None for record in records if record.key == ANY_KEY]
+            if is_remade or marks:
+                is_remade, is_partial = False, bool(marks) and marks[-1]
+                ends = await reader.ends()
+            _apply(view, records, node, known)
     reader.take_losses()
     return dict(sorted(view.items(), key=lambda item: item[1].holding.seq))
 

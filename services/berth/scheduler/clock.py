@@ -1,33 +1,35 @@
 """The pool's time: it runs with elapsed time, and jumps to the clock when that is set."""
 
 from berth.runtime.context import Context
+from berth.scheduler.recovery import Copy
 from berth.store.state import ClockMark
 
 # A smaller difference is taken as it comes, and no limit is any the wiser.
 _STEP_MILLIS = 500
 # With no uptime in common, this much between two leaders is put down to the takeover.
 _TAKEOVER_MILLIS = 30_000
+_WATCHED_TAKEOVER_MILLIS = 2000
 _READING_MILLIS = 20
 
 
 class PoolClock:
-    def __init__(self, context: Context, last: ClockMark | None, heard: int, now: int) -> None:
-        """Go on from the mark `last`, read at the uptime `heard`, and from the engine's `now`."""
+    def __init__(self, context: Context, copy: Copy) -> None:
         self._context = context
-        machine = context.machine
+        machine, last = context.machine, copy.head.clock
         wall, uptime = self._read()
         # The pool's time less the uptime. Only setting the clock changes that.
         self._offset = wall - uptime
         self._cause = "the clock was set"
         if last is None:
-            self._offset = max(wall, now) - uptime
+            self._offset = max(wall, copy.engine.now) - uptime
         elif machine.boot and last.boot == machine.boot and last.uptime <= uptime:
             self._offset = last.time - last.uptime
         else:
             # A clock that is ahead looks just like a long downtime. Only the first would end work
             # early, so we count no more time than we saw pass, unless the clock is the same one.
-            proven = last.time + uptime - heard
-            if wall < proven or (wall > proven + _TAKEOVER_MILLIS and last.host != machine.host):
+            proven = last.time + uptime - copy.heard
+            slack = _WATCHED_TAKEOVER_MILLIS if copy.is_prompt else _TAKEOVER_MILLIS
+            if wall < proven or (wall > proven + slack and last.host != machine.host):
                 self._offset = proven - uptime
                 self._cause = f"this clock does not go on from the last leader's, on {last.host}"
 

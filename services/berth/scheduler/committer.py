@@ -17,7 +17,6 @@ from berth.scheduler.recovery import Copy
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
 from berth.scheduler.transaction import Transaction
-from berth.store.documents import STORED_VERSION
 from berth.store.journal import JournalWriter
 from berth.store.snapshot import Capture
 from berth.store.state import StateWriter
@@ -46,6 +45,7 @@ class Committer:
         self.statuses = Statuses(engine, context.logger)
         # How far the steps so far have read.
         self._positions, self._read_until = head.positions(), head.read_until
+        self._topic_ids: dict[str, str] = {}
         self._under_way = Transaction()
         self._clock = clock
         self._pace = pace
@@ -55,7 +55,6 @@ class Committer:
         self._context = context
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
-        head.journal.is_broken |= head.v < STORED_VERSION
         self._state = StateWriter(head)
         self._journal = JournalWriter(head.journal)
         self._tenants: set[str] = set()
@@ -107,14 +106,14 @@ class Committer:
         self._work.set()
 
     def note_read(self, inbox: Inbox) -> None:
-        self._positions |= inbox.positions
+        self._positions, self._topic_ids = dict(inbox.positions), inbox.topic_ids
         self._read_until = inbox.read_until
 
     def remains(self) -> Copy:
         """What the steps have led to, whether or not it was committed."""
         unconfirmed = (*self._under_way.decisions, *self.open.decisions)
         self._update_head()
-        return Copy(self._engine, self._state.head, self._context.uptime(), unconfirmed)
+        return Copy(self._engine, self._state.head, self._context.uptime(), True, unconfirmed)
 
     def wake(self) -> None:
         self._work.set()
@@ -190,6 +189,7 @@ class Committer:
     def _update_head(self) -> None:
         head = self._state.head
         head.set_positions(self._positions)
+        head.topic_ids |= self._topic_ids
         head.read_until, head.clock = self._read_until, self._clock.mark()
 
     def _begin_snapshot(self, offset: int) -> None:
@@ -202,15 +202,14 @@ class Committer:
         began, batch = self._loop.time(), transaction.batch()
         self._metrics.inflight.set(sum(map(len, batch.values())))
         try:
-            await writer.commit(batch)
+            with self._pace.timing(transaction.size):
+                await writer.commit(batch)
         except (LogError, LogUnavailable) as error:
             self._metrics.commits.labels("fenced" if isinstance(error, Fenced) else "aborted").inc()
-            self._pace.note_failure()
             raise
         finally:
             self._metrics.inflight.set(0)
         seconds, self._under_way = self._loop.time() - began, Transaction()
-        self._pace.note_commit(transaction.size, seconds)
         self._metrics.count_commit(transaction, batch, seconds)
         for answer in transaction.answers:
             if isinstance(answer, ConfigAccepted):

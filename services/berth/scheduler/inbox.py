@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from berth.log.base import Log, Partition, Positions, Reader, Record
+from berth.log.base import Log, LogUnavailable, Partition, Positions, Reader, Record
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.events import Event, Submitted
@@ -35,18 +35,17 @@ class Delivery(NamedTuple):
 
 
 class Inbox:
-    """Follows the inputs. `positions` lie just past all that `take` has returned."""
+    """Follows the inputs. `positions`, in `topic_ids`, lie just past all that `take` gave."""
 
     def __init__(
         self,
         log: Log,
         reader: Reader,
-        start: Positions,
         read_until: int,
         clock: PoolClock,
         invalid: InvalidMessages,
     ) -> None:
-        self.positions = dict(start)
+        self.positions, self.topic_ids = reader.positions(), reader.topic_ids()
         # The last time at which nothing was left to read.
         self.read_until = read_until
         self._log = log
@@ -87,7 +86,8 @@ class Inbox:
                 if self._positions_read()[_CONFIG] < (self._config_end or 0):
                     self._held = records
                     return await self._take_config(limit, max_bytes)
-        self.positions |= self._positions_read()
+        self._check_config_topic(self._reader)
+        self.positions, self.topic_ids = self._positions_read(), self._reader.topic_ids()
         self._note_time()
         return delivery
 
@@ -157,6 +157,12 @@ class Inbox:
         positions = self._reader.positions()
         return positions | {_CONFIG: max(positions.get(_CONFIG, 0), self._read_ahead_to)}
 
+    def _check_config_topic(self, reader: Reader) -> None:
+        """Two readers share it, and would not notice at the same time that it is another."""
+        known = self.topic_ids.get(topics.CONFIG)
+        if known and reader.topic_ids().get(topics.CONFIG, known) != known:
+            raise LogUnavailable(f"{self._log.pool}.{topics.CONFIG} was deleted and made again.")
+
     async def _find_config_end(self) -> None:
         self._config_end = (await self._reader.ends()).get(_CONFIG, 0)
 
@@ -180,12 +186,13 @@ class Inbox:
         records: list[Record] = []
         size = 0
         start = {_CONFIG: self.positions.get(_CONFIG, 0)}
-        async with self._log.follow([topics.CONFIG], start) as reader:
+        async with self._log.follow([topics.CONFIG], start, topic_ids=self.topic_ids) as reader:
             ends = {_CONFIG: self._config_end or 0}
             while not reader.reached(ends) and len(records) < limit and size < max_bytes:
-                more = await reader.poll(10 * limit, 0.05, max_bytes=max_bytes)
+                more = await reader.poll(limit, 0.05, max_bytes=max_bytes)
                 size += _size(more)
                 records += more
+            self._check_config_topic(reader)
             position = reader.positions()[_CONFIG]
         delivery = self._decode(records)
         self.positions[_CONFIG] = self._read_ahead_to = position

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from berth.engine import Engine
 from berth.log.base import Log, Reader, Writer
+from berth.log.layout import is_followed
 from berth.model.config import Config
 from berth.model.events import ClockStepped, ConfigApplied, Event, Resumed
 from berth.runtime.context import Context
@@ -13,6 +14,7 @@ from berth.scheduler.committer import Committer
 from berth.scheduler.horizon import Horizon
 from berth.scheduler.inbox import INPUT_TOPICS, Inbox, family
 from berth.scheduler.metrics import SchedulerMetrics
+from berth.scheduler.outputs import Outputs
 from berth.scheduler.pace import Pace
 from berth.scheduler.recovery import Recovery
 from berth.scheduler.settings import SchedulerSettings
@@ -42,15 +44,20 @@ class Term:
         self._pace = pace
         self._loop = asyncio.get_running_loop()
         self._starter = settings.starter_config
+        self._input_ids: dict[str, str] = {}
 
     async def lead(self, writer: Writer, recovery: Recovery, on_ready: Callable[[], None]) -> None:
         log, context, metrics = self._log, self._context, self._metrics
         began = self._loop.time()
         copy = await recovery.recover(log, writer)
         engine, head = copy.engine, copy.head
-        clock = PoolClock(context, head.clock, copy.heard, engine.now)
-        async with log.follow(INPUT_TOPICS, head.positions()) as reader:
-            inbox = Inbox(log, reader, head.positions(), head.read_until, clock, metrics.invalid)
+        await Outputs(log, writer, self._pace, context.logger, metrics.remade).mend(engine, head)
+        clock = PoolClock(context, copy)
+        self._input_ids = {
+            t: id for t, id in head.topic_ids.items() if is_followed(t, INPUT_TOPICS)
+        }
+        async with log.follow(INPUT_TOPICS, head.positions(), topic_ids=self._input_ids) as reader:
+            inbox = Inbox(log, reader, head.read_until, clock, metrics.invalid)
             horizon = Horizon(inbox, clock, context.uptime)
             committer = Committer(log, copy, clock, self._pace, self._settings, context, metrics)
             seconds = self._loop.time() - began
@@ -118,12 +125,22 @@ class Term:
         return []
 
     def _report_losses(self, reader: Reader) -> None:
+        known, self._input_ids = self._input_ids, reader.topic_ids()
         for (topic, number), span in reader.take_losses():
-            self._metrics.lost.labels(family(topic)).inc(abs(span.end - span.start))
-            self._context.logger.error(
-                "inputs expired before they were read, and are lost: have them sent again",
-                topic=f"{self._log.pool}.{topic}",
-                partition=number,
-                fromOffset=span.start,
-                toOffset=span.end,
-            )
+            where = {"topic": f"{self._log.pool}.{topic}", "partition": number}
+            if topic in known and known[topic] != self._input_ids.get(topic):
+                self._metrics.remade.labels(family(topic)).inc()
+                self._context.logger.error(
+                    "a topic was deleted and made again, and is read from its beginning. Any "
+                    "inputs in the old one from this offset on are lost: have them sent again",
+                    **where,
+                    fromOffset=span.end,
+                )
+            else:
+                self._metrics.lost.labels(family(topic)).inc(abs(span.end - span.start))
+                self._context.logger.error(
+                    "inputs expired before they were read, and are lost: have them sent again",
+                    **where,
+                    fromOffset=span.start,
+                    toOffset=span.end,
+                )

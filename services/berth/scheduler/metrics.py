@@ -17,6 +17,7 @@ from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
 from berth.runtime.metrics import FAST_BUCKETS, SIZE_BUCKETS, BulkHistogram
 from berth.scheduler.inbox import INPUT_TOPICS, Inbox, family
+from berth.scheduler.outputs import MENDED_TOPICS
 from berth.scheduler.pool_counters import PoolCounters
 from berth.scheduler.pool_gauges import pool_gauges
 from berth.scheduler.transaction import Transaction
@@ -52,6 +53,12 @@ class SchedulerMetrics(Collector):
             "Input offsets that expired before they were read.",
             "topic",
             zeros=[family(topic) for topic in INPUT_TOPICS],
+        )
+        self.remade = counter(
+            "remade_topics",
+            "Topics that were deleted and made again.",
+            "topic",
+            zeros=[*map(family, INPUT_TOPICS), *MENDED_TOPICS],
         )
         self.clock_steps = counter("clock_steps", "Times that the pool's time jumped to the clock.")
         self.inflight = gauge("inflight_records", "Records in the commit under way.")

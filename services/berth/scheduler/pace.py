@@ -1,5 +1,9 @@
 """How many bytes a commit should carry, learnt from how long the last ones took."""
 
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 _TARGET_SECONDS = 1.0
 _LEAST_BYTES = 128 << 10
 _FIRST_BYTES = 1 << 20
@@ -24,12 +28,20 @@ class Pace:
         """
         return max(1, self.commit_bytes // 4)
 
-    def note_commit(self, size: int, seconds: float) -> None:
+    @contextmanager
+    def timing(self, size: int) -> Iterator[None]:
+        """Learn from a commit of `size` bytes. One that failed at once says nothing of its size."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        try:
+            yield
+        except Exception:
+            if loop.time() - began > _TARGET_SECONDS:
+                self.commit_bytes = self._least
+            raise
+        seconds = loop.time() - began
         if seconds > _TARGET_SECONDS:
             affordable = int(size * _TARGET_SECONDS / seconds)
             self.commit_bytes = max(self._least, min(self.commit_bytes, affordable))
         elif seconds < _TARGET_SECONDS / 2 and size > self.commit_bytes / 2:
             self.commit_bytes = min(self._most, int(self.commit_bytes * _GROWTH))
-
-    def note_failure(self) -> None:
-        self.commit_bytes = self._least

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from prometheus_client import Counter
 
 from berth.engine import Engine
 from berth.log.base import Fenced, Log, LogError, Writer
@@ -32,6 +33,8 @@ class Copy(NamedTuple):
     engine: Engine
     head: Head
     heard: int
+    # Whether that was within moments, as for a standby that follows the leader.
+    is_prompt: bool = False
     # The engine's last decisions, if their commit may not have happened.
     unconfirmed: tuple[Decision, ...] = ()
 
@@ -48,7 +51,10 @@ class Copy(NamedTuple):
 class Recovery:
     """What a scheduler knows of the pool while it does not lead."""
 
-    def __init__(self, context: Context, pace: Pace, tune_garbage_collector: bool) -> None:
+    def __init__(
+        self, context: Context, pace: Pace, remade: Counter, tune_garbage_collector: bool
+    ) -> None:
+        self._remade = remade
         self._context = context
         self._pace = pace
         self._tune = tune_garbage_collector
@@ -76,7 +82,9 @@ class Recovery:
         """The writer has fenced the last leader, so the state that we read is final."""
         is_stored = await self.catch_up(log)
         follower = self._follower
-        copy = self._last_term or Copy(follower.engine, follower.head, follower.heard)
+        copy = self._last_term or Copy(
+            follower.engine, follower.head, follower.heard, follower.is_watching
+        )
         if not is_stored:
             copy = await self._without_topic(log, writer, copy)
         self._follower, self._last_term = Follower(self._context.uptime), None
@@ -87,10 +95,15 @@ class Recovery:
         with suppress(Headless):
             if await find_head(log):
                 raise Fenced("Another scheduler began this pool while we were reading it.")
-        if last is None:
+        has_copy = self._last_term is not None or self._follower.has_state
+        missing: tuple[Decision, ...] | None
+        if last is not None:
+            missing = copy.missing_after(last) if has_copy else None
+        elif has_copy and await _has_outlived_state(log, copy.head):
+            missing = copy.unconfirmed  # The decisions are gone too, but the pool is not a new one.
+        else:
             new = Follower()
             return Copy(new.engine, new.head, 0)
-        missing = copy.missing_after(last) if self._last_term or self._follower.has_state else None
         if missing is None:
             # Starting over, we would repeat `seq` and hand out what is in use.
             raise LogError(
@@ -98,11 +111,12 @@ class Recovery:
                 "empty. Restore it from a backup, or start a new --pool and adopt the running work."
             )
         head = await self._write_again(log, writer, copy, missing)
+        self._remade.labels(topics.STATE).inc()
         self._context.logger.error(
-            "the state topic was emptied, and has been written again from memory",
+            "a topic was deleted and made again: it has been written again from memory",
             topic=f"{log.pool}.{topics.STATE}",
         )
-        return Copy(copy.engine, head, copy.heard)
+        return copy._replace(head=head, unconfirmed=())
 
     async def _write_again(
         self, log: Log, writer: Writer, copy: Copy, missing: tuple[Decision, ...]
@@ -115,18 +129,27 @@ class Recovery:
                 changes=Series(),
                 journal=JournalMark(copy.head.journal.step, is_broken=True),
                 generation=copy.head.generation + 1,
+                topic_ids=copy.head.topic_ids | await log.topic_ids([topics.STATE]),
             )
         )
         copy.engine.changes()  # The snapshot has them.
         end = (await log.spans(topics.STATE))[topics.STATE, 0].end
         state.begin_snapshot(Capture(copy.engine.snapshot()), end)
         while state.busy:
-            await writer.commit({topics.STATE: state.continue_snapshot(self._pace.commit_bytes)})
+            with self._pace.timing(size := self._pace.commit_bytes):
+                await writer.commit({topics.STATE: state.continue_snapshot(size)})
         transaction = Transaction()
         transaction.add_decisions(missing)
         transaction.add(topics.STATE, state.close_commit())
         await writer.commit(transaction.batch())
         return state.head
+
+
+async def _has_outlived_state(log: Log, head: Head) -> bool:
+    """Not so if a new pool's first commit failed, or if the whole pool was deleted."""
+    ids = await log.topic_ids([topics.CONFIG, topics.STATE])
+    same = {topic: id == ids.get(topic) for topic, id in head.topic_ids.items()}
+    return same.get(topics.CONFIG, False) and not same.get(topics.STATE, True)
 
 
 async def _last_decision(log: Log) -> bytes | None:

@@ -27,7 +27,7 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
     """Schedule the pool until cancelled, or until a `LogError` that no retry can mend."""
     metrics = SchedulerMetrics(context)
     pace = Pace(settings.transaction_bytes)
-    recovery = Recovery(context, pace, settings.tune_garbage_collector)
+    recovery = Recovery(context, pace, metrics.remade, settings.tune_garbage_collector)
     warned: set[str] = set()
 
     async def stand(log: Log, connected: Callable[[], None]) -> None:

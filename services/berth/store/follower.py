@@ -21,6 +21,8 @@ _FIRST_TAIL_OFFSETS = 32
 _READ_ATTEMPTS = 8
 # Little enough that the rest of the process gets its turn between two polls.
 _POLL_BYTES = 1 << 20
+# Our uptime may run this much faster than another machine's.
+_DRIFT = 1.001
 
 _decode_head: Callable[[bytes], Head] = decoder(Head)
 
@@ -48,8 +50,9 @@ class Follower:
         self._facts: list[Facts] = []
         self._engine: Engine | None = None
         self.head = Head(STORED_VERSION)
-        # When we read `head`, by `clock`.
+        # By when `head` had been written, on `clock`, and whether we saw its writer at work.
         self.heard = 0
+        self.is_watching = False
         # The next offset to read, once there is a snapshot for the changes to go on from.
         self._position: int | None = None
         self._next_change = 0
@@ -95,6 +98,7 @@ class Follower:
                     if reader.take_losses():
                         return
                     self._take(records, log)
+                    self.is_watching |= bool(records) and not any(reader.lag().values())
 
     async def _read_up_to(self, log: Log, head: Head) -> None:
         if self._position is None or not self.head.leads_to(head):
@@ -134,7 +138,7 @@ class Follower:
                 if head.generation != self.head.generation or head.changes.end > self._next_change:
                     raise _Missed
                 if head.changes.end == self._next_change:
-                    self.head, self.heard = head, self._clock()
+                    self._hear(head)
             elif (number := number_in(record, CHANGE)) is not None:
                 if number > self._next_change:
                     raise _Missed
@@ -142,6 +146,15 @@ class Follower:
                     self._add_chunk(record.value or b"", log)
                     self._next_change += 1
             self._position = record.offset + 1
+
+    def _hear(self, head: Head) -> None:
+        """A head that reaches us late is dated by the one before it, if one machine wrote both."""
+        before, mark, now = self.head.clock, head.clock, self._clock()
+        if before and mark and mark.boot and mark.boot == before.boot:
+            now = min(now, self.heard + round((mark.uptime - before.uptime) * _DRIFT))
+        else:
+            self.is_watching = False
+        self.head, self.heard = head, now
 
     def _add_chunk(self, chunk: bytes, log: Log) -> None:
         if chunk.endswith(b"\n"):

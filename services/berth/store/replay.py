@@ -13,6 +13,7 @@ from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.store.documents import STORED_VERSION
+from berth.store.follower import find_head
 from berth.store.journal import Snapshot, Step, read_journal
 from berth.wire.codec import UNREADABLE, encode
 
@@ -131,7 +132,7 @@ async def verify_history(
 
     It takes no seat, so a scheduler may be running. `on_progress` gets the count so far.
     """
-    journal_spans = await log.spans(topics.JOURNAL)
+    head, journal_spans = await find_head(log), await log.spans(topics.JOURNAL)
     async with log.follow([topics.DECISIONS]) as reader, aclosing(read_journal(log)) as journal:
         recorded = _Recorded(reader, await reader.ends())
         snapshot = await anext(journal, None)
@@ -142,7 +143,7 @@ async def verify_history(
             )
         engine = Engine(snapshot.parts)
         await recorded.skip_through(engine.seq)
-        first_seq = engine.seq + 1
+        first_seq = max(engine.seq + 1, head.first_seq if head else 1)
         spans = await log.spans(topics.DECISIONS)
         if any(span.start for span in spans.values()) and (oldest := await recorded.peek()):
             first_seq = max(first_seq, seq_of(oldest))  # The earlier decisions have expired.

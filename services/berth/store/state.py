@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from msgspec import Struct, field
 
 from berth.log.base import Message, Positions, Record
+from berth.model import topics
 from berth.model.state import Facts
 from berth.store.documents import STORED_VERSION, Versioned, cut
 from berth.store.journal import JournalMark
@@ -63,7 +64,10 @@ class Head(Versioned):
     clock: ClockMark | None = None
     # How often the topic was lost and written again. Offsets start over each time.
     generation: int = 0
+    # Which topics of their names the inputs were read from, and the outputs written to.
     topic_ids: dict[str, str] = {}
+    # The decisions before this one went with a topic that was deleted.
+    first_seq: int = 1
 
     def positions(self) -> Positions:
         return {
@@ -78,7 +82,9 @@ class Head(Versioned):
             self.inputs.setdefault(topic, {})[number] = offset
 
     def leads_to(self, later: "Head") -> bool:
-        return self.generation == later.generation and self.changes.end <= later.changes.end
+        ids = {head.topic_ids.get(topics.STATE) for head in (self, later)} - {None}
+        is_same_topic = self.generation == later.generation and len(ids) < 2
+        return is_same_topic and self.changes.end <= later.changes.end
 
 
 def number_in(record: Record, series: bytes) -> int | None:
@@ -106,6 +112,7 @@ class StateWriter:
 
     def __init__(self, head: Head) -> None:
         self.head = head
+        head.journal.is_broken |= head.v < STORED_VERSION
         head.v = STORED_VERSION
         self._unfinished: _Unfinished | None = None
 
