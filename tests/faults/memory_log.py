@@ -279,7 +279,8 @@ class MemoryReader(Reader):
         return topics
 
     async def poll(self, limit, timeout, *, max_bytes=POLL_BYTES, paused=()):
-        if timeout and all(self._positions[n, 0] >= t.end for n, t in self._topics().items()):
+        ends = {(name, 0): t.end for name, t in self._topics().items() if (name, 0) not in paused}
+        if timeout and self.reached(ends):
             self.news.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):

@@ -45,6 +45,19 @@ async def test_a_backlog_and_its_snapshots_get_through_a_slow_log():
 
 
 @in_virtual_time
+async def test_a_first_config_that_much_work_has_waited_for_gets_through(caplog):
+    run = Run()
+    run.cluster.bytes_a_second = 1_000_000
+    async with run.scheduler():
+        await run.send("workloads", *(submitted(f"w{n}", payload=payload(n)) for n in range(160)))
+        await asyncio.sleep(300)
+        await run.send("config", config({"paused": True}))
+        await run.wait_for("queued w159", 300)
+    assert sum("has no config" in message for message in caplog.messages) == 1
+    await run.check()
+
+
+@in_virtual_time
 async def test_commits_grow_again_once_the_log_is_fast():
     run = Run()
     run.cluster.bytes_a_second = 100_000

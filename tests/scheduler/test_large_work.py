@@ -10,7 +10,7 @@ import pytest
 from berth.engine.view import View
 from berth.model.quantity import Resources
 from berth.store.replay import verify_history
-from tests.scheduler.pool import config, queue, report, story, submitted
+from tests.scheduler.pool import config, queue, report, story, submitted, total
 from tests.support.auditor import audit
 from tests.support.floods import cap_memory, largest_messages, payload
 from tests.support.processes import eventually
@@ -52,6 +52,17 @@ async def test_250_mib_of_payloads_fit_in_a_gib_and_so_does_a_standby(pool, bert
     assert (await pool.latest("admissions"))["w101"]["payload"] == payload(101)
 
 
+async def test_a_first_config_is_heard_behind_more_work_than_may_wait_for_it(pool, caplog):
+    pool.start(heartbeat_seconds=0.3)
+    await pool.send(*(submitted(f"w{n}", payload=payload(n)) for n in range(160)))
+    await eventually(lambda: any("has no config" in message for message in caplog.messages))
+    # Commits go on meanwhile, and the reader fills its buffer for the submissions.
+    commits = total(await pool.metrics(), "berth_commits_total")
+    await pool.wait_until(pool.metrics, lambda now: total(now, "berth_commits_total") > commits + 1)
+    await pool.send(config({"paused": True}))
+    await decided(pool, have(160, "queued"))
+
+
 async def test_one_tenants_largest_messages_do_not_hold_up_anothers(pool, berth):
     await pool.send(config(red=queue(1000, tenant="red"), blue=queue(1000, tenant="blue")))
     await pool.send(*islice(largest_messages("red", "red"), 35), topic="workloads.red")
@@ -82,6 +93,17 @@ async def test_work_that_names_thousands_of_resources_stops_nothing(pool):
     )
     assert max(len(record.value) for record in await pool.records("queues")) < 1 << 20
     assert (await verify_history(pool.log)).difference is None
+
+
+async def test_an_output_that_cannot_be_made_is_left_out(embedded_pool, monkeypatch, caplog):
+    pool = embedded_pool
+    monkeypatch.setattr(View, "queue", lambda *_: 1 // 0)
+    monkeypatch.setattr(View, "take_round_report", lambda *_: 1 // 0)
+    pool.start()
+    await pool.send(config(), submitted("w"))
+    await pool.wait_for("admitted w")
+    (error,) = [record for record in caplog.records if record.levelname == "ERROR"]
+    assert "ZeroDivisionError" in error.fields["cause"]
 
 
 async def test_an_output_of_any_size_is_published_with_its_counts(pool, monkeypatch, caplog):

@@ -92,6 +92,11 @@ class Committer:
         if self._task.done():
             self._task.result()
 
+    @property
+    def stored_bytes(self) -> int:
+        """Of the state topic's live records."""
+        return self._state.head.snapshot_bytes + self._state.head.bytes_since
+
     def is_stalled(self) -> bool:
         return self._commit_age() > ABSENCE_MILLIS
 

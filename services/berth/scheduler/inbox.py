@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
 from berth.log.base import Log, LogUnavailable, Partition, Positions, Reader, Record
 from berth.model import topics
@@ -28,6 +29,17 @@ def family(topic: str) -> str:
     return topics.WORKLOADS if topic.startswith(topics.TENANT_PREFIX) else topic
 
 
+class _Paused:
+    """The partitions that a poll leaves alone."""
+
+    def __init__(self, partitions: Container[Partition], workloads: bool) -> None:
+        self._partitions, self._workloads = partitions, workloads
+
+    def __contains__(self, partition: Any) -> bool:
+        is_held = self._workloads and family(partition[0]) == topics.WORKLOADS
+        return is_held or partition in self._partitions
+
+
 class Delivery(NamedTuple):
     events: list[Event]
     notices: list[InvalidNotice]
@@ -48,6 +60,8 @@ class Inbox:
         self.positions, self.topic_ids = reader.positions(), reader.topic_ids()
         # The last time at which nothing was left to read.
         self.read_until = read_until
+        # While this is set, submissions wait in their topics.
+        self.holds_workloads = False
         self._log = log
         self._reader = reader
         self._clock = clock
@@ -125,10 +139,11 @@ class Inbox:
 
     async def _poll(self, limit: int, max_bytes: int, timeout: float) -> list[Record]:
         """The bulky partitions share one allowance, and all others get one of their own first."""
-        poll, records = self._reader.poll, []
+        poll, records = partial(self._reader.poll, limit, max_bytes=max_bytes), []
         if self._bulky:
-            records = await poll(limit, 0, max_bytes=max_bytes, paused=self._bulky)
-        records += await poll(limit, 0 if records else timeout, max_bytes=max_bytes)
+            records = await poll(0, paused=_Paused(self._bulky, self.holds_workloads))
+        paused = _Paused((), workloads=True) if self.holds_workloads else ()
+        records += await poll(0 if records else timeout, paused=paused)
         if self._bulky or _size(records) >= max_bytes:
             sizes: Counter[Partition] = Counter()
             for record in records:

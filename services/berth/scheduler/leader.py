@@ -24,6 +24,8 @@ from berth.wire.codec import encode
 _LEAST_BYTES_A_RECORD = 256
 # The engine needs up to a tenth of a second for this much, and all else waits meanwhile.
 _POLL_BYTES = 256 << 10
+# The first config queues all that waited for it in one step, and so in one commit.
+_BYTES_BEFORE_CONFIG = 16 << 20
 
 
 class Term:
@@ -78,6 +80,7 @@ class Term:
         self, engine: Engine, inbox: Inbox, clock: PoolClock, horizon: Horizon, committer: Committer
     ) -> None:
         patience = await horizon.patience(engine.next_deadline(), engine.now)
+        self._hold_workloads(inbox, engine.config is None, committer.stored_bytes)
         share = self._pace.share
         limit = min(self._settings.step_records, 1 + share // _LEAST_BYTES_A_RECORD)
         events, notices, decode_seconds = await inbox.take(
@@ -112,6 +115,17 @@ class Term:
             self._metrics.count_step(len(events), decode_seconds, seconds, engine.termination)
         if was_absent:
             horizon.note_return()
+
+    def _hold_workloads(self, inbox: Inbox, lacks_config: bool, stored_bytes: int) -> None:
+        was_holding = inbox.holds_workloads
+        inbox.holds_workloads = lacks_config and (
+            was_holding or stored_bytes > _BYTES_BEFORE_CONFIG
+        )
+        if inbox.holds_workloads and not was_holding:
+            self._context.logger.warning(
+                "the pool has no config, so further submissions wait in their topics: "
+                "run `berth apply`"
+            )
 
     def _take_starter(self, engine: Engine, config: Config) -> list[Event]:
         self._starter = None

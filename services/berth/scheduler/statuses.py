@@ -1,7 +1,10 @@
 """Queue statuses and round reports: prompt in a quiet pool, and of bounded cost in a busy one."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
+from traceback import format_exception
 from typing import TypeVar
 
 from msgspec import Struct
@@ -32,7 +35,7 @@ Output = TypeVar("Output", bound=Struct)
 class Statuses:
     def __init__(self, engine: Engine, logger: Logger) -> None:
         self._logger = logger
-        self._has_warned = False
+        self._has_warned = self._has_failed = False
         self._engine = engine
         self._loop = asyncio.get_running_loop()
         # Longest unpublished first. The last leader may not have come to any of them.
@@ -68,9 +71,10 @@ class Statuses:
         due = self._round_seconds is not None and now >= self._not_before
         if due:
             self._not_before = max(self._not_before, now - _BURST) + 1
-            if report := view.take_round_report():
-                report.duration_ms = round(1000 * (self._round_seconds or 0), 3)
-                transaction.add(topics.ROUNDS, [(None, self._encode(report))])
+            with self._left_out_if_it_fails():
+                if report := view.take_round_report():
+                    report.duration_ms = round(1000 * (self._round_seconds or 0), 3)
+                    transaction.add(topics.ROUNDS, [(None, self._encode(report))])
         if due or self._round_seconds is None:
             self._round_seconds = None
             room = _QUEUES_A_PUBLICATION - len(self._outgoing)
@@ -82,7 +86,21 @@ class Statuses:
             if transaction.size >= full:
                 break
             del self._outgoing[name]
-            transaction.add(topics.QUEUES, [(name.encode(), self._encode(view.queue(name)))])
+            with self._left_out_if_it_fails():
+                transaction.add(topics.QUEUES, [(name.encode(), self._encode(view.queue(name)))])
+
+    @contextmanager
+    def _left_out_if_it_fails(self) -> Iterator[None]:
+        """Describing the state changes nothing, so a fault in it need not stop the decisions."""
+        try:
+            yield
+        except Exception as error:
+            if not self._has_failed:
+                self._has_failed = True
+                self._logger.error(
+                    "cannot make a status or a round report, and leaves it out: report this bug",
+                    cause="".join(format_exception(error)),
+                )
 
     def _encode(self, output: QueueStatus | RoundReport | None) -> bytes | None:
         """A record that its topic refused would fail this commit, and every one after it."""

@@ -139,8 +139,9 @@ class KafkaReader(Reader):
     def _take(self, limit: int, max_bytes: int, paused: Container[Partition]) -> list[Record]:
         records: list[Record] = []
         size = 0
+        # Even if nothing is taken, or a full partition that is paused would stop all fetching.
+        self._room.set()
         while ready := [c for at, c in self._cursors.items() if c.has_records and at not in paused]:
-            self._room.set()
             share = max(1, (limit - len(records)) // len(ready))
             inflated = sum(cursor.inflated_bytes for cursor in ready)
             for cursor in ready:
