@@ -30,6 +30,9 @@ T = TypeVar("T")
 
 _FIRST_WINDOW = 1000
 _LARGEST_WINDOW = 50_000
+# Whoever waits for many workloads need not wake for each small commit.
+_MANY = 50
+_GATHER_SECONDS = 0.01
 # Berth writes `type` first.
 _FINISHED = b'{"type":"workload.finished"'
 
@@ -180,6 +183,8 @@ class _Session:
                     for story in self.stories.get(record.key or b"", ()):
                         if isinstance(decision := read_decision(record), WorkloadDecision):
                             story.add(decision)
+                if len(records) < _MANY < len(self.stories):
+                    await asyncio.sleep(_GATHER_SECONDS)
 
     async def _search(self) -> None:
         """Look up, in one pass, all the stories that were added since the last search began."""
