@@ -147,6 +147,25 @@ async def test_the_work_directory_lasts_across_attempts_but_not_across_uses_of_a
         assert words(attempts) == expected
 
 
+async def test_an_order_larger_than_a_socket_holds_arrives_whole(desk, root):
+    env = {f"V{number}": str(number) * 60_000 for number in range(10)}
+    await desk.admit("a", payload={"command": ["printenv", *env], "env": env})
+    await desk.ending("a")
+    assert JobDirectory.of(root, "a").pod(1, 0).log.read_text().split() == list(env.values())
+
+
+async def test_a_job_is_marked_as_resumable_from_its_eviction_until_it_ends(desk, root):
+    mark = JobDirectory.of(root, "a").unfinished_mark
+    await desk.admit("a", payload=shell("echo $$ > pids; exec sleep 600"))
+    await pids_of(root, "a", 1)
+    await desk.evict("a")
+    await desk.ending("a")
+    assert mark.exists()
+    await desk.admit("a", 2, shell("true"))
+    await desk.ending("a", 2)
+    assert not mark.exists()
+
+
 def test_every_id_has_its_own_directory_inside_the_root(tmp_path):
     chance = random.Random(6)
     pieces = ["..", "/", ".", "-", "\0", "\n", "a", "A", "é", "~", "*", "x" * 100]

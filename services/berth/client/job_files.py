@@ -31,7 +31,7 @@ class JobDirectory(NamedTuple):
 
     @property
     def unfinished_mark(self) -> Path:
-        """Exists unless the last attempt here ended by itself."""
+        """Exists if the last attempt that ended here was stopped, and so may resume."""
         return self.path / "unfinished"
 
     def pod(self, attempt: int, rank: int) -> PodFiles:

@@ -61,6 +61,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._durable: bool | None = None
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             lock = stack.enter_context(path.with_name(f"{path.name}.lock").open("a"))
@@ -131,7 +132,9 @@ class Ledger:
     @contextmanager
     def _transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if durable is not self._durable:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
             with self._db:
                 yield self._db
         except sqlite3.Error as error:

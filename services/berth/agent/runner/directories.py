@@ -88,7 +88,6 @@ def prepare(job: JobDirectory, pods: Sequence[PodFiles], account: Account | None
     else:
         for directory in (job.path, job.work, pods[0].log.parent):
             directory.mkdir(parents=True, exist_ok=True)
-    os.close(os.open(job.unfinished_mark, os.O_CREAT | os.O_WRONLY, 0o600))
 
 
 def _is_anothers(job: JobDirectory, attempt: int, account: Account | None) -> bool:

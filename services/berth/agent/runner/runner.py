@@ -165,7 +165,9 @@ class Runner:
         with suppress(OSError):
             job = JobDirectory.of(self._root, attempt.id)
             os.utime(job.path)
-            if end.outcome != "Interrupted" and end.reason != "NodeFault":
+            if end.outcome == "Interrupted" or end.reason == "NodeFault":
+                job.unfinished_mark.touch()
+            elif attempt.number > 1:
                 job.unfinished_mark.unlink()
         return self._conclude(attempt, end)
 

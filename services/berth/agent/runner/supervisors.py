@@ -96,17 +96,19 @@ class Supervisors:
 
 async def _send(supervisor: socket.socket, order: Order, control: int) -> socket.socket:
     try:
-        await _pass(supervisor, control)
-        await asyncio.get_running_loop().sock_sendall(supervisor, pickle.dumps(order))
+        await _pass(supervisor, control, pickle.dumps(order))
     except BaseException:
         supervisor.close()
         raise
     return supervisor
 
 
-async def _pass(line: socket.socket, descriptor: int) -> None:
+async def _pass(line: socket.socket, descriptor: int, data: bytes = b"") -> None:
+    """A byte that carries the descriptor, then `data`: in one write if it fits, for one wake-up."""
     while True:
         with suppress(BlockingIOError):
-            socket.send_fds(line, [b"."], [descriptor])
-            return
+            sent = socket.send_fds(line, [b".", data], [descriptor])
+            break
         await asyncio.sleep(0.01)
+    if rest := data[sent - 1 :]:
+        await asyncio.get_running_loop().sock_sendall(line, rest)
