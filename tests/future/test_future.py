@@ -47,7 +47,7 @@ def test_what_is_known_is_read_as_before_and_the_rest_is_kept_or_left_out(caplog
         "LowerPriority",
         "BestEffortFIFO",
     )
-    assert isinstance(unknown, UnknownDecision)
+    assert unknown == UnknownDecision(type="pool.forecast", seq=2, time=SAMPLE[1]["time"])
     assert admitted.pod_sets[0].tolerations[0].operator == "Within"
     assert isinstance(evicted.reason, EvictionReason)
     assert evicted.reason == evicted.reason.value == "CarbonBudget"
@@ -91,6 +91,7 @@ def test_the_client_gives_every_decision_whole_from_any_seq_and_no_wait_hangs(po
         for seq in range(1, len(SAMPLE) + 1):
             read = list(client.decisions(seq, follow=False))
             assert [decision.fields for decision in read] == SAMPLE[seq - 1 :]
+        assert next(iter(client.decisions(2, follow=False))).id is None
         refused, odd = client.wait_many(["refused", "odd"], timeout=60)
         admission = client.wait_admitted("odd", timeout=60)
     assert (refused.outcome, refused.reason) == ("Rejected", "=OutOfSeason")

@@ -109,7 +109,8 @@ class Decision(Struct, frozen=True):
     @classmethod
     def read(cls, data: bytes) -> Self:
         fields = {"v": FORMAT_VERSION} | msgspec.json.decode(data)
-        return cls(fields["type"], fields["seq"], fields["time"], fields.get("id"), fields)
+        id = fields["id"] if isinstance(fields.get("id"), str) else None
+        return cls(fields["type"], fields["seq"], fields["time"], id, fields)
 
 
 class Output(Struct, frozen=True):

@@ -109,6 +109,19 @@ def tolerant_decoder(kind: type[T] | Any) -> Callable[[bytes], T]:
 _KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Decision)}
 _decode_known: Callable[[bytes], Decision] = decoder(Decision)
 _decode_unknown: Callable[[bytes], UnknownDecision] = decoder(UnknownDecision)
+_decode_fields: Callable[[bytes], dict[str, msgspec.Raw]] = decoder(dict[str, msgspec.Raw])
+
+
+def _read_unknown(data: bytes) -> UnknownDecision:
+    """A new type may mean something else by `id` or `queue`. They count only as text."""
+    try:
+        return _decode_unknown(data)
+    except msgspec.ValidationError:
+        fields = _decode_fields(data)
+    for name in fields.keys() & {"id", "queue"}:
+        if bytes(fields[name])[:1] != b'"':
+            del fields[name]
+    return _decode_unknown(encode(fields))
 
 
 def decode_decision(data: bytes) -> AnyDecision:
@@ -116,7 +129,7 @@ def decode_decision(data: bytes) -> AnyDecision:
     try:
         return _decode_known(data)
     except msgspec.ValidationError:
-        unknown = _decode_unknown(data)
+        unknown = _read_unknown(data)
     if unknown.type not in _KNOWN_TYPES:
         return unknown
     try:
