@@ -30,7 +30,7 @@ CONFIG, _, _, ADMITTED, THROTTLED, EVICTED, *_ = LINES
 
 
 def keyed(*lines):
-    return [(json.loads(line).get("id", "").encode() or None, line) for line in lines]
+    return [(str(json.loads(line).get("id", "")).encode() or None, line) for line in lines]
 
 
 @pytest.fixture
