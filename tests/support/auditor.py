@@ -372,6 +372,8 @@ class Auditor:
                 self.check_flavor(name, wishes, flavor)
             if self.places:
                 self.check_placed(name, pods)
+                if wishes.get("onePerNode") and len(pods["nodes"]) < pods["count"]:
+                    self.fail(f"two pods of {name} share a node")
                 for node in pods["nodes"] if self.checks_nodes else ():
                     self.check_node(name, node, pods, wishes, flavors)
         if self.places:
