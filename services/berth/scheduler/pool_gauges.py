@@ -1,13 +1,14 @@
 """Gauges of the queues and the fleet, worked out from the engine when they are scraped."""
 
 from collections.abc import Iterable, Mapping
+from typing import get_args
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from berth.engine import Engine
 from berth.model.quantity import MILLI, Resources
-from berth.model.status import PoolStatus, QueueStatus, WaitReason
+from berth.model.status import NodeState, PoolStatus, QueueStatus, WaitReason
 
 _QUOTA = ("queue", "flavor", "resource")
 
@@ -88,7 +89,7 @@ class _Gauges:
         self.add_amounts("fleet_capacity", pool.capacity)
         self.add_amounts("fleet_allocated", _or_zero(pool.allocated, pool.capacity))
         self.add_amounts("fleet_reserved", _or_zero(pool.reserved, pool.capacity))
-        for state in "ready", "cordoned", "pressure", "lost":
+        for state in get_args(NodeState):
             self.add("nodes", pool.nodes.get(state, 0), state)
         for cohort, share in pool.cohort_shares.items():
             self.add("cohort_share", share, cohort)
