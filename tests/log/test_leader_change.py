@@ -1,14 +1,12 @@
 """Two brokers, and the death of the one that leads a pool's partitions."""
 
 import re
-from contextlib import suppress
 
 import pytest
 from confluent_kafka.admin import NewTopic
 
 from berth.log import Bus
 from berth.log.base import LogUnavailable
-from berth.log.kafka import producer
 from tests.log.helpers import administer, eventually, records_of
 from tests.support.kafka import Broker
 from tests.support.processes import free_port
@@ -33,10 +31,18 @@ def second_broker(first, directory):
     return Broker(directory, properties, port)
 
 
+async def despite_outages(condition, value):
+    async def attempt():
+        try:
+            return await condition(value)
+        except LogUnavailable as outage:
+            print(condition.__name__, value, outage)  # Shown if the test fails.
+
+    await eventually(attempt)
+
+
 @pytest.mark.slow
-async def test_a_reader_and_a_writer_follow_their_partitions_to_another_broker(
-    tmp_path, monkeypatch
-):
+async def test_a_reader_and_a_writer_follow_their_partitions_to_another_broker(tmp_path, berth):
     with Broker(tmp_path / "1", {"transaction.state.log.replication.factor": 2}) as first:
         bus, read = Bus(f"kafka://{first.address}"), []
         async with bus.open() as log, log.follow(TOPICS) as reader:
@@ -48,26 +54,27 @@ async def test_a_reader_and_a_writer_follow_their_partitions_to_another_broker(
                 return re.search("transactional id .* fewer than three brokers", str(outage.value))
 
             async def has_written(value):
-                with suppress(LogUnavailable):
-                    async with log.lead("scheduler") as writer:
-                        await writer.commit({topic: [(None, value)] for topic in TOPICS})
-                    return True
+                async with log.lead("scheduler") as writer:
+                    await writer.commit({topic: [(None, value)] for topic in TOPICS})
+                return True
 
             async def has_read(value):
-                with suppress(LogUnavailable):
-                    read.extend(await reader.poll(100, 0.1))
+                read.extend(await reader.poll(100, 0.1))
                 return {record.topic for record in read if record.value == value} == set(TOPICS)
 
-            with monkeypatch.context() as patch:
-                patch.setattr(producer, "_PROGRESS_SECONDS", 1)
-                await eventually(lacks_a_coordinator)
+            recorder = berth.start("recorder", "--pool", "other", bus=bus)
+            recorder.wait_for("it has no coordinator")
+            await eventually(lacks_a_coordinator)
+            assert "reached the bus" not in recorder.output()
+            assert recorder.output().count("other.state has a replication factor of 1") == 1
+            recorder.stop()
             with second_broker(first, tmp_path / "2"):
                 on_second = [NewTopic(f"berth.{t}", 1, replica_assignment=[[2, 1]]) for t in TOPICS]
                 administer(bus, "create_topics", on_second)
-                await eventually(lambda: has_written(b"before"))
-                await eventually(lambda: has_read(b"before"))
-            await eventually(lambda: has_written(b"after"))
-            await eventually(lambda: has_read(b"after"))
+                await despite_outages(has_written, b"before")
+                await despite_outages(has_read, b"before")
+            await despite_outages(has_written, b"after")
+            await despite_outages(has_read, b"after")
             assert reader.take_losses() == []
             for topic in TOPICS:
                 assert [r for r in read if r.topic == topic] == await records_of(log, topic)

@@ -128,11 +128,11 @@ class Log(ABC):
         """Create the pool's missing topics and the `extra` ones, such as tenants' topics.
 
         Returns warnings about existing topics whose settings would lose data.
-        It does `check_writable` on them all.
+        Raises `LogUnavailable` if the log answers, but has too few replicas up to take a write.
         """
 
-    async def check_writable(self, topics: Sequence[str]) -> None:
-        """Raise `LogUnavailable` if the log answers, but is in no state to take a write."""
+    async def check_seat(self, role: str) -> None:
+        """Raise `LogUnavailable` if the log answers, but could give the seat to nobody."""
         return
 
     async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The recorder's loop. It saves a checkpoint, and then the summaries that come from it."""
 
 import asyncio
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -36,11 +37,13 @@ class RecorderSettings(NamedTuple):
 
 async def serve(bus: Bus, settings: RecorderSettings, context: Context) -> None:
     metrics = RecorderMetrics(context)
+    warn_once = functools.cache(context.logger.warning)
 
     async def stand(connected: Callable[[], None]) -> None:
         async with bus.open() as log:
             for warning in await log.ensure_topics():
-                context.logger.warning(warning)
+                warn_once(warning)
+            await log.check_seat(SEAT)
             connected()
             async with log.lead(SEAT) as writer:
                 await _Term(log, writer, settings, context, metrics).run()

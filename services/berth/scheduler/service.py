@@ -45,6 +45,7 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
                         if warning not in warned:
                             warned.add(warning)
                             context.logger.warning(warning)
+                    await log.check_seat(ROLE)
                     await stand(log, connected)
             except Fenced:
                 context.ready = False

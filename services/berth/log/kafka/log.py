@@ -34,8 +34,8 @@ class KafkaLog(Log):
         await admin.check_writable(self._cluster, found)
         return await admin.warnings(self._cluster, {topic: found[topic] for topic in topics})
 
-    async def check_writable(self, topics: Sequence[str]) -> None:
-        await admin.check_writable(self._cluster, await self._describe(topics))
+    async def check_seat(self, role: str) -> None:
+        await seat.check(self._cluster, role)
 
     async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
         return {topic: info.id for topic, info in (await self._describe(topics)).items() if info.id}

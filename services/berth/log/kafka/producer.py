@@ -6,6 +6,7 @@ another producer.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -20,7 +21,7 @@ from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Message, Par
 from berth.log.kafka import failures
 from berth.log.kafka.admin import create_missing
 from berth.log.kafka.channel import show
-from berth.log.kafka.cluster import FAILOVER_SECONDS, TRANSACTION, Cluster, TopicInfo
+from berth.log.kafka.cluster import FAILOVER_SECONDS, Cluster, TopicInfo
 from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, murmur2
 from berth.log.kafka.side_loop import SideLoop
 from berth.log.layout import check_record_size, settings_of
@@ -31,7 +32,6 @@ TRANSACTION_TIMEOUT_MS = 60_000
 # With no batch acknowledged. A coordinator waits 30 s for a frozen broker by default, and a leader
 # gains nothing by giving up meanwhile, since its successor would have to wait too.
 _PROGRESS_SECONDS, _SEATED_PROGRESS_SECONDS = FAILOVER_SECONDS, 45.0
-_DIAGNOSIS_SECONDS = 2.0
 # Under a broker's default limit for a batch, in case someone else created the topic.
 _BATCH_BYTES = 900 << 10
 # A broker drops a connection that sends a request of 100 MiB, and a request spans topics.
@@ -58,19 +58,11 @@ class Producer:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
         seat = self._transactional_id
         doing = f"use the transactional id {seat}" if seat else "write any topic"
-        try:
-            async with self._last_if_it_fails():
-                # aiokafka does not say why it could not connect, so our own connection goes first.
-                await self._cluster.describe([])
-                brokers = list(map(show, self._cluster.brokers.values()))
-                await self._run(partial(self._client.start, brokers, doing), ())
-        except LogUnavailable as error:
-            if seat and isinstance(error.__cause__, TimeoutError):
-                # Nor does it say that it has been waiting for a coordinator.
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_DIAGNOSIS_SECONDS):
-                        await self._cluster.coordinator(TRANSACTION, seat, doing)
-            raise
+        async with self._last_if_it_fails():
+            # aiokafka does not say why it could not connect, so our own connection goes first.
+            await self._cluster.describe([])
+            brokers = list(map(show, self._cluster.brokers.values()))
+            await self._run(partial(self._client.start, brokers, doing), ())
 
     def expect(self, topics: dict[str, TopicInfo], ends: Positions) -> None:
         """Commit nothing to a topic that has taken the place of one of these."""
@@ -155,7 +147,9 @@ class _Client:
         self._transactional_id = transactional_id
         self._producer: Any = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._markers_due = 0.0
+        # When the last transaction ended, and the least time that ending one has taken.
+        self._last_end, self._quickest_end = -math.inf, math.inf
+        self._asking: asyncio.Task[None] | None = None
 
     async def start(self, brokers: list[str], doing: str) -> None:
         self._producer = AIOKafkaProducer(
@@ -190,8 +184,10 @@ class _Client:
             await self._producer.begin_transaction()
             # aiokafka would commit even though a batch had failed, so each is awaited first.
             ends = await self._deliver(batches, deadline)
+            began = time.monotonic()
             await self._producer.commit_transaction()
-            self._markers_due = asyncio.get_running_loop().time() + _TURNED_AWAY_SECONDS
+            self._last_end = time.monotonic()
+            self._quickest_end = min(self._quickest_end, self._last_end - began)
             self.ends |= ends
             return ends
 
@@ -202,11 +198,18 @@ class _Client:
         return _SEATED_PROGRESS_SECONDS if outlasts_a_broker else _PROGRESS_SECONDS
 
     async def _await_markers(self, seat: str) -> None:
-        if asyncio.get_running_loop().time() < self._markers_due:
-            with suppress(TimeoutError, LogError, LogUnavailable):  # It only saves time.
-                async with asyncio.timeout_at(self._markers_due):
-                    while await self._cluster.transaction_state(seat, "commit") == "PrepareCommit":
-                        await asyncio.sleep(0.001)
+        async def ask() -> None:
+            with suppress(LogError, LogUnavailable):  # It only saves time.
+                while await self._cluster.transaction_state(seat, "commit") == "PrepareCommit":
+                    await asyncio.sleep(0.001)
+
+        left = self._last_end + _TURNED_AWAY_SECONDS - time.monotonic()
+        # From far away, the markers are written before a question could arrive.
+        if left > 0 and self._quickest_end < _TURNED_AWAY_SECONDS / 2:
+            # It is never cancelled, or a slow login would start over at every commit.
+            if self._asking is None or self._asking.done():
+                self._asking = asyncio.create_task(ask())
+            await asyncio.wait([self._asking], timeout=left)
 
     async def _stop_when_cancelled(self) -> None:
         """Or the producer would warn that it was never closed."""

@@ -8,7 +8,7 @@ from functools import partial
 
 from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Writer
 from berth.log.kafka import admin, hanging
-from berth.log.kafka.cluster import Cluster, abandon
+from berth.log.kafka.cluster import GROUP, Cluster, abandon
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
 from berth.log.provisioning import ROLES, seat_name
@@ -27,6 +27,17 @@ class KafkaWriter(Writer):
         if not self._candidate.is_seated:
             raise Fenced(self._deposed)
         await self._producer.write(batch)
+
+
+async def check(cluster: Cluster, role: str) -> None:
+    seat = seat_name(cluster.pool, role)
+
+    async def ask_coordinators() -> None:
+        await cluster.coordinator(GROUP, seat, f"join the group {seat}")
+        await cluster.transaction_state(seat, f"use the transactional id {seat}")
+
+    await cluster.describe([])
+    await cluster.patiently(ask_coordinators)
 
 
 @asynccontextmanager
