@@ -1,6 +1,7 @@
 """A cluster's brokers, which of them are alive, and what they know of topics and offsets."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -38,6 +39,7 @@ _EARLIEST, _LATEST = -2, -1
 _HEAD_START_SECONDS = 0.25
 _OVERDUE_SECONDS = 1.0
 _WATCH_SECONDS = 0.2
+_TURN_SECONDS = 5.0
 
 T = TypeVar("T")
 
@@ -76,6 +78,7 @@ class Cluster:
         self._leaders: dict[Partition, Address | None] = {}
         self._last_seen: dict[str, TopicInfo] = {}
         self._coordinators: dict[str, Address] = {}
+        self._next_turn = time.monotonic() + _TURN_SECONDS
         self._former_ids: set[str] = set()
 
     def copy(self) -> "Cluster":
@@ -148,6 +151,7 @@ class Cluster:
 
     async def ask_any(self, request: Any) -> Any:
         """The first answer. A broker that is slow to give one costs only its head start."""
+        self._take_turns()
         untried = list(dict.fromkeys([*self._contacts, *self.brokers.values()]))
         asked: dict[asyncio.Task[Any], Address] = {}
         problems: list[LogUnavailable] = []
@@ -173,6 +177,13 @@ class Cluster:
             raise problems[0]
         finally:
             abandon(asked)
+
+    def _take_turns(self) -> None:
+        """A broker that is cut off from the others would tell us its last view for ever."""
+        if len(self.brokers) > 1 and time.monotonic() > self._next_turn:
+            self._next_turn = time.monotonic() + _TURN_SECONDS
+            chosen = random.choice(list(self.brokers.values()))
+            self._contacts = list(dict.fromkeys([chosen, *self._contacts]))
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try again for a while, unless the cluster has never answered at all."""
