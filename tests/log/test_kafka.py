@@ -16,7 +16,7 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 
 from berth.log import Bus
 from berth.log.base import POLL_BYTES, Fenced, LogError, LogUnavailable, Span
-from berth.log.kafka import batches, producer, unpacking
+from berth.log.kafka import batches, channel, producer, unpacking
 from berth.log.kafka.channel import Channel, parse_servers
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.properties import ClientProperties
@@ -133,10 +133,10 @@ def test_messages_in_an_old_format_are_a_loss_and_cost_no_later_record(format):
 async def test_a_header_key_that_is_not_text_costs_no_record(kafka, kafka_bus, kafka_log):
     await kafka_log.publish({"reports": [(None, b"0")]})
     batch = with_checksum(raw_batch([b"1", None, b"3"], "HEADER").replace(b"HEADER", b"\xff" * 6))
-    channel = Channel(ClientProperties(None))
+    raw = Channel(ClientProperties(None))
     request = ProduceRequest(None, -1, 30_000, [(f"{kafka_bus.pool}.reports", [(0, batch)])])
-    await channel.send(parse_servers(kafka)[0], request)
-    channel.close()
+    await raw.send(parse_servers(kafka)[0], request)
+    raw.close()
     records = await records_of(kafka_log, "reports")
     assert [(r.offset, r.value) for r in records] == [(0, b"0"), (1, b"1"), (2, None), (3, b"3")]
     assert all(record.timestamp >= records[0].timestamp for record in records)
@@ -316,6 +316,17 @@ async def test_one_dead_bootstrap_server_does_not_matter(kafka, kafka_bus, close
     async with kafka_bus._replace(address=f"kafka://{closed_address},{kafka}").open() as log:
         await log.publish({"nodes": [(None, b"x")]})
         assert await values_of(log, "nodes") == [b"x"]
+
+
+async def test_a_frozen_first_address_is_not_waited_for(kafka, kafka_bus, monkeypatch):
+    monkeypatch.setattr(channel, "_CONNECT_SECONDS", 3600)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        address = f"kafka://127.0.0.1:{frozen.getsockname()[1]},{kafka}"
+        async with asyncio.timeout(60), kafka_bus._replace(address=address).open() as log:
+            await log.publish({"nodes": [(None, b"x")]})
+            async with log.lead("scheduler") as writer:
+                await writer.commit({"decisions": [(None, b"y")]})
+            assert await values_of(log, "nodes") + await values_of(log, "decisions") == [b"x", b"y"]
 
 
 async def test_a_killed_broker_is_an_outage_and_its_return_loses_nothing(tmp_path, monkeypatch):

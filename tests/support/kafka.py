@@ -1,6 +1,8 @@
 """Real Kafka brokers, started with `scripts/kafka`."""
 
+import asyncio
 import fcntl
+import json
 import os
 import random
 import signal
@@ -10,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from aiokafka.conn import create_conn
+from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest
 from confluent_kafka import ElectionType
 from confluent_kafka.admin import AdminClient
 
@@ -20,6 +24,12 @@ EAGER_CLEANING = {
     "log.cleaner.backoff.ms": 200,
     "log.retention.check.interval.ms": 500,
     "log.initial.task.delay.ms": 0,
+}
+# What `scripts/kafka` shortens, so that a cluster fails over sooner.
+KAFKAS_OWN_TIMEOUTS = {
+    "broker.session.timeout.ms": 9000,
+    "broker.heartbeat.interval.ms": 2000,
+    "request.timeout.ms": 30_000,
 }
 # A broker that lives for minutes starts faster without the optimizing compiler.
 JVM_OPTIONS = "-Xmx1g -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -70,6 +80,10 @@ class Broker:
         self.process.kill()
         self.process.wait()
         (self.directory / "pid").unlink(missing_ok=True)
+
+    def stop(self):
+        """Cleanly, as for an upgrade: it hands over its partitions first."""
+        self.process.stop(120)
 
     def _listening(self):
         # The broker opens its port last of all.
@@ -126,9 +140,41 @@ class Cluster:
         """The coordinators lead `__consumer_offsets` and `__transaction_state`."""
         return wait_until(lambda: self.brokers.get(self.partitions(topic)[0].leader), 60, topic)
 
-    def move_leaders(self):
-        """Give every partition back to its first replica."""
-        _admin(self.address).elect_leaders(ElectionType.PREFERRED).result(60)
+    def controller(self):
+        """The broker that leads the controllers' quorum."""
+        files = (
+            b.directory / "data/__cluster_metadata-0/quorum-state" for b in self.brokers.values()
+        )
+        states = [json.loads(file.read_text()) for file in files]
+        return self.brokers.get(max((s["leaderEpoch"], s["leaderId"]) for s in states)[1])
+
+    def move_leaders(self, to=None):
+        """Give every partition, the coordinators' too, to one broker or to its next replica."""
+        admin, wanted = _admin(self.address), {}
+        for name, topic in admin.list_topics(timeout=60).topics.items():
+            for number, partition in topic.partitions.items():
+                ids = partition.replicas
+                first = ids.index(to) if to in ids else ids.index(partition.leader) + 1
+                wanted[name, number] = ids[first:] + ids[:first]
+
+        async def reassign():
+            connection = await create_conn("127.0.0.1", self.brokers[1].port)
+            topics = [(name, [(number, order)]) for (name, number), order in wanted.items()]
+            await connection.send(AlterPartitionReassignmentsRequest(60_000, topics))
+            await connection.close()
+
+        def have_moved():
+            admin.elect_leaders(ElectionType.PREFERRED).result(60)
+            topics = admin.list_topics(timeout=60).topics
+            return all(topics[t].partitions[n].leader == ids[0] for (t, n), ids in wanted.items())
+
+        asyncio.run(reassign())
+        wait_until(have_moved, 120, "the leaders to move", 0.2)
+
+    def roll(self):
+        for broker in self.brokers.values():
+            broker.stop()
+            self.restore()
 
     def _is_whole(self, broker):
         metadata = _admin(broker.address).list_topics(timeout=60)
@@ -137,6 +183,11 @@ class Cluster:
             for topic in metadata.topics.values()
             for partition in topic.partitions.values()
         )
+
+
+def libraries():
+    """The folder of Kafka's jars."""
+    return Path(subprocess.check_output([ROOT / "scripts/kafka", "--fetch"], text=True).strip())
 
 
 def _admin(address):
