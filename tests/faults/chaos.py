@@ -4,10 +4,11 @@ import asyncio
 import json
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
@@ -19,21 +20,33 @@ from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
 from tests.faults import checks
 from tests.faults.traffic import NODE_TIMEOUT, Traffic
-from tests.support.kafka import Broker
+from tests.support.kafka import KAFKAS_OWN_TIMEOUTS, Broker, Cluster
 from tests.support.processes import Berth, eventually
 
 # By how often each comes in a round. A round is shuffled, so that even a short run has a mix.
 PROCESS_FAULTS = {
-    "kill leader": 3,
+    "kill leader": 2,
     "suspend leader": 2,
-    "kill standby": 3,
-    "suspend standby": 3,
+    "kill standby": 2,
+    "suspend standby": 2,
     "kill recorder": 2,
-    "suspend recorder": 3,
+    "suspend recorder": 2,
 }
 BROKER_FAULTS = {"kill broker": 1, "suspend broker": 1, "refuse batches": 1}
+# Each of these brokers is the leader of a topic's partition.
+LEADER_OF = {
+    "partition leader": "chaos.decisions",
+    "transaction coordinator": "__transaction_state",
+    "group coordinator": "__consumer_offsets",
+}
+CLUSTER_FAULTS = {
+    **{f"{how} {whom}": 1 for whom in (*LEADER_OF, "controller") for how in ("kill", "suspend")},
+    "move leaders": 3,
+    "roll cluster": 1,
+    "refuse batches": 1,
+}
 PATIENCE_SECONDS = 180
-_USUAL_FAULT_SECONDS = 4
+_USUAL_FAULT_SECONDS = 7
 
 
 async def until(condition, what, seconds=PATIENCE_SECONDS):
@@ -56,12 +69,13 @@ def first_cause(error):
 
 
 class Chaos:
-    def __init__(self, berth, bus, broker, seed, workloads):
-        self.berth, self.bus, self.broker = berth, bus, broker
+    def __init__(self, berth, bus, kafka, seed, workloads):
+        self.berth, self.bus, self.kafka = berth, bus, kafka
         self.random = Random(seed)
         self.traffic = Traffic(bus, Random(seed), workloads)
         self.services = [self.start(name) for name in ("scheduler", "scheduler", "recorder")]
-        self.failovers = []
+        # By kind of fault: each one's stall, and how many new terms it led to.
+        self.stalls, self.terms = defaultdict(list), Counter()
 
     def start(self, name):
         process = self.berth.start(name, "--log-format", "json", bus=self.bus)
@@ -77,7 +91,8 @@ class Chaos:
         return max(filter(last_led, self.services[:2]), key=last_led, default=None)
 
     def plan(self, count, kinds):
-        weights = PROCESS_FAULTS | (BROKER_FAULTS if self.broker else {})
+        of_kafka = {Broker: BROKER_FAULTS, Cluster: CLUSTER_FAULTS}.get(type(self.kafka), {})
+        weights = PROCESS_FAULTS | of_kafka
         each_round = kinds or list(Counter(weights).elements())
         faults = []
         while len(faults) < count:
@@ -89,18 +104,37 @@ class Chaos:
         async with asyncio.TaskGroup() as group:
             load = group.create_task(traffic.run())
             for number, fault in enumerate(faults, 1):
-                # Paced so that the load lasts for as long as the faults do.
-                left = traffic.workloads - len(traffic.acknowledged)
-                traffic.per_second = left / (_USUAL_FAULT_SECONDS * (len(faults) - number + 1))
+                traffic.seconds_left = _USUAL_FAULT_SECONDS * (len(faults) - number + 3)
                 await self.until_deciding()
                 await asyncio.sleep(self.random.uniform(0.1, 0.8))
                 ended, seconds = len(traffic.downstream.ended), time.monotonic() - began
-                print(f"{seconds:6.0f} s  {ended:>9,} ended  {number:>4}. {fault}", flush=True)
-                await self.inject(fault)
-            traffic.per_second = 5000
+                print(
+                    f"{seconds:6.0f} s  {ended:>9,} ended  {number:>4}. {fault}", end="", flush=True
+                )
+                await self.measure(fault)
+            traffic.seconds_left = 0
             await self.drain()
             await self.audit()
             load.cancel()
+
+    async def measure(self, fault):
+        terms = self.count_terms()
+        self.traffic.take_stall()
+        await self.inject(fault)
+        await self.until_deciding()
+        stall, terms = self.traffic.take_stall(), self.count_terms() - terms
+        self.stalls[fault].append(stall)
+        self.terms[fault] += terms
+        print(f": stalled {stall:.1f} s{', new term' if terms else ''}", flush=True)
+
+    def count_terms(self):
+        return sum(process.output().count('"message":"leading"') for process in self.berth.started)
+
+    async def until_steady(self):
+        """A decision that was on its way when the fault came does not show that it is over."""
+        for _ in range(2):
+            await asyncio.sleep(0.5)
+            await self.until_deciding()
 
     async def until_deciding(self):
         traffic, before = self.traffic, self.traffic.decisions
@@ -113,30 +147,59 @@ class Chaos:
         return len(self.traffic.downstream.ended) >= self.traffic.workloads
 
     async def inject(self, fault):
-        action, whom = fault.split()
+        action, whom = fault.split(maxsplit=1)
         if action == "refuse":
-            return await self.refuse_batches()
-        if whom == "broker" and action == "kill":
-            self.broker.kill()
-            return await asyncio.to_thread(self.broker.start)
+            await self.refuse_batches()
+        elif action == "move":
+            await asyncio.to_thread(self.kafka.move_leaders)
+            await self.until_steady()
+        elif action == "roll":
+            await asyncio.to_thread(self.kafka.roll)
+        elif fault in PROCESS_FAULTS:
+            await self.strike_service(action, whom)
+        elif isinstance(self.kafka, Cluster):
+            await self.strike_one_of_three(action, whom)
+        elif action == "kill":
+            self.kafka.kill()
+            await asyncio.to_thread(self.kafka.start)
+        else:
+            self.kafka.process.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(1.3 * NODE_TIMEOUT * self.random.uniform(0.3, 1))
+            self.kafka.process.send_signal(signal.SIGCONT)
+
+    async def strike_one_of_three(self, action, whom):
+        """The broker comes back only once the pool decides without it."""
+        cluster = self.kafka
+        if whom in LEADER_OF:
+            broker = await asyncio.to_thread(cluster.leader_of, LEADER_OF[whom])
+        elif whom == "controller":
+            broker = await until(cluster.controller, "a controller")
+        else:
+            broker = self.random.choice(list(cluster.brokers.values()))
+        if whom != "controller" and broker is cluster.controller():
+            print(" (the controller too)", end="")
+        if action == "kill":
+            broker.kill()
+        else:
+            broker.process.send_signal(signal.SIGSTOP)
+        await self.until_steady()
+        await asyncio.to_thread(cluster.restore)
+
+    async def strike_service(self, action, whom):
         leader = await until(self.leader, "a leader")
         standby = next(process for process in self.services if process is not leader)
         targets = {"leader": leader, "standby": standby, "recorder": self.services[2]}
-        process = targets.get(whom) or self.broker.process
+        process = targets[whom]
         process.send_signal(signal.SIGKILL if action == "kill" else signal.SIGSTOP)
-        began = time.monotonic()
         if action == "kill":
             process.wait()
             self.restart(process)
         if whom == "leader":
             await until(lambda: self.leader() not in (None, leader), "a takeover")
-            self.failovers.append(time.monotonic() - began)
             await self.until_deciding()
         elif action == "suspend":
-            longest = 1.3 * NODE_TIMEOUT if whom == "broker" else 3
-            await asyncio.sleep(longest * self.random.uniform(0.3, 1))
+            await asyncio.sleep(3 * self.random.uniform(0.3, 1))
         process.send_signal(signal.SIGCONT)
-        return None
 
     async def refuse_batches(self):
         """For a moment the broker refuses one topic's batches, and would commit the others."""
@@ -158,7 +221,7 @@ class Chaos:
         topic = admin.ConfigResource(
             "topic", f"{self.bus.pool}.decisions", incremental_configs=[entry]
         )
-        client = admin.AdminClient({"bootstrap.servers": self.broker.address, "log_level": 3})
+        client = admin.AdminClient({"bootstrap.servers": self.kafka.address, "log_level": 3})
         client.incremental_alter_configs([topic])[topic].result(60)
 
     async def drain(self):
@@ -208,40 +271,62 @@ class Chaos:
         for process in self.berth.started:
             assert "Traceback" not in process.output(), f"{process.log} has a traceback"
 
+    def print_stalls(self):
+        print("\nThe longest time with no decision, in seconds, and the scheduler's new terms:\n")
+        print(
+            "| fault | times | median | longest | new terms |\n| --- | ---: | ---: | ---: | ---: |"
+        )
+        for fault in PROCESS_FAULTS | BROKER_FAULTS | CLUSTER_FAULTS:
+            if stalls := self.stalls[fault]:
+                figures = f"{statistics.median(stalls):.1f} | {max(stalls):.1f}"
+                print(f"| {fault} | {len(stalls)} | {figures} | {self.terms[fault]} |")
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--faults", default=100, type=click.IntRange(0), help="How many faults to inject.")
 @click.option("--workloads", default=100_000, type=click.IntRange(1), help="How many to submit.")
 @click.option("--seed", default=1, help="It picks the faults and the load, but not their timing.")
 @click.option("--bus", default="kafka", type=click.Choice(["kafka", "embedded"]))
+@click.option("--brokers", default="3", type=click.Choice(["1", "3"]))
+@click.option(
+    "--kafka-timeouts",
+    is_flag=True,
+    help="Give the brokers Kafka's default timeouts, which `scripts/kafka` shortens.",
+)
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice([*PROCESS_FAULTS, *BROKER_FAULTS]),
+    type=click.Choice(list(PROCESS_FAULTS | BROKER_FAULTS | CLUSTER_FAULTS)),
     help="Inject only this kind of fault. Repeatable.",
 )
-def main(faults, workloads, seed, bus, only):
-    """Kill and suspend schedulers, a recorder and a broker of its own under load, then audit."""
-    if bus == "embedded" and BROKER_FAULTS.keys() & only:
+def main(faults, workloads, seed, bus, brokers, kafka_timeouts, only):
+    """Kill and suspend schedulers, a recorder and brokers of its own under load, then audit."""
+    if bus == "embedded" and set(only) - PROCESS_FAULTS.keys():
         raise click.UsageError("The embedded log has no broker.")
+    if brokers == "1" and (others := set(only) - PROCESS_FAULTS.keys() - BROKER_FAULTS.keys()):
+        raise click.UsageError(f"'{min(others)}' needs --brokers 3.")
     directory, began = Path(tempfile.mkdtemp(prefix="berth-chaos-")), time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        broker = stack.enter_context(Broker(directory / "kafka")) if bus == "kafka" else None
-        address = f"kafka://{broker.address}" if broker else str(directory / "log.db")
+        kafka, address = None, str(directory / "log.db")
+        if bus == "kafka":
+            kind = Broker if brokers == "1" else Cluster
+            properties = KAFKAS_OWN_TIMEOUTS if kafka_timeouts else {}
+            kafka = stack.enter_context(kind(directory / "kafka", properties))
+            address = f"kafka://{kafka.address}"
         berth = Berth(directory)
         stack.callback(berth.stop_all)
-        chaos = Chaos(berth, Bus(address, "chaos"), broker, seed, workloads)
+        chaos = Chaos(berth, Bus(address, "chaos"), kafka, seed, workloads)
         try:
             asyncio.run(chaos.run(chaos.plan(faults, list(only))))
         except* (AssertionError, BerthError) as failure:
-            print(f"FAILED: {first_cause(failure)}\nThe logs and data are in {directory}")
+            print(f"\nFAILED: {first_cause(failure)}\nThe logs and data are in {directory}")
             directory = None
     if directory is None:
         sys.exit(1)
     shutil.rmtree(directory)
-    slowest = f" The slowest takeover took {max(chaos.failovers):.1f} s." if chaos.failovers else ""
-    print(f"Survived {faults} faults in {time.monotonic() - began:.0f} s.{slowest}")
+    chaos.print_stalls()
+    print(f"\nSurvived {faults} faults in {time.monotonic() - began:.0f} s.")
 
 
 if __name__ == "__main__":

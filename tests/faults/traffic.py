@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from contextlib import suppress
 
@@ -21,10 +22,18 @@ class Traffic:
         self.bus = bus
         self.random = random
         self.workloads = workloads
-        self.per_second = 0
+        # What is left to submit is spread over this long, so the load never runs out too early.
+        self.seconds_left = math.inf
         self.acknowledged = set()
         self.downstream = Downstream()
         self.decisions = 0
+        self._last_decision = time.monotonic()
+        self._longest_gap = 0
+
+    def take_stall(self):
+        """The longest time between two decisions since the last call."""
+        stall, self._longest_gap = self._longest_gap, 0
+        return stall
 
     async def run(self):
         async with asyncio.TaskGroup() as group:
@@ -51,7 +60,8 @@ class Traffic:
         while (sent := len(self.acknowledged)) < self.workloads:
             await asyncio.sleep(_TICK_SECONDS)
             now = time.monotonic()
-            count, owed = divmod(owed + self.per_second * min(now - last, 2), 1)
+            per_second = (self.workloads - sent) / self.seconds_left if self.seconds_left else 5000
+            count, owed = divmod(owed + max(10, per_second) * min(now - last, 2), 1)
             last = now
             names = [f"w{n}" for n in range(sent, min(sent + int(count), self.workloads))]
             events = [submission(name, self.random.choice(QUEUES), self.random) for name in names]
@@ -72,6 +82,9 @@ class Traffic:
             f"seq {decision['seq']} follows seq {self.decisions}"
         )
         self.decisions += 1
+        now = time.monotonic()
+        self._longest_gap = max(self._longest_gap, now - self._last_decision)
+        self._last_decision = now
         return self.downstream.react(decision)
 
     async def act_downstream(self, log):
