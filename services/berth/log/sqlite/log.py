@@ -40,12 +40,12 @@ class SqliteLog(Log):
 
     async def publish_repeatable(self, batch: Batch) -> None:
         """With no wait for the disk or the lock, it is quicker here than on the thread."""
-        database = await self._reading()
+        database, packed = await self._reading(), pack(batch)
         try:
             with database.writing(durable=False, wait=False):
-                append(database, self.pool, pack(batch))
+                append(database, self.pool, packed)
         except Locked:
-            await self.publish(batch)
+            await self._write(lambda other: append(other, self.pool, packed), packed, durable=False)
         else:
             ring(self._path, self.pool, batch)
 
@@ -89,10 +89,12 @@ class SqliteLog(Log):
             return self._for_reading
         return await asyncio.wrap_future(self._thread.submit(connect))
 
-    async def _write(self, change: Callable[[Database], None], topics: Collection[str]) -> None:
+    async def _write(
+        self, change: Callable[[Database], None], topics: Collection[str], *, durable: bool = True
+    ) -> None:
         def write() -> None:
             self._for_writing = self._for_writing or Database(self._path)
-            with self._for_writing.writing():
+            with self._for_writing.writing(durable=durable):
                 change(self._for_writing)
             ring(self._path, self.pool, topics)
 
