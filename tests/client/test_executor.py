@@ -1,8 +1,10 @@
 import asyncio
 import json
+import shutil
 import sqlite3
 import sys
 import time
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
@@ -12,7 +14,7 @@ from berth.client.executor import Executor
 from berth.client.ledger import Ledger
 from berth.client.transport import BusTransport
 from berth.log.base import LogUnavailable
-from tests.client.support import running, words
+from tests.client.support import running, shell, words
 from tests.support.processes import eventually
 
 
@@ -212,9 +214,46 @@ async def test_reports_outlast_an_outage_and_heartbeats_list_the_attempt_until_i
     ledger.close()
 
 
+@asynccontextmanager
+async def booted(desk, directory, boot_id, started):
+    """An executor whose work notes its id in `started`, and then runs until it is stopped."""
+
+    async def work(attempt):
+        started.append(attempt.id)
+        await asyncio.Event().wait()
+
+    with closing(Ledger(directory / "ledger.db", boot_id)) as ledger:
+        async with running(Executor(FunctionBackend(work), ledger).run(BusTransport(desk.log))):
+            yield
+
+
+async def test_a_start_that_a_power_cut_took_from_the_ledger_is_not_repeated(desk, tmp_path):
+    started = []
+    async with booted(desk, tmp_path / "cache", "first boot", started):
+        await desk.admit("synced", time=5000)
+        await eventually(lambda: started)
+        shutil.copytree(tmp_path / "cache", tmp_path / "disk")
+        await desk.admit("lost", time=5999)
+        await eventually(lambda: "lost" in started)
+    await desk.admit("later", time=6000)
+    async with booted(desk, tmp_path / "disk", "second boot", started):
+        await eventually(lambda: "later" in started and len(desk.kinds("lost")) == 3)
+    assert started == ["synced", "lost", "later"]
+    assert desk.kinds("lost") == ["started 1", "stopped 1", "stopped 1"]
+
+
+async def test_a_restart_without_a_reboot_puts_no_admission_in_doubt(desk, tmp_path):
+    started = []
+    for id, time_admitted in (("a", 5000), ("b", 5001)):
+        await desk.admit(id, time=time_admitted)
+        async with booted(desk, tmp_path, "one boot", started):
+            await eventually(lambda id=id: id in started)
+    assert started == ["a", "b"]
+
+
 def test_a_ledger_that_is_newer_or_damaged_is_refused(tmp_path):
-    sqlite3.connect(tmp_path / "newer.db").execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(BerthError, match=r"has format 2.*upgrade Berth"):
+    sqlite3.connect(tmp_path / "newer.db").execute("PRAGMA user_version = 3").connection.close()
+    with pytest.raises(BerthError, match=r"has format 3.*upgrade Berth"):
         Ledger(tmp_path / "newer.db")
     (tmp_path / "damaged.db").write_text("not a database, " * 100)
     with pytest.raises(BerthError, match=r"damaged\.db: file is not a database"):
@@ -239,3 +278,20 @@ async def test_a_ledger_of_format_1_is_read(desk, tmp_path):
     async with running(execute(desk, None, ledger=tmp_path / "ledger.db")):
         assert (await desk.ending("a"))["exitCode"] == 4
     assert desk.kinds("a") == ["completed 1"]
+
+
+async def test_a_ledger_of_format_2_is_read(desk, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as database:
+        database.executescript("""
+            CREATE TABLE held (seq INTEGER, time INTEGER, admitted BLOB, ending BLOB,
+                               PRIMARY KEY (seq, time));
+            CREATE TABLE released (seq INTEGER, time INTEGER, ending BLOB, UNIQUE (seq, time));
+            CREATE TABLE windows (boot TEXT PRIMARY KEY, since INTEGER, until INTEGER);
+            INSERT INTO windows VALUES ('4f1c2a9e-7b0d-4c55-9a31-6d2e8b7f0c14', 5000, 6000);
+            PRAGMA user_version = 2;
+        """)
+    await desk.admit("a", payload=shell("true"), time=5500)
+    await desk.admit("b", payload=shell("true"), time=6000)
+    async with desk.runner(tmp_path):
+        assert (await desk.ending("a"))["type"] == "workload.stopped"
+        assert (await desk.ending("b"))["exitCode"] == 0

@@ -172,8 +172,11 @@ class Executor:
             for run in runs:
                 run.ending = self._ending(run, Exit("Failed", None, str(error), "NodeFault"))
                 self._post(run.ending)
-        else:
-            for run in runs:
+            return
+        for run in runs:
+            if self._ledger.may_have_lost(run.admitted):
+                self._record(run, self._ending(run, INTERRUPTED))
+            else:
                 self._launch(run, is_new=True)
 
     def _accepts(self, holding: Holding) -> bool:

@@ -18,15 +18,18 @@ from berth.wire.codec import decoder, encode, tolerant_decoder
 
 Ending = Stopped | Completed
 
-VERSION = 1
+VERSION = 2
 # Released attempts are remembered for a while, since an MQTT broker can replay a stale list.
 _KEPT_RELEASED = 10_000
+_WINDOW_MILLIS = 1000
 
 # An id may be used again, so the admission's `seq` and `time` identify an attempt.
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE held (seq INTEGER, time INTEGER, admitted BLOB, ending BLOB, PRIMARY KEY (seq, time));
-CREATE TABLE released (seq INTEGER, time INTEGER, ending BLOB, UNIQUE (seq, time));
+CREATE TABLE IF NOT EXISTS held (
+    seq INTEGER, time INTEGER, admitted BLOB, ending BLOB, PRIMARY KEY (seq, time));
+CREATE TABLE IF NOT EXISTS released (seq INTEGER, time INTEGER, ending BLOB, UNIQUE (seq, time));
+CREATE TABLE windows (boot TEXT PRIMARY KEY, since INTEGER, until INTEGER);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -57,10 +60,15 @@ class Ledger:
     """Open in one process at a time. Each write outlasts the process's death when it returns.
 
     Only `begin` and `sync` wait for the disk, after which all writes outlast a power cut too.
+
+    With a `boot_id`, `begin` waits only once for each second of admissions. It writes down that
+    window of their times, and after a power cut any admission in it counts as started.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, boot_id: str | None = None) -> None:
         self._path = path
+        self._boot_id = boot_id
+        self._window = range(0)
         self._durable: bool | None = None
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
@@ -77,6 +85,7 @@ class Ledger:
             self._db = sqlite3.connect(path)
             stack.callback(self._db.close)
             self._prepare()
+            self._earlier_windows = self._windows_of_other_boots()
             self.close = stack.pop_all().close
 
     def held(self) -> list[tuple[Admitted, Ending | None]]:
@@ -92,9 +101,21 @@ class Ledger:
         return _decode_ending(row[0]) if row else None
 
     def begin(self, admissions: Sequence[Admitted]) -> None:
-        with self._transaction(durable=True) as db:
+        window = self._window
+        is_covered = all(admitted.time in window for admitted in admissions)
+        with self._transaction(durable=not is_covered) as db:
             rows = [(admitted.seq, admitted.time, encode(admitted)) for admitted in admissions]
             db.executemany("INSERT INTO held VALUES (?, ?, ?, NULL)", rows)
+            if self._boot_id and not is_covered:
+                since = max(admitted.time for admitted in admissions)
+                window = range(since, since + _WINDOW_MILLIS)
+                row = self._boot_id, window.start, window.stop
+                db.execute("REPLACE INTO windows VALUES (?, ?, ?)", row)
+        self._window = window
+
+    def may_have_lost(self, admitted: Admitted) -> bool:
+        """Whether a power cut may have taken the record of this attempt's start."""
+        return any(admitted.time in window for window in self._earlier_windows)
 
     def end(self, admitted: Admitted, ending: Ending) -> None:
         with self._transaction() as db:
@@ -126,8 +147,13 @@ class Ledger:
                     "upgrade Berth"
                 )
             db.execute("PRAGMA journal_mode = WAL")
-            if not version:
+            if version < VERSION:
                 db.executescript(_SCHEMA)
+
+    def _windows_of_other_boots(self) -> list[range]:
+        with self._transaction() as db:
+            query = "SELECT since, until FROM windows WHERE boot IS NOT ?"
+            return [range(*row) for row in db.execute(query, (self._boot_id,))]
 
     @contextmanager
     def _transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:

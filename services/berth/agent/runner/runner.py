@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from berth.agent.host.gpus import Gpus
+from berth.agent.host.identity import read_boot_id
 from berth.agent.host.probes import in_thread
 from berth.agent.runner import directories
 from berth.agent.runner.accounts import account_of
@@ -78,7 +79,7 @@ class Runner:
                 raise BerthError("--run-as submitter needs the agent to run as root")
             directories.open_to_users(self._root)
         with ExitStack() as stack:
-            self._ledger = Ledger(self._root / directories.LEDGER)
+            self._ledger = Ledger(self._root / directories.LEDGER, read_boot_id())
             stack.callback(self._ledger.close)
             self._planner = Planner(node, self._root, settings)
             self._supervisors = Supervisors()
