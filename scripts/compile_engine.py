@@ -14,10 +14,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # What every workload passes through. mypyc cannot compile modules that subclass a msgspec Struct.
 MODULES = """
-    activity announce arena bracket core deadlines evictions flavors holds intake lifecycle line
-    obstacles offers ordered parking planner queue quota reports rounds shape state storage
-    fleet/placement fleet/room fleet/scoring fleet/selection
-    preemption/fair preemption/tiered preemption/trial
+    admission/flavors admission/planner admission/preemption/fair admission/preemption/tiered
+    admission/preemption/trial backfill/holds engine fleet/placement fleet/room fleet/scoring
+    fleet/selection handlers/reports handlers/submissions lifecycle/activity lifecycle/announce
+    lifecycle/deadlines lifecycle/evictions lifecycle/state lifecycle/transitions
+    persistence/storage quota/accounts scheduling/bracket scheduling/obstacles scheduling/offers
+    scheduling/parking scheduling/round support/ordered workloads/line workloads/queue
+    workloads/scope workloads/shape
 """
 
 SETUP = """

@@ -54,7 +54,7 @@ def test_the_compiled_engine_takes_the_same_decisions(tmp_path, monkeypatch):
         expected[f"{seed}.jsonl"] = pool.decisions
 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    where = "import berth.engine.rounds as module; print(module.__file__)"
+    where = "import berth.engine.scheduling.round as module; print(module.__file__)"
     assert run(sys.executable, "-c", where, cwd=tmp_path).strip().endswith(".so")
     run(sys.executable, "-m", "berth", "decide", *expected, "--out", "out", cwd=tmp_path)
     for name, decisions in expected.items():

@@ -8,7 +8,8 @@ and that no cache or gate changes a result.
 import json
 from unittest.mock import patch
 
-from berth.engine import Engine, offers
+from berth.engine import Engine
+from berth.engine.scheduling import offers
 from berth.model.state import Facts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import decode_event

@@ -2,7 +2,8 @@
 
 import pytest
 
-from berth.engine import offers, reservation
+from berth.engine.backfill import reservation
+from berth.engine.scheduling import offers
 from tests.engine.harness import GPU, Pool, queue, stats, submission
 
 

@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from berth.engine import Engine, offers
+from berth.engine import Engine
+from berth.engine.scheduling import offers
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
 from tests.engine.harness import Pool, decode_facts, queue, submission

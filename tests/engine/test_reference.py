@@ -7,7 +7,8 @@ from itertools import groupby
 
 import pytest
 
-from berth.engine import Engine, offers
+from berth.engine import Engine
+from berth.engine.scheduling import offers
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
 from tests.engine.random_cases import random_case

@@ -1,5 +1,5 @@
 """The policy: events and a time go in, decisions come out. No clock, no randomness, no I/O."""
 
-from berth.engine.core import Engine
+from berth.engine.engine import Engine
 
 __all__ = ["Engine"]

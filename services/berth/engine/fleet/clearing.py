@@ -8,7 +8,7 @@ from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay, Placement, Placer
 from berth.engine.fleet.room import Room
-from berth.engine.workload import Workload
+from berth.engine.workloads.workload import Workload
 
 
 class Clearing:

@@ -17,7 +17,7 @@ from berth.model.quantity import Resources
 from berth.model.state import Phase
 
 if TYPE_CHECKING:
-    from berth.engine.workload import Workload
+    from berth.engine.workloads.workload import Workload
 
 _MAX_SELECTIONS = 256
 

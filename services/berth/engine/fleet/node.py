@@ -8,7 +8,7 @@ from berth.model.status import NodeReason
 
 if TYPE_CHECKING:
     from berth.engine.fleet.selection import Selection
-    from berth.engine.workload import Workload
+    from berth.engine.workloads.workload import Workload
 
 NO_ROOM = Room({}, {})
 

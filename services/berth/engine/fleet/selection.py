@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Room, Signature
 from berth.engine.fleet.scoring import Score, Scoring
-from berth.engine.ordered import ascending
+from berth.engine.support.ordered import ascending
 from berth.model.quantity import Resources
 
 _MAX_RANKINGS = 1024

@@ -1,0 +1,1 @@
+"""Whether one workload can start, and how."""

@@ -1,0 +1,62 @@
+"""Puts a new config in force."""
+
+from msgspec.structs import replace
+
+from berth.engine.handlers import nodes as node_life
+from berth.engine.handlers.submissions import drain_if_stopped
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.restore import book, lay_out
+from berth.engine.lifecycle.state import State
+from berth.model.config import Config, Queue
+from berth.model.decisions import ConfigAccepted, ConfigRejected
+from berth.model.events import ConfigApplied, ConfigRefused
+from berth.model.state import Phase
+
+
+def on_refused(state: State, event: ConfigRefused) -> None:
+    revision = state.counters.revision
+    state.decisions.append(
+        ConfigRejected(state.next_seq(), state.now, revision, event.message, event.request_id)
+    )
+
+
+def on_applied(state: State, event: ConfigApplied) -> None:
+    counters = state.counters
+    if event.if_revision not in (None, counters.revision):
+        message = (
+            f"it was meant to follow revision {event.if_revision}, but revision "
+            f"{counters.revision} is in force. Check `berth config diff`, then apply it again."
+        )
+        on_refused(state, ConfigRefused(message, event.request_id))
+        return
+    counters.revision += 1
+    state.unsaved.config = True
+    state.turn_over()
+    state.decisions.append(
+        ConfigAccepted(
+            state.next_seq(), state.now, counters.revision, event.config, event.request_id
+        )
+    )
+
+    workloads = list(state.workloads.values())
+    # A claim was a plan under the old rules. Its victims still leave, and it is planned afresh.
+    for workload in workloads:
+        if workload.phase is Phase.CLAIMING:
+            lifecycle.withdraw_claim(state, workload)
+    queues = state.layout.queues
+    buckets = {name: queue.bucket for name, queue in queues.items() if queue.bucket}
+    state.unsaved.buckets |= dict.fromkeys(buckets)
+    lay_out(state, event.config, _retired(state, event.config), buckets)
+    book(state, workloads)
+    for workload in sorted(workloads, key=lambda workload: workload.arrival):
+        drain_if_stopped(state, workload)
+    node_life.on_configured(state)
+
+
+def _retired(state: State, config: Config) -> dict[str, Queue]:
+    """Removed queues that still have work. Their quota is gone, but their use still counts."""
+    return {
+        name: replace(queue.spec, quotas=(), aliases=(), stop_policy="Hold")
+        for name, queue in state.layout.queues.items()
+        if name not in config.queues and not queue.is_gone()
+    }

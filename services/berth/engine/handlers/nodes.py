@@ -1,0 +1,262 @@
+"""A node's life: heard from, restarted, short of memory, cordoned, drained, lost and forgotten."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+
+from berth.engine.fleet.node import Node
+from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.evictions import evict
+from berth.engine.lifecycle.state import State
+from berth.engine.workloads.workload import Workload
+from berth.model.decisions import EvictionReason
+from berth.model.events import NodeCordoned, NodeRemoved, NodeStats
+from berth.model.limits import to_millis
+from berth.model.state import Phase
+from berth.model.timetext import format_duration
+
+# Heartbeats and reports travel on different topics, so either can overtake the other. An attempt
+# is missing only if heartbeats this far apart both leave it out.
+_MISSING_AFTER = 10_000
+_MIN_SILENT_TOGETHER = 3
+
+
+def on_stats(state: State, stats: NodeStats) -> None:
+    fleet = state.fleet
+    node = fleet.node(stats.node)
+    restarted = None not in (node.boot_id, stats.boot_id) and node.boot_id != stats.boot_id
+    boot_id = stats.boot_id or node.boot_id
+    told = (stats.capacity, stats.labels, stats.taints, stats.static, boot_id, stats.address)
+    known = (node.capacity, node.labels, node.taints, node.static, node.boot_id, node.address)
+    if told != known or node.closed_as_lost():
+        with _altering(state, node):
+            node.capacity, node.labels, node.taints, node.static, node.boot_id, node.address = told
+            node.seen, node.silent, node.lost_since = True, False, None
+    _hear(state, node)
+    if fleet.silent:
+        fleet.silent.pop(node, None)
+        _end_silence_if_over(state)
+    if not state.placing:
+        return
+    if node.residents and (restarted or stats.running is not None):
+        _evict_lost_work(state, node, stats, restarted)
+    if stats.stats is not None:
+        _follow_pressure(state, node, stats)
+
+
+def on_cordoned(state: State, event: NodeCordoned) -> None:
+    node = state.fleet.node(event.node)
+    with _altering(state, node):
+        node.cordoned, node.drain = event.cordoned, event.cordoned and event.drain
+    if node.drain:
+        _evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
+    state.drop_if_unused(node)
+
+
+def on_removed(state: State, event: NodeRemoved) -> None:
+    if node := state.fleet.nodes.get(event.node):
+        _evict_all(state, node, EvictionReason.NODE_LOST, f"node {node.name} was removed")
+        _forget(state, node, keep_cordon=False)
+
+
+def on_configured(state: State) -> None:
+    for node in list(state.fleet.nodes.values()):
+        if node.pressure and (not state.placing or state.settings.node_pressure is None):
+            with _altering(state, node):
+                node.pressure = node.short_since = node.relieved_since = None
+        _set_timer(state, node)
+
+
+def watch_nodes(
+    state: State, heard: dict[str, int], missing: list[tuple[str, str, int, int]]
+) -> None:
+    """Start the nodes' timers afresh. One that `heard` leaves out gets its whole timeout."""
+    fleet = state.fleet
+    fleet.heard.clear()
+    fleet.silent.clear()
+    for name, node in sorted(fleet.nodes.items(), key=lambda item: heard.get(item[0], state.now)):
+        node.missing_since = {}
+        is_expected = node.seen or (node.residents if name in heard else node.admitted())
+        if node.silent and name not in heard:
+            fleet.silent[node] = None
+        elif not node.static and node.lost_since is None and is_expected:
+            fleet.heard[node] = heard.get(name, state.now)
+        _set_timer(state, node)
+    for name, workload_id, attempt, time in missing:
+        if name in fleet.nodes:
+            fleet.nodes[name].missing_since[workload_id, attempt] = time
+    if fleet.silent:
+        _end_silence_if_over(state)
+
+
+def expect(state: State, workload: Workload) -> None:
+    """Adopted work may be on nodes that nobody has heard from. They get one timeout to show up."""
+    for node, _ in workload.loads:
+        is_watched = node.seen or node in state.fleet.heard or node in state.fleet.silent
+        if not is_watched or node.lost_since is not None:
+            with _altering(state, node):
+                node.seen, node.lost_since = False, None
+            _hear(state, node)
+
+
+def next_timeout(state: State) -> int | None:
+    heard = state.fleet.heard
+    return next(iter(heard.values())) + _timeout(state) if heard else None
+
+
+def fire_timers(state: State) -> None:
+    fleet, timeout = state.fleet, _timeout(state)
+    if fleet.silent:
+        _end_silence_if_over(state)
+    if (due := next_timeout(state)) is not None and due <= state.now:
+        # Nodes that stop at one instant were last heard up to a heartbeat apart.
+        quiet = list(takewhile(lambda n: fleet.heard[n] <= state.now - timeout // 2, fleet.heard))
+        together = _is_most(state, len(quiet) + len(fleet.silent))
+        overdue = quiet if together else [n for n in quiet if fleet.heard[n] <= state.now - timeout]
+        for node in sorted(overdue, key=lambda node: node.name):
+            if fleet.heard.pop(node, None) is None:
+                continue  # It was known only by a gang that has just been lost on another node.
+            with _altering(state, node):
+                node.silent, node.lost_since = together, None if together else state.now
+            if together:
+                fleet.silent[node] = None
+            elif state.placing:
+                message = f"node {node.name} sent no heartbeat for {format_duration(timeout)}"
+                _evict_all(state, node, EvictionReason.NODE_LOST, message)
+    for node in state.node_timers.ring(state.now):
+        if node.lost_since is not None:
+            _forget(state, node, keep_cordon=True)
+        else:
+            with _altering(state, node):
+                node.pressure = node.relieved_since = node.pressure_victim = None
+
+
+def _timeout(state: State) -> int:
+    return to_millis(state.settings.node_timeout_seconds)
+
+
+def _hear(state: State, node: Node) -> None:
+    heard = state.fleet.heard
+    heard.pop(node, None)
+    if not node.static:
+        heard[node] = state.now
+
+
+def _is_most(state: State, silent: int) -> bool:
+    watched = len(state.fleet.heard) + len(state.fleet.silent)
+    return silent >= _MIN_SILENT_TOGETHER and 2 * silent > watched
+
+
+def _end_silence_if_over(state: State) -> None:
+    """Once enough are back, the fault is not ours, and the rest get one more timeout."""
+    fleet = state.fleet
+    if not _is_most(state, len(fleet.silent)):
+        for node in fleet.silent:
+            _hear(state, node)
+        fleet.silent.clear()
+
+
+@contextmanager
+def _altering(state: State, node: Node) -> Iterator[None]:
+    """A claim on a node that changes is planned afresh."""
+    for workload in list(node.residents):
+        if workload.phase is Phase.CLAIMING:
+            lifecycle.withdraw_claim(state, workload)
+    with state.fleet.altering(node):
+        yield
+    _save(state, node)
+
+
+def _save(state: State, node: Node) -> None:
+    state.unsaved.nodes[node.name] = None
+    _set_timer(state, node)
+
+
+def _set_timer(state: State, node: Node) -> None:
+    time, rules = None, state.settings.node_pressure
+    if node.lost_since is not None:
+        time = node.lost_since + to_millis(state.settings.forget_nodes_after_seconds)
+    elif node.relieved_since is not None and rules is not None:
+        time = node.relieved_since + to_millis(rules.reopen_after_seconds)
+    state.node_timers.set(node, node.name, time)
+
+
+def _forget(state: State, node: Node, keep_cordon: bool) -> None:
+    state.fleet.heard.pop(node, None)
+    state.fleet.silent.pop(node, None)
+    with _altering(state, node):
+        node.forget(keep_cordon)
+    _end_silence_if_over(state)
+    state.drop_if_unused(node)
+
+
+def _evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
+    for workload in node.admitted():
+        # Pods that have already ended there are no loss.
+        if node.name not in (workload.current.reported or ()):
+            evict(state, workload, reason, message)
+
+
+def _evict_lost_work(state: State, node: Node, stats: NodeStats, restarted: bool) -> None:
+    running = {(entry.id, entry.attempt) for entry in stats.running or ()}
+    missing_since, node.missing_since = node.missing_since, {}
+    for workload in node.admitted():
+        run, attempt = workload.current, (workload.id, workload.attempt)
+        if attempt in running or node.name in (run.reported or ()):
+            continue
+        if restarted:
+            evict(state, workload, EvictionReason.NODE_LOST, f"node {node.name} restarted")
+        elif run.started is not None:
+            since = node.missing_since[attempt] = missing_since.get(attempt, state.now)
+            if state.now - since >= _MISSING_AFTER:
+                evict(
+                    state, workload, EvictionReason.NODE_LOST, f"node {node.name} no longer runs it"
+                )
+
+
+def _follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
+    rules = state.settings.node_pressure
+    if rules is None:
+        return
+    readings = read_signals(stats.stats, rules)
+    short = next((signal for signal, seen in readings.items() if seen is Reading.SHORT), None)
+    if short is None:
+        if node.pressure in readings:
+            ample = all(reading is Reading.AMPLE for reading in readings.values())
+            relieved = (
+                (state.now if node.relieved_since is None else node.relieved_since)
+                if ample
+                else None
+            )
+            if (node.short_since, node.relieved_since) != (None, relieved):
+                node.short_since, node.relieved_since = None, relieved
+                _save(state, node)
+        return
+    if node.pressure != short or node.short_since is None:
+        with _altering(state, node):
+            node.pressure, node.short_since, node.relieved_since = short, state.now, None
+    elif state.now - node.short_since >= to_millis(rules.evict_after_seconds):
+        _relieve(state, node, short, stats)
+
+
+def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
+    """Evict one workload, once the last victim has gone and a sample taken since says the same."""
+    if node.pressure_victim is not None:
+        victim = state.workloads.get(node.pressure_victim)
+        record = victim or state.endings.get(node.pressure_victim)
+        sampled = state.now if stats.time is None else min(stats.time, state.now)
+        if victim in node.residents or (
+            record and record.past and record.past[-1].released >= sampled
+        ):
+            return
+
+    def victim_order(workload: Workload) -> tuple[bool, int, int, int]:
+        loads = node.residents[workload]
+        request = sum(load.requests.get(RESOURCE_OF[signal], 0) * load.count for load in loads)
+        return not workload.preemptible, workload.priority, -request, -workload.expendability()
+
+    if victim := min(node.admitted(), key=victim_order, default=None):
+        node.pressure_victim = victim.id
+        _save(state, node)
+        evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")

@@ -1,0 +1,1 @@
+"""A workload's phases, and the decisions that announce each change."""

@@ -1,0 +1,76 @@
+"""The first phase of an eviction, and the timers that start or end one."""
+
+from berth.engine.lifecycle import announce
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.deadlines import runtime_deadline, start_deadline
+from berth.engine.lifecycle.state import State
+from berth.engine.workloads.workload import Workload
+from berth.model.decisions import EvictionReason, Outcome
+from berth.model.explanation import Eviction
+from berth.model.state import Phase
+from berth.model.timetext import format_duration
+
+_OUTCOMES = {
+    EvictionReason.CANCELLED: Outcome.CANCELLED,
+    EvictionReason.RUNTIME_EXCEEDED: Outcome.FAILED,
+    EvictionReason.GANG_FAILED: Outcome.FAILED,
+}
+_PREEMPTIONS = {
+    EvictionReason.IN_QUEUE_PREEMPTION: "{by} (priority {priority}) in its queue needed the room",
+    EvictionReason.COHORT_RECLAMATION: "queue {queue} took back its quota for {by}",
+    EvictionReason.FAIR_SHARING: "queue {queue} had a lower share, and needed the room for {by}",
+    EvictionReason.RECLAIM_WHILE_BORROWING: (
+        "{by} (priority {priority}) in queue {queue} needed the room that it had borrowed"
+    ),
+}
+
+
+def evict(
+    state: State, workload: Workload, reason: EvictionReason, message: str, by: str | None = None
+) -> None:
+    """Ask an admitted attempt to stop. It keeps its room until it has, or until the deadline."""
+    run = workload.current
+    lifecycle.leave(state, workload)
+    run.eviction = Eviction(
+        time=state.now, attempt=workload.attempt, reason=reason, message=message, by=by
+    )
+    run.deadline = state.now + workload.grace
+    run.outcome = _OUTCOMES.get(reason)
+    lifecycle.enter(state, workload, Phase.EVICTING)
+    announce.evicted(state, workload, run.eviction, run.deadline)
+    if not workload.grace:
+        lifecycle.release(state, workload, forced=True)
+
+
+def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: Workload) -> None:
+    if victim.phase is Phase.CLAIMING:
+        lifecycle.withdraw_claim(state, victim)  # It never started, so nobody need be told.
+        return
+    message = _PREEMPTIONS[reason].format(
+        by=preemptor.id, priority=preemptor.priority, queue=preemptor.queue_name
+    )
+    state.activity.tally.preemptions[preemptor.queue_name, reason] += 1
+    evict(state, victim, reason, message, preemptor.id)
+
+
+def on_timer(state: State, workload: Workload) -> None:
+    if workload.phase is Phase.BACKOFF:
+        lifecycle.leave(state, workload)
+        lifecycle.enter(state, workload, Phase.WAITING)
+    elif workload.phase is Phase.EVICTING:
+        lifecycle.release(state, workload, forced=True)
+    elif _is_due(state, runtime_deadline(state, workload)):
+        limit = format_duration(workload.runtime_limit or 0)
+        evict(state, workload, EvictionReason.RUNTIME_EXCEEDED, f"it ran past its limit of {limit}")
+    elif _is_due(state, start_deadline(state, workload)):
+        timeout = format_duration(state.settings.start_timeout_seconds * 1000)
+        message = f"it was not reported as started within {timeout}"
+        evict(state, workload, EvictionReason.START_TIMEOUT, message)
+    else:
+        # Its minimum run time is over, so it may now be somebody's victim.
+        state.stir(workload.queue.scope)
+        lifecycle.set_timer(state, workload)
+
+
+def _is_due(state: State, deadline: int | None) -> bool:
+    return deadline is not None and deadline <= state.now

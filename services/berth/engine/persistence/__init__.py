@@ -1,0 +1,1 @@
+"""The engine's state as stored facts, and back."""

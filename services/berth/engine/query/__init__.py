@@ -1,0 +1,43 @@
+"""Describes the engine's state to people and to metrics. Looking changes no decision."""
+
+from collections.abc import Iterator
+
+from berth.engine.lifecycle.state import State
+from berth.engine.query import explain, round_report, status
+from berth.model.explanation import Explanation
+from berth.model.rounds import RoundReport
+from berth.model.status import NodeStatus, PoolStatus, QueueStatus, WorkloadStatus
+
+
+class View:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def explain(self, workload_id: str, now: int) -> Explanation | None:
+        """Why a live or remembered workload is where it is. `now` only words the durations."""
+        return explain.explain(self._state, workload_id, max(now, self._state.now))
+
+    def workloads(self) -> Iterator[WorkloadStatus]:
+        """Queue by queue: the work that holds resources, then the waiting in order."""
+        return status.workloads(self._state)
+
+    def nodes(self) -> list[NodeStatus]:
+        return [status.node(node) for _, node in sorted(self._state.fleet.nodes.items())]
+
+    def pool(self) -> PoolStatus:
+        return status.pool(self._state)
+
+    def queue_names(self) -> list[str]:
+        return [name for name, queue in self._state.layout.queues.items() if not queue.is_gone()]
+
+    def queue(self, name: str) -> QueueStatus | None:
+        queue = self._state.layout.queues.get(name)
+        return None if queue is None or queue.is_gone() else status.queue(self._state, queue)
+
+    def take_changed_queues(self) -> list[str]:
+        changed, self._state.changed_queues = self._state.changed_queues, {}
+        return list(changed)
+
+    def take_round_report(self) -> RoundReport | None:
+        """The rounds since the last call as one report, or None if there is nothing to say."""
+        return round_report.take(self._state)

@@ -1,0 +1,159 @@
+"""Explains any workload: one that waits, runs, is being evicted, or has lately finished."""
+
+from collections.abc import Iterator
+
+from berth.engine.lifecycle.announce import borrowed_by
+from berth.engine.lifecycle.state import State
+from berth.engine.query.status import state_of
+from berth.engine.query.waiting import explain_waiting
+from berth.engine.workloads.workload import Workload
+from berth.model.decisions import Outcome
+from berth.model.events import Submission
+from berth.model.explanation import Eviction, Explanation, HistoryEntry, Want
+from berth.model.state import Ending, PastAttempt, Phase
+from berth.model.status import WaitReason
+from berth.model.timetext import format_duration
+
+_ENDINGS = {
+    Outcome.SUCCEEDED: "succeeded",
+    Outcome.FAILED: "failed",
+    Outcome.CANCELLED: "was cancelled",
+    Outcome.EVICTED: "ended with no requeues left",
+}
+_MAX_NAMED_NODES = 4
+
+
+def explain(state: State, workload_id: str, now: int) -> Explanation | None:
+    if workload := state.workloads.get(workload_id):
+        return _live(state, workload, now)
+    if ending := state.endings.get(workload_id):
+        return _ended(ending, now)
+    submissions = (event for event in state.before_config if isinstance(event, Submission))
+    return next((_before_config(spec, now) for spec in submissions if spec.id == workload_id), None)
+
+
+def _live(state: State, workload: Workload, now: int) -> Explanation:
+    history = [HistoryEntry(time=workload.submitted, message="queued")]
+    for past in workload.past:
+        history += _attempt_history(past.attempt, past.admitted, past.started, past.eviction)
+        requeue = "failed, and requeued for a retry" if past.failed else "requeued"
+        history.append(HistoryEntry(time=past.released, message=requeue))
+    explanation = Explanation(
+        id=workload.id,
+        queue=workload.queue_name,
+        class_=workload.spec.class_,
+        state=state_of(workload),
+        summary="",
+        reason=None,
+        time=now,
+        priority=workload.priority,
+        attempt=workload.attempt,
+        submitted_time=workload.submitted,
+        wants=_wants(workload.spec),
+        last_eviction=_last_eviction(workload.past),
+        history=history,
+    )
+    if workload.phase < Phase.ADMITTED:
+        explain_waiting(state, workload, explanation)
+    else:
+        _explain_run(workload, explanation)
+    return explanation
+
+
+def _explain_run(workload: Workload, explanation: Explanation) -> None:
+    run, now = workload.current, explanation.time
+    explanation.nodes = workload.nodes()
+    explanation.history += _attempt_history(workload.attempt, run.time, run.started, run.eviction)
+    if run.eviction is not None:
+        explanation.reason, explanation.last_eviction = run.eviction.reason, run.eviction
+        left = format_duration((run.deadline or now) - now)
+        explanation.summary = (
+            f"{workload.id} is being evicted: {run.eviction.message}. It has {left} left to stop."
+        )
+        return
+    names = list(explanation.nodes)
+    where = (
+        f" on {len(names)} nodes" if len(names) > _MAX_NAMED_NODES else f" on {', '.join(names)}"
+    )
+    doing = "is admitted, but not reported as started" if run.started is None else "is running"
+    borrowed = ", ".join(map(str, borrowed_by(workload).values()))
+    explanation.summary = (
+        f"{workload.id} {doing}: attempt {workload.attempt} was admitted "
+        f"{format_duration(now - run.time)} ago{where if names else ''}"
+        f"{f', and its queue borrows {borrowed} of what it holds' if borrowed else ''}."
+    )
+
+
+def _ended(ending: Ending, now: int) -> Explanation:
+    history = [HistoryEntry(time=ending.submitted, message="queued")]
+    for past in ending.past:
+        history += _attempt_history(past.attempt, past.admitted, past.started, past.eviction)
+        if past is not ending.past[-1] or past.released < ending.time:
+            history.append(HistoryEntry(time=past.released, message="requeued"))
+    history.append(HistoryEntry(time=ending.time, message=f"finished, {ending.outcome}"))
+    last = ending.past[-1] if ending.past else None
+    cause = last.eviction if last and last.released == ending.time else None
+    if ending.outcome is Outcome.SUCCEEDED:
+        cause = None
+    summary = f"{ending.id} {_ENDINGS[ending.outcome]} {format_duration(now - ending.time)} ago"
+    if ending.exit_code:
+        summary += f", with exit code {ending.exit_code}"
+    if ending.message:
+        summary += f": {ending.message.rstrip('.')}"
+    elif cause and ending.outcome is not Outcome.CANCELLED:
+        summary += f": {cause.message}"
+    return Explanation(
+        id=ending.id,
+        queue=ending.queue,
+        class_=ending.class_,
+        state="finished",
+        summary=f"{summary}.",
+        reason=cause.reason if cause else None,
+        time=now,
+        priority=ending.priority,
+        attempt=last.attempt if last else 0,
+        submitted_time=ending.submitted,
+        last_eviction=_last_eviction(ending.past),
+        outcome=ending.outcome,
+        history=history,
+    )
+
+
+def _before_config(spec: Submission, now: int) -> Explanation:
+    return Explanation(
+        id=spec.id,
+        queue=spec.queue,
+        class_=spec.class_,
+        state="waiting",
+        summary=f"{spec.id} is waiting: the pool has no config yet.",
+        reason=WaitReason.NO_CONFIG,
+        time=now,
+        priority=spec.priority or 0,
+        attempt=0,
+        submitted_time=spec.time or 0,
+        waiting_since=spec.time,
+        wants=_wants(spec),
+        remedies=[f"Apply a config that has the queue {spec.queue}, with `berth apply FILE`."],
+    )
+
+
+def _wants(spec: Submission) -> list[Want]:
+    return [
+        Want(pod_set=pods.name, count=pods.count, min_count=pods.min_count, requests=pods.requests)
+        for pods in spec.all_pod_sets()
+    ]
+
+
+def _last_eviction(attempts: tuple[PastAttempt, ...]) -> Eviction | None:
+    return next((past.eviction for past in reversed(attempts) if past.eviction), None)
+
+
+def _attempt_history(
+    attempt: int, admitted: int, started: int | None, eviction: Eviction | None
+) -> Iterator[HistoryEntry]:
+    yield HistoryEntry(time=admitted, message=f"admitted, attempt {attempt}")
+    if started is not None:
+        yield HistoryEntry(time=started, message="started")
+    if eviction is not None:
+        message = f"evicted, {eviction.reason}: {eviction.message}"
+        yield HistoryEntry(time=eviction.time, message=message)

@@ -1,0 +1,152 @@
+"""Sums up the rounds since the last report, by queue."""
+
+from collections import Counter
+from heapq import nlargest
+
+from berth.engine.admission.planner import Planner
+from berth.engine.lifecycle.activity import Movement
+from berth.engine.lifecycle.state import State
+from berth.engine.query import status
+from berth.engine.query.node_findings import Memo, node_finding
+from berth.engine.query.reasons import group_reasons
+from berth.engine.workloads import rate
+from berth.engine.workloads.line import Group
+from berth.engine.workloads.queue import QueueState
+from berth.model.config import RateLimit
+from berth.model.decisions import EvictionReason
+from berth.model.quantity import MILLI, Resources
+from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Totals
+from berth.model.state import Bucket, Phase
+from berth.model.status import WaitReason
+
+_MAX_QUEUES = 100
+_MAX_GROUPS = 10
+_MAX_EXCLUSIONS = 10
+# Counting excluded nodes costs a look at each, so a report spends at most this many on it.
+_MAX_NODE_LOOKS = 30_000
+_NODE_REASONS = (
+    WaitReason.NO_NODE_FITS,
+    WaitReason.NO_UNIFORM_DOMAIN,
+    WaitReason.RESERVED_FOR_OTHER,
+)
+
+_ASIDE = {Phase.BACKOFF: WaitReason.BACKOFF, Phase.CLAIMING: WaitReason.AWAITING_VICTIMS}
+
+Movements = list[tuple[Movement, int]]
+
+
+def take(state: State) -> RoundReport | None:
+    activity, seq = state.activity, state.counters.seq
+    if seq == activity.reported_seq and not activity.reblocked:
+        return None
+    by_queue: dict[str, Movements] = {name: [] for name in activity.reblocked}
+    for movement, times in activity.movements.items():
+        by_queue.setdefault(movement.queue, []).append((movement, times))
+    queues = [state.layout.queues[name] for name in by_queue if name in state.layout.queues]
+    listed = nlargest(
+        _MAX_QUEUES, queues, key=lambda q: (sum(n for _, n in by_queue[q.name]), len(q.pending))
+    )
+    details = _NodeDetails(state)
+
+    movements, decided = list(activity.movements.items()), seq > activity.reported_seq
+    report = RoundReport(
+        round=activity.rounds,
+        time=state.now,
+        revision=state.counters.revision,
+        first_seq=activity.reported_seq + 1 if decided else None,
+        last_seq=seq if decided else None,
+        termination=state.termination,
+        considered=activity.considered,
+        skipped_by_shape=activity.skipped,
+        tokens=_tokens(state.settings.rate_limit, state.counters.bucket, state.now),
+        nodes=len(state.fleet.nodes),
+        capacity=Resources(state.fleet.capacity) or None,
+        admitted=_totals(movements, evictions=False),
+        evicted=_totals(movements, evictions=True),
+        queues=[_queue(state, queue, by_queue[queue.name], details) for queue in listed],
+        omitted_queues=len(queues) - len(listed),
+    )
+    activity.reported_seq, activity.considered, activity.skipped = seq, 0, 0
+    activity.movements.clear()
+    activity.reblocked.clear()
+    return report
+
+
+class _NodeDetails:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._memo: Memo = {}
+        self._looks = 0
+
+    def add_to(self, blocked: BlockedGroup, group: Group) -> None:
+        if blocked.reason not in _NODE_REASONS or self._looks > _MAX_NODE_LOOKS:
+            return
+        planner = Planner(self._state, group.first, group.shape)
+        if planner.plan() is None and planner.misfits:
+            misfit, known = planner.misfits[0], len(self._memo)
+            finding = node_finding(self._state, planner, misfit, self._memo)
+            self._looks += finding.total * bool(misfit.held or len(self._memo) > known)
+            blocked.pod_set, blocked.needed = finding.pod_set, finding.needed
+            blocked.fitted = finding.fitted
+            blocked.excluded_nodes = finding.excluded[:_MAX_EXCLUSIONS]
+
+
+def _queue(
+    state: State, queue: QueueState, movements: Movements, details: _NodeDetails
+) -> QueueRound:
+    blocked = []
+    for group, reason, size in nlargest(
+        _MAX_GROUPS, group_reasons(state, queue), key=lambda r: r[2]
+    ):
+        if reason is not None:
+            blocked.append(BlockedGroup(reason=reason, workloads=size, example=group.first.id))
+            details.add_to(blocked[-1], group)
+    for phase, reason in _ASIDE.items():
+        if ids := [workload.id for workload in queue.aside if workload.phase is phase]:
+            blocked.append(BlockedGroup(reason=reason, workloads=len(ids), example=ids[0]))
+    held: dict[str, dict[str, int]] = {}
+    for (priority_class, resource), amount in queue.held_by_class.items():
+        held.setdefault(priority_class, {})[resource] = amount
+    return QueueRound(
+        queue=queue.name,
+        weight=queue.weight / MILLI,
+        share=status.share(queue),
+        tokens=_tokens(queue.spec.rate_limit, queue.bucket, state.now),
+        pending=len(queue.pending),
+        usage=status.usage(queue),
+        allocated_by_priority_class={name: Resources(held[name]) for name in sorted(held)},
+        admitted=_totals(movements, evictions=False),
+        evicted=_totals(movements, evictions=True),
+        blocked=nlargest(_MAX_GROUPS, blocked, key=lambda group: group.workloads),
+    )
+
+
+def _tokens(limit: RateLimit | None, bucket: Bucket | None, now: int) -> int | None:
+    return None if limit is None else rate.level(limit, bucket, now) // rate.POD
+
+
+def _totals(movements: Movements, evictions: bool) -> Totals | None:
+    workloads = pods = 0
+    resources: Counter[str] = Counter()
+    by_class: dict[str, Counter[str]] = {}
+    by_reason: Counter[EvictionReason] = Counter()
+    for movement, times in movements:
+        if (movement.reason is not None) != evictions:
+            continue
+        workloads += times
+        pods += movement.pods * times
+        for name, amount in movement.resources.pairs:
+            resources[name] += amount * times
+            if movement.priority_class is not None:
+                by_class.setdefault(movement.priority_class, Counter())[name] += amount * times
+        if movement.reason is not None:
+            by_reason[movement.reason] += times
+    if not workloads:
+        return None
+    return Totals(
+        workloads=workloads,
+        pods=pods,
+        resources=Resources(resources),
+        by_priority_class={name: Resources(by_class[name]) for name in sorted(by_class)},
+        by_reason=dict(by_reason),
+    )

@@ -1,0 +1,249 @@
+"""The present state of queues, workloads, nodes and the pool."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from berth.engine.fleet.node import Node
+from berth.engine.lifecycle.state import State
+from berth.engine.query.reasons import group_reasons, standing_reason
+from berth.engine.quota.accounts import SHARE_BITS, WEIGHTLESS, Account, Member
+from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.shape import total_requests
+from berth.engine.workloads.workload import Workload
+from berth.model.events import Submission
+from berth.model.quantity import MILLI, ByFlavor, Resources
+from berth.model.state import Phase
+from berth.model.status import (
+    NodeReason,
+    NodeState,
+    NodeStatus,
+    PoolStatus,
+    QueueStatus,
+    WaitReason,
+    WorkloadState,
+    WorkloadStatus,
+)
+
+# What is shown for a borrower of weight 0, since JSON has no infinity.
+_WEIGHTLESS_SHARE = 1e9
+_NODE_STATES: dict[NodeReason | None, NodeState] = {
+    None: "ready",
+    NodeReason.LOST: "lost",
+    NodeReason.CORDONED: "cordoned",
+    NodeReason.PRESSURE: "pressure",
+}
+
+
+def by_flavor(amounts: Iterable[tuple[Account, int]]) -> ByFlavor:
+    flavors: dict[str, dict[str, int]] = {}
+    for account, amount in amounts:
+        resources = flavors.setdefault(account.flavor, {})
+        resources[account.resource] = resources.get(account.resource, 0) + amount
+    return {flavor: Resources(resources) for flavor, resources in flavors.items()}
+
+
+def share(member: Member) -> float:
+    exact = member.share()
+    return _WEIGHTLESS_SHARE if exact >= WEIGHTLESS else round(exact * MILLI / (1 << SHARE_BITS), 6)
+
+
+def usage(queue: QueueState) -> ByFlavor:
+    listed = [a for a in queue.accounts.values() if a.present.used or a.is_listed]
+    return by_flavor((account, account.present.used) for account in listed)
+
+
+def queue(state: State, queue: QueueState) -> QueueStatus:
+    blocked: Counter[WaitReason] = Counter()
+    pods, resources = 0, Counter[str]()
+    unmet: list[tuple[Account, int]] = []
+    for group, reason, size in group_reasons(state, queue):
+        if reason:
+            blocked[reason] += size
+        shape = group.shape
+        pods += sum(shape.counts) * size
+        for name, amount in shape.total.pairs:
+            resources[name] += amount * size
+        for ask in shape.asks:
+            charges = [charge for options in ask.groups if options for charge in options[0].charges]
+            unmet += [(account, each * ask.pods.count * size) for account, each in charges]
+    for workload in queue.aside:
+        blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
+        count, requests = _size(workload)
+        pods += count
+        resources.update(requests)
+
+    oldest = next(iter(queue.pending), None)
+    return QueueStatus(
+        queue=queue.name,
+        class_=queue.spec.class_,
+        cohort=queue.spec.cohort,
+        time=state.now,
+        active=queue.active,
+        pending=len(queue.pending),
+        admitted=queue.admitted,
+        running=queue.running,
+        evicting=queue.evicting,
+        backoff=sum(workload.phase is Phase.BACKOFF for workload in queue.aside),
+        blocked=dict(blocked),
+        pending_pods=pods,
+        pending_resources=Resources(resources),
+        oldest_pending_time=oldest.since if oldest else None,
+        share=share(queue),
+        nominal={quota.flavor: _nominal(queue, quota.flavor) for quota in queue.spec.quotas},
+        usage=usage(queue),
+        reserved=by_flavor(_reserved(queue)),
+        unmet_demand=by_flavor(unmet),
+    )
+
+
+def _reserved(queue: QueueState) -> Iterator[tuple[Account, int]]:
+    if queue.hold:
+        yield from queue.hold.demand.items()
+    for workload in queue.aside:
+        yield from workload.demand.items()
+
+
+def _nominal(queue: QueueState, flavor: str) -> Resources:
+    """One flavor may be listed for more than one resource group."""
+    quotas = [quota.nominal for quota in queue.spec.quotas if quota.flavor == flavor]
+    return quotas[0] if len(quotas) == 1 else Resources(p for q in quotas for p in q.pairs)
+
+
+def state_of(workload: Workload) -> WorkloadState:
+    if workload.phase < Phase.ADMITTED:
+        return "waiting"
+    if workload.phase is Phase.EVICTING:
+        return "evicting"
+    return "admitted" if workload.current.started is None else "running"
+
+
+def workloads(state: State) -> Iterator[WorkloadStatus]:
+    for event in state.before_config:
+        if isinstance(event, Submission):
+            yield _before_config(event)
+    holding: dict[QueueState, list[Workload]] = {}
+    for workload in state.workloads.values():
+        if workload.phase >= Phase.ADMITTED:
+            holding.setdefault(workload.queue, []).append(workload)
+    for queue in state.layout.queues.values():
+        yield from map(_workload, holding.get(queue, ()))
+        if not queue.pending:
+            continue
+        reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
+        behind_head = False
+        for position, workload in enumerate(sorted(queue.pending, key=line_order), 1):
+            reason = standing_reason(state, workload)
+            if reason is None and workload.group is not None:
+                reason = WaitReason.BEHIND_HEAD if behind_head else reasons[workload.group]
+                behind_head = queue.strict
+            yield _workload(workload, position, reason)
+
+
+def line_order(workload: Workload) -> tuple[int, int]:
+    return -workload.priority, workload.arrival
+
+
+def _size(workload: Workload) -> tuple[int, Resources]:
+    pod_sets = workload.spec.all_pod_sets()
+    counts = [part.count for part in (workload.run.grants if workload.run else pod_sets)]
+    return sum(counts), total_requests(pod_sets, counts)
+
+
+def _workload(
+    workload: Workload, position: int | None = None, reason: WaitReason | None = None
+) -> WorkloadStatus:
+    pods, requests = _size(workload)
+    since = workload.since
+    if workload.phase >= Phase.ADMITTED:
+        run = workload.current
+        since = run.eviction.time if run.eviction else run.started or run.time
+    return WorkloadStatus(
+        id=workload.id,
+        queue=workload.queue_name,
+        class_=workload.spec.class_,
+        user=workload.spec.user,
+        state=state_of(workload),
+        priority=workload.priority,
+        attempt=workload.attempt,
+        pods=pods,
+        requests=requests,
+        submitted_time=workload.submitted,
+        since=since,
+        position=position,
+        reason=reason,
+        nodes=workload.nodes() if position is None else {},
+    )
+
+
+def _before_config(spec: Submission) -> WorkloadStatus:
+    counts = [pods.count for pods in spec.all_pod_sets()]
+    return WorkloadStatus(
+        id=spec.id,
+        queue=spec.queue,
+        class_=spec.class_,
+        user=spec.user,
+        state="waiting",
+        priority=spec.priority or 0,
+        attempt=0,
+        pods=sum(counts),
+        requests=total_requests(spec.all_pod_sets(), counts),
+        submitted_time=spec.time or 0,
+        since=spec.time or 0,
+        reason=WaitReason.NO_CONFIG,
+    )
+
+
+def node(node: Node) -> NodeStatus:
+    holding = {w: loads for w, loads in node.residents.items() if w.phase >= Phase.ADMITTED}
+    allocated: Counter[str] = Counter()
+    for loads in holding.values():
+        for load in loads:
+            allocated.update({name: each * load.count for name, each in load.requests.pairs})
+    details = {
+        "removed, or not yet heard from": not node.seen,
+        "fell silent with most of the fleet": node.silent,
+        "cordoned": node.cordoned and node.closed_as_lost(),
+        "draining" if holding else "drained": node.drain,
+        f"short of {node.pressure}": node.pressure is not None,
+    }
+    return NodeStatus(
+        node=node.name,
+        state=_NODE_STATES[node.closed()],
+        detail=", ".join(text for text, applies in details.items() if applies) or None,
+        labels=node.labels,
+        taints=node.taints,
+        static=node.static,
+        capacity=node.capacity,
+        allocated=Resources(allocated),
+        workloads=sorted(workload.id for workload in holding),
+    )
+
+
+def pool(state: State) -> PoolStatus:
+    fleet, queues = state.fleet, state.layout.queues.values()
+    nodes = dict.fromkeys(_NODE_STATES.values(), 0)
+    for each in fleet.nodes.values():
+        nodes[_NODE_STATES[each.closed()]] += 1
+    reserved: Counter[str] = Counter()
+    for waiting in queues:
+        for account, amount in _reserved(waiting):
+            reserved[account.resource] += amount
+    return PoolStatus(
+        seq=state.counters.seq,
+        time=state.now,
+        revision=state.counters.revision,
+        paused=state.settings.paused,
+        nodes=nodes,
+        nodes_silent=bool(fleet.silent),
+        capacity=Resources(fleet.capacity),
+        allocated=Resources(+fleet.allocated),
+        reserved=Resources(reserved),
+        cohort_shares={name: share(cohort) for name, cohort in state.layout.cohorts.items()},
+        objects={
+            "workloads": len(state.workloads),
+            "nodes": len(fleet.nodes),
+            "shapes": sum(len(each.line.groups) for each in queues),
+            "timers": len(state.workload_timers) + len(state.queue_timers) + len(state.node_timers),
+            "remembered_ids": len(state.endings),
+        },
+    )

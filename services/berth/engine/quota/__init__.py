@@ -1,0 +1,1 @@
+"""The quota tree's arithmetic."""

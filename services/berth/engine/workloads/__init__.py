@@ -1,0 +1,1 @@
+"""Workloads, and the queues that they wait and run in."""
