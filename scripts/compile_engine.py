@@ -14,13 +14,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # What every workload passes through. mypyc cannot compile modules that subclass a msgspec Struct.
 MODULES = """
-    admission/flavors admission/planner admission/preemption/fair admission/preemption/tiered
-    admission/preemption/trial backfill/holds engine fleet/placement fleet/room fleet/scoring
-    fleet/selection handlers/reports handlers/submissions lifecycle/activity lifecycle/announce
-    lifecycle/deadlines lifecycle/evictions lifecycle/state lifecycle/transitions
-    persistence/storage quota/accounts scheduling/bracket scheduling/obstacles scheduling/offers
-    scheduling/parking scheduling/round support/ordered workloads/line workloads/queue
-    workloads/scope workloads/shape
+    admission/backfilling admission/preemption/fair admission/preemption/tiered backfill/forecast
+    backfill/holds backfill/reservation engine fleet/dry_run fleet/placement fleet/selection
+    handlers/dispatch handlers/reports handlers/submissions lifecycle/activity lifecycle/announce
+    lifecycle/clock lifecycle/deadlines lifecycle/evictions lifecycle/ledgers lifecycle/registry
+    lifecycle/table lifecycle/transitions persistence/storage scheduling/allowance scheduling/heads
+    scheduling/listing scheduling/order scheduling/picker scheduling/round scheduling/throttle
+    scheduling/tournament support/ordered support/waitlist workloads/line
 """
 
 SETUP = """

@@ -1,18 +1,20 @@
 """Drives the engine through its public face, and audits every step.
 
 Beside the engine under test runs a twin that is rebuilt from stored bytes before each step, and
-that plans every group in full. The two must decide alike, which shows that recovery loses nothing
-and that no cache or gate changes a result.
+that has the exhaustive picker. The two must decide alike, which shows that recovery loses nothing
+and that no group, waitlist or quick refusal changes a result. A third engine follows the changes,
+and must come to the same state.
 """
 
 import json
-from unittest.mock import patch
+from functools import partial
 
 from berth.engine import Engine
-from berth.engine.scheduling import offers
+from berth.engine.admission.rules import RULES, limits
 from berth.model.state import Facts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import decode_event
+from tests.engine.oracle import ExhaustivePicker
 from tests.support.auditor import Auditor
 
 GPU = "nvidia.com/gpu"
@@ -61,9 +63,26 @@ def short(decision):
     return " ".join(words)
 
 
+def facts_of(engine):
+    """All that it stores, but for when nodes were heard, which a takeover starts afresh."""
+    parts = [decode_facts(encode(part)) for part in engine.snapshot()]
+    for part in parts:
+        part.heard, part.missing = {}, []
+        part.nodes = {name: node for name, node in sorted(part.nodes.items()) if node}
+        part.submissions.sort(key=lambda spec: spec.id)
+        part.progress.sort(key=lambda progress: progress.id)
+        for progress in part.progress:
+            if progress.run and progress.run.reported:
+                progress.run.reported = sorted(progress.run.reported)
+    return list(map(encode, parts))
+
+
 class Pool:
-    def __init__(self, twin=True):
-        self.engine = Engine(())
+    def __init__(self, twin=True, more_rules=()):
+        rules = (*more_rules, *RULES)
+        self.engine, self.follower = Engine((), rules=rules), Engine((), rules=rules)
+        picker = partial(ExhaustivePicker, rules=(*more_rules, *limits.RULES))
+        self._make_twin = partial(Engine, rules=rules, picker=picker)
         self._has_twin = twin
         self.auditor = Auditor()
         # The events are as `berth decide` takes them.
@@ -77,8 +96,7 @@ class Pool:
         lines = [json.dumps(event).encode() for event in events]
         taken = self._advance(self.engine, lines)
         if self._has_twin:
-            with patch.object(offers, "find_obstacle", lambda *_: None):
-                assert taken == self._advance(Engine(map(decode_facts, self._saved)), lines)
+            assert taken == self._advance(self._make_twin(map(decode_facts, self._saved)), lines)
             self._store()
         decisions = list(map(json.loads, taken))
         for event in events:
@@ -95,6 +113,10 @@ class Pool:
 
     def _store(self):
         self._saved.append(encode(self.engine.changes()))
+        self.follower.follow(decode_facts(self._saved[-1]))
+        self.follower.check()
+        self.engine.check()
+        assert facts_of(self.follower) == facts_of(self.engine)
         # Only snapshots say when nodes were last heard, as a real restart resets those timers.
         if len(self._saved) > 8 or any(not node.static for node in self.engine.view.nodes()):
             self._saved = list(map(encode, self.engine.snapshot()))

@@ -5,6 +5,7 @@ After a change that is meant to alter decisions, `python -m tests.engine.recordi
 
 import json
 import os
+import re
 from functools import partial
 from hashlib import sha256
 from itertools import groupby
@@ -22,8 +23,11 @@ from berth.wire.events import decode_event
 from tests.engine.busy_pools import busy
 from tests.engine.random_pools import stir
 from tests.engine.test_conformance import FILES
+from tests.importers.test_trace_sources import XDMOD_COLUMNS
 
 RECORD = Path(__file__).with_name("recorded.json")
+# The record is that of release 0.1, whose admissions did not name the user.
+ADDED_USER = re.compile(rb',"user":"[^"]*"')
 KTH_POLICIES = {
     "fifo": ("StrictFIFO", {}),
     "easy": ("BestEffortFIFO", {"reserveAfterSeconds": 0}),
@@ -55,8 +59,8 @@ def kth(strategy, settings, data):
     return played(read_source(data / "KTH-SP2-1996-2.1-cln.swf.gz"), config)
 
 
-def trace(name, data, at_once=False):
-    source = read_source(data / name, at_once=at_once)
+def trace(name, data, **options):
+    source = read_source(data / name, **options)
     if name.startswith("openb"):
         source.nodes = read_nodes(data / "openb_node_list_all_node.csv")
     return played(source, source.config)
@@ -72,7 +76,7 @@ PUBLIC = {
     **{f"kth/{name}": partial(kth, *policy) for name, policy in KTH_POLICIES.items()},
     "kueue/baseline": partial(trace, "kueue-baseline.yaml"),
     "kueue/large": partial(trace, "kueue-large-scale.yaml"),
-    "xdmod": partial(trace, "xdmod-pozidriv.sacct.gz"),
+    "xdmod": partial(trace, "xdmod-pozidriv.sacct.gz", columns=XDMOD_COLUMNS.split(",")),
     **{
         f"openb/{name}{'/at-once' * at_once}": partial(
             trace, f"openb_pod_list_{name}.csv", at_once=at_once
@@ -86,6 +90,8 @@ PUBLIC = {
 def digest(decisions):
     hashed = sha256()
     for decision in decisions:
+        if decision.startswith(b'{"type":"workload.admitted"'):
+            decision = ADDED_USER.sub(b"", decision)
         hashed.update(decision + b"\n")
     return hashed.hexdigest()[:16]
 

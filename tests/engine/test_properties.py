@@ -7,9 +7,10 @@ import random
 import pytest
 
 from berth.engine import Engine
-from berth.engine.scheduling import offers
+from berth.engine.workloads import line
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
+from tests.engine.busy_pools import busy
 from tests.engine.harness import Pool, decode_facts, queue, submission
 from tests.engine.random_pools import stir
 
@@ -37,7 +38,7 @@ def stop_what_is_evicted(pool):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_quota_is_never_exceeded_and_never_leaks(seed, placing, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr(offers, "LONG_LINE", 1)  # The shortcuts for long lines get their turn.
+        monkeypatch.setattr(line, "SHORT_LINE", 1)  # The index of long lines gets its turn.
     for step, pool in enumerate(stir(seed, placing)):
         if step % 5 == 0:
             assert_nothing_admissible_waits(pool)
@@ -57,6 +58,15 @@ def test_quota_is_never_exceeded_and_never_leaks(seed, placing, monkeypatch):
         assert not any(any(used.values()) for used in status.usage.values())
         assert status.share == 0
     assert not view.pool().allocated
+
+
+@pytest.mark.parametrize("placing", [False, True], ids=["quota", "nodes"])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_under_load_the_fast_picker_agrees_with_the_exhaustive_one(seed, placing, monkeypatch):
+    """The harness compares them at each step."""
+    monkeypatch.setattr(line, "SHORT_LINE", [16, 4, 1][seed % 3])
+    *_, pool = busy(seed, placing, steps=20)
+    assert_nothing_admissible_waits(pool)
 
 
 def reason_with_more_quota(pool, explanation, findings):

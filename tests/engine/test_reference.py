@@ -8,7 +8,7 @@ from itertools import groupby
 import pytest
 
 from berth.engine import Engine
-from berth.engine.scheduling import offers
+from berth.engine.workloads import line
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
 from tests.engine.random_cases import random_case
@@ -45,11 +45,11 @@ def test_the_reference_takes_kueues_decisions(path):
         assert Reference(case["events"]).history == expected, case["name"]
 
 
-@pytest.mark.parametrize("long_line", [offers.LONG_LINE, 1])
-def test_the_engine_decides_as_the_reference_does(long_line, monkeypatch):
-    monkeypatch.setattr(offers, "LONG_LINE", long_line)
+@pytest.mark.parametrize("short_line", [line.SHORT_LINE, 1])
+def test_the_engine_decides_as_the_reference_does(short_line, monkeypatch):
+    monkeypatch.setattr(line, "SHORT_LINE", short_line)
     compared = 0
-    for seed in SEEDS[long_line % 2 :: 2]:
+    for seed in SEEDS[short_line % 2 :: 2]:
         events = random_case(seed)
         reference = Reference(events)
         if not reference.had_tie:

@@ -26,6 +26,10 @@ def play(pool, queues, settings, events):
         pool.wait(event) if isinstance(event, int) else pool.send(event)
 
 
+# The pods would fit any one node if they could be cut, and so each is tried in many orders.
+HOSTS = [stats(f"n{n}", gpu=16, labels={"host": f"n{n}"}) for n in range(60)]
+SETS = [{"name": f"s{n}", "requests": {GPU: 0.51 + n / 1000}} for n in range(17)]
+HARD = submission("job", podSets=SETS, uniformityLabel="host")
 WAITS = {
     "NoConfig": (None, {}, [JOB], "no config"),
     "Paused": ({"a": queue(cpu=1)}, {"paused": True}, [JOB], "paused"),
@@ -71,6 +75,13 @@ WAITS = {
         {},
         [OTHER, JOB | {"priority": 1}],
         "1 evicted workload",
+    ),
+    "SearchCutShort": ({"a": {}}, PACK, [*HOSTS, HARD], "cut short"),
+    "DecisionTooLarge": (
+        {"a": {}},
+        PACK,
+        [*(stats(f"n{n}", gpu=1024) for n in range(700)), submission("job", gpu=1024, count=700)],
+        "than one message holds",
     ),
 }
 

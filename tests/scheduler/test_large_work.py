@@ -7,7 +7,7 @@ from itertools import islice
 
 import pytest
 
-from berth.engine.view import View
+from berth.engine.query import View
 from berth.model.quantity import Resources
 from berth.store.replay import verify_history
 from tests.scheduler.pool import config, queue, report, story, submitted, total

@@ -10,6 +10,8 @@ from berth.model.text import first_few
 _EXCLUSIONS = {
     NodeReason.LOST: ("is lost", "are lost"),
     NodeReason.CORDONED: ("is cordoned", "are cordoned"),
+    NodeReason.FAULT: ("cannot start work", "cannot start work"),
+    NodeReason.RUNS_NO_COMMANDS: ("runs no commands", "run no commands"),
     NodeReason.PRESSURE: ("is short of memory or disk", "are short of memory or disk"),
     NodeReason.TAINT: ("has the taint {}", "have the taint {}"),
     NodeReason.SELECTOR_MISMATCH: ("does not match the label {}", "do not match the label {}"),

@@ -44,7 +44,7 @@ class Output(Struct, tag_field="type", rename="camel", omit_defaults=True, kw_on
     """A message that Berth writes. A field with a default is left out while it has that value."""
 
     # A factory, because a plain default would be left out too.
-    v: int = field(default_factory=lambda: FORMAT_VERSION)
+    v: int = field(default_factory=FORMAT_VERSION.__int__)
 
 
 class Stamped(Output, kw_only=True):

@@ -1,5 +1,6 @@
 """What the scheduler is told: the messages of its input topics."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -29,6 +30,12 @@ NODE_FAULT = "NodeFault"
 OUT_OF_MEMORY = "OutOfMemory"
 
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
+
+_BYTES_BESIDE_A_TEXT = 32
+
+
+def _size_of(texts: Collection[str]) -> int:
+    return len("".join(texts)) + _BYTES_BESIDE_A_TEXT * len(texts)
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -60,6 +67,17 @@ class PodSet(Part):
     def __post_init__(self) -> None:
         if self.min_count is not None and self.min_count > self.count:
             raise ValueError(f"`minCount` is {self.min_count}: lower it to `count`, {self.count}")
+
+    def terms(self) -> int:
+        affinity = sum([len(term) or 1 for term in self.node_affinity])
+        return len(self.node_selector) + len(self.tolerations) + affinity
+
+    def size(self) -> int:
+        texts = [self.name, *self.requests, *self.node_selector, *self.node_selector.values()]
+        texts += [each.key + each.value for each in self.tolerations]
+        texts += [text for term in self.node_affinity for r in term for text in (r.key, *r.values)]
+        texts += [*self.flavors, *self.nodes, *self.devices]
+        return _size_of(texts)
 
 
 class Submission(Input, kw_only=True):
@@ -96,6 +114,13 @@ class Submission(Input, kw_only=True):
 
     def all_pod_sets(self) -> tuple[PodSet, ...]:
         return self.pod_sets if self.requests is None else (PodSet(requests=self.requests),)
+
+    def size(self) -> int:
+        """About the bytes that it takes to keep, as the limits in bytes count them."""
+        size = len(self.payload) + len(self.id) + len(self.name or "") + len(self.user or "")
+        if self.requests is None:
+            return size + sum([pods.size() for pods in self.pod_sets])
+        return size + _size_of(self.requests.amounts)
 
 
 class Submitted(Submission, tag="workload.submitted"):

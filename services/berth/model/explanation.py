@@ -56,6 +56,13 @@ class Eviction(View, kw_only=True):
     by: str | None = None
 
 
+class Usage(View, kw_only=True):
+    """What an attempt used: the CPU time of all its nodes, and the highest peak of any."""
+
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+
+
 class HistoryEntry(View, kw_only=True):
     time: int
     message: str
@@ -90,6 +97,8 @@ class Explanation(View, kw_only=True):
     nodes: PodsByNode = {}
     last_eviction: Eviction | None = None
     outcome: Outcome | None = None
+    # Of the last attempt that has ended, if its reports said.
+    usage: Usage | None = None
     history: list[HistoryEntry] = []
     # Sentences, each a change that would get it started sooner.
     remedies: list[str] = []

@@ -11,7 +11,7 @@ from berth.model.config import Config, Queue
 from berth.model.constraints import Taint
 from berth.model.decisions import Outcome, PodsByNode
 from berth.model.events import Adopted, Event, Submitted
-from berth.model.explanation import Eviction
+from berth.model.explanation import Eviction, Usage
 from berth.model.quantity import NO_RESOURCES, Resources
 
 
@@ -27,6 +27,12 @@ class Phase(IntEnum):
     ADMITTED = 3
     EVICTING = 4
     FINISHED = 5
+    # It has yet to be let in. This is never stored.
+    NEW = 6
+
+    def __init__(self, number: int) -> None:
+        # An attribute, as a property of an enum is slow. Never compare phases by their numbers.
+        self.holds_resources = self.name in ("ADMITTED", "EVICTING")
 
 
 class Grant(Stored, gc=False):
@@ -58,6 +64,9 @@ class Run(Stored, gc=False):
     message: str | None = None
     # Whether any of its pods were reported as stopped or failed.
     cut_short: bool = False
+    # Why it failed, and what its pods have reported that they used.
+    reason: str | None = None
+    usage: Usage | None = None
 
 
 class PastAttempt(Stored, gc=False):
@@ -67,6 +76,7 @@ class PastAttempt(Stored, gc=False):
     released: int
     eviction: Eviction | None = None
     failed: bool = False
+    usage: Usage | None = None
 
 
 class Progress(Stored):
@@ -87,7 +97,7 @@ class Progress(Stored):
     requeues: int = 0
     retries: int = 0
     backoff_until: int = 0
-    # The pool's turnover when it last chose victims.
+    # The pool's `epoch` when it last chose victims.
     preempted_at: int = -1
     avoid_nodes: tuple[str, ...] = ()
     past: tuple[PastAttempt, ...] = ()
@@ -128,6 +138,10 @@ class NodeFacts(Stored):
     short_since: int | None = None
     relieved_since: int | None = None
     pressure_victim: str | None = None
+    runs_commands: bool = True
+    version: str | None = None
+    # Why it cannot start anything.
+    fault: str | None = None
 
 
 class Bucket(Stored, gc=False):
@@ -143,20 +157,22 @@ class Counters(Stored):
     revision: int = 0
     # Numbers both arrivals and admissions.
     order: int = 0
-    # Submissions, endings and changes of policy: all that can make a preemption worth repeating.
-    turnover: int = 0
+    # Counts submissions, endings and changes of policy: what makes a preemption worth repeating.
+    epoch: int = 0
     resumed: int = 0
     remembered: int = 0
     bucket: Bucket | None = None
+    # Stored times count elapsed time only. The clock reads this much more.
+    clock_offset: int = 0
 
 
 class Cuts(Struct, omit_defaults=True, rename="camel"):
     """Where a step spared itself work. That depends on its caches, so a replay must be told."""
 
-    # After how many timers and picks it stopped, if it left some for the next step.
+    # After how many timers, claims and picks it stopped, if it left some for the next step.
     after: int | None = None
-    # (timers and picks so far, id, until when) for each workload whose search it put off.
-    deferred: list[tuple[int, str, int]] = []
+    # The workloads that it picked, if it had put off the search for any other.
+    picks: list[str] | None = None
 
 
 class Facts(Struct, omit_defaults=True, rename="camel"):

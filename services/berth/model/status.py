@@ -27,6 +27,8 @@ class WaitReason(OpenEnum):
     NO_UNIFORM_DOMAIN = "NoUniformDomain"
     RESERVED_FOR_OTHER = "ReservedForOther"
     AWAITING_VICTIMS = "AwaitingVictims"
+    SEARCH_CUT_SHORT = "SearchCutShort"
+    DECISION_TOO_LARGE = "DecisionTooLarge"
 
 
 class NodeReason(OpenEnum):
@@ -34,7 +36,9 @@ class NodeReason(OpenEnum):
 
     LOST = "Lost"
     CORDONED = "Cordoned"
+    FAULT = "Fault"
     PRESSURE = "Pressure"
+    RUNS_NO_COMMANDS = "RunsNoCommands"
     TAINT = "Taint"
     SELECTOR_MISMATCH = "SelectorMismatch"
     AFFINITY_MISMATCH = "AffinityMismatch"
@@ -45,7 +49,7 @@ class NodeReason(OpenEnum):
 
 
 WorkloadState = Literal["waiting", "admitted", "running", "evicting", "finished"]
-NodeState = Literal["ready", "cordoned", "pressure", "lost"]
+NodeState = Literal["ready", "cordoned", "faulty", "pressure", "lost"]
 
 
 class View(Struct, rename="camel", omit_defaults=True, kw_only=True):

@@ -84,8 +84,10 @@ def decode_event(data: bytes | None) -> Event:
         return _check_config(event)
     if len(data) > limits.MAX_MESSAGE_BYTES:
         raise _too_large(data)
-    if isinstance(event, events.Submission) and event.payload is not events.NO_PAYLOAD:
-        event.payload = _check_payload(event.payload)
+    if isinstance(event, events.Submission):
+        _check_counts(event)
+        if event.payload is not events.NO_PAYLOAD:
+            event.payload = _check_payload(event.payload)
     return event
 
 
@@ -115,6 +117,27 @@ def nests_too_deep(data: bytes) -> bool:
             return brackets.count(b"[") > limits.MAX_NESTING
         brackets = brackets.replace(b"[]", b"")
     return bool(brackets)
+
+
+def _check_counts(event: events.Submission) -> None:
+    """These are checked here and not in the model, which must load whatever was stored."""
+    if event.requests is not None:
+        resources, terms = len(event.requests.pairs), 0
+    else:
+        resources = len({name for pods in event.pod_sets for name in pods.requests})
+        terms = sum([pods.terms() for pods in event.pod_sets])
+    if resources > limits.MAX_RESOURCES:
+        raise InvalidEvent(
+            "limit",
+            f"the workload names {resources:,} resources, over the limit of "
+            f"{limits.MAX_RESOURCES}: leave out those that it does not need",
+        )
+    if terms > limits.MAX_TERMS:
+        raise InvalidEvent(
+            "limit",
+            f"the workload has {terms:,} selector, affinity and toleration terms, over the limit "
+            f"of {limits.MAX_TERMS:,}: give the nodes that suit it one label, and select that",
+        )
 
 
 def _check_payload(payload: msgspec.Raw) -> msgspec.Raw:

@@ -61,6 +61,7 @@ def _lines(found: Explanation) -> Iterator[str]:
         "Preempt": [found.preemption] if found.preemption else [],
         "Awaits": [first_few(found.waits_for, 5)] if found.waits_for else [],
         "Next": _next(found),
+        "Used": _used(found),
         "History": [f"{local_time(entry.time)} {entry.message}" for entry in found.history],
     }
     for heading, lines in sections.items():
@@ -100,7 +101,8 @@ def _quota(found: Explanation) -> Iterator[str]:
 
 def _nodes(found: Explanation) -> Iterator[str]:
     for finding in found.node_findings:
-        flavors = f" as {', '.join(finding.flavors)}" if finding.flavors else ""
+        # Only quotas make flavors matter.
+        flavors = f" as {', '.join(finding.flavors)}" if finding.flavors and found.quota else ""
         yield (
             f"{finding.usable:,} of {finding.total:,} can take a pod of {finding.pod_set}"
             f"{flavors}, with room for {finding.fitted:,} of the {finding.needed:,} needed."
@@ -108,6 +110,16 @@ def _nodes(found: Explanation) -> Iterator[str]:
         )
         for group in finding.excluded:
             yield f"{group.nodes:>4,}  {excluded_because(group)}"
+
+
+def _used(found: Explanation) -> Iterator[str]:
+    if usage := found.usage:
+        parts = []
+        if usage.cpu_seconds is not None:
+            parts.append(f"CPU time {usage.cpu_seconds:,.2f} s")
+        if usage.peak_memory_bytes is not None:
+            parts.append(f"peak memory {usage.peak_memory_bytes / (1 << 20):,.1f} MiB")
+        yield f"{', '.join(parts)}, in the last attempt that ended"
 
 
 def _next(found: Explanation) -> Iterator[str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Hashable
 from enum import IntEnum
-from typing import NamedTuple
 
-from berth.engine.admission.preemption import Trial, Victims, find_victims
-from berth.engine.backfill.holds import Guard
-from berth.engine.quota.accounts import Account, charge
-from berth.engine.workloads.shape import Option, Picks, Shape
-from berth.engine.workloads.workload import Workload
+from msgspec import Struct
+
+from berth.engine.admission.backfilling import Backfilling
+from berth.engine.admission.preemption import Victims, VictimSearch, find_victims, may_seek_victims
+from berth.engine.admission.request import Request
+from berth.engine.quota.accounts import Account, Demand, charge
+from berth.engine.support.budget import Budget
+from berth.engine.workloads.shape import Choice, Option, Picks
 
 
 class Grade(IntEnum):
@@ -24,7 +26,7 @@ class Grade(IntEnum):
     NO_FIT = 6
 
 
-class Graded(NamedTuple):
+class Graded(Struct):
     """One slot as the search saw it."""
 
     pod_set: int
@@ -35,71 +37,67 @@ class Graded(NamedTuple):
     level: int
 
 
-class Assignment:
-    __slots__ = ("counts", "demand", "level", "picks", "short")
-
-    def __init__(self, counts: list[int], picks: Picks, demand: dict[Account, int]) -> None:
-        self.counts = counts
-        self.picks = picks
-        self.demand = demand
-        # The chosen slots that need victims.
-        self.short: list[Account] = []
-        self.level = 0
+class Assignment(Struct):
+    choice: Choice
+    # The chosen slots that need victims.
+    short: list[Account]
+    level: int
 
 
 class FlavorSearch:
-    def __init__(
-        self, workload: Workload, shape: Shape, now: int, guard: Guard | None, may_preempt: bool
-    ) -> None:
-        self.workload = workload
-        self.shape = shape
-        self.now = now
-        self.guard = guard
-        self.may_preempt = may_preempt
+    def __init__(self, request: Request, backfilling: Backfilling | None, budget: Budget) -> None:
+        self._request = request
+        self._queue = request.queue
+        self._backfilling = backfilling
+        self._budget = budget
         # Every slot that was graded, in order. Explanations are made of these.
         self.graded: list[Graded] = []
         self.candidates = 0
+        self.found_victims = False
         self._searches: dict[Hashable, Victims | None] = {}
 
     def assign(
         self, counts: list[int], banned: Collection[tuple[int, str]] = ()
     ) -> Assignment | None:
         """`banned` has (pod set, flavor) pairs to pass over."""
-        assignment = Assignment(counts, [], {})
-        demand = assignment.demand
-        for index, ask in enumerate(self.shape.asks):
-            chosen = []
-            for options in ask.groups:
+        shape, level = self._request.shape, 0
+        picks: Picks = []
+        demand: dict[Account, int] = {}
+        short: list[Account] = []
+        for index, each in enumerate(shape.sets):
+            picks.append([])
+            for options in each.groups:
                 if banned:
                     options = [option for option in options if (index, option.name) not in banned]
-                choice = self._choose(index, options, counts[index], demand)
-                if choice is None:
+                if (chosen := self._choose(index, options, counts[index], demand)) is None:
                     return None
-                chosen.append(choice[0])
-                for _, account, amount, _, grade, level in choice[1]:
-                    demand[account] = amount
-                    assignment.level = max(assignment.level, level)
-                    if grade > Grade.FIT_SOON and account not in assignment.short:
-                        assignment.short.append(account)
-            assignment.picks.append(chosen)
-        return assignment
+                picks[index].append(chosen[0])
+                for slot in chosen[1]:
+                    demand[slot.account] = slot.amount
+                    level = max(level, slot.level)
+                    if slot.grade > Grade.FIT_SOON and slot.account not in short:
+                        short.append(slot.account)
+        only = shape.only if counts is shape.counts else None
+        return Assignment(only or shape.choice(picks, counts), short, level)
 
-    def victims_for(self, demand: dict[Account, int], short: list[Account]) -> Victims | None:
-        if not self.may_preempt:
+    def victims_for(self, demand: Demand, short: list[Account]) -> Victims | None:
+        if not self._request.may_preempt():
             return None
         key = *demand.items(), *short
         if key not in self._searches:
-            trial = Trial(self.workload, demand, short, self.now)
-            self._searches[key] = find_victims(trial)
-            self.candidates += trial.tried
+            search = VictimSearch(self._request, demand, short, self._budget)
+            victims = self._searches[key] = find_victims(search)
+            self.candidates += search.tried
+            self.found_victims |= bool(victims)
         return self._searches[key]
 
     def _choose(
         self, index: int, options: list[Option], count: int, demand: dict[Account, int]
     ) -> tuple[Option, list[Graded]] | None:
-        fungibility = self.workload.queue.spec.flavor_fungibility
+        fungibility = self._queue.spec.flavor_fungibility
         best: tuple[tuple[int, int, int], Option, list[Graded]] | None = None
         for option in options:
+            self._budget.spend(len(option.charges))
             slots = []
             for account, each in option.charges:
                 taken = demand.get(account, 0)
@@ -123,29 +121,26 @@ class FlavorSearch:
         """Lower is better."""
         if slot.grade >= Grade.BLOCKED:
             return slot.grade, slot.level, 0
-        if self.workload.queue.spec.flavor_fungibility.preference == "BorrowingOverPreemption":
+        if self._queue.spec.flavor_fungibility.preference == "BorrowingOverPreemption":
             return 0, slot.grade, slot.level
         return 0, slot.level, slot.grade
 
     def _grade(self, account: Account, amount: int) -> tuple[Grade, int]:
         if account.fits(amount):
-            settled = not self.workload.queue.scope.leaving or account.present.fits(amount)
+            settled = not self._queue.scope.leaving or account.present.fits(amount)
             grade, level = Grade.FIT if settled else Grade.FIT_SOON, account.level(amount)
-        elif amount > account.ceiling or not self._may_seek_victims(account, amount):
+        elif (
+            amount > account.ceiling or not may_seek_victims(self._queue, account, amount).is_met()
+        ):
             return Grade.NO_FIT, 0
         elif victims := self.victims_for({account: amount}, [account]):
-            own = any(victim.queue is self.workload.queue for victim in victims)
+            own = any(victim.queue_name == self._queue.name for victim in victims)
             grade, level = Grade.PREEMPT if own else Grade.RECLAIM, _level(account, amount, victims)
         else:
             return Grade.BLOCKED, account.level(amount)
-        if self.guard is not None and not self.guard.allows(account, amount, level):
+        if self._backfilling is not None and not self._backfilling.allows(account, amount, level):
             return Grade.HELD, level
         return grade, level
-
-    def _may_seek_victims(self, account: Account, amount: int) -> bool:
-        if amount <= account.nominal or self.workload.queue.preempts_to_borrow:
-            return True
-        return account.source(amount).parent is not None
 
 
 def _level(account: Account, amount: int, victims: Victims) -> int:

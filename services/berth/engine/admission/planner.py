@@ -1,208 +1,130 @@
-"""Finds a way to start one workload: pod counts, flavors, nodes and victims, decided together."""
+"""The answer for one workload: its plan, or why it has none and what that waits for.
 
-from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import starmap
-from typing import NamedTuple
+The rules come first, as they are quick. Only a workload that they let through is searched for.
+"""
 
-from berth.engine.admission.flavors import Assignment, FlavorSearch, Grade
-from berth.engine.admission.preemption import Trial, Victims, find_victims
-from berth.engine.backfill.holds import Guard
-from berth.engine.fleet.clearing import Clearing
-from berth.engine.fleet.gang import Gang
-from berth.engine.fleet.node import NO_ROOM
-from berth.engine.fleet.placement import Overlay, Placement, Placer
-from berth.engine.lifecycle.state import State
-from berth.engine.workloads.shape import MAX_COMBINATIONS, Shape
-from berth.engine.workloads.workload import Workload
-from berth.model.state import Grant
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from berth.engine.admission.request import Pool, Request
+from berth.engine.admission.rules import Blocked, Rule
+from berth.engine.admission.rules.quota import has_quota
+from berth.engine.admission.search import NO_VICTIMS, Plan, Search
+from berth.engine.support.budget import OverBudget
+from berth.engine.support.conditions import Condition, Gauge, all_of, any_of, at_least
+from berth.engine.workloads.shape import Choice
 from berth.model.status import WaitReason
 
-_NO_VICTIMS: Victims = {}
+# A rule's answer, and the rule's place among the rules.
+_Answer = tuple[int, Blocked]
 
 
-class Plan(NamedTuple):
-    workload: Workload
-    shape: Shape
-    assignment: Assignment
-    victims: Victims
-    placement: Placement | None = None
-    # How many running workloads, and how many nodes, were looked at.
-    candidates: int = 0
-    evaluated: int = 0
-    # Known at once for a plain plan. Others' are worked out if they are carried out.
-    grants: tuple[Grant, ...] | None = None
+class Refusal(Struct):
+    blocked: Blocked
+    # For each of the shape's `minimums`. It has no plan until one is met, or until `wake_at`.
+    until: list[Condition]
+    wake_at: int | None = None
+    # The choice that came furthest if the rules refused them all, and otherwise the search.
+    choice: Choice | None = None
+    search: Search | None = None
+    cost: int = 0
 
 
-class Misfit(NamedTuple):
-    """Flavors that had the quota, but no nodes."""
+def plan(request: Request, rules: Sequence[Rule], units: int | None = None) -> Plan | Refusal:
+    """With `units`, a search gets only those. It then has the same plan as ever, or none."""
+    shape = request.shape
+    if shape.hopeless:
+        return Refusal(Blocked(shape.hopeless), [])
+    answers: list[_Answer] = []
+    for choice in shape.minimums:
+        for rule in rules:
+            if blocked := rule.check(request, choice):
+                answers.append((rules.index(rule), blocked))
+                break
+        else:
+            if found := _without_search(request, choice):
+                return found
+            effort, before = request.pool.effort, request.pool.effort.units
+            result = _search(request, rules, choice, units)
+            result.cost = effort.units - before
+            return result
 
-    assignment: Assignment
-    gang: Gang
-    pod_set: int
-    fitted: int
-    held: Overlay
+    until, times = [], []
+    for choice, (_, blocked) in zip(shape.minimums, answers, strict=True):
+        until.append(_with_quota(request, choice, blocked))
+        if blocked.wake_at is not None:
+            times.append(blocked.wake_at)
+    furthest = max(range(len(answers)), key=lambda index: answers[index][0])
+    return Refusal(answers[furthest][1], until, min(times, default=None), shape.minimums[furthest])
 
 
-def plain_plan(workload: Workload, shape: Shape) -> Plan | None:
-    """What `Planner` would find in the commonest case, for a fraction of the cost.
+def _with_quota(request: Request, choice: Choice, blocked: Blocked) -> Condition:
+    """Whatever else it waits for, it needs its quota at the same time."""
+    until = blocked.until or request.queue.scope.any_change()
+    if blocked.reason is WaitReason.INSUFFICIENT_QUOTA and blocked.until:
+        return until
+    return all_of([has_quota(request, choice), until])
 
-    There is one way to run, no node to choose and no hold to respect, and it fits.
-    """
-    if shape.only_way is None or workload.queue.scope.holding_trees:
+
+def _without_search(request: Request, choice: Choice) -> Plan | None:
+    """The commonest case: no flavor, size or node to choose, no hold to respect, and it fits."""
+    if choice is not request.shape.only or choice.gang or request.queue.scope.holding_trees:
         return None
-    picks, demand, grants = shape.only_way
     level = 0
-    for account, amount in demand.items():
+    for account, amount in choice.demand.items():
         if amount and amount > account.free():
             return None
         if account.used + amount > account.total:
             level = max(level, account.level(amount))
-    assignment = Assignment(shape.counts, picks, demand)
-    assignment.level = level
-    return Plan(workload, shape, assignment, _NO_VICTIMS, None, 0, 0, grants)
+    return Plan(request, choice, level, NO_VICTIMS)
 
 
-class Planner:
-    def __init__(self, state: State, workload: Workload, shape: Shape) -> None:
-        self._state = state
-        self.workload = workload
-        self.shape = shape
-        self.guard = Guard(state, workload) if workload.queue.scope.holding_trees else None
-        # It chose victims, lost its own place, and nothing else has happened since. To let it
-        # choose again could make workloads trade places for ever.
-        self.is_barred = workload.preempted_at == state.counters.turnover
-        self.flavors = FlavorSearch(workload, shape, state.now, self.guard, not self.is_barred)
-        self.misfits: list[Misfit] = []
+def _search(
+    request: Request, rules: Sequence[Rule], checked: Choice, units: int | None
+) -> Plan | Refusal:
+    pool, shape = request.pool, request.shape
+    refused: list[Blocked] = []
 
-    def plan(self) -> Plan | None:
-        """The largest size that has a plan. A workload evicts others rather than shrink."""
-        shape = self.shape
-        if shape.hopeless:
-            return None
-        full = self._plan_at(shape.counts)
-        if full or not shape.slack:
-            return full
-        plans: dict[int, Plan | None] = {}
+    def permits(choice: Choice) -> bool:
+        for rule in () if choice is checked else rules:
+            if blocked := rule.check(request, choice):
+                refused.append(blocked)
+                return False
+        return True
 
-        def has_plan(step: int) -> bool:
-            plans[step] = self._plan_at(shape.counts_at(step))
-            return plans[step] is not None
+    search = Search(request, pool.fleet.search_budget(units), permits)
+    try:
+        if found := search.largest():
+            return found
+        holder = search.holder()
+        blocked = refused[-1] if refused else Blocked(search.reason(), waits_for=holder)
+    except OverBudget:
+        if units is None and (found := search.best or _smallest(request, permits)):
+            return found
+        blocked = Blocked(WaitReason.SEARCH_CUT_SHORT)
 
-        return plans.get(bisect_left(range(shape.slack + 1), True, key=has_plan))
+    change = request.queue.scope.any_change()
+    if not request.may_preempt():
+        change = any_of([change, at_least(_Epoch(pool), pool.counters.epoch + 1)])
+    until = [all_of([has_quota(request, choice), change]) for choice in shape.minimums]
+    times = [each.wake_at for each in refused if each.wake_at is not None]
+    return Refusal(blocked, until, min(times, default=None), None, search)
 
-    def reason(self) -> WaitReason:
-        """Why `plan` found nothing. The size that it tried last was the smallest."""
-        if self.shape.hopeless:
-            return self.shape.hopeless
-        if self.guard is not None and self.guard.holder is not None:
-            return WaitReason.RESERVED_FOR_OTHER
-        if not self.misfits:
-            return WaitReason.INSUFFICIENT_QUOTA
-        if self.shape.uniformity_label is not None and any(
-            Placer(self._state.fleet, {}).place(Gang(misfit.gang.parts, None))
-            for misfit in self.misfits
-        ):
-            return WaitReason.NO_UNIFORM_DOMAIN
-        return WaitReason.NO_NODE_FITS
 
-    def others_of_its_shape_may_fare_better(self) -> bool:
-        """A hope of victims can draw it to a flavor that one without that hope would pass by."""
-        grades = (Grade.RECLAIM, Grade.PREEMPT)
-        return self.is_barred or (
-            self.guard is None
-            and self.shape.has_choices
-            and any(slot.grade in grades for slot in self.flavors.graded)
-        )
+def _smallest(request: Request, permits: Callable[[Choice], bool]) -> Plan | None:
+    """Where the larger sizes used up the budget, the smallest gets half of one more."""
+    if request.shape.slack:
+        budget = request.pool.fleet.search_budget()
+        budget.left //= 2
+        with suppress(OverBudget):
+            return Search(request, budget, permits).at(request.shape.least)
+    return None
 
-    def _plan_at(self, counts: list[int]) -> Plan | None:
-        self.flavors.graded, self.misfits = [], []
-        if self.guard is not None:
-            self.guard.holder = None
-        if self._state.placing:
-            plan = self._plan_with_nodes(counts)
-        elif assignment := self.flavors.assign(counts):
-            victims = self._victims_for_quota(assignment)
-            if victims is None:
-                return None
-            plan = Plan(
-                self.workload, self.shape, assignment, victims, None, self.flavors.candidates
-            )
-        else:
-            return None
-        if plan and self.guard is not None and not self.guard.confirms(plan):
-            return None
-        return plan
 
-    def _victims_for_quota(self, assignment: Assignment) -> Victims | None:
-        if not assignment.short:
-            return {}
-        return self.flavors.victims_for(assignment.demand, assignment.short)
+class _Epoch(Gauge, frozen=True):
+    pool: Pool
 
-    def _plan_with_nodes(self, counts: list[int]) -> Plan | None:
-        """A flavor that has quota but no nodes gives way to the next."""
-        eager = self.workload.queue.spec.flavor_fungibility.when_can_preempt == "MayStopSearch"
-        needy: list[tuple[Assignment, Gang, Overlay]] = []
-        for assignment in self._assignments(counts):
-            gang = self.shape.gang(assignment.picks, counts)
-            held = self.guard.held_nodes(assignment.level) if self.guard else {}
-            if not assignment.short and (plan := self._place(assignment, gang, held)):
-                return plan
-            if eager and (plan := self._preempt(assignment, gang, held)):
-                return plan
-            needy.append((assignment, gang, held))
-        return None if eager else next(filter(None, starmap(self._preempt, needy)), None)
-
-    def _assignments(self, counts: list[int]) -> Iterator[Assignment]:
-        """The flavor search's choice, then its choices without each flavor that it took."""
-        bans: list[frozenset[tuple[int, str]]] = [frozenset()]
-        for banned in bans:
-            if assignment := self.flavors.assign(counts, banned):
-                yield assignment
-                if not self.shape.has_choices:
-                    return
-                # The pod set that found no nodes is the first to try another flavor.
-                stuck = self.misfits[-1].pod_set if self.misfits else 0
-                for index in sorted(range(len(counts)), key=lambda index: index != stuck):
-                    groups = self.shape.asks[index].groups
-                    for option, options in zip(assignment.picks[index], groups, strict=True):
-                        wider = banned | {(index, option.name)}
-                        if len(options) > 1 and wider not in bans and len(bans) < MAX_COMBINATIONS:
-                            bans.append(wider)
-
-    def _place(self, assignment: Assignment, gang: Gang, held: Overlay) -> Plan | None:
-        fleet, workload = self._state.fleet, self.workload
-        for misfit in self.misfits:
-            if misfit.gang == gang and not (held or misfit.held):  # Other flavors, the same nodes.
-                self.misfits.append(misfit._replace(assignment=assignment))
-                return None
-        placers = [Placer(fleet, held)]
-        if workload.queue.scope.leaving:
-            settled = {node: room.overlap(node.settled_room()) for node, room in held.items()}
-            placers.insert(0, Placer(fleet, settled, settled=True))
-        if avoided := [fleet.nodes[name] for name in workload.avoid_nodes if name in fleet.nodes]:
-            placers.insert(0, Placer(fleet, {**held, **dict.fromkeys(avoided, NO_ROOM)}))
-        for placer in placers:
-            if placement := placer.place(gang):
-                return Plan(workload, self.shape, assignment, {}, placement, 0, placer.evaluated)
-        self.misfits.append(Misfit(assignment, gang, placer.stuck_at, placer.fitted, held))
-        if held and self.guard is not None and Placer(fleet, {}).place(gang):
-            self.guard.blame_node_holder()
-        return None
-
-    def _preempt(self, assignment: Assignment, gang: Gang, held: Overlay) -> Plan | None:
-        """Victims that free both the quota and the nodes."""
-        workload, queue = self.workload, self.workload.queue
-        reclaims = queue.spec.preemption.reclaim_within_cohort != "Never"
-        if self.is_barred or not (reclaims or queue.may_have_own_victims(workload.priority)):
-            return None
-        if self._victims_for_quota(assignment) is None:
-            return None
-        short = assignment.short or [slot for slot, amount in assignment.demand.items() if amount]
-        clearing = Clearing(self._state.fleet, gang, held)
-        trial = Trial(workload, assignment.demand, short, self._state.now, clearing)
-        if victims := find_victims(trial):
-            return Plan(workload, self.shape, assignment, victims, trial.placement, trial.tried)
-        if assignment.short:
-            self._place(assignment, gang, held)  # Only to record the misfit.
-        return None
+    def read(self) -> int:
+        return self.pool.counters.epoch

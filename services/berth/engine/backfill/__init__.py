@@ -1,1 +1,1 @@
-"""Room that is held for work that has waited long, and who may use it meanwhile."""
+"""Room that is held for work that has waited long, and what others may do with it meanwhile."""

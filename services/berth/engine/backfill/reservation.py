@@ -1,55 +1,59 @@
 """When a holder can start at the latest, and what will be left over beside it then."""
 
-from itertools import groupby
-from typing import TYPE_CHECKING
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from contextlib import suppress
 
-from berth.engine.fleet.clearing import Clearing
+from berth.engine.backfill.forecast import PRESENT, Forecast, copy_of
+from berth.engine.fleet.dry_run import DryRun
 from berth.engine.fleet.gang import Gang
+from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay
 from berth.engine.fleet.room import Room
 from berth.engine.quota.accounts import Account, Balance, Demand
-from berth.model.quantity import MILLI, Resources
-
-if TYPE_CHECKING:
-    from berth.engine.lifecycle.state import State
-    from berth.engine.workloads.scope import Scope
-    from berth.engine.workloads.workload import Workload
+from berth.engine.support.budget import Budget, OverBudget
+from berth.engine.support.ordered import discard
+from berth.engine.workloads.queue import QueueState
+from berth.model.quantity import MILLI
 
 
 class Reservation:
-    """Valid for one version of the scope, unless a round finds that it still stands."""
+    """One queue's, for whichever workload holds. Call `update` before reading it."""
 
-    def __init__(self, state: "State", scope: "Scope", demand: Demand, gang: Gang | None) -> None:
-        self.version = scope.version
-        self._fleet = state.fleet
-        self._gang = gang
-        self._then: dict[Account, Balance] = {}
-        self._clearing = Clearing(state.fleet, gang) if gang else None
+    def __init__(self, fleet: Fleet, queue: QueueState) -> None:
+        self.demand: Demand = {}
+        self.gang: Gang | None = None
+        # PRESENT if it fits now, and None if it depends on work that has no run time limit.
+        self.start: int | None = None
+        self._fleet = fleet
+        self._scope = queue.scope
+        self._root = queue.root
+        self._version = self._position = -1
+        self._balances: dict[Account, Balance] = {}
         self._spare_rooms: Overlay | None = None
-        # None if it depends on work that has no run time limit.
-        self.start = self._earliest_sure_start(state.now, scope, demand)
-        if self.start is None:
-            # Nothing can be counted on, so only what is free beside it today is left over.
-            self._then.clear()
-        for account, amount in demand.items():
+        self._nearest: _Nearest | None = None
+        self._restart()
+
+    def update(self, demand: Demand, gang: Gang | None) -> None:
+        scope = self._scope
+        if self._version == scope.version:
+            return
+        self._version = scope.version
+        bookings, self._position = scope.bookings.since(self._position), scope.bookings.end
+        if bookings is None:
+            self._restart()
+        elif bookings:
+            self._then.follow(bookings)
+            self._before.follow(bookings)
+        if bookings is None or (demand, gang) != (self.demand, self.gang):
+            self.demand, self.gang, self._nearest = demand, gang, None
+            self._then.aim_at(demand, gang)
+            self._before.aim_at(demand, gang)
+        self.start = self._earliest_sure_start()
+        self._balances, self._spare_rooms = {}, None
+        for account, amount in self.demand.items():
             self._balance(account).add(amount)
-
-        if scope.reservations and scope.reservations[0].version != scope.version:
-            scope.reservations = []
-        scope.reservations.append(self)
-
-    def outlasts(self, workload: "Workload", now: int) -> bool:
-        """Whether a run that is about to start will be gone in time, and so changes nothing."""
-        end = workload.release_by(now)
-        if self._gang is not None or self.start is None or end is None or end > self.start:
-            return False
-        for account in workload.demand:
-            self._balance(account)  # Copied now, or the copy would include the run.
-        return True
-
-    def spares(self, account: Account, amount: int) -> bool:
-        return self._balance(account).fits(amount)
 
     def free_beside(self, account: Account) -> int:
         return self._balance(account).free()
@@ -57,68 +61,101 @@ class Reservation:
     def spare_rooms(self) -> Overlay:
         """For each of the holder's nodes, what others may take of it for as long as they like."""
         if self._spare_rooms is None:
-            rooms = self._rooms_beside_holder()
+            rooms = self._rooms_beside_holder() if self.gang else {}
+            self._fleet.effort.units += 2 * len(rooms)
             self._spare_rooms = {node: room.overlap(node.room) for node, room in rooms.items()}
         return self._spare_rooms
 
-    def _earliest_sure_start(self, now: int, scope: "Scope", demand: Demand) -> int | None:
-        roots = {account.root for account in demand}
-        if self._fits(demand):
-            return now
-        for time, entries in groupby(scope.ending, lambda entry: entry[0]):
-            for _, _, workload in entries:
-                for account, amount in workload.demand.items():
-                    if account.root in roots:
-                        self._balance(account).add(-amount)
-                if self._clearing is not None:
-                    self._clearing.shift(workload, -1)
-            if self._fits(demand):
-                return int(time)
+    def _balance(self, account: Account) -> Balance:
+        """With no sure start nothing can be counted on, so only what is free today is left over."""
+        return copy_of(account, {} if self.start is None else self._then.relief, self._balances)
+
+    def _restart(self) -> None:
+        terms = self._fleet, self._scope, self._root
+        # One stands at the holder's start, and one at the ending before, so that neither has to
+        # move while that start stays the same.
+        self._then, self._before = Forecast(*terms), Forecast(*terms)
+        self._position = self._scope.bookings.end
+
+    def _earliest_sure_start(self) -> int | None:
+        then, before, ending = self._then, self._before, self._scope.ending
+        while (fits := before.may_fit()) and before.time != PRESENT:
+            earlier = bisect_left(ending, (before.time,))
+            before.move_to(ending[earlier - 1][0] if earlier else PRESENT)
+        budget, too_early = self._budget(), before.time
+        try:
+            for time in self._times_from(PRESENT if fits else before.time + 1):
+                probe = then if then.time <= time else before
+                probe.move_to(time)
+                if not probe.may_fit():
+                    too_early = time
+                elif probe.dry_run is None or budget is None or self._packs(probe.dry_run, budget):
+                    if probe is before:
+                        self._then, self._before = before, then
+                    return time
+        except OverBudget:
+            pass
+        finally:
+            self._before.move_to(too_early)
         return None
 
-    def _fits(self, demand: Demand) -> bool:
-        return all(self.spares(account, amount) for account, amount in demand.items()) and (
-            self._clearing is None or self._clearing.placement() is not None
-        )
+    def _times_from(self, time: int) -> Iterator[int]:
+        ending = self._scope.ending
+        if time == PRESENT:
+            yield time
+        while (index := bisect_left(ending, (time,))) < len(ending):
+            yield ending[index][0]
+            time = ending[index][0] + 1
 
-    def _balance(self, account: Account) -> Balance:
-        """A copy of an account, to work out the future on."""
-        balance = self._then.get(account)
-        if balance is None:
-            above = self._balance(account.parent) if account.parent else None
-            balance = self._then[account] = Balance(above, account.total, account.kept, account.cap)
-            balance.used = account.used
-        return balance
+    def _budget(self) -> Budget | None:
+        """Only unlike pods need a search. Identical ones fit if there is room for enough."""
+        return self._fleet.search_budget() if self.gang and len(self.gang.parts) > 1 else None
+
+    def _packs(self, dry_run: DryRun, budget: Budget) -> bool:
+        dry_run.forget_placement()  # What the budget is spent on must not depend on a cache.
+        return dry_run.placement(budget) is not None
 
     def _rooms_beside_holder(self) -> dict[Node, Room]:
-        if self._gang is None or self._clearing is None:
-            return {}
         rooms: dict[Node, Room] = {}
-        if self.start is not None:
-            for loads in self._clearing.placement() or ():
+        if self.start is not None and (dry_run := self._then.dry_run):
+            for loads in dry_run.placement(None) or ():
                 for node, load in loads.items():
-                    before = rooms.get(node) or self._clearing.rooms.get(node, node.room)
-                    rooms[node] = before.after(load)
-            return rooms
-
-        # Hold the nodes that are nearest to having room. Being held only brings them nearer.
-        clearing = Clearing(self._fleet, self._gang)
-        requests = [kind.requests for kind, _ in self._gang.parts]
-        nearest = sorted(
-            clearing.suitable_nodes(), key=lambda node: (-_nearness(node.room, requests), node.name)
-        )
-        for loads in clearing.empty_until_it_fits(nearest) or ():
-            for node, load in loads.items():
-                rooms[node] = rooms.get(node, node.room).take(load.requests, load.count)[0]
+                    room = rooms.get(node) or dry_run.rooms.get(node, node.room)
+                    rooms[node] = room.after([load])
+        elif self.gang is not None:
+            # Hold the nodes that are nearest to having room. Being held only brings them nearer.
+            dry_run = DryRun(self._fleet, self.gang)
+            self._nearest = self._nearest or _Nearest(self._fleet, self.gang, dry_run)
+            with suppress(OverBudget):
+                for loads in dry_run.empty_until_it_fits(self._nearest, self._budget()) or ():
+                    for node, load in loads.items():
+                        rooms[node] = rooms.get(node, node.room).take(load.requests, load.count)[0]
         return rooms
 
 
-def _nearness(room: Room, requests: list[Resources]) -> int:
-    """How much of a pod of each kind fits, in thousandths."""
-    return sum(
-        min(
-            [room.amounts.get(name, 0) * MILLI // each for name, each in wanted.pairs if each]
-            or [0]
+class _Nearest:
+    """The nodes that suit a gang, by how much of a pod of each pod set they have room for."""
+
+    def __init__(self, fleet: Fleet, gang: Gang, dry_run: DryRun) -> None:
+        self._fleet = fleet
+        self._requests = [kind.requests for kind, _ in gang.parts]
+        self._distances = {node.name: self._distance(node) for node in dry_run.suitable_nodes()}
+        self._order = sorted((distance, name) for name, distance in self._distances.items())
+        self._position = fleet.index.changed.end
+
+    def __iter__(self) -> Iterator[Node]:
+        nodes, log = self._fleet.nodes, self._fleet.index.changed
+        changed, self._position = log.since(self._position), log.end
+        for name in self._distances.keys() if changed is None else self._distances.keys() & changed:
+            discard(self._order, self._distances[name], name)
+            self._distances[name] = self._distance(nodes[name])
+            insort(self._order, (self._distances[name], name))
+        return (nodes[name] for _, name in self._order)
+
+    def _distance(self, node: Node) -> int:
+        self._fleet.effort.units += 1 + len(self._requests) // 2
+        free = node.room.amounts
+        return -sum(
+            min([free.get(name, 0) * MILLI // each for name, each in wanted.pairs if each] or [0])
+            for wanted in self._requests
         )
-        for wanted in requests
-    )

@@ -1,1 +1,1 @@
-"""The nodes: their room, the index over them, placement, and their health."""
+"""Nodes, what is free on them, and where pods go."""

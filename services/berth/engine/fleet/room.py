@@ -1,42 +1,50 @@
 """What is free on one node, device by device."""
 
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
-from typing import NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from berth.model.limits import MAX_DEVICES_PER_NODE, MAX_PODS
 from berth.model.quantity import MILLI, Resources
 
 # By device resource, the indexes that one pod has.
-Seat = dict[str, list[int]]
+PodDevices = dict[str, list[int]]
 # Nodes with equal signatures can take the same pods, and are equally good for them.
 Signature = tuple[tuple[tuple[str, int], ...], tuple[tuple[int, ...], ...]]
 
+_NVIDIA_GPU, _MIG_PREFIX = "nvidia.com/gpu", "nvidia.com/mig-"
 
-class Load(NamedTuple):
-    """The pods of one pod set on one node. `seats` is empty if they have no devices."""
+
+class Load(Struct, frozen=True, gc=False):
+    """The pods of one pod set on one node. `devices` is empty if they have none."""
 
     requests: Resources
-    count: int  # type: ignore[assignment]
-    seats: tuple[Seat, ...]
+    count: int
+    devices: tuple[PodDevices, ...]
 
 
 class Room:
     """Never changed once built. Amounts are negative where a node shrank under its work."""
 
-    __slots__ = ("_signature", "amounts", "devices")
+    __slots__ = ("_largest", "_signature", "amounts", "devices", "rated")
 
     def __init__(self, amounts: dict[str, int], devices: dict[str, tuple[int, ...]]) -> None:
         self.amounts = amounts
         # By device resource, the thousandths that are free of each device.
         self.devices = devices
         self._signature: Signature | None = None
+        self._largest: dict[str, int] | None = None
+        # For which pod, and by which scoring, it was last rated, and the result.
+        self.rated: tuple[Any, ...] = None, None, None
 
     @classmethod
     def empty(cls, capacity: Resources, device_resources: tuple[str, ...]) -> "Room":
         devices = {
             name: (MILLI,) * min(amount // MILLI, MAX_DEVICES_PER_NODE)
             for name, amount in capacity.pairs
-            if name in device_resources
+            if is_device(name, device_resources)
         }
         return cls(dict(capacity.pairs), devices)
 
@@ -46,17 +54,21 @@ class Room:
             self._signature = tuple(self.amounts.items()), devices
         return self._signature
 
+    def largest(self) -> dict[str, int]:
+        """The most of each resource that one pod could have."""
+        if self._largest is None:
+            self._largest = largest = self.amounts.copy() if self.devices else self.amounts
+            for name, free in self.devices.items():
+                most = free.count(MILLI) * MILLI or max(free, default=0)
+                if most < largest[name]:
+                    largest[name] = most
+        return self._largest
+
     def has_room(self, requests: Resources) -> bool:
-        """Whether one pod fits. Ranking asks this often, and it is quicker than counting."""
-        for name, each in requests.pairs:
-            if not each:
-                continue
-            if self.amounts.get(name, 0) < each:
-                return False
-            free = self.devices.get(name)
-            if free is not None and not (
-                free and max(free) >= each if each <= MILLI else self.fit_of(name, each)
-            ):
+        """Whether one pod fits. That is quicker to tell than how many do."""
+        largest = self._largest or self.largest()
+        for name, each in requests.pairs:  # noqa: SIM110 (a generator costs twice as much)
+            if each and largest.get(name, 0) < each:
                 return False
         return True
 
@@ -78,47 +90,52 @@ class Room:
             return min(pods, free.count(MILLI) // whole_devices(each))
         return pods
 
-    def _seats(self, requests: Resources, count: int) -> tuple[Seat, ...]:
+    def _devices_for(self, requests: Resources, count: int) -> tuple[PodDevices, ...]:
         """Devices for each pod: a fraction takes the fullest that has room, to keep others whole.
 
         Where too few have room, the emptiest stand in, as they will be the first to have it.
         """
-        seats: list[Seat] = [{} for _ in range(count)]
+        pods: list[PodDevices] = [{} for _ in range(count)]
         for name, free in self.devices.items():
             if each := requests.amounts.get(name):
                 need, devices = min(each, MILLI), min(whole_devices(each), len(free))
                 heap = [(p < need, abs(p - need), index, p) for index, p in enumerate(free)]
                 heapify(heap)
-                for seat in seats:
+                for pod in pods:
                     taken = [heappop(heap) for _ in range(devices)]
-                    seat[name] = sorted([index for _, _, index, _ in taken])
+                    pod[name] = sorted([index for _, _, index, _ in taken])
                     for _, _, index, before in taken:
                         part = before - need
                         heappush(heap, (part < need, abs(part - need), index, part))
-        return tuple(seats)
+        return tuple(pods)
 
-    def after(self, load: Load, sign: int = 1) -> "Room":
-        """The room once `load` has come or, with a sign of -1, has gone."""
+    def after(self, loads: Iterable[Load], sign: int = 1) -> "Room":
+        """The room once `loads` have come or, with a sign of -1, have gone."""
         amounts = self.amounts.copy()
-        for name, each in load.requests.pairs:
-            if name in amounts:
-                amounts[name] -= sign * each * load.count
-        if not load.seats:
+        changed: dict[str, list[int]] = {}
+        for load in loads:
+            requests = load.requests
+            for name, each in requests.pairs:
+                if name in amounts:
+                    amounts[name] -= sign * each * load.count
+            for pod in load.devices:
+                for name, indexes in pod.items():
+                    if name not in self.devices:
+                        continue
+                    free = changed.get(name) or changed.setdefault(name, list(self.devices[name]))
+                    part = sign * min(requests.amounts[name], MILLI)
+                    for index in indexes:
+                        if index < len(free):
+                            free[index] -= part
+        if not changed:
             return Room(amounts, self.devices)
-        devices = {name: list(free) for name, free in self.devices.items()}
-        for seat in load.seats:
-            for name, indexes in seat.items():
-                free, part = devices.get(name, []), min(load.requests[name], MILLI)
-                for index in indexes:
-                    if index < len(free):
-                        free[index] -= sign * part
-        return Room(amounts, {name: tuple(free) for name, free in devices.items()})
+        return Room(amounts, self.devices | {name: tuple(free) for name, free in changed.items()})
 
     def take(self, requests: Resources, count: int) -> tuple["Room", Load]:
-        """Seat `count` pods, and return the room that is left and their load."""
-        has_devices = any(requests.amounts.get(name) for name in self.devices)
-        load = Load(requests, count, self._seats(requests, count) if has_devices else ())
-        return self.after(load), load
+        """The room that `count` more pods leave, and their load."""
+        has_devices = self.devices and any(map(requests.amounts.get, self.devices))
+        load = Load(requests, count, self._devices_for(requests, count) if has_devices else ())
+        return self.after([load]), load
 
     def overlap(self, other: "Room") -> "Room":
         """What is free in both of two views of one node."""
@@ -136,8 +153,8 @@ class Room:
             each and self.amounts.get(name, -1) < 0 for name, each in load.requests.pairs
         ) or any(
             index >= len(free := self.devices.get(name, ())) or free[index] < 0
-            for seat in load.seats
-            for name, indexes in seat.items()
+            for pod in load.devices
+            for name, indexes in pod.items()
             for index in indexes
         )
 
@@ -145,3 +162,10 @@ class Room:
 def whole_devices(each: int) -> int:
     """More than one device cannot be shared, so 1.5 takes two."""
     return -(-each // MILLI)
+
+
+def is_device(name: str, device_resources: tuple[str, ...]) -> bool:
+    """Whether a resource is handed out by index. The MIG instances of a GPU are, if GPUs are."""
+    return name in device_resources or (
+        name.startswith(_MIG_PREFIX) and _NVIDIA_GPU in device_resources
+    )

@@ -1,39 +1,53 @@
 """How good a node is for a pod. Lower is better, and only integers decide."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from berth.engine.fleet.room import Room
+from msgspec import Struct
+
+from berth.engine.fleet.room import Room, Signature, is_device
 from berth.model.quantity import MILLI, Resources
 
 Score = tuple[int, ...]
+# A node's room now and when empty. Nodes that share both are alike.
+Likeness = tuple[Signature, Signature]
+# A node's place in line for a pod. Ties of score go by room, then by name.
+Rating = tuple[Score, Likeness, str]
 
 _SCALE = 1 << 32
 # A ratio is cut to this many bits, so that a node more or less seldom changes any score.
 _RATIO_BITS = 8
 
 
-class Scoring(NamedTuple):
+class Scoring(Struct, frozen=True):
     pack: bool
     # By device resource: how much of each other resource the fleet has beside one whole device.
     companions: dict[str, list[tuple[str, int]]]
 
     @classmethod
     def for_fleet(
-        cls, pack: bool, capacities: Mapping[Resources, int], devices: tuple[str, ...]
+        cls, pack: bool, capacities: Mapping[Resources, int], device_resources: tuple[str, ...]
     ) -> "Scoring":
         """`capacities` counts the live nodes of each size."""
         companions = {}
+        devices = {n for size in capacities for n in size if is_device(n, device_resources)}
         for device in devices:
             sizes = [(size, nodes) for size, nodes in capacities.items() if size.get(device)]
             if whole := sum(size[device] * nodes for size, nodes in sizes) // MILLI:
-                shared = set.intersection(*({*size} for size, _ in sizes)) - {*devices}
+                shared = set.intersection(*({*size} for size, _ in sizes)) - devices
                 ratios = {
                     name: _coarse(sum(size[name] * nodes for size, nodes in sizes) // whole)
                     for name in shared
                 }
                 companions[device] = sorted(pair for pair in ratios.items() if pair[1])
         return cls(pack, companions)
+
+    def rate(self, name: str, empty: Room, room: Room, requests: Resources) -> Rating:
+        """A forecast rates the same rooms again and again, so a room keeps its last rating."""
+        if room.rated[0] is not requests or room.rated[1] is not self:
+            likeness = room.signature(), empty.signature()
+            room.rated = requests, self, (self.score(empty, room, requests), likeness, name)
+        rating: Rating = room.rated[2]
+        return rating
 
     def score(self, empty: Room, room: Room, requests: Resources) -> Score:
         """Rate a node that has `room` for the pod.

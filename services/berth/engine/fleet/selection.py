@@ -6,112 +6,226 @@ So a placement costs what has changed, whatever the size of the fleet.
 """
 
 from bisect import bisect_left, insort
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
+from berth.engine.fleet.gang import Constraints
+from berth.engine.fleet.matching import Matcher
 from berth.engine.fleet.node import Node
-from berth.engine.fleet.room import Room, Signature
-from berth.engine.fleet.scoring import Score, Scoring
-from berth.engine.support.ordered import ascending
+from berth.engine.fleet.room import Room
+from berth.engine.fleet.scoring import Likeness, Rating, Score, Scoring
+from berth.engine.support.budget import Effort
+from berth.engine.support.ordered import ChangeLog, ascending
 from berth.model.quantity import Resources
 
-_MAX_RANKINGS = 1024
-
-BinKey = tuple[Signature, Signature]
-# A node's place in line for a pod. Ties of score go by room, then by name.
-Standing = tuple[Score, BinKey, str]
+_MAX_KINDS = 1024
+# The selections that are kept may add up to this many times the fleet.
+_MAX_FLEETS = 64
 
 
-class _Bin:
-    __slots__ = ("empty", "key", "names", "room")
+class Bin:
+    __slots__ = ("empty", "largest", "likeness", "names", "room", "serial")
 
-    def __init__(self, key: BinKey, empty: Room, room: Room) -> None:
-        self.key = key
-        self.empty = empty
-        self.room = room
+    def __init__(self, likeness: Likeness, node: Node, serial: int) -> None:
+        self.likeness = likeness
+        self.empty = node.empty
+        self.room = node.room
+        self.largest = node.room.largest()
+        self.serial = serial
         # A bin that has lost its last node is never used again.
         self.names: list[str] = []
 
 
-class _Ranking:
-    __slots__ = ("heap", "scored")
+_Ranking = list[tuple[Score, Likeness, int, Bin]]
+
+
+class _ForOneKind:
+    """The bins that have room for one kind of pod, as of a place in their history."""
+
+    __slots__ = ("bins", "position", "ranking", "scoring", "unranked")
 
     def __init__(self) -> None:
-        self.heap: list[tuple[Score, BinKey, int, _Bin]] = []
-        self.scored = 0
+        self.bins: list[Bin] = []
+        self.position = -1
+        # Many kinds are only ever counted, and many bins are gone before a pod is placed.
+        self.scoring: Scoring | None = None
+        self.ranking: _Ranking = []
+        self.unranked: list[Bin] = []
 
 
-class Selection:
-    def __init__(self, scoring: Scoring) -> None:
-        self.nodes: dict[str, Node] = {}
-        # Nodes whose room changed, or that came or went, since the bins were last used.
-        self.stale: dict[Node, None] = {}
-        self._scoring = scoring
-        self._bins: dict[BinKey, _Bin] = {}
-        self._bin_of: dict[Node, _Bin] = {}
-        self._history: list[_Bin] = []
-        self._rankings: dict[Resources, _Ranking] = {}
+class Bins:
+    def __init__(self, index: "NodeIndex") -> None:
+        self.names: frozenset[str] = frozenset()
+        self._index = index
+        self._position = index.changed.end
+        self._bins: dict[Likeness, Bin] = {}
+        self._bin_of: dict[str, Bin] = {}
+        self._history: ChangeLog[Bin] = ChangeLog()
+        self._kinds: dict[tuple[tuple[str, int], ...], _ForOneKind] = {}
 
-    def add(self, node: Node) -> None:
-        self.nodes[node.name] = node
-        self.stale[node] = None
-        node.selections.append(self)
+    def cover(self, names: frozenset[str]) -> None:
+        changed, self.names = sorted(names ^ self.names), names
+        self._rebin(changed)
 
-    def remove(self, node: Node) -> None:
-        del self.nodes[node.name]
-        self.stale.pop(node, None)
-        self._unbin(node)
-        node.selections.remove(self)
+    def with_room(self, requests: Resources) -> list[Bin]:
+        """The bins whose planned room can take one such pod, in no order. Some may be empty."""
+        return self._for(requests).bins
 
-    def rescore(self, scoring: Scoring) -> None:
-        self._scoring = scoring
-        self._rankings.clear()
-
-    def has_room(self, requests: Resources) -> bool:
-        return bool(self._ranking(requests))
-
-    def best_first(self, requests: Resources) -> Iterator[tuple[Standing, Node]]:
-        """The nodes whose planned room can take one such pod."""
-        for score, key, _, bin_ in ascending(self._ranking(requests)):
-            for name in bin_.names:
-                yield (score, key, name), self.nodes[name]
-
-    def _ranking(self, requests: Resources) -> list[tuple[Score, BinKey, int, _Bin]]:
-        if self.stale:
-            self._rebin()
-        ranking = self._rankings.get(requests)
-        if ranking is None:
-            if len(self._rankings) >= _MAX_RANKINGS:
-                del self._rankings[next(iter(self._rankings))]
-            ranking = self._rankings[requests] = _Ranking()
-        heap, history = ranking.heap, self._history
-        for index in range(ranking.scored, len(history)):
-            bin_ = history[index]
-            if bin_.names and bin_.room.has_room(requests):
-                score = self._scoring.score(bin_.empty, bin_.room, requests)
-                heappush(heap, (score, bin_.key, index, bin_))
-        ranking.scored = len(history)
+    def ranking(self, requests: Resources) -> _Ranking:
+        """The same as a heap, best first."""
+        found, scoring = self._for(requests), self._index.scoring
+        if found.scoring is not scoring or len(found.ranking) > 2 * len(self._bins) + 64:
+            found.scoring, found.ranking, found.unranked = scoring, [], found.bins
+        heap, score = found.ranking, scoring.score
+        self._index.effort.units += len(found.unranked) // 4
+        for each in found.unranked:
+            if each.names:
+                heappush(
+                    heap, (score(each.empty, each.room, requests), each.likeness, each.serial, each)
+                )
+        found.unranked = []
         while heap and not heap[0][3].names:
             heappop(heap)
         return heap
 
-    def _rebin(self) -> None:
-        for node in self.stale:
-            self._unbin(node)
-            key = node.room.signature(), node.empty.signature()
-            bin_ = self._bins.get(key)
-            if bin_ is None:
-                bin_ = self._bins[key] = _Bin(key, node.empty, node.room)
-                self._history.append(bin_)
-            insort(bin_.names, node.name)
-            self._bin_of[node] = bin_
-        self.stale.clear()
-        if len(self._history) > 8 * len(self._bins) + 4096:
-            self._history = list(self._bins.values())
-            self._rankings.clear()
+    def _for(self, requests: Resources) -> _ForOneKind:
+        if self._position != self._index.changed.end:
+            changed = self._index.changed.since(self._position)
+            self._position = self._index.changed.end
+            if changed is None or len(changed) > len(self.names):
+                self._rebin(sorted(self.names))
+            else:
+                self._rebin([name for name in dict.fromkeys(changed) if name in self.names])
+        found = self._kinds.get(requests.pairs)
+        if found is None:
+            if len(self._kinds) >= _MAX_KINDS:
+                del self._kinds[next(iter(self._kinds))]
+            found = self._kinds[requests.pairs] = _ForOneKind()
+        elif found.position == self._history.end:
+            return found
+        new = self._history.since(found.position) if found.position >= 0 else None
+        if new is None or len(found.bins) + len(found.unranked) > 4 * len(self._bins) + 64:
+            found.bins, found.scoring, found.unranked, new = [], None, [], list(self._bins.values())
+        found.position = self._history.end
+        self._index.effort.units += len(new) // 32
+        for name, wanted in reversed(requests.pairs):  # Devices tend to sort last, and to lack.
+            if wanted:
+                new = [each for each in new if each.names and each.largest.get(name, 0) >= wanted]
+        if new:
+            if len(found.bins) < 8 * len(new) or not found.bins[0].names:
+                found.bins = [each for each in found.bins if each.names]
+            found.bins += new
+            if found.scoring is not None:
+                found.unranked += new
+        return found
 
-    def _unbin(self, node: Node) -> None:
-        if bin_ := self._bin_of.pop(node, None):
-            del bin_.names[bisect_left(bin_.names, node.name)]
-            if not bin_.names:
-                del self._bins[bin_.key]
+    def _rebin(self, names: list[str]) -> None:
+        self._index.effort.units += len(names)
+        for name in names:
+            if old := self._bin_of.pop(name, None):
+                del old.names[bisect_left(old.names, name)]
+            # A node that has closed leaves `names` only when this selection is next asked for.
+            if name in self.names and (node := self._index.matcher.open.get(name)):
+                likeness = node.room.signature(), node.empty.signature()
+                if (new := self._bins.get(likeness)) is None:
+                    new = self._bins[likeness] = Bin(likeness, node, self._history.end)
+                    self._history.add(new, 2 * len(self._bins) + 64)
+                insort(new.names, name)
+                self._bin_of[name] = new
+            if old and not old.names:
+                del self._bins[old.likeness]
+
+
+class Selection:
+    """Some of the open nodes. Its bins may be those of all open nodes, read through `names`."""
+
+    def __init__(self, index: "NodeIndex", names: frozenset[str], bins: Bins) -> None:
+        self.names = names
+        self.bins = bins
+        self.version = index.version
+        self._matcher = index.matcher
+        self._sizes: dict[str | None, list[list[tuple[Room, int]]]] = {}
+
+    def best_first(self, requests: Resources) -> Iterator[tuple[Rating, Node]]:
+        """The nodes whose planned room can take one such pod."""
+        for score, likeness, _, each in ascending(self.bins.ranking(requests)):
+            for name in each.names:
+                if name in self.names:
+                    yield (score, likeness, name), self._matcher.open[name]
+
+    def sizes(self, label: str | None) -> list[list[tuple[Room, int]]]:
+        """For each make-up that a domain has: its nodes' rooms when empty, and how many of each."""
+        if label is not None and label not in self._matcher.by_label:
+            return []
+        if label not in self._sizes:
+            rooms: dict[Resources, Room] = {}
+            domains: dict[str | None, Counter[Resources]] = defaultdict(Counter)
+            for node in map(self._matcher.open.__getitem__, self.names):
+                if label is None or label in node.labels:
+                    rooms[node.capacity] = node.empty
+                    domains[label and node.labels[label]][node.capacity] += 1
+            unlike = {frozenset(domain.items()) for domain in domains.values()}
+            self._sizes[label] = [[(rooms[size], n) for size, n in sizes] for sizes in unlike]
+        return self._sizes[label]
+
+
+class NodeIndex:
+    def __init__(self, effort: Effort, scoring: Scoring) -> None:
+        self.effort = effort
+        self.scoring = scoring
+        self.matcher = Matcher(effort)
+        # The nodes whose planned room has changed.
+        self.changed: ChangeLog[str] = ChangeLog()
+        # Rises when a node opens, closes or is changed.
+        self.version = 0
+        self._everything = Bins(self)
+        self._by_constraints: dict[Constraints, Selection] = {}
+        self._by_names: dict[frozenset[str], Selection] = {}
+        # How many nodes a selection without bins of its own may have had to pass over.
+        self._passed_over: Counter[Selection] = Counter()
+        self._size = 0
+
+    def note_change(self, node: Node) -> None:
+        self.changed.add(node.name, len(self.matcher.open) + 64)
+
+    def note_reshaped(self, node: Node) -> None:
+        self.note_change(node)
+        self.version += 1
+        self._by_names.clear()
+        self._passed_over.clear()
+
+    def select(self, constraints: Constraints) -> Selection:
+        selection = self._by_constraints.get(constraints)
+        if selection is None or selection.version != self.version:
+            selection = self._match(constraints, selection)
+        if selection.bins is self._everything and selection.names is not self._everything.names:
+            # Bins of its own are built once going without has cost as much as they would.
+            self._passed_over[selection] += len(self._everything.names) - len(selection.names)
+            if self._passed_over[selection] > 16 * len(selection.names):
+                selection.bins = Bins(self)
+                selection.bins.cover(selection.names)
+        return selection
+
+    def _match(self, constraints: Constraints, outdated: Selection | None) -> Selection:
+        everything = self.matcher.all()
+        if self._everything.names is not everything:
+            self._everything.cover(everything)
+        names = self.matcher.suitable(constraints)
+        if len(names) == len(everything):
+            names = everything
+        if self._size > _MAX_FLEETS * (len(everything) + 1024):
+            self._by_constraints, self._by_names, self._size = {}, {}, 0
+            self._passed_over.clear()
+        if (selection := self._by_names.get(names)) is None:
+            selection = self._by_names[names] = Selection(self, names, self._everything)
+            self._size += len(names) - (len(outdated.names) if outdated else 0)
+            if outdated and outdated.bins is not self._everything:
+                selection.bins, outdated.bins = outdated.bins, self._everything
+                selection.bins.cover(names)
+        if outdated is None:
+            terms = [rule for term in constraints.affinity for rule in term]
+            self._size += 16 + len(constraints.selector) + len(constraints.tolerations)
+            self._size += sum(1 + len(rule.values) for rule in terms)
+        self._by_constraints[constraints] = selection
+        return selection

@@ -10,7 +10,6 @@ from berth.engine.lifecycle.state import State
 from berth.model.config import Config, Queue
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.events import ConfigApplied, ConfigRefused
-from berth.model.state import Phase
 
 
 def on_refused(state: State, event: ConfigRefused) -> None:
@@ -31,22 +30,19 @@ def on_applied(state: State, event: ConfigApplied) -> None:
         return
     counters.revision += 1
     state.unsaved.config = True
-    state.turn_over()
+    state.advance_epoch()
     state.decisions.append(
         ConfigAccepted(
             state.next_seq(), state.now, counters.revision, event.config, event.request_id
         )
     )
 
-    workloads = list(state.workloads.values())
+    workloads = list(state.workloads.live.values())
     # A claim was a plan under the old rules. Its victims still leave, and it is planned afresh.
     for workload in workloads:
-        if workload.phase is Phase.CLAIMING:
-            lifecycle.withdraw_claim(state, workload)
-    queues = state.layout.queues
-    buckets = {name: queue.bucket for name, queue in queues.items() if queue.bucket}
-    state.unsaved.buckets |= dict.fromkeys(buckets)
-    lay_out(state, event.config, _retired(state, event.config), buckets)
+        lifecycle.withdraw_claim(state, workload)
+    state.unsaved.buckets |= {name: None for name, q in state.tree.queues.items() if q.bucket}
+    lay_out(state, event.config, _retired(state, event.config))
     book(state, workloads)
     for workload in sorted(workloads, key=lambda workload: workload.arrival):
         drain_if_stopped(state, workload)
@@ -57,6 +53,6 @@ def _retired(state: State, config: Config) -> dict[str, Queue]:
     """Removed queues that still have work. Their quota is gone, but their use still counts."""
     return {
         name: replace(queue.spec, quotas=(), aliases=(), stop_policy="Hold")
-        for name, queue in state.layout.queues.items()
+        for name, queue in state.tree.queues.items()
         if name not in config.queues and not queue.is_gone()
     }

@@ -1,8 +1,9 @@
 """A node's life: heard from, restarted, short of memory, cordoned, drained, lost and forgotten."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
+from operator import attrgetter
 
 from berth.engine.fleet.node import Node
 from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
@@ -20,18 +21,26 @@ from berth.model.timetext import format_duration
 # is missing only if heartbeats this far apart both leave it out.
 _MISSING_AFTER = 10_000
 _MIN_SILENT_TOGETHER = 3
+_MAX_FAULT_LENGTH = 300
+# The facts that a heartbeat gives just as they are kept.
+_TOLD = "capacity", "labels", "taints", "static", "address", "runs_commands", "version"
+_read_told = attrgetter(*_TOLD)
 
 
 def on_stats(state: State, stats: NodeStats) -> None:
     fleet = state.fleet
     node = fleet.node(stats.node)
     restarted = None not in (node.boot_id, stats.boot_id) and node.boot_id != stats.boot_id
-    boot_id = stats.boot_id or node.boot_id
-    told = (stats.capacity, stats.labels, stats.taints, stats.static, boot_id, stats.address)
-    known = (node.capacity, node.labels, node.taints, node.static, node.boot_id, node.address)
-    if told != known or node.closed_as_lost():
+    boot_id, fault = stats.boot_id or node.boot_id, stats.fault and stats.fault[:_MAX_FAULT_LENGTH]
+    is_same = _read_told(stats) == _read_told(node) and (boot_id, fault) == (
+        node.boot_id,
+        node.fault,
+    )
+    if not is_same or node.closed_as_lost():
         with _altering(state, node):
-            node.capacity, node.labels, node.taints, node.static, node.boot_id, node.address = told
+            for name in _TOLD:
+                setattr(node, name, getattr(stats, name))
+            node.boot_id, node.fault = boot_id, fault
             node.seen, node.silent, node.lost_since = True, False, None
     _hear(state, node)
     if fleet.silent:
@@ -43,6 +52,13 @@ def on_stats(state: State, stats: NodeStats) -> None:
         _evict_lost_work(state, node, stats, restarted)
     if stats.stats is not None:
         _follow_pressure(state, node, stats)
+
+
+def close_as_faulty(state: State, node: Node, fault: str) -> None:
+    """Until a heartbeat comes without a fault."""
+    if node.fault is None:
+        with _altering(state, node):
+            node.fault = fault[:_MAX_FAULT_LENGTH]
 
 
 def on_cordoned(state: State, event: NodeCordoned) -> None:
@@ -77,7 +93,7 @@ def watch_nodes(
     fleet.silent.clear()
     for name, node in sorted(fleet.nodes.items(), key=lambda item: heard.get(item[0], state.now)):
         node.missing_since = {}
-        is_expected = node.seen or (node.residents if name in heard else node.admitted())
+        is_expected = node.seen or (node.residents if name in heard else _admitted(state, node))
         if node.silent and name not in heard:
             fleet.silent[node] = None
         elif not node.static and node.lost_since is None and is_expected:
@@ -105,7 +121,8 @@ def next_timeout(state: State) -> int | None:
     return next(iter(heard.values())) + _timeout(state) if heard else None
 
 
-def fire_timers(state: State) -> None:
+def fire_timers(state: State, begin_action: Callable[[], None]) -> None:
+    """`begin_action` may end the step, and the next one goes on from there."""
     fleet, timeout = state.fleet, _timeout(state)
     if fleet.silent:
         _end_silence_if_over(state)
@@ -115,8 +132,11 @@ def fire_timers(state: State) -> None:
         together = _is_most(state, len(quiet) + len(fleet.silent))
         overdue = quiet if together else [n for n in quiet if fleet.heard[n] <= state.now - timeout]
         for node in sorted(overdue, key=lambda node: node.name):
-            if fleet.heard.pop(node, None) is None:
+            if node not in fleet.heard:
                 continue  # It was known only by a gang that has just been lost on another node.
+            if not together:
+                begin_action()
+            del fleet.heard[node]
             with _altering(state, node):
                 node.silent, node.lost_since = together, None if together else state.now
             if together:
@@ -124,7 +144,7 @@ def fire_timers(state: State) -> None:
             elif state.placing:
                 message = f"node {node.name} sent no heartbeat for {format_duration(timeout)}"
                 _evict_all(state, node, EvictionReason.NODE_LOST, message)
-    for node in state.node_timers.ring(state.now):
+    for node in state.node_timers.take_through(state.now):
         if node.lost_since is not None:
             _forget(state, node, keep_cordon=True)
         else:
@@ -160,9 +180,8 @@ def _end_silence_if_over(state: State) -> None:
 @contextmanager
 def _altering(state: State, node: Node) -> Iterator[None]:
     """A claim on a node that changes is planned afresh."""
-    for workload in list(node.residents):
-        if workload.phase is Phase.CLAIMING:
-            lifecycle.withdraw_claim(state, workload)
+    for work in list(node.residents):
+        lifecycle.withdraw_claim(state, state.workloads.live[work.id])
     with state.fleet.altering(node):
         yield
     _save(state, node)
@@ -191,19 +210,28 @@ def _forget(state: State, node: Node, keep_cordon: bool) -> None:
     state.drop_if_unused(node)
 
 
+def _admitted(state: State, node: Node) -> list[Workload]:
+    live = state.workloads.live
+    return [live[work.id] for work in node.residents if work.phase is Phase.ADMITTED]
+
+
+def _evictable(state: State, node: Node) -> list[Workload]:
+    """The work that still has pods on the node, oldest first. Pods that have ended are no loss."""
+    found = [w for w in _admitted(state, node) if node.name not in (w.current.reported or ())]
+    return sorted(found, key=lambda workload: workload.current.order)
+
+
 def _evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
-    for workload in node.admitted():
-        # Pods that have already ended there are no loss.
-        if node.name not in (workload.current.reported or ()):
-            evict(state, workload, reason, message)
+    for workload in _evictable(state, node):
+        evict(state, workload, reason, message)
 
 
 def _evict_lost_work(state: State, node: Node, stats: NodeStats, restarted: bool) -> None:
     running = {(entry.id, entry.attempt) for entry in stats.running or ()}
     missing_since, node.missing_since = node.missing_since, {}
-    for workload in node.admitted():
+    for workload in _evictable(state, node):
         run, attempt = workload.current, (workload.id, workload.attempt)
-        if attempt in running or node.name in (run.reported or ()):
+        if attempt in running:
             continue
         if restarted:
             evict(state, workload, EvictionReason.NODE_LOST, f"node {node.name} restarted")
@@ -243,9 +271,9 @@ def _follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
 def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
     """Evict one workload, once the last victim has gone and a sample taken since says the same."""
     if node.pressure_victim is not None:
-        victim = state.workloads.get(node.pressure_victim)
-        record = victim or state.endings.get(node.pressure_victim)
-        sampled = state.now if stats.time is None else min(stats.time, state.now)
+        victim = state.workloads.live.get(node.pressure_victim)
+        record = victim or state.workloads.endings.get(node.pressure_victim)
+        sampled = state.elapsed(stats.time)
         if victim in node.residents or (
             record and record.past and record.past[-1].released >= sampled
         ):
@@ -256,7 +284,7 @@ def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
         request = sum(load.requests.get(RESOURCE_OF[signal], 0) * load.count for load in loads)
         return not workload.preemptible, workload.priority, -request, -workload.expendability()
 
-    if victim := min(node.admitted(), key=victim_order, default=None):
+    if victim := min(_evictable(state, node), key=victim_order, default=None):
         node.pressure_victim = victim.id
         _save(state, node)
         evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")

@@ -1,15 +1,18 @@
 """What downstream systems say about the attempts that they run."""
 
+from berth.engine.handlers.nodes import close_as_faulty
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.state import State
+from berth.engine.lifecycle.table import ADMITTED
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
-from berth.model.events import Completed, Report, Started, Stopped
-from berth.model.state import Phase
+from berth.model.events import NODE_FAULT, Completed, EndReport, Report, Started, Stopped
+from berth.model.explanation import Usage
 
 _MAX_MESSAGE_LENGTH = 2000
 _MAX_AVOIDED_NODES = 64
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 def on_started(state: State, report: Started) -> None:
@@ -20,17 +23,16 @@ def on_started(state: State, report: Started) -> None:
     run.started = state.now
     state.activity.note_start(state.now - run.time)
     state.unsaved.workloads[workload] = None
-    if workload.phase is Phase.ADMITTED:
-        workload.queue.running += 1
+    if workload.phase is ADMITTED:
+        state.queue_of(workload).running += 1
         state.changed_queues[workload.queue_name] = None
-        if state.settings.start_timeout_seconds:
-            lifecycle.set_timer(state, workload)
 
 
 def on_stopped(state: State, report: Stopped) -> None:
     if (workload := _subject(state, report)) is None:
         return
-    unasked = workload.phase is Phase.ADMITTED
+    _add_usage(workload, report)
+    unasked = workload.phase is ADMITTED
     workload.current.backs_off |= unasked
     workload.current.cut_short = True
     if _is_last_word(state, workload, report):
@@ -42,32 +44,72 @@ def on_stopped(state: State, report: Stopped) -> None:
 def on_completed(state: State, report: Completed) -> None:
     if (workload := _subject(state, report)) is None:
         return
+    _add_usage(workload, report)
     run, failed = workload.current, report.outcome == "Failed"
+    if failed and report.reason == NODE_FAULT:
+        _on_node_fault(state, workload, report)
+        return
     is_last = _is_last_word(state, workload, report)
     run.cut_short |= failed
     # A gang that was asked to stop has ended by itself only if every node says that it succeeded.
     speaks_for_all = not run.reported or (is_last and not run.cut_short)
-    decides = workload.phase is Phase.ADMITTED or (run.outcome is None and speaks_for_all)
+    decides = workload.phase is ADMITTED or (run.outcome is None and speaks_for_all)
     if decides and (failed or is_last):
-        run.outcome, run.may_retry, run.backs_off = Outcome(report.outcome), failed, False
-        run.exit_code = report.exit_code
+        run.outcome, run.may_retry, run.backs_off = _OUTCOMES[report.outcome], failed, False
+        run.exit_code, run.reason = report.exit_code, report.reason
         run.message = report.message and report.message[:_MAX_MESSAGE_LENGTH]
         if failed:
-            suspects = [report.node] if report.node else workload.nodes()
-            avoided = dict.fromkeys([*workload.avoid_nodes, *suspects])
-            workload.avoid_nodes = tuple(avoided)[-_MAX_AVOIDED_NODES:]
+            _avoid(workload, _suspects(workload, report))
     if is_last:
         lifecycle.release(state, workload)
     elif failed and decides:
         evict(state, workload, EvictionReason.GANG_FAILED, f"its pods on {report.node} failed")
 
 
+def _on_node_fault(state: State, workload: Workload, report: Completed) -> None:
+    """It costs no retry. Where no node can be closed for it, it counts as an unasked stop."""
+    run, suspects = workload.current, _suspects(workload, report)
+    cause = (report.message or "it could not start a pod")[:_MAX_MESSAGE_LENGTH]
+    node = state.fleet.nodes.get(suspects[0]) if len(suspects) == 1 else None
+    # Only a heartbeat reopens a node, and a static one sends none.
+    closes = state.placing and node is not None and node.seen and not node.static
+    if node is not None and closes:
+        close_as_faulty(state, node, cause)
+    if is_first := workload.phase is ADMITTED:
+        run.reason, run.message, run.backs_off = NODE_FAULT, cause, not closes
+    run.cut_short = True
+    _avoid(workload, suspects)
+    if _is_last_word(state, workload, report):
+        lifecycle.release(state, workload)
+    elif is_first:
+        evict(state, workload, EvictionReason.NODE_LOST, f"node {report.node} could not start it")
+
+
+def _suspects(workload: Workload, report: Report) -> list[str]:
+    return [report.node] if report.node else list(workload.nodes())
+
+
+def _avoid(workload: Workload, nodes: list[str]) -> None:
+    avoided = dict.fromkeys([*workload.avoid_nodes, *nodes])
+    workload.avoid_nodes = tuple(avoided)[-_MAX_AVOIDED_NODES:]
+
+
+def _add_usage(workload: Workload, report: EndReport) -> None:
+    if report.cpu_seconds is None and report.peak_memory_bytes is None:
+        return
+    usage = workload.current.usage = workload.current.usage or Usage()
+    if report.cpu_seconds is not None:
+        usage.cpu_seconds = round((usage.cpu_seconds or 0) + report.cpu_seconds, 3)
+    if report.peak_memory_bytes is not None:
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes or 0, report.peak_memory_bytes)
+
+
 def _subject(state: State, report: Report) -> Workload | None:
     """The workload that a report has news of. Repeats and late reports are normal traffic."""
-    workload = state.workloads.get(report.id)
+    workload = state.workloads.live.get(report.id)
     if workload is None:
-        cause = "stale_attempt" if report.id in state.endings else "unknown_id"
-    elif workload.phase < Phase.ADMITTED or workload.attempt != report.attempt:
+        cause = "stale_attempt" if report.id in state.workloads.endings else "unknown_id"
+    elif not workload.phase.holds_resources or workload.attempt != report.attempt:
         cause = "stale_attempt"
     elif report.node is None or not workload.loads:
         return workload

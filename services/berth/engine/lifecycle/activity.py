@@ -1,16 +1,15 @@
 """Counts of what the engine did, for metrics and round reports. Nothing is decided from them."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
+from berth.engine.admission.search import Plan
+from berth.engine.fleet.placement import Placer
+from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import Shape, total_requests
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
-from berth.model.quantity import Resources
 from berth.model.status import Tally
-
-if TYPE_CHECKING:
-    from berth.engine.admission.planner import Plan
 
 
 class Movement(NamedTuple):
@@ -20,7 +19,7 @@ class Movement(NamedTuple):
     reason: EvictionReason | None
     priority_class: str | None
     pods: int
-    resources: Resources
+    resources: tuple[tuple[str, int], ...]
 
 
 class Activity:
@@ -32,7 +31,8 @@ class Activity:
         self.reported_seq = 0
         self.considered = 0
         self.skipped = 0
-        self.movements: Counter[Movement] = Counter()
+        # By the fields of a `Movement`, as a plain tuple is quicker to make.
+        self._movements: Counter[tuple[Any, ...]] = Counter()
         # Queues where a reason for waiting has changed.
         self.reblocked: dict[str, None] = {}
 
@@ -55,39 +55,46 @@ class Activity:
         self.tally.gang_sizes["blocked", sum(shape.counts)] += 1
         self.tally.preemption_attempts["failed"] += sought_victims
 
-    def note_plan(self, plan: "Plan") -> None:
+    def note_plan(self, plan: Plan) -> None:
         if not self.is_kept:
             return
-        tally, counts = self.tally, plan.assignment.counts
+        tally, counts, workload = self.tally, plan.choice.counts, plan.request.workload
+        is_whole = counts == plan.request.shape.counts
         tally.attempts["preempting" if plan.victims else "admitted"] += 1
-        tally.gang_sizes["admitted" if counts == plan.shape.counts else "partial", sum(counts)] += 1
-        if plan.workload.group and plan.workload.group.reason:
-            self.note_enqueued(plan.workload, "unblocked")
+        tally.gang_sizes["admitted" if is_whole else "partial", sum(counts)] += 1
+        if workload.group and workload.group.reason:
+            self.note_enqueued(workload, "unblocked")
         if plan.victims:
             tally.preemption_attempts["victims"] += 1
             tally.preemption_victims[len(plan.victims)] += 1
             tally.preemption_candidates[plan.candidates] += 1
         elif plan.candidates:
             tally.preemption_attempts["unneeded"] += 1
-        for loads in plan.placement or ():
-            tally.evaluated_nodes[max(plan.evaluated, len(loads))] += 1
+        for loads in (plan.nodes and plan.placement()) or ():
+            evaluated = plan.nodes.evaluated if isinstance(plan.nodes, Placer) else 0
+            tally.evaluated_nodes[max(evaluated, len(loads))] += 1
             tally.feasible_nodes[len(loads)] += 1
 
-    def note_admitted(self, workload: Workload, now: int, adopted: bool) -> None:
+    def note_admitted(self, queue: QueueState, workload: Workload, now: int, adopted: bool) -> None:
         if self.is_kept:
             self.note_movement(workload, None)
             if not adopted:
-                wait = workload.attempt, workload.submitted, workload.since, now
-                self.tally.admissions.append((workload.queue.spec.class_, *wait))
+                wait = queue.spec.class_, workload.attempt, workload.submitted, workload.since, now
+                self.tally.admissions.append(wait)
 
     def note_movement(self, workload: Workload, reason: EvictionReason | None) -> None:
         if self.is_kept:
-            counts = [grant.count for grant in workload.current.grants]
-            resources = workload.spec.requests or total_requests(
-                workload.spec.all_pod_sets(), counts
-            )
-            names = workload.queue_name, reason, workload.priority_class
-            self.movements[Movement(*names, sum(counts), resources)] += 1
+            spec = workload.spec
+            pods, resources = 1, spec.requests
+            if resources is None:
+                counts = [grant.count for grant in workload.current.grants]
+                pods, resources = sum(counts), total_requests(spec.pod_sets, counts)
+            key = workload.queue_name, reason, workload.priority_class, pods, resources.pairs
+            self._movements[key] = self._movements.get(key, 0) + 1
+
+    def take_movements(self) -> list[tuple[Movement, int]]:
+        counted, self._movements = self._movements, Counter()
+        return [(Movement(*key), times) for key, times in counted.items()]
 
     def note_start(self, delay: int) -> None:
         if self.is_kept:

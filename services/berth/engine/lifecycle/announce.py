@@ -1,7 +1,10 @@
 """Writes the decisions about workloads."""
 
+from itertools import repeat
+
 from berth.engine.fleet.gang import Constraints
 from berth.engine.lifecycle.state import State
+from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model import decisions
 from berth.model.decisions import AdmittedPodSet, Outcome, RejectionReason
@@ -10,16 +13,25 @@ from berth.model.explanation import Eviction
 from berth.model.quantity import ByFlavor, Resources
 from berth.model.state import Grant
 
+# About what a decision takes beside its submission, and what each node adds to that.
+_DECISION_BYTES, _NODE_BYTES = 256, 32
 
-def _head(state: State, workload: Workload) -> tuple[int, int, str, str, str]:
-    return state.next_seq(), state.now, workload.id, workload.queue_name, workload.spec.class_
+
+def _next_seq(state: State, workload: Workload) -> int:
+    state.decision_bytes += _DECISION_BYTES + _NODE_BYTES * len(workload.loads)
+    state.counters.seq += 1
+    return state.counters.seq
 
 
 def queued(state: State, workload: Workload, adopted: bool) -> None:
     spec = workload.spec
     state.decisions.append(
         decisions.Queued(
-            *_head(state, workload),
+            _next_seq(state, workload),
+            state.now,
+            workload.id,
+            workload.queue_name,
+            workload.spec.class_,
             namespace=spec.namespace,
             name=spec.name or spec.id,
             priority=workload.priority,
@@ -41,53 +53,62 @@ def rejected(state: State, spec: Submission, reason: RejectionReason, message: s
 
 def admitted(state: State, workload: Workload, adopted: bool) -> None:
     spec, grants = workload.spec, workload.current.grants
-    borrowed = borrowed_by(workload)
-    pod_sets = zip(spec.all_pod_sets(), grants, strict=True)
+    queue = state.tree.queues[workload.queue_name]
+    borrowed = borrowed_by(queue, workload)
+    state.decision_bytes += workload.size
     state.decisions.append(
         decisions.Admitted(
-            *_head(state, workload),
+            _next_seq(state, workload),
+            state.now,
+            workload.id,
+            workload.queue_name,
+            workload.spec.class_,
             attempt=workload.attempt,
             namespace=spec.namespace,
             name=spec.name or spec.id,
             priority=workload.priority,
             borrowing=bool(borrowed),
             borrowed=borrowed,
-            pod_sets=tuple([_pod_set(workload, pods, grant) for pods, grant in pod_sets]),
+            pod_sets=tuple(map(_pod_set, repeat(queue), spec.all_pod_sets(), grants)),
             payload=spec.payload,
             adopted=adopted,
             master_address=workload.loads[0][0].address if workload.loads else None,
             user=spec.user,
         )
     )
-    state.activity.note_admitted(workload, state.now, adopted)
+    state.activity.note_admitted(queue, workload, state.now, adopted)
 
 
-def borrowed_by(workload: Workload) -> ByFlavor:
+def borrowed_by(queue: QueueState, workload: Workload) -> ByFlavor:
     """The part of an admitted workload that lies above its queue's own quota."""
     borrowed: dict[str, dict[str, int]] = {}
     for account, amount in workload.demand.items():
         excess = min(amount, account.present.used - account.total)
-        if excess > 0 and account.parent is not None and not workload.queue.shares_fleet:
+        if excess > 0 and account.parent is not None and not queue.catalog.shares_fleet:
             borrowed.setdefault(account.flavor, {})[account.resource] = excess
     return {flavor: Resources(borrowed[flavor]) for flavor in sorted(borrowed)} if borrowed else {}
 
 
-def _pod_set(workload: Workload, pods: PodSet, grant: Grant) -> AdmittedPodSet:
+def _pod_set(queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
     selector, tolerations = pods.node_selector, pods.tolerations
-    if (known := workload.queue.config.flavors) and not workload.queue.shares_fleet:
+    if (known := queue.config.flavors) and not queue.catalog.shares_fleet:
         flavors = [known[name] for name in dict.fromkeys(grant.flavors.values()) if name in known]
-        merged = Constraints.of(pods, flavors)
+        merged = Constraints.of(pods, flavors, has_command=False)
         selector, tolerations = dict(merged.selector), merged.tolerations
+    name, count, requests = pods.name, grant.count, pods.requests
     return AdmittedPodSet(
-        *(pods.name, grant.count, pods.requests, grant.flavors, selector, tolerations),
-        *(grant.nodes, grant.devices),
+        name, count, requests, grant.flavors, selector, tolerations, grant.nodes, grant.devices
     )
 
 
 def evicted(state: State, workload: Workload, eviction: Eviction, deadline: int) -> None:
     state.decisions.append(
         decisions.Evicted(
-            *_head(state, workload),
+            _next_seq(state, workload),
+            state.now,
+            workload.id,
+            workload.queue_name,
+            workload.spec.class_,
             attempt=workload.attempt,
             reason=eviction.reason,
             message=eviction.message,
@@ -101,24 +122,38 @@ def evicted(state: State, workload: Workload, eviction: Eviction, deadline: int)
 
 def requeued(state: State, workload: Workload, forced: bool) -> None:
     state.decisions.append(
-        decisions.Requeued(*_head(state, workload), workload.attempt, workload.nodes(), forced)
+        decisions.Requeued(
+            _next_seq(state, workload),
+            state.now,
+            workload.id,
+            workload.queue_name,
+            workload.spec.class_,
+            attempt=workload.attempt,
+            nodes=workload.nodes(),
+            forced=forced,
+        )
     )
     state.activity.note_enqueued(workload, "requeued")
 
 
 def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -> None:
     run = workload.run
-    message = run.message if run else None
+    message, reason = (run.message, run.reason) if run else (None, None)
     if message is None and run and run.eviction and outcome is not Outcome.SUCCEEDED:
         message = run.eviction.message
     state.decisions.append(
         decisions.Finished(
-            *_head(state, workload),
+            _next_seq(state, workload),
+            state.now,
+            workload.id,
+            workload.queue_name,
+            workload.spec.class_,
             attempt=workload.attempt,
-            nodes=workload.nodes(),
+            nodes=workload.nodes() if workload.loads else {},
             outcome=outcome,
             forced=forced,
             exit_code=run.exit_code if run else None,
             message=message,
+            reason=reason if reason and outcome is Outcome.FAILED else None,
         )
     )

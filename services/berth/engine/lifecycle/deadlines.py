@@ -26,16 +26,13 @@ def start_deadline(state: State, workload: Workload) -> int | None:
 
 
 def next_deadline(state: State, workload: Workload) -> int | None:
-    if workload.phase is Phase.BACKOFF:
-        return workload.backoff_until
-    run = workload.current
-    if run.eviction is not None and run.deadline is not None:
+    """While its phase lasts this only ever gets later, so its timer may be left to ring early."""
+    if not workload.phase.holds_resources:
+        return workload.backoff_until if workload.phase is Phase.BACKOFF else None
+    run = workload.run
+    if run and run.eviction is not None and run.deadline is not None:
         return run.deadline + max(0, state.counters.resumed - run.eviction.time)
-    if workload.phase is not Phase.ADMITTED or not (
-        workload.runtime_limit or workload.queue.min_runtime or state.settings.start_timeout_seconds
-    ):
+    if not (workload.runtime_limit or state.settings.start_timeout_seconds):
         return None
     times = [runtime_deadline(state, workload), start_deadline(state, workload)]
-    if (protected_until := run.time + workload.queue.min_runtime) > state.now:
-        times.append(protected_until)
     return min([time for time in times if time is not None], default=None)

@@ -2,12 +2,12 @@
 
 from berth.engine.lifecycle import announce
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.deadlines import runtime_deadline, start_deadline
+from berth.engine.lifecycle.deadlines import runtime_deadline
 from berth.engine.lifecycle.state import State
+from berth.engine.lifecycle.table import BACKOFF, CLAIMING, EVICTING, Cause, move
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
 from berth.model.explanation import Eviction
-from berth.model.state import Phase
 from berth.model.timetext import format_duration
 
 _OUTCOMES = {
@@ -30,20 +30,21 @@ def evict(
 ) -> None:
     """Ask an admitted attempt to stop. It keeps its room until it has, or until the deadline."""
     run = workload.current
-    lifecycle.leave(state, workload)
     run.eviction = Eviction(
         time=state.now, attempt=workload.attempt, reason=reason, message=message, by=by
     )
     run.deadline = state.now + workload.grace
     run.outcome = _OUTCOMES.get(reason)
-    lifecycle.enter(state, workload, Phase.EVICTING)
+    run.may_retry |= workload.spec.retry_on_timeout and reason is EvictionReason.RUNTIME_EXCEEDED
     announce.evicted(state, workload, run.eviction, run.deadline)
-    if not workload.grace:
+    if workload.grace:
+        move(state, workload, Cause.EVICT)
+    else:
         lifecycle.release(state, workload, forced=True)
 
 
 def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: Workload) -> None:
-    if victim.phase is Phase.CLAIMING:
+    if victim.phase is CLAIMING:
         lifecycle.withdraw_claim(state, victim)  # It never started, so nobody need be told.
         return
     message = _PREEMPTIONS[reason].format(
@@ -54,23 +55,14 @@ def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: W
 
 
 def on_timer(state: State, workload: Workload) -> None:
-    if workload.phase is Phase.BACKOFF:
-        lifecycle.leave(state, workload)
-        lifecycle.enter(state, workload, Phase.WAITING)
-    elif workload.phase is Phase.EVICTING:
+    if workload.phase is BACKOFF:
+        move(state, workload, Cause.REQUEUE)
+    elif workload.phase is EVICTING:
         lifecycle.release(state, workload, forced=True)
-    elif _is_due(state, runtime_deadline(state, workload)):
+    elif (deadline := runtime_deadline(state, workload)) is not None and deadline <= state.now:
         limit = format_duration(workload.runtime_limit or 0)
         evict(state, workload, EvictionReason.RUNTIME_EXCEEDED, f"it ran past its limit of {limit}")
-    elif _is_due(state, start_deadline(state, workload)):
+    else:
         timeout = format_duration(state.settings.start_timeout_seconds * 1000)
         message = f"it was not reported as started within {timeout}"
         evict(state, workload, EvictionReason.START_TIMEOUT, message)
-    else:
-        # Its minimum run time is over, so it may now be somebody's victim.
-        state.stir(workload.queue.scope)
-        lifecycle.set_timer(state, workload)
-
-
-def _is_due(state: State, deadline: int | None) -> bool:
-    return deadline is not None and deadline <= state.now

@@ -1,65 +1,74 @@
-"""Works out the engine's indexes from its facts: after a restart, and for a new config."""
+"""Works out the engine's indexes from its facts: when it is loaded, and for a new config."""
 
+from collections.abc import Iterable
+
+from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load
-from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.ledgers import enter
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
-from berth.engine.support.ordered import Timers
+from berth.engine.support.ordered import KeyedHeap
+from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import charge_per_pod
-from berth.engine.workloads.tree import Layout
+from berth.engine.workloads.tree import QueueTree
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Config, Queue
-from berth.model.state import Bucket
 
 
-def lay_out(
-    state: State, config: Config, retired: dict[str, Queue], buckets: dict[str, Bucket]
-) -> None:
+def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
     """Build empty queues and nodes for `config`. `book` then puts each workload back."""
-    state.changed_queues |= dict.fromkeys(state.layout.queues)
-    state.config, state.settings = config, config.settings
-    state.layout = Layout(config, retired)
-    state.changed_queues |= dict.fromkeys(state.layout.queues)
-    state.placing = state.layout.shared_scope is not None
+    earlier = state.tree.queues
+    state.use_config(config)
+    state.tree = QueueTree(config, retired)
+    state.changed_queues |= dict.fromkeys([*earlier, *state.tree.queues])
     state.fleet.configure(config.settings)
-    state.workload_timers, state.queue_timers = Timers(), Timers()
+    state.holds = Holds(state.fleet, config.settings, state.now)
+    state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
     state.holding = 0
-    state.dirty_scopes.clear()
-    state.awaiting_turnover.clear()
-    for name, queue in state.layout.queues.items():
-        queue.bucket = buckets.get(name) if queue.spec.rate_limit else None
+    state.changed_scopes, state.unsettled_scopes, state.awaiting_epoch = {}, {}, {}
+    for name, queue in state.tree.queues.items():
+        if queue.spec.rate_limit and name in earlier:
+            queue.bucket = earlier[name].bucket
 
 
-def book(state: State, workloads: list[Workload]) -> None:
-    """Put workloads in the books of their phases. That changes nothing that is stored."""
-    unsaved, state.unsaved.workloads = state.unsaved.workloads, {}
+def book(state: State, workloads: Iterable[Workload]) -> None:
+    """Put workloads in the ledgers of their phases. That changes nothing that is stored."""
     for workload in sorted(workloads, key=lambda workload: (workload.since, workload.arrival)):
-        workload.queue = state.layout.queues[workload.queue_name]
-        bind(state, workload)
-        lifecycle.enter(state, workload, workload.phase)
-    state.unsaved.workloads = unsaved
+        queue = state.queue_of(workload)
+        bind(state, queue, workload)
+        enter(state, queue, workload)
 
 
-def bind(state: State, workload: Workload) -> None:
+def bind(state: State, queue: QueueState, workload: Workload) -> None:
     """Work out what follows from a workload's priority class and from its run."""
-    queue = workload.queue
-    workload.preemptible, workload.grace = state.layout.terms_of(workload.priority_class)
+    workload.preemptible, workload.grace = state.tree.terms_of(workload.priority_class)
     if workload.run is None:
         return
     demand: dict[Account, int] = {}
     loads: list[tuple[Node, Load]] = []
     for pods, grant in zip(workload.spec.all_pod_sets(), workload.run.grants, strict=True):
         for resource, flavor in grant.flavors.items():
-            account = queue.account(flavor, resource)
             amount = charge_per_pod(pods.requests, resource) * grant.count
+            account = (queue.open_account if amount else queue.account)(flavor, resource)
             demand[account] = demand.get(account, 0) + amount
         devices, rank = grant.devices or {}, 0
         for name, count in (grant.nodes or {}).items():
             ranks = range(rank, rank + count) if devices else ()
-            seats = tuple(
-                {device: lists[pod] for device, lists in devices.items()} for pod in ranks
-            )
-            loads.append((state.fleet.node(name), Load(pods.requests, count, seats)))
+            by_pod = [{device: lists[pod] for device, lists in devices.items()} for pod in ranks]
+            loads.append((state.fleet.node(name), Load(pods.requests, count, tuple(by_pod))))
             rank += count
     workload.demand, workload.loads = demand, tuple(loads)
+
+
+def absorb_fleet_changes(state: State) -> None:
+    """Nodes that came or went change the shares, and what could ever fit."""
+    state.fleet.survey()
+    if (scope := state.tree.shared_scope) is not None:
+        state.tree.share_out(state.fleet.capacity)
+        scope.bookings.cut()
+        scope.version += 1
+        for queue in scope.queues:
+            if queue.pending:
+                queue.line.reconsider_all()
+                state.touch(queue)

@@ -1,72 +1,63 @@
-"""Everything that the engine knows, and the marks that say what to look at or save next."""
+"""Everything that the engine knows, by owner, and the marks of what to look at or save next."""
 
-from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 
-from berth.engine.fleet.inventory import Fleet
+from berth.engine.admission.request import Pool
+from berth.engine.admission.rules import Rule
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.activity import Activity
-from berth.engine.support.ordered import Timers
-from berth.engine.workloads.queue import QueueState
-from berth.engine.workloads.scope import Scope
-from berth.engine.workloads.tree import Layout
+from berth.engine.lifecycle.registry import Registry, Unsaved
+from berth.engine.support.ordered import KeyedHeap
+from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.workload import Workload
-from berth.model.config import Config, Settings
+from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import Event
 from berth.model.rounds import Termination
-from berth.model.state import Counters, Ending
-
-# (tenant, id)
-CancelKey = tuple[str | None, str]
+from berth.model.state import Phase
 
 
-class Unsaved:
-    """What has changed since the state was last handed out for storing."""
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.config = False
-        self.before_config: list[Event] = []
-        self.submitted: list[Workload] = []
-        self.workloads: dict[Workload, None] = {}
-        self.endings: list[Ending] = []
-        self.nodes: dict[str, None] = {}
-        self.buckets: dict[str, None] = {}
-        self.early_cancels: list[tuple[str | None, str, int | None]] = []
-
-
-class State:
-    def __init__(self) -> None:
-        self.counters = Counters()
-        self.now = 0
-        self.placing = False
+class State(Pool):
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        super().__init__()
         self.config: Config | None = None
-        self.settings = Settings()
-        self.layout = Layout(Config(), {})
-        self.fleet = Fleet()
-        self.workloads: dict[str, Workload] = {}
-        # How many of the workloads hold resources.
+        self.all_rules = rules
+        self.rules: tuple[Rule, ...] = ()
+        # Gives all that those rules read of a workload.
+        self.read_by_rules: Callable[[Workload], Hashable] = id
+        self.workloads = Registry()
+        # How many of them hold resources.
         self.holding = 0
+        # Their times are elapsed time, as all that is stored.
         self.before_config: list[Event] = []
-        # Both oldest first.
-        self.endings: OrderedDict[str, Ending] = OrderedDict()
-        self.early_cancels: OrderedDict[CancelKey, int] = OrderedDict()
 
-        self.workload_timers: Timers[Workload] = Timers()
-        self.queue_timers: Timers[QueueState] = Timers()
-        self.node_timers: Timers[Node] = Timers()
-        # When the round that was cut short can go on.
-        self.resume_at: int | None = None
+        self.workload_timers: KeyedHeap[Workload] = KeyedHeap()
+        self.node_timers: KeyedHeap[Node] = KeyedHeap()
+        # Runs that are too young to be preempted, by when that ends.
+        self.protected: KeyedHeap[Workload] = KeyedHeap()
         self.termination = Termination.NO_CONFIG
+        # A replay puts off no search: where the first run did, it has been told the picks.
+        self.is_replaying = False
 
-        self.dirty_scopes: dict[Scope, None] = {}
-        self.awaiting_turnover: dict[QueueState, None] = {}
+        # Scopes in which the next pick may have changed, and those in which a claim may start.
+        self.changed_scopes: dict[Scope, None] = {}
+        self.unsettled_scopes: dict[Scope, None] = {}
+        # Queues with work that may not preempt again in this epoch.
+        self.awaiting_epoch: dict[QueueState, None] = {}
         self.changed_queues: dict[str, None] = {}
         self.decisions: list[Decision] = []
+        # About what the decisions so far take to publish.
+        self.decision_bytes = 0
         self.unsaved = Unsaved()
         self.activity = Activity()
+
+    def use_config(self, config: Config) -> None:
+        self.config, self.settings = config, config.settings
+        self.placing = config.settings.placement != "None"
+        self.rules = tuple([rule for rule in self.all_rules if rule.applies(config)])
+        names = sorted({name for rule in self.rules for name in rule.reads})
+        self.read_by_rules = attrgetter(*names) if names else lambda _: None
 
     def next_seq(self) -> int:
         self.counters.seq += 1
@@ -76,17 +67,25 @@ class State:
         self.counters.order += 1
         return self.counters.order
 
-    def wake(self, queue: QueueState) -> None:
+    def elapsed(self, time: int | None) -> int:
+        """The time that an event gives by the clock, as elapsed time and no later than now."""
+        if time is None:
+            return self.now
+        return max(0, min(time - self.counters.clock_offset, self.now))
+
+    def on_clock(self, time: int) -> int:
+        return max(0, time + self.counters.clock_offset)
+
+    def touch(self, queue: QueueState) -> None:
         """The queue's own line, use or tokens changed."""
-        queue.scope.fresh[queue] = None
-        self.dirty_scopes[queue.scope] = None
+        queue.scope.touched[queue] = None
+        self.changed_scopes[queue.scope] = None
         self.changed_queues[queue.name] = None
 
-    def stir(self, scope: Scope | None) -> None:
-        """Something changed that the plans of any of its queues may depend on."""
-        if scope is not None:
-            scope.version += 1
-            self.dirty_scopes[scope] = None
+    def advance_epoch(self) -> None:
+        self.counters.epoch += 1
+        while self.awaiting_epoch:
+            self.touch(self.awaiting_epoch.popitem()[0])
 
     def drop_if_unused(self, node: Node) -> None:
         """A node that was never heard from is watched only for the sake of the work on it."""
@@ -100,7 +99,18 @@ class State:
             self.fleet.nodes.pop(node.name, None)
         self.unsaved.nodes[node.name] = None
 
-    def turn_over(self) -> None:
-        self.counters.turnover += 1
-        while self.awaiting_turnover:
-            self.wake(self.awaiting_turnover.popitem()[0])
+    def check(self) -> None:
+        """Have each owner work out its indexes afresh from the facts, and compare."""
+        live = self.workloads.live.values()
+        self.workloads.check()
+        self.tree.check(live, self.protected)
+        self.fleet.check([(workload, workload.loads) for workload in live])
+        self.holds.check(list(self.tree.queues.values()))
+        assert self.holding == sum(workload.phase.holds_resources for workload in live)
+        for scope in {queue.scope for queue in self.tree.queues.values()}:
+            own = [workload for workload in live if self.queue_of(workload).scope is scope]
+            limited = [w for w in own if w.phase is Phase.ADMITTED and w.runtime_limit is not None]
+            ending = [(w.release_by(w.current.time), w.current.order, w) for w in limited]
+            assert scope.ending == sorted(ending), "the runs that have a limit are off"
+            assert set(scope.claims) == {w for w in own if w.phase is Phase.CLAIMING}
+            assert set(scope.leaving) == {w for w in own if w.phase is Phase.EVICTING}

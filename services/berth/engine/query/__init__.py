@@ -1,4 +1,4 @@
-"""Describes the engine's state to people and to metrics. Looking changes no decision."""
+"""Describes the engine's state to people and to metrics. Looking changes no fact."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,11 @@ class View:
 
     def explain(self, workload_id: str, now: int) -> Explanation | None:
         """Why a live or remembered workload is where it is. `now` only words the durations."""
-        return explain.explain(self._state, workload_id, max(now, self._state.now))
+        state = self._state
+        found = explain.explain(
+            state, workload_id, max(now - state.counters.clock_offset, state.now)
+        )
+        return explain.on_clock(state, found) if found else None
 
     def workloads(self) -> Iterator[WorkloadStatus]:
         """Queue by queue: the work that holds resources, then the waiting in order."""
@@ -28,10 +32,10 @@ class View:
         return status.pool(self._state)
 
     def queue_names(self) -> list[str]:
-        return [name for name, queue in self._state.layout.queues.items() if not queue.is_gone()]
+        return [name for name, queue in self._state.tree.queues.items() if not queue.is_gone()]
 
     def queue(self, name: str) -> QueueStatus | None:
-        queue = self._state.layout.queues.get(name)
+        queue = self._state.tree.queues.get(name)
         return None if queue is None or queue.is_gone() else status.queue(self._state, queue)
 
     def take_changed_queues(self) -> list[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from berth.engine.lifecycle.announce import borrowed_by
 from berth.engine.lifecycle.state import State
 from berth.engine.query.status import state_of
@@ -10,7 +12,7 @@ from berth.engine.workloads.workload import Workload
 from berth.model.decisions import Outcome
 from berth.model.events import Submission
 from berth.model.explanation import Eviction, Explanation, HistoryEntry, Want
-from berth.model.state import Ending, PastAttempt, Phase
+from berth.model.state import Ending, PastAttempt
 from berth.model.status import WaitReason
 from berth.model.timetext import format_duration
 
@@ -21,15 +23,27 @@ _ENDINGS = {
     Outcome.EVICTED: "ended with no requeues left",
 }
 _MAX_NAMED_NODES = 4
+_TIMES = "time", "submitted_time", "waiting_since", "reserved_from", "latest_start"
 
 
 def explain(state: State, workload_id: str, now: int) -> Explanation | None:
-    if workload := state.workloads.get(workload_id):
+    if workload := state.workloads.live.get(workload_id):
         return _live(state, workload, now)
-    if ending := state.endings.get(workload_id):
+    if ending := state.workloads.endings.get(workload_id):
         return _ended(ending, now)
     submissions = (event for event in state.before_config if isinstance(event, Submission))
     return next((_before_config(spec, now) for spec in submissions if spec.id == workload_id), None)
+
+
+def on_clock(state: State, found: Explanation) -> Explanation:
+    for name in _TIMES:
+        if (time := getattr(found, name)) is not None:
+            setattr(found, name, state.on_clock(time))
+    for entry in found.history:
+        entry.time = state.on_clock(entry.time)
+    if eviction := found.last_eviction:
+        found.last_eviction = replace(eviction, time=state.on_clock(eviction.time))
+    return found
 
 
 def _live(state: State, workload: Workload, now: int) -> Explanation:
@@ -51,16 +65,17 @@ def _live(state: State, workload: Workload, now: int) -> Explanation:
         submitted_time=workload.submitted,
         wants=_wants(workload.spec),
         last_eviction=_last_eviction(workload.past),
+        usage=workload.past[-1].usage if workload.past else None,
         history=history,
     )
-    if workload.phase < Phase.ADMITTED:
+    if not workload.phase.holds_resources:
         explain_waiting(state, workload, explanation)
     else:
-        _explain_run(workload, explanation)
+        _explain_run(state, workload, explanation)
     return explanation
 
 
-def _explain_run(workload: Workload, explanation: Explanation) -> None:
+def _explain_run(state: State, workload: Workload, explanation: Explanation) -> None:
     run, now = workload.current, explanation.time
     explanation.nodes = workload.nodes()
     explanation.history += _attempt_history(workload.attempt, run.time, run.started, run.eviction)
@@ -76,7 +91,7 @@ def _explain_run(workload: Workload, explanation: Explanation) -> None:
         f" on {len(names)} nodes" if len(names) > _MAX_NAMED_NODES else f" on {', '.join(names)}"
     )
     doing = "is admitted, but not reported as started" if run.started is None else "is running"
-    borrowed = ", ".join(map(str, borrowed_by(workload).values()))
+    borrowed = ", ".join(map(str, borrowed_by(state.queue_of(workload), workload).values()))
     explanation.summary = (
         f"{workload.id} {doing}: attempt {workload.attempt} was admitted "
         f"{format_duration(now - run.time)} ago{where if names else ''}"
@@ -115,6 +130,7 @@ def _ended(ending: Ending, now: int) -> Explanation:
         submitted_time=ending.submitted,
         last_eviction=_last_eviction(ending.past),
         outcome=ending.outcome,
+        usage=last.usage if last else None,
         history=history,
     )
 

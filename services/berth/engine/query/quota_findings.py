@@ -3,34 +3,35 @@
 from collections.abc import Iterator
 
 from berth.engine.admission.flavors import Grade, Graded
-from berth.engine.admission.planner import Planner
+from berth.engine.admission.request import Request
 from berth.engine.quota.accounts import Account
+from berth.engine.workloads.queue import QueueState
 from berth.model.explanation import QuotaFinding
 from berth.model.quantity import Amount, format_amount
 
 _MAX_NAMED = 3
 
 
-def quota_findings(planner: Planner) -> Iterator[QuotaFinding]:
+def quota_findings(request: Request, seen: list[Graded]) -> Iterator[QuotaFinding]:
     """For each pod set up to the first that fails: every flavor tried, with its cause."""
-    shape, queue = planner.shape, planner.workload.queue
-    if shape.hopeless:
-        planner.flavors.assign(shape.least)  # The planner had no need to look.
+    shape, queue = request.shape, request.queue
     # Under placement a slot may have been graded for several choices of flavors.
-    graded = {(slot.pod_set, slot.account): slot for slot in reversed(planner.flavors.graded)}
-    for index, ask in enumerate(shape.asks):
-        name = ask.pods.name
-        for resource in ask.unquoted:
+    graded = {(slot.pod_set, slot.account): slot for slot in reversed(seen)}
+    for index, each in enumerate(shape.sets):
+        name = each.pods.name
+        for resource in each.unquoted:
             message = f"queue {queue.name} has no quota for {resource}"
             yield QuotaFinding(pod_set=name, resource=resource, verdict="NoQuota", message=message)
-        for flavor, mismatch in ask.ineligible:
+        for flavor, mismatch in each.ineligible:
             yield QuotaFinding(pod_set=name, flavor=flavor, verdict="NotEligible", message=mismatch)
-        for options in () if queue.shares_fleet else ask.groups:
+        for options in () if queue.catalog.shares_fleet else each.groups:
             accounts = (account for option in options for account, _ in option.charges)
-            yield from (_slot(name, graded[index, a]) for a in accounts if (index, a) in graded)
+            yield from (
+                _slot(queue, name, graded[index, a]) for a in accounts if (index, a) in graded
+            )
 
 
-def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
+def _slot(queue: QueueState, pod_set: str, slot: Graded) -> QuotaFinding:
     account, amount = slot.account, slot.amount
     free = account.free()
     needs = f"needs {account.resource} {format_amount(amount)}"
@@ -59,7 +60,7 @@ def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
     elif finding.shortfall:
         finding.verdict = "Short"
         left = f"only {format_amount(free)}" if free > 0 else "none"
-        finding.message = f"{needs}, but {left} is free: {_where_it_went(account)}"
+        finding.message = f"{needs}, but {left} is free: {_where_it_went(queue, account)}"
     elif slot.grade is Grade.HELD:
         finding.verdict, finding.message = "Held", f"{needs}, which is free but held for another"
     elif slot.level:
@@ -70,10 +71,10 @@ def _slot(pod_set: str, slot: Graded) -> QuotaFinding:
     return finding
 
 
-def _where_it_went(account: Account) -> str:
+def _where_it_went(queue: QueueState, account: Account) -> str:
     used, nominal = format_amount(account.used), format_amount(account.nominal)
     lent = account.unused() - max(0, account.free())
-    borrowers = sorted(queue.name for queue in account.root.borrowers)
+    borrowers = sorted(other.name for other in queue.scope.borrowers.get(account.root, ()))
     if lent <= 0 or not borrowers:
         return f"the queue uses {used}, and its own quota is {nominal}"
     more = " and others" if len(borrowers) > _MAX_NAMED else ""

@@ -1,24 +1,19 @@
-"""Why waiting work waits. The planner that decides gives the answer."""
+"""Why waiting work waits. The rules and the search that decide give the answer."""
 
-from berth.engine.admission.planner import Plan, Planner
-from berth.engine.backfill.holds import review_hold
+from berth.engine.admission.planner import Refusal, plan
+from berth.engine.admission.request import Request
+from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
-from berth.engine.workloads import rate
-from berth.engine.workloads.line import Group
+from berth.engine.scheduling.order import tokens_ready_at
 from berth.engine.workloads.queue import QueueState
-from berth.engine.workloads.workload import Workload
+from berth.engine.workloads.workload import Group, Workload
 from berth.model.rounds import Termination
 from berth.model.state import Phase
 from berth.model.status import WaitReason
 
-
-def review_holds(state: State, queue: QueueState) -> None:
-    """Holds are worked out in a round, and an engine that was only loaded has had none."""
-    scope = queue.scope
-    if not scope.is_reviewed:
-        for fresh in scope.fresh:
-            review_hold(state, fresh)
-        scope.is_reviewed = True
+# What an engine that has decisions to take may spend on one queue's groups, and on one of them.
+_QUEUE_UNITS, _GROUP_UNITS = 400, 200
+_RULES_UNITS = 10
 
 
 def standing_reason(state: State, workload: Workload) -> WaitReason | None:
@@ -27,51 +22,58 @@ def standing_reason(state: State, workload: Workload) -> WaitReason | None:
         return WaitReason.AWAITING_VICTIMS
     if state.settings.paused:
         return WaitReason.PAUSED
-    if not workload.queue.active:
+    if not state.queue_of(workload).active:
         return WaitReason.QUEUE_STOPPED
     return WaitReason.BACKOFF if workload.phase is Phase.BACKOFF else None
 
 
-def planned_reason(state: State, planner: Planner, plan: Plan | None) -> WaitReason | None:
+def planned_reason(state: State, answer: Plan | Refusal) -> WaitReason | None:
     """None means that nothing stops it, and the next round will admit it."""
-    if plan is None:
-        return planner.reason()
-    queue, now = planner.workload.queue, state.now
-    if limit := queue.spec.rate_limit:
-        pods = sum(plan.assignment.counts)
-        ahead = (group.reason for group in queue.line.groups.values())
-        if (
-            rate.ready_at(limit, queue.bucket, pods, now) > now
-            or WaitReason.QUEUE_RATE_LIMITED in ahead
-        ):
-            return WaitReason.QUEUE_RATE_LIMITED
-    if state.settings.rate_limit:
-        return WaitReason.RATE_LIMITED
-    return WaitReason.QUEUE_RATE_LIMITED if limit else None
+    if isinstance(answer, Refusal):
+        return answer.blocked.reason
+    queue, group = answer.request.queue, answer.request.workload.group
+    if group is not None and group.reason is WaitReason.SEARCH_CUT_SHORT:
+        return group.reason
+    if queue.spec.rate_limit and (
+        not state.settings.rate_limit
+        or tokens_ready_at(state, queue, sum(answer.choice.counts)) > state.now
+        or any(each.reason is WaitReason.QUEUE_RATE_LIMITED for each in queue.line.in_order)
+    ):
+        return WaitReason.QUEUE_RATE_LIMITED
+    return WaitReason.RATE_LIMITED if state.settings.rate_limit else None
 
 
 def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReason | None, int]]:
     """The groups in the order of the line, each with a reason and how many it holds for."""
-    review_holds(state, queue)
-    reasons: list[tuple[Group, WaitReason | None, int]] = []
-    for group in queue.line.in_order:
-        if reason := standing_reason(state, group.first):
-            reasons.append((group, reason, group.size))
-        elif not queue.strict:
-            reasons.append((group, _reason_of(state, group), group.size))
+    groups = queue.line.in_order
+    if not groups:
+        return []
+    if reason := standing_reason(state, groups[0].first):
+        return [(group, reason, group.size) for group in groups]
+    if not queue.strict:
+        reasons = _reasons(state, queue, groups)
+        return [(group, why, group.size) for group, why in zip(groups, reasons, strict=True)]
+    head, behind = groups[0], WaitReason.BEHIND_HEAD
+    found = [(head, _reasons(state, queue, [head])[0], 1), (head, behind, head.size - 1)]
+    return [each for each in found if each[2]] + [(each, behind, each.size) for each in groups[1:]]
+
+
+def _reasons(state: State, queue: QueueState, groups: list[Group]) -> list[WaitReason | None]:
+    """The reason of each group's last refusal, unless a rate limit may be hiding a plan."""
+    is_limited = state.termination is Termination.RATE_LIMITED or queue.spec.rate_limit
+    effort, decides = state.effort, state.activity.rounds > 0
+    last_unit, reasons, reason = effort.units + _QUEUE_UNITS, [], None
+    for group in groups:
+        if group.reason is not None and not is_limited:
+            reason = group.reason
+        elif decides and effort.units > last_unit:
+            reason = group.reason or reason  # It has yet to be looked at, behind one that waits.
         else:
-            is_head = not reasons
-            if is_head:
-                reasons.append((group, _reason_of(state, group), 1))
-            if behind := group.size - is_head:
-                reasons.append((group, WaitReason.BEHIND_HEAD, behind))
+            effort.units += _RULES_UNITS
+            request = Request(state, queue, group.first, group.shape)
+            answer = plan(request, state.rules, _GROUP_UNITS if decides else None)
+            reason = planned_reason(state, answer)
+            if decides and reason is WaitReason.SEARCH_CUT_SHORT:
+                reason = group.reason
+        reasons.append(reason)
     return reasons
-
-
-def _reason_of(state: State, group: Group) -> WaitReason | None:
-    """The reason from the group's last refusal, unless a rate limit may be hiding a plan."""
-    limited = state.termination is Termination.RATE_LIMITED or group.first.queue.spec.rate_limit
-    if group.reason is not None and not limited:
-        return group.reason
-    planner = Planner(state, group.first, group.shape)
-    return planned_reason(state, planner, planner.plan())

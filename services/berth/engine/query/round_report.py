@@ -3,15 +3,16 @@
 from collections import Counter
 from heapq import nlargest
 
-from berth.engine.admission.planner import Planner
+from berth.engine.admission.request import Request
 from berth.engine.lifecycle.activity import Movement
 from berth.engine.lifecycle.state import State
 from berth.engine.query import status
-from berth.engine.query.node_findings import Memo, node_finding
+from berth.engine.query.evidence import gather
+from berth.engine.query.node_findings import node_finding
 from berth.engine.query.reasons import group_reasons
 from berth.engine.workloads import rate
-from berth.engine.workloads.line import Group
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.workload import Group
 from berth.model.config import RateLimit
 from berth.model.decisions import EvictionReason
 from berth.model.quantity import MILLI, Resources
@@ -21,9 +22,10 @@ from berth.model.status import WaitReason
 
 _MAX_QUEUES = 100
 _MAX_GROUPS = 10
+_MAX_RESOURCES = 32
 _MAX_EXCLUSIONS = 10
-# Counting excluded nodes costs a look at each, so a report spends at most this many on it.
-_MAX_NODE_LOOKS = 30_000
+# The work that a report may spend on counting excluded nodes, and on one search for that.
+_DETAIL_UNITS, _SEARCH_UNITS = 6000, 500
 _NODE_REASONS = (
     WaitReason.NO_NODE_FITS,
     WaitReason.NO_UNIFORM_DOMAIN,
@@ -40,18 +42,19 @@ def take(state: State) -> RoundReport | None:
     if seq == activity.reported_seq and not activity.reblocked:
         return None
     by_queue: dict[str, Movements] = {name: [] for name in activity.reblocked}
-    for movement, times in activity.movements.items():
+    movements = activity.take_movements()
+    for movement, times in movements:
         by_queue.setdefault(movement.queue, []).append((movement, times))
-    queues = [state.layout.queues[name] for name in by_queue if name in state.layout.queues]
+    queues = [state.tree.queues[name] for name in by_queue if name in state.tree.queues]
     listed = nlargest(
         _MAX_QUEUES, queues, key=lambda q: (sum(n for _, n in by_queue[q.name]), len(q.pending))
     )
     details = _NodeDetails(state)
 
-    movements, decided = list(activity.movements.items()), seq > activity.reported_seq
+    decided = seq > activity.reported_seq
     report = RoundReport(
         round=activity.rounds,
-        time=state.now,
+        time=state.on_clock(state.now),
         revision=state.counters.revision,
         first_seq=activity.reported_seq + 1 if decided else None,
         last_seq=seq if decided else None,
@@ -67,7 +70,6 @@ def take(state: State) -> RoundReport | None:
         omitted_queues=len(queues) - len(listed),
     )
     activity.reported_seq, activity.considered, activity.skipped = seq, 0, 0
-    activity.movements.clear()
     activity.reblocked.clear()
     return report
 
@@ -75,17 +77,15 @@ def take(state: State) -> RoundReport | None:
 class _NodeDetails:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._memo: Memo = {}
-        self._looks = 0
+        self._last_unit = state.effort.units + _DETAIL_UNITS
 
     def add_to(self, blocked: BlockedGroup, group: Group) -> None:
-        if blocked.reason not in _NODE_REASONS or self._looks > _MAX_NODE_LOOKS:
+        state = self._state
+        if blocked.reason not in _NODE_REASONS or state.effort.units > self._last_unit:
             return
-        planner = Planner(self._state, group.first, group.shape)
-        if planner.plan() is None and planner.misfits:
-            misfit, known = planner.misfits[0], len(self._memo)
-            finding = node_finding(self._state, planner, misfit, self._memo)
-            self._looks += finding.total * bool(misfit.held or len(self._memo) > known)
+        request = Request(state, state.queue_of(group.first), group.first, group.shape)
+        if unplaced := gather(request, state.rules, _SEARCH_UNITS).unplaced:
+            finding = node_finding(request, unplaced[0])
             blocked.pod_set, blocked.needed = finding.pod_set, finding.needed
             blocked.fitted = finding.fitted
             blocked.excluded_nodes = finding.excluded[:_MAX_EXCLUSIONS]
@@ -135,7 +135,7 @@ def _totals(movements: Movements, evictions: bool) -> Totals | None:
             continue
         workloads += times
         pods += movement.pods * times
-        for name, amount in movement.resources.pairs:
+        for name, amount in movement.resources:
             resources[name] += amount * times
             if movement.priority_class is not None:
                 by_class.setdefault(movement.priority_class, Counter())[name] += amount * times
@@ -146,7 +146,12 @@ def _totals(movements: Movements, evictions: bool) -> Totals | None:
     return Totals(
         workloads=workloads,
         pods=pods,
-        resources=Resources(resources),
-        by_priority_class={name: Resources(by_class[name]) for name in sorted(by_class)},
+        resources=_bounded(resources),
+        by_priority_class={name: _bounded(by_class[name]) for name in sorted(by_class)},
         by_reason=dict(by_reason),
     )
+
+
+def _bounded(resources: Counter[str]) -> Resources:
+    """Users make up resources, and a report must fit in a message."""
+    return Resources(resources.most_common(_MAX_RESOURCES))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.state import State
@@ -26,10 +27,13 @@ from berth.model.status import (
 
 # What is shown for a borrower of weight 0, since JSON has no infinity.
 _WEIGHTLESS_SHARE = 1e9
+# Users make up resources, and a status must fit in a message.
+_MAX_RESOURCES = 512
 _NODE_STATES: dict[NodeReason | None, NodeState] = {
     None: "ready",
     NodeReason.LOST: "lost",
     NodeReason.CORDONED: "cordoned",
+    NodeReason.FAULT: "faulty",
     NodeReason.PRESSURE: "pressure",
 }
 
@@ -54,30 +58,23 @@ def usage(queue: QueueState) -> ByFlavor:
 
 def queue(state: State, queue: QueueState) -> QueueStatus:
     blocked: Counter[WaitReason] = Counter()
-    pods, resources = 0, Counter[str]()
-    unmet: list[tuple[Account, int]] = []
-    for group, reason, size in group_reasons(state, queue):
+    for _, reason, size in group_reasons(state, queue):
         if reason:
             blocked[reason] += size
-        shape = group.shape
-        pods += sum(shape.counts) * size
-        for name, amount in shape.total.pairs:
-            resources[name] += amount * size
-        for ask in shape.asks:
-            charges = [charge for options in ask.groups if options for charge in options[0].charges]
-            unmet += [(account, each * ask.pods.count * size) for account, each in charges]
+    backlog = queue.line.backlog.totals()
+    pods, resources = backlog.pods, Counter(backlog.resources)
     for workload in queue.aside:
         blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
         count, requests = _size(workload)
         pods += count
-        resources.update(requests)
+        resources.update(dict(requests.pairs[: max(0, _MAX_RESOURCES - len(resources))]))
 
     oldest = next(iter(queue.pending), None)
     return QueueStatus(
         queue=queue.name,
         class_=queue.spec.class_,
         cohort=queue.spec.cohort,
-        time=state.now,
+        time=state.on_clock(state.now),
         active=queue.active,
         pending=len(queue.pending),
         admitted=queue.admitted,
@@ -87,20 +84,21 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         blocked=dict(blocked),
         pending_pods=pods,
         pending_resources=Resources(resources),
-        oldest_pending_time=oldest.since if oldest else None,
+        oldest_pending_time=state.on_clock(oldest.since) if oldest else None,
         share=share(queue),
         nominal={quota.flavor: _nominal(queue, quota.flavor) for quota in queue.spec.quotas},
         usage=usage(queue),
-        reserved=by_flavor(_reserved(queue)),
-        unmet_demand=by_flavor(unmet),
+        reserved=by_flavor(islice(_reserved(state, queue).items(), _MAX_RESOURCES)),
+        unmet_demand=by_flavor(backlog.unmet.items()),
     )
 
 
-def _reserved(queue: QueueState) -> Iterator[tuple[Account, int]]:
-    if queue.hold:
-        yield from queue.hold.demand.items()
+def _reserved(state: State, queue: QueueState) -> Counter[Account]:
+    hold = state.holds.of.get(queue)
+    reserved = Counter(hold.demand if hold else {})
     for workload in queue.aside:
-        yield from workload.demand.items()
+        reserved.update(workload.demand)
+    return reserved
 
 
 def _nominal(queue: QueueState, flavor: str) -> Resources:
@@ -110,7 +108,7 @@ def _nominal(queue: QueueState, flavor: str) -> Resources:
 
 
 def state_of(workload: Workload) -> WorkloadState:
-    if workload.phase < Phase.ADMITTED:
+    if not workload.phase.holds_resources:
         return "waiting"
     if workload.phase is Phase.EVICTING:
         return "evicting"
@@ -120,13 +118,13 @@ def state_of(workload: Workload) -> WorkloadState:
 def workloads(state: State) -> Iterator[WorkloadStatus]:
     for event in state.before_config:
         if isinstance(event, Submission):
-            yield _before_config(event)
+            yield _before_config(state, event)
     holding: dict[QueueState, list[Workload]] = {}
-    for workload in state.workloads.values():
-        if workload.phase >= Phase.ADMITTED:
-            holding.setdefault(workload.queue, []).append(workload)
-    for queue in state.layout.queues.values():
-        yield from map(_workload, holding.get(queue, ()))
+    for workload in state.workloads.live.values():
+        if workload.phase.holds_resources:
+            holding.setdefault(state.queue_of(workload), []).append(workload)
+    for queue in state.tree.queues.values():
+        yield from (_workload(state, workload) for workload in holding.get(queue, ()))
         if not queue.pending:
             continue
         reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
@@ -136,7 +134,7 @@ def workloads(state: State) -> Iterator[WorkloadStatus]:
             if reason is None and workload.group is not None:
                 reason = WaitReason.BEHIND_HEAD if behind_head else reasons[workload.group]
                 behind_head = queue.strict
-            yield _workload(workload, position, reason)
+            yield _workload(state, workload, position, reason)
 
 
 def line_order(workload: Workload) -> tuple[int, int]:
@@ -150,11 +148,11 @@ def _size(workload: Workload) -> tuple[int, Resources]:
 
 
 def _workload(
-    workload: Workload, position: int | None = None, reason: WaitReason | None = None
+    state: State, workload: Workload, position: int | None = None, reason: WaitReason | None = None
 ) -> WorkloadStatus:
     pods, requests = _size(workload)
     since = workload.since
-    if workload.phase >= Phase.ADMITTED:
+    if workload.phase.holds_resources:
         run = workload.current
         since = run.eviction.time if run.eviction else run.started or run.time
     return WorkloadStatus(
@@ -167,15 +165,15 @@ def _workload(
         attempt=workload.attempt,
         pods=pods,
         requests=requests,
-        submitted_time=workload.submitted,
-        since=since,
+        submitted_time=state.on_clock(workload.submitted),
+        since=state.on_clock(since),
         position=position,
         reason=reason,
         nodes=workload.nodes() if position is None else {},
     )
 
 
-def _before_config(spec: Submission) -> WorkloadStatus:
+def _before_config(state: State, spec: Submission) -> WorkloadStatus:
     counts = [pods.count for pods in spec.all_pod_sets()]
     return WorkloadStatus(
         id=spec.id,
@@ -187,14 +185,14 @@ def _before_config(spec: Submission) -> WorkloadStatus:
         attempt=0,
         pods=sum(counts),
         requests=total_requests(spec.all_pod_sets(), counts),
-        submitted_time=spec.time or 0,
-        since=spec.time or 0,
+        submitted_time=state.on_clock(spec.time or 0),
+        since=state.on_clock(spec.time or 0),
         reason=WaitReason.NO_CONFIG,
     )
 
 
 def node(node: Node) -> NodeStatus:
-    holding = {w: loads for w, loads in node.residents.items() if w.phase >= Phase.ADMITTED}
+    holding = {w: loads for w, loads in node.residents.items() if w.phase.holds_resources}
     allocated: Counter[str] = Counter()
     for loads in holding.values():
         for load in loads:
@@ -204,6 +202,7 @@ def node(node: Node) -> NodeStatus:
         "fell silent with most of the fleet": node.silent,
         "cordoned": node.cordoned and node.closed_as_lost(),
         "draining" if holding else "drained": node.drain,
+        f"cannot start work: {node.fault}": node.fault is not None,
         f"short of {node.pressure}": node.pressure is not None,
     }
     return NodeStatus(
@@ -216,34 +215,36 @@ def node(node: Node) -> NodeStatus:
         capacity=node.capacity,
         allocated=Resources(allocated),
         workloads=sorted(workload.id for workload in holding),
+        version=node.version,
+        runs_commands=node.runs_commands,
     )
 
 
 def pool(state: State) -> PoolStatus:
-    fleet, queues = state.fleet, state.layout.queues.values()
+    fleet, queues = state.fleet, state.tree.queues.values()
     nodes = dict.fromkeys(_NODE_STATES.values(), 0)
     for each in fleet.nodes.values():
         nodes[_NODE_STATES[each.closed()]] += 1
     reserved: Counter[str] = Counter()
     for waiting in queues:
-        for account, amount in _reserved(waiting):
+        for account, amount in _reserved(state, waiting).items():
             reserved[account.resource] += amount
     return PoolStatus(
         seq=state.counters.seq,
-        time=state.now,
+        time=state.on_clock(state.now),
         revision=state.counters.revision,
         paused=state.settings.paused,
         nodes=nodes,
         nodes_silent=bool(fleet.silent),
         capacity=Resources(fleet.capacity),
         allocated=Resources(+fleet.allocated),
-        reserved=Resources(reserved),
-        cohort_shares={name: share(cohort) for name, cohort in state.layout.cohorts.items()},
+        reserved=Resources(reserved.most_common(_MAX_RESOURCES)),
+        cohort_shares={name: share(cohort) for name, cohort in state.tree.cohorts.items()},
         objects={
-            "workloads": len(state.workloads),
+            "workloads": len(state.workloads.live),
             "nodes": len(fleet.nodes),
             "shapes": sum(len(each.line.groups) for each in queues),
-            "timers": len(state.workload_timers) + len(state.queue_timers) + len(state.node_timers),
-            "remembered_ids": len(state.endings),
+            "timers": len(state.workload_timers) + len(state.holds.timers) + len(state.node_timers),
+            "remembered_ids": len(state.workloads.endings),
         },
     )

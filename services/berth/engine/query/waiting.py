@@ -1,88 +1,93 @@
-"""Explains a wait: plans the workload as a round would, and words what stopped the planner."""
+"""Explains a wait: what stops the workload, what it could preempt, and when room is held for it."""
 
-from berth.engine.admission.planner import Planner
-from berth.engine.admission.preemption import Trial
-from berth.engine.backfill.holds import first_that_could_fit, hold_begins
+from berth.engine.admission.flavors import Graded
+from berth.engine.admission.planner import Refusal
+from berth.engine.admission.preemption import VictimSearch
+from berth.engine.admission.request import Request
+from berth.engine.backfill.forecast import PRESENT
 from berth.engine.lifecycle.state import State
+from berth.engine.query.evidence import gather
 from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
-from berth.engine.query.reasons import planned_reason, review_holds, standing_reason
+from berth.engine.query.reasons import planned_reason, standing_reason
 from berth.engine.query.status import line_order
 from berth.engine.query.wording import word
+from berth.engine.quota.accounts import UNLIMITED
+from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model.explanation import Explanation
 from berth.model.state import Phase
 from berth.model.status import WaitReason
+from berth.model.text import counted
 
 _MAX_NAMED = 20
 
 
 def explain_waiting(state: State, workload: Workload, explanation: Explanation) -> None:
-    queue, order = workload.queue, line_order(workload)
-    review_holds(state, queue)
+    queue, order, spec = state.queue_of(workload), line_order(workload), workload.spec
     explanation.waiting_since = workload.since
     explanation.position = 1 + sum(line_order(other) < order for other in queue.pending)
     explanation.line_length = len(queue.pending)
 
-    reason = standing_reason(state, workload)
+    group, catalog = workload.group, queue.catalog
+    shape = group.shape if group else catalog.shape_of(spec, catalog.key_of(spec), workload.size)
+    request, reason = Request(state, queue, workload, shape), standing_reason(state, workload)
     if workload.phase is Phase.CLAIMING:
         leaving = dict.fromkeys(other.id for other in queue.scope.leaving)
         victims = [name for name in workload.current.victims if name in leaving]
         explanation.waits_for = (victims or list(leaving))[:_MAX_NAMED]
-        explanation.latest_start = _when_all_have_left(workload)
-    elif workload.group is not None:
-        planned = _add_evidence(
-            state, workload, Planner(state, workload, workload.group.shape), explanation
-        )
+        explanation.latest_start = _when_all_have_left(queue)
+    elif group is not None:
+        planned = _add_evidence(state, request, explanation)
         head = queue.line.in_order[0].first
         if reason is None and queue.strict and head is not workload:
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
         reason = reason or planned
-        _add_hold(state, workload, explanation)
+        _add_hold(state, queue, workload, explanation)
     explanation.reason = reason
-    word(workload, explanation)
+    word(request, state.all_rules, explanation)
 
 
-def _add_evidence(
-    state: State, workload: Workload, planner: Planner, explanation: Explanation
-) -> WaitReason | None:
-    plan = planner.plan()
-    reason = planned_reason(state, planner, plan)
-    explanation.quota = list(quota_findings(planner))
-    if plan is None:
-        explanation.node_findings = [node_finding(state, planner, m, {}) for m in planner.misfits]
-        if planner.guard and planner.guard.holder:
-            explanation.waits_for = [planner.guard.holder.id]
-        elif not planner.shape.hopeless:
-            _add_preemption(state, planner, explanation)
-    return reason
+def _add_evidence(state: State, request: Request, explanation: Explanation) -> WaitReason | None:
+    answer, graded, unplaced = gather(request, state.rules)
+    explanation.quota = list(quota_findings(request, graded))
+    explanation.node_findings = [node_finding(request, each) for each in unplaced]
+    if isinstance(answer, Refusal):
+        if answer.blocked.waits_for is not None:
+            explanation.waits_for = [answer.blocked.waits_for.id]
+        elif (
+            not request.shape.hopeless and answer.blocked.reason is not WaitReason.SEARCH_CUT_SHORT
+        ):
+            _add_preemption(state, request, graded, explanation)
+    return planned_reason(state, answer)
 
 
-def _add_preemption(state: State, planner: Planner, explanation: Explanation) -> None:
+def _add_preemption(
+    state: State, request: Request, graded: list[Graded], explanation: Explanation
+) -> None:
     """Say what it could have preempted, and which policy would let it."""
-    workload, queue = planner.workload, planner.workload.queue
-    slots = [slot.account for slot in planner.flavors.graded]
-    short = [s.account for s in planner.flavors.graded if not s.account.fits(s.amount)] or slots
-    trial = Trial(workload, {}, short, state.now)
-    allowed = sum(1 for other in [queue, *trial.rivals()] for _ in trial.candidates(other))
+    workload, queue = request.workload, request.queue
+    slots = [slot.account for slot in graded]
+    short = [slot.account for slot in graded if not slot.account.fits(slot.amount)] or slots
+    search = VictimSearch(request, {}, short, state.fleet.search_budget(UNLIMITED))
+    allowed = sum(1 for other in [queue, *search.rivals()] for _ in search.candidates(other))
     lower = sum(
-        other.queue is queue and other.priority < workload.priority and other.preemptible
-        for other in state.workloads.values()
+        other.queue_name == queue.name and other.priority < workload.priority and other.preemptible
+        for other in state.workloads.live.values()
         if other.phase is Phase.ADMITTED
     )
-    borrowers = {q.name for a in short for q in a.root.borrowers if q is not queue and q.active}
-    is_owed = any(
-        s.amount <= s.account.unused() for s in planner.flavors.graded if s.account in short
-    )
+    over = [other for account in short for other in queue.scope.borrowers.get(account.root, ())]
+    borrowers = {other.name for other in over if other is not queue and other.active}
+    is_owed = any(s.amount <= s.account.unused() for s in graded if s.account in short)
 
     policy, notes = queue.spec.preemption, []
-    if planner.is_barred:
+    if not request.may_preempt():
         notes.append("it preempted others and then lost its place, so it waits for a change first")
     elif allowed:
-        notes.append(f"it may preempt {_workloads(allowed)}, but that would not make enough room")
+        notes.append(f"it may preempt {_running(allowed)}, but that would not make enough room")
     if lower and policy.within_queue == "Never":
         notes.append(
-            f"{_workloads(lower)} in {queue.name} with lower priority, but withinQueue is Never"
+            f"{_running(lower)} in {queue.name} with lower priority, but withinQueue is Never"
         )
         explanation.remedies.append(f"Set preemption.withinQueue: LowerPriority on {queue.name}.")
     if borrowers and is_owed and policy.reclaim_within_cohort != "Any":
@@ -94,21 +99,25 @@ def _add_preemption(state: State, planner: Planner, explanation: Explanation) ->
     explanation.preemption = "; ".join(notes) or "nothing is running that it may preempt"
 
 
-def _add_hold(state: State, workload: Workload, explanation: Explanation) -> None:
-    queue = workload.queue
-    hold = queue.hold or (first_that_could_fit(state, queue) if queue.active else None)
-    if hold is None or hold.workload is not workload:
-        return
-    explanation.reserved_from = hold_begins(state, workload)
-    if queue.hold and (start := queue.hold.reservation(state).start) is not None:
-        explanation.latest_start = max(start, _when_all_have_left(workload) or start)
+def _add_hold(
+    state: State, queue: QueueState, workload: Workload, explanation: Explanation
+) -> None:
+    holds = state.holds
+    if hold := holds.of.get(queue):
+        is_holder = hold.workload is workload
+    else:
+        due = holds.first_that_could_fit(queue) if queue.active else None
+        is_holder = due is not None and due[0] is workload
+    if is_holder:
+        explanation.reserved_from = holds.begins(workload)
+        if hold and (start := holds.reservation(hold).start) is not None:
+            start = state.now if start == PRESENT else start
+            explanation.latest_start = max(start, _when_all_have_left(queue) or start)
 
 
-def _when_all_have_left(workload: Workload) -> int | None:
-    return max(
-        (other.current.deadline or 0 for other in workload.queue.scope.leaving), default=None
-    )
+def _when_all_have_left(queue: QueueState) -> int | None:
+    return max((other.current.deadline or 0 for other in queue.scope.leaving), default=None)
 
 
-def _workloads(count: int) -> str:
-    return f"{count} running workload{'s' * (count != 1)}"
+def _running(count: int) -> str:
+    return counted(count, "running workload")

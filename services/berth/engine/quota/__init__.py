@@ -1,1 +1,1 @@
-"""The quota tree's arithmetic."""
+"""Who owns what, who uses it, and the shares that follow."""

@@ -4,13 +4,10 @@ A *slot* is a flavor and a resource. Each *member* of a tree, queue or cohort, h
 for each slot, linked to its parent's account for the same slot.
 """
 
-from collections.abc import Iterator, Mapping
-from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from weakref import WeakValueDictionary
 
-if TYPE_CHECKING:
-    from berth.engine.backfill.holds import Hold, Seniority
-    from berth.engine.workloads.queue import QueueState
+from berth.engine.support.ordered import KeyedHeap
 
 UNLIMITED = 1 << 120
 
@@ -49,25 +46,23 @@ class Balance:
 
     def free(self) -> int:
         """What could still be used here. It is negative where quota shrank under running work."""
-        headroom = self.cap - self.used
-        if self.above is None:
-            return headroom
-        reachable = self.above.free()
-        if self.kept > self.used:
-            reachable += self.kept - self.used
-        return reachable if reachable < headroom else headroom
+        free, spare, balance = self.cap - self.used, 0, self
+        while (above := balance.above) is not None:
+            if balance.kept > balance.used:
+                spare += balance.kept - balance.used
+            if (reachable := above.cap - above.used + spare) < free:
+                free = reachable
+            balance = above
+        return free
 
     def fits(self, amount: int) -> bool:
         return not amount or amount <= self.free()
 
     def spare(self) -> int:
-        return max(0, self.kept - self.used)
+        return self.kept - self.used if self.kept > self.used else 0
 
     def headroom(self) -> int:
         return self.cap - self.used
-
-    def scarcity(self) -> int:
-        return -self.free()
 
     def unused(self) -> int:
         return self.total - self.used
@@ -80,7 +75,7 @@ class Account(Balance):
     """
 
     __slots__ = (
-        "borrowers",
+        "__weakref__",
         "by_priority",
         "ceiling",
         "flavor",
@@ -93,22 +88,23 @@ class Account(Balance):
         "root",
     )
 
-    def __init__(self, member: "Member", flavor: str, resource: str) -> None:
-        parent = member.parent.account(flavor, resource) if member.parent else None
+    def __init__(self, member: "Member", flavor: str, resource: str, parent: "Account | None"):
         super().__init__(parent, cap=UNLIMITED if parent or member.unlimited else 0)
         self.member = member
         self.flavor = flavor
         self.resource = resource
-        self.parent: Account | None = parent
+        self.parent = parent
         self.root: Account = parent.root if parent else self
         self.is_listed = False
         self.nominal = 0
+        # The most that it could have in an idle tree.
         self.ceiling: int = parent.ceiling if parent else self.cap
         self.present: Balance = Balance(parent.present if parent else None, cap=self.cap)
-        # At a root: the queues that are over in this slot.
-        self.borrowers: dict[QueueState, None] = {}
         # At a queue: what its preemptible work uses, by priority.
         self.by_priority: dict[int, int] = {}
+
+    def is_open(self) -> bool:
+        return (self.flavor, self.resource) in self.member.accounts
 
     def source(self, amount: int) -> "Account":
         """The nearest account on the way up whose own quota covers `amount`, or else the root."""
@@ -122,14 +118,27 @@ class Account(Balance):
         """How far away the quota for `amount` comes from. Above 0 is borrowing."""
         return self.source(amount).member.height
 
+    def lender(self) -> "Account | None":
+        """The parent's account, or the highest above it that always has as much free."""
+        above = self.parent
+        while above and above.parent and not above.kept and above.cap >= UNLIMITED:
+            above = above.parent
+        return above
+
+    def evictable(self, highest: int | None) -> int:
+        """What its preemptible work of a priority up to `highest` uses."""
+        if highest is None or not self.by_priority:
+            return 0
+        return sum([amount for other, amount in self.by_priority.items() if other <= highest])
+
 
 class Member:
     """A queue or a cohort."""
 
     __slots__ = (
+        "_unopened",
         "accounts",
         "height",
-        "holds",
         "index",
         "name",
         "parent",
@@ -147,13 +156,27 @@ class Member:
         self.height = 0
         self.unlimited = False
         self.accounts: dict[tuple[str, str], Account] = {}
-        # By root account, the holds of the queues right below it, or of a lone queue itself.
-        self.holds: dict[Account, list[tuple[Seniority, Hold]]] = {}
+        self._unopened: WeakValueDictionary[tuple[str, str], Account] | None = None
+
+    def open_account(self, flavor: str, resource: str) -> Account:
+        """The account for a slot that has quota or use, and so counts in shares."""
+        slot = flavor, resource
+        if (account := self.accounts.get(slot)) is None:
+            parent = self.parent.open_account(flavor, resource) if self.parent else None
+            wanted = self._unopened.pop(slot, None) if self._unopened else None
+            account = self.accounts[slot] = wanted or Account(self, flavor, resource, parent)
+        return account
 
     def account(self, flavor: str, resource: str) -> Account:
-        account = self.accounts.get((flavor, resource))
-        if account is None:
-            account = self.accounts[flavor, resource] = Account(self, flavor, resource)
+        """Users make up resources, so an account that is not open lasts only while it is wanted."""
+        slot = flavor, resource
+        if account := self.accounts.get(slot):
+            return account
+        if self._unopened is None:
+            self._unopened = WeakValueDictionary()
+        if (account := self._unopened.get(slot)) is None:
+            parent = self.parent.account(flavor, resource) if self.parent else None
+            account = self._unopened[slot] = Account(self, flavor, resource, parent)
         return account
 
     def path(self) -> Iterator["Member"]:
@@ -163,26 +186,32 @@ class Member:
             yield member
             member = member.parent
 
-    def is_over(self, slots: Demand | list[Account] | None = None) -> bool:
+    def is_over(self, slots: Iterable[Account] | None = None) -> bool:
         """Whether it uses more than it has in any of these accounts' slots, or in any at all."""
-        if slots is None:
-            return any(account.used > account.total for account in self.accounts.values())
-        return any(self.account(slot.flavor, slot.resource).unused() < 0 for slot in slots)
+        accounts = self.accounts
+        for slot in accounts.values() if slots is None else slots:
+            own = slot if slot.member is self else accounts.get((slot.flavor, slot.resource))
+            if own is not None and own.used > own.total:
+                return True
+        return False
 
     def share(self) -> int:
         """The largest part of any resource that it borrows, over its weight, in fixed point."""
-        borrowed: dict[str, int] = {}
-        for account in self.accounts.values():
-            if (excess := account.used - account.total) > 0:
-                borrowed[account.resource] = borrowed.get(account.resource, 0) + excess
+        borrowed = self._borrowed()
         return self.share_of(borrowed) if borrowed else 0
 
     def standing_with(self, demand: Demand) -> tuple[int, int]:
-        """With the demand of a queue below it: whether it is over in those slots, and its share."""
-        charge(demand)
-        standing = self.is_over(demand), self.share()
-        charge(demand, -1)
-        return standing
+        """With a demand at or below it: whether it is over in those slots, and its share."""
+        borrowed, is_over = self._borrowed(), False
+        for account, amount in demand.items():
+            while account.member is not self and account.parent is not None:
+                amount = max(0, amount - account.spare())
+                account = account.parent
+            if (excess := account.used + amount - account.total) > 0:
+                is_over = True
+                more = amount if amount < excess else excess
+                borrowed[account.resource] = borrowed.get(account.resource, 0) + more
+        return is_over, self.share_of(borrowed) if borrowed else 0
 
     def share_of(self, borrowed: dict[str, int]) -> int:
         if self.parent is None:
@@ -193,6 +222,28 @@ class Member:
                 share = max(share, (amount << SHARE_BITS) // (lendable * (self.weight or 1)))
         return share + WEIGHTLESS if share and not self.weight else share
 
+    def loan_at(self, resource: str, share: int) -> int:
+        """The most that it can borrow of one resource, and have at most this share."""
+        lendable = self.parent.lendable.get(resource) if self.parent else None
+        if not lendable:
+            return UNLIMITED
+        if not self.weight:
+            share = max(0, share - WEIGHTLESS)
+        return ((share + 1) * lendable * (self.weight or 1) - 1) >> SHARE_BITS
+
+    def note_new_share(self) -> None:
+        member = self
+        while member.parent is not None:
+            member.parent.reshared[member] = None
+            member = member.parent
+
+    def _borrowed(self) -> dict[str, int]:
+        borrowed: dict[str, int] = {}
+        for account in self.accounts.values():
+            if (excess := account.used - account.total) > 0:
+                borrowed[account.resource] = borrowed.get(account.resource, 0) + excess
+        return borrowed
+
 
 class Cohort(Member):
     def __init__(self, name: str, index: int, weight: int, parent: "Cohort | None") -> None:
@@ -202,23 +253,14 @@ class Cohort(Member):
         self.lendable: dict[str, int] = {}
         # Children whose share may have changed since `top_share` last looked.
         self.reshared: dict[Member, None] = {}
-        self._shares: dict[Member, int] = {}
-        self._by_share: list[tuple[int, int, Member]] = []
+        self._negated_shares: KeyedHeap[Member] = KeyedHeap()
 
     def top_share(self) -> int:
         """The highest share among its children."""
-        heap, shares = self._by_share, self._shares
         for child in self.reshared:
-            if (share := child.share()) != shares.get(child):
-                shares[child] = share
-                heappush(heap, (-share, child.index, child))
+            self._negated_shares.set(child, child.index, -child.share())
         self.reshared.clear()
-        if len(heap) > 2 * len(shares):
-            heap[:] = [(-share, child.index, child) for child, share in shares.items()]
-            heapify(heap)
-        while heap and -heap[0][0] != shares[heap[0][2]]:
-            heappop(heap)
-        return -heap[0][0] if heap else 0
+        return -(self._negated_shares.lowest() or 0)
 
 
 def charge(demand: Demand, sign: int = 1) -> None:
@@ -227,4 +269,7 @@ def charge(demand: Demand, sign: int = 1) -> None:
 
 
 def fits(demand: Demand) -> bool:
-    return all(account.fits(amount) for account, amount in demand.items())
+    for account, amount in demand.items():  # noqa: SIM110 (a generator costs twice as much)
+        if amount and amount > account.free():
+            return False
+    return True

@@ -1,128 +1,130 @@
 """A round: carry out the best offer, again and again, until none is left."""
 
-from heapq import heapify, heappop, heappush
-from itertools import repeat
+from collections.abc import Callable
 
-from berth.engine.admission.planner import Plan
+from berth.engine.admission.planner import plan as plan_for
+from berth.engine.admission.request import Request
+from berth.engine.admission.search import Plan
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import preempt
+from berth.engine.lifecycle.restore import absorb_fleet_changes
 from berth.engine.lifecycle.state import State
-from berth.engine.scheduling.offers import Offer, best_offer
+from berth.engine.lifecycle.table import Cause, move
+from berth.engine.scheduling.allowance import Allowance, Paused
+from berth.engine.scheduling.claims import room_awaited, settle_claims
+from berth.engine.scheduling.order import Picker
 from berth.engine.workloads import rate
-from berth.engine.workloads.scope import Scope
-from berth.engine.workloads.shape import grant_of
-from berth.engine.workloads.workload import Workload
 from berth.model.rounds import Termination
-from berth.model.state import Phase, Run
+from berth.model.state import Run
 
-# A round is bounded by a count and not by the clock, so that it can be replayed.
-ROUND_BUDGET = 5000
+# Journals of version 1 have no cuts: their rounds stopped after this many starts and victims.
+_MAX_MOVES = 5000
+_IDLE, _BLOCKED = Termination.IDLE, Termination.BLOCKED
 
 
-def run_round(state: State) -> Termination:
-    state.resume_at = None
-    if state.config is None:
-        return Termination.NO_CONFIG
-    if state.settings.paused:
-        return Termination.PAUSED
-    limit, counters = state.settings.rate_limit, state.counters
-    _settle_claims(state, list(state.dirty_scopes))
+class Rounds:
+    def __init__(self, state: State, make_picker: Callable[[State], Picker]) -> None:
+        self._state = state
+        self._make_picker = make_picker
+        self._tree = state.tree
+        self.picker = make_picker(state)
+        # When the pool has the tokens for the best offer.
+        self.resume_at: int | None = None
+        # Whom the last round picked, and whether it could have had another choice in a replay.
+        self.picks: list[str] = []
+        self.was_exact = True
 
-    # Scopes do not affect each other, so an offer stands until its own scope changes.
-    offers: list[tuple[Offer, Scope]] = []
-    for scope in list(state.dirty_scopes):
-        if offer := best_offer(state, scope):
-            offers.append((offer, scope))
-        else:
-            del state.dirty_scopes[scope]
-    heapify(offers)
+    def take_note_of_changes(self, allowance: Allowance | None = None) -> None:
+        """Bring the holds up to date with what has changed, and tell the picker."""
+        state = self._state
+        if state.fleet.reshaped:
+            absorb_fleet_changes(state)
+        if self._tree is not state.tree:
+            self._tree, self.picker = state.tree, self._make_picker(state)
+        holds, changed = state.holds, state.changed_scopes
+        while changed:
+            scope, _ = changed.popitem()
+            touched, scope.touched = scope.touched, {}
+            self.picker.note_change(scope, touched)
+            while touched:
+                queue, _ = touched.popitem()
+                if queue.line.groups or queue in holds.of:
+                    holds.review(queue)
+                    if touched and allowance is not None and allowance.is_spent():
+                        scope.touched, changed[scope] = touched, None
+                        raise Paused
 
-    budget = ROUND_BUDGET
-    while offers:
-        if budget <= 0:
-            state.resume_at = state.now
-            return Termination.BUDGET_SPENT
-        (_, plan), scope = heappop(offers)
-        if limit is not None:
-            pods = sum(plan.assignment.counts)
-            if (ready := rate.ready_at(limit, counters.bucket, pods, state.now)) > state.now:
-                state.resume_at = ready
-                return Termination.RATE_LIMITED
-            counters.bucket = rate.take(limit, counters.bucket, pods, state.now)
-        _carry_out(state, plan)
-        budget -= 1 + len(plan.victims)
-        if offer := best_offer(state, scope):
-            heappush(offers, (offer, scope))
-        else:
-            del state.dirty_scopes[scope]
-    return Termination.BLOCKED if len(state.workloads) > state.holding else Termination.IDLE
+    def begin(self) -> None:
+        self.resume_at, self.picks, self.was_exact = None, [], self.picker.is_exact()
+
+    def run(self, allowance: Allowance, picks: list[str] | None = None) -> Termination:
+        """With `picks`, it takes those of an earlier run and does not ask the picker."""
+        state = self._state
+        if state.config is None or state.settings.paused:
+            self.take_note_of_changes(allowance)
+            state.unsettled_scopes.clear()
+            return Termination.PAUSED if state.config else Termination.NO_CONFIG
+        limit, counters, moves = state.settings.rate_limit, state.counters, 0
+        while True:
+            if state.unsettled_scopes:
+                settle_claims(state, allowance)
+            self.take_note_of_changes(allowance)
+            plan = self.picker.best(allowance) if picks is None else self._next_of(picks)
+            self.was_exact = self.was_exact and self.picker.is_exact()
+            if plan is None:
+                is_idle = len(state.workloads.live) == state.holding
+                return _IDLE if is_idle else _BLOCKED
+            if moves >= _MAX_MOVES:
+                raise Paused
+            if limit is None:
+                allowance.begin_action()
+            else:
+                pods = sum(plan.choice.counts)
+                if (ready := rate.ready_at(limit, counters.bucket, pods, state.now)) > state.now:
+                    self.resume_at = ready
+                    return Termination.RATE_LIMITED
+                allowance.begin_action()
+                counters.bucket = rate.take(limit, counters.bucket, pods, state.now)
+            self.picks.append(plan.request.workload.id)
+            self.picker.note_picked(plan)
+            _carry_out(state, plan)
+            moves += 1 + len(plan.victims)
+
+    def _next_of(self, picks: list[str]) -> Plan | None:
+        state, done = self._state, len(self.picks)
+        workload = state.workloads.live.get(picks[done]) if done < len(picks) else None
+        if workload is None or workload.group is None:
+            return None
+        request = Request(state, state.queue_of(workload), workload, workload.group.shape)
+        answer = plan_for(request, state.rules)
+        return answer if isinstance(answer, Plan) else None
 
 
 def _carry_out(state: State, plan: Plan) -> None:
-    workload, assignment = plan.workload, plan.assignment
-    queue = workload.queue
+    workload, queue, choice = plan.request.workload, plan.request.queue, plan.choice
+    scope, placement = queue.scope, plan.placement() if plan.nodes else None
     state.activity.note_plan(plan)
     if limit := queue.spec.rate_limit:
-        queue.bucket = rate.take(limit, queue.bucket, sum(assignment.counts), state.now)
+        queue.bucket = rate.take(limit, queue.bucket, sum(choice.counts), state.now)
         state.unsaved.buckets[queue.name] = None
 
-    lifecycle.leave(state, workload)
     holding = state.holding
     for victim, reason in plan.victims.items():
         preempt(state, victim, reason, workload)
-    placement = plan.placement or repeat(None)
-    grants = plan.grants or tuple(map(grant_of, assignment.picks, assignment.counts, placement))
-    workload.run = Run(grants, state.now, state.next_order())
-    workload.demand = assignment.demand
-    if plan.placement:
-        workload.loads = tuple([pair for loads in plan.placement for pair in loads.items()])
+    workload.run = Run(choice.grants(placement), state.now, state.next_order())
+    workload.demand = choice.demand
+    if placement:
+        workload.loads = tuple([pair for loads in placement for pair in loads.items()])
     if plan.victims:
-        workload.preempted_at = state.counters.turnover
+        state.effort.units += 4 * len(plan.victims)
+        workload.preempted_at = state.counters.epoch
         workload.run.victims = tuple([victim.id for victim in plan.victims])
 
-    if not queue.scope.leaving and not queue.scope.claims:
-        _admit_at_once(state, workload)
-        return
-    lifecycle.enter(state, workload, Phase.CLAIMING)
-    state.activity.reblocked[queue.name] = None
-    if state.holding < holding:  # A victim without grace has left, which may suit older claims.
-        _settle_claims(state, [queue.scope])
-    elif _room_is_free(workload):
+    if not scope.leaving and not scope.claims:
         lifecycle.admit(state, workload)
-
-
-def _admit_at_once(state: State, workload: Workload) -> None:
-    """A backfill keeps the reservations that it cannot affect, as each costs a look at all runs."""
-    scope = workload.queue.scope
-    if scope.reservations:
-        scope.reservations = [
-            reservation
-            for reservation in scope.reservations
-            if reservation.version == scope.version and reservation.outlasts(workload, state.now)
-        ]
-    lifecycle.admit(state, workload)
-    for reservation in scope.reservations:
-        reservation.version = scope.version
-
-
-def _settle_claims(state: State, scopes: list[Scope]) -> None:
-    """Admit those whose room is free now, and send back those whose room will never be."""
-    claims = [workload for scope in scopes for workload in scope.claims]
-    for workload in sorted(claims, key=lambda workload: workload.current.order):
-        if _room_is_free(workload):
-            lifecycle.admit(state, workload)
-        elif not workload.queue.scope.leaving:
-            lifecycle.withdraw_claim(state, workload)
-
-
-def _room_is_free(workload: Workload) -> bool:
-    if not all(account.present.fits(amount) for account, amount in workload.demand.items()):
-        return False
-    rooms = {}
-    for node, load in workload.loads:
-        if node not in rooms:
-            rooms[node] = node.room_with(Phase.ADMITTED, Phase.EVICTING)
-        rooms[node] = rooms[node].after(load)
-        if rooms[node].is_overfull(load):
-            return False
-    return True
+        return
+    move(state, workload, Cause.CLAIM)
+    state.activity.reblocked[queue.name] = None
+    # A victim without grace has left at once, and older claims come first for its room.
+    if state.holding == holding and room_awaited(workload) is None:
+        lifecycle.admit(state, workload)

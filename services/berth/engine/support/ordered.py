@@ -24,41 +24,82 @@ def ascending(heap: list[Entry]) -> Iterator[Entry]:
             heappush(frontier, (heap[child], child))
 
 
-class Timers(Generic[Item]):
-    """At most one alarm for each item. Those of one instant ring in the order of their keys."""
+class KeyedHeap(dict[Item, int]):
+    """At most one number for each item, such as the time of its timer. Ties go by `tie`.
+
+    Read it as a dict, but change it only through these methods.
+    """
 
     def __init__(self) -> None:
-        self._due: dict[Item, int] = {}
+        # An entry that is out of date stays until it reaches the top, or there are too many.
         self._heap: list[tuple[int, int | str, int, Item]] = []
         self._pushes = 0
 
-    def __len__(self) -> int:
-        return len(self._due)
-
-    def set(self, item: Item, key: int | str, time: int | None) -> None:
-        if time is None:
-            self._due.pop(item, None)
-        elif self._due.get(item) != time:
-            self._due[item] = time
+    def set(self, item: Item, tie: int | str, value: int | None) -> None:
+        if value is None:
+            self.pop(item, None)
+        elif self.get(item) != value:
+            self[item] = value
             self._pushes += 1
-            heappush(self._heap, (time, key, self._pushes, item))
-            if len(self._heap) > 2 * len(self._due) + 64:
-                live = {e[3]: e for e in self._heap if self._due.get(e[3]) == e[0]}
+            heappush(self._heap, (value, tie, self._pushes, item))
+            if len(self._heap) > 2 * len(self) + 64:
+                live = {e[3]: e for e in self._heap if self.get(e[3]) == e[0]}
                 self._heap = list(live.values())
                 heapify(self._heap)
 
-    def set_no_later(self, item: Item, key: int | str, time: int) -> None:
-        if time < self._due.get(item, time + 1):
-            self.set(item, key, time)
+    def lower(self, item: Item, tie: int | str, value: int) -> None:
+        if value < self.get(item, value + 1):
+            self.set(item, tie, value)
 
-    def next_time(self) -> int | None:
+    def lowest(self) -> int | None:
         heap = self._heap
-        while heap and self._due.get(heap[0][3]) != heap[0][0]:
+        while heap and self.get(heap[0][3]) != heap[0][0]:
             heappop(heap)
         return heap[0][0] if heap else None
 
-    def ring(self, now: int) -> Iterator[Item]:
-        while (time := self.next_time()) is not None and time <= now:
+    def first(self) -> Item:
+        """The item that has the lowest number. There must be one."""
+        self.lowest()
+        return self._heap[0][3]
+
+    def take_through(self, limit: int) -> Iterator[Item]:
+        """Remove the items up to `limit`, lowest first."""
+        while (value := self.lowest()) is not None and value <= limit:
             item = heappop(self._heap)[3]
-            del self._due[item]
+            del self[item]
             yield item
+
+
+def lowest_of(*heaps: KeyedHeap[Any], others: tuple[int | None, ...] = ()) -> int | None:
+    lowest = None
+    for heap in heaps:
+        if heap and (value := heap.lowest()) is not None and (lowest is None or value < lowest):
+            lowest = value
+    for value in others:
+        if value is not None and (lowest is None or value < lowest):
+            lowest = value
+    return lowest
+
+
+class ChangeLog(Generic[Item]):
+    """The latest changes, for indexes that catch up only when they are used."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._items: list[Item] = []
+
+    def add(self, item: Item, keep: int) -> None:
+        self._items.append(item)
+        self.end += 1
+        if len(self._items) > 2 * keep:
+            del self._items[:-keep]
+
+    def cut(self) -> None:
+        """Make every reader start afresh."""
+        self._items.clear()
+        self.end += 1
+
+    def since(self, position: int) -> list[Item] | None:
+        """None for a reader that is too far behind."""
+        start = len(self._items) - (self.end - position)
+        return self._items[start:] if start >= 0 else None

@@ -1,62 +1,94 @@
-"""A queue: a leaf of the quota tree, with its line and its running work."""
+"""A queue, with its line and its running work, and the scope in which it competes."""
 
 from bisect import insort
-from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections import defaultdict
+from collections.abc import Hashable
 
-from berth.engine.quota.accounts import Account, Cohort, Member
-from berth.engine.support.ordered import discard
+from msgspec import Struct
+
+from berth.engine.fleet.node import Loads
+from berth.engine.quota.accounts import Account, Cohort, Demand, Member
+from berth.engine.support.conditions import Condition, Gauge, at_least
+from berth.engine.support.ordered import ChangeLog, KeyedHeap, discard
+from berth.engine.support.waitlist import Waitlist
 from berth.engine.workloads.line import Line
-from berth.engine.workloads.shape import PODS, Shape, shape_key
-from berth.engine.workloads.workload import Workload
-from berth.model.config import Config, Flavor, Queue
+from berth.engine.workloads.shape import Catalog, Shape
+from berth.engine.workloads.workload import LAST_RANK, Workload, rank_of
+from berth.model.config import Config, Queue
 from berth.model.events import Submitted
 from berth.model.limits import to_millis
-from berth.model.quantity import MILLI, Resources
 from berth.model.state import Bucket
 
-if TYPE_CHECKING:
-    from berth.engine.backfill.holds import Hold
-    from berth.engine.scheduling.bracket import Bracket, Listing
-    from berth.engine.workloads.scope import Scope
 
-Key = TypeVar("Key")
+class Booking(Struct):
+    """A run that was added to the planned use or, with a sign of -1, taken off it."""
 
-# The one flavor of queues that have no quotas and share the live nodes.
-FLEET_FLAVOR = "fleet"
-_PLAIN_FLAVOR = Flavor()
-_MAX_CACHED_SHAPES = 1024
+    sign: int
+    order: int
+    # By when it must have let go, if it has started and has a limit.
+    end: int | None
+    demand: Demand
+    loads: Loads
+
+
+class Scope:
+    """Queues that compete: one quota tree or, under placement, the whole pool."""
+
+    def __init__(self, fair: bool) -> None:
+        self.fair = fair
+        self.queues: list[QueueState] = []
+        # Rises with every change of use, holds or nodes: whatever could change a plan.
+        self.version = 0
+        # Queues whose own line, use or tokens changed since a round last took note.
+        self.touched: dict[QueueState, None] = {}
+        # By the root's account, the queues that are over in that slot.
+        self.borrowers: defaultdict[Account, dict[QueueState, None]] = defaultdict(dict)
+        self.claims: Waitlist[Workload] = Waitlist()
+        self.leaving: dict[Workload, None] = {}
+        # Admitted work that has a run time limit, by when it must have let go.
+        self.ending: list[tuple[int, int, Workload]] = []
+        # How many queues have a hold, for each tree that has any.
+        self.holding_trees: dict[Member, int] = {}
+        # Kept only while there are holds, whose forecasts follow it.
+        self.bookings: ChangeLog[Booking] = ChangeLog()
+
+    def any_change(self) -> Condition:
+        return at_least(_Version(self), self.version + 1)
+
+
+class _Version(Gauge, frozen=True):
+    scope: Scope
+
+    def read(self) -> int:
+        return self.scope.version
 
 
 class QueueState(Member):
-    scope: "Scope"
-    bracket: "Bracket"
+    scope: Scope
 
     # With this many attributes, Python would give each queue a large and slow dict.
     __slots__ = (
-        "_counts_pods",
-        "_groups",
-        "_shapes",
+        "_negated_ranks",
         "active",
         "admitted",
         "aside",
-        "bracket",
         "bucket",
+        "catalog",
         "config",
         "evicting",
         "exposed",
         "held_by_class",
-        "hold",
         "line",
-        "listings",
+        "may_preempt",
         "min_runtime",
         "pending",
+        "pending_bytes",
         "preempts_to_borrow",
         "retired",
         "running",
         "scope",
-        "shares_fleet",
         "spec",
+        "stored_bytes",
         "strict",
         "victims",
     )
@@ -67,35 +99,34 @@ class QueueState(Member):
         super().__init__(name, index, spec.weight, parent)
         self.spec = spec
         self.config = config
+        self.catalog = Catalog(self, spec, config)
         self.retired = name not in config.queues
         self.active = spec.stop_policy == "None"
         self.strict = spec.queueing_strategy == "StrictFIFO"
         self.min_runtime = to_millis(spec.preemption.min_runtime_seconds)
-        self.shares_fleet = parent is not None and parent.unlimited
+        self.may_preempt = spec.preemption.within_queue != "Never" or (
+            parent is not None and spec.preemption.reclaim_within_cohort != "Never"
+        )
         self.preempts_to_borrow = spec.preemption.borrow_within_cohort.policy != "Never" or (
             config.settings.fair_sharing and spec.preemption.reclaim_within_cohort != "Never"
         )
         self.bucket: Bucket | None = None
 
-        self._groups: dict[tuple[str, ...], dict[str, Flavor]] = {}
-        for quota in spec.quotas:
-            flavor = config.flavors.get(quota.flavor, _PLAIN_FLAVOR)
-            self._groups.setdefault(tuple(quota.nominal), {})[quota.flavor] = flavor
-        self._counts_pods = any(PODS in resources for resources in self._groups)
-        self._shapes: dict[Hashable, Shape] = {}
-
-        self.line = Line()
+        self.line = Line(self.strict, config.settings.backfill_order == "ShortestFirst")
         # All that wait, for whatever reason, in the order in which their waits began.
         self.pending: dict[Workload, None] = {}
         # Those that wait outside the line: in a backoff, or with a claim.
         self.aside: dict[Workload, None] = {}
-        self.hold: Hold | None = None
-        self.listings: list[Listing] = []
+        self.pending_bytes = 0
+        self.stored_bytes = 0
 
         # Whether anybody could ever preempt its work. If not, `victims` is not kept.
         self.exposed = False
-        # Its preemptible runs, with the first in victim order at the end.
+        # The runs that may be preempted now, with the first in victim order at the end.
         self.victims: list[tuple[int, Workload]] = []
+        self._negated_ranks: KeyedHeap[Workload] | None = None
+        if spec.preemption.within_queue == "LowerOrNewerEqualPriority":
+            self._negated_ranks = KeyedHeap()
         self.admitted = 0
         self.running = 0
         self.evicting = 0
@@ -105,64 +136,47 @@ class QueueState(Member):
         """Whether it was removed from the config, and its last workload has ended."""
         return self.retired and not (self.pending or self.admitted)
 
-    def chargeable(self, requests: Resources) -> dict[str, int]:
-        """What one pod needs quota for."""
-        ignored = self.config.settings.ignored_resources
-        wanted = {name: each for name, each in requests.pairs if not name.startswith(ignored)}
-        if self._counts_pods or PODS in wanted:
-            wanted[PODS] = MILLI
-        return wanted
-
-    def resource_groups(
-        self, wanted: Iterable[str]
-    ) -> Iterator[tuple[tuple[str, ...], dict[str, Flavor]]]:
-        if self.shares_fleet:
-            return iter([(tuple(wanted), {FLEET_FLAVOR: _PLAIN_FLAVOR})])
-        return iter(self._groups.items())
-
-    def join_line(self, workload: Workload) -> None:
-        key = shape_key(workload.spec)
-        shape = self._shapes.get(key)
-        if shape is None:
-            if len(self._shapes) >= _MAX_CACHED_SHAPES:
-                self._shapes.clear()
-            shape = self._shapes[key] = Shape(workload.spec, self)
-        if workload.spec.pod_sets and isinstance(workload.spec, Submitted):
+    def join_line(self, workload: Workload, reads: Hashable) -> Shape:
+        """`reads` is all that the rules read of it, beside its shape and its place in line."""
+        spec, shape_key = workload.spec, self.catalog.key_of(workload.spec)
+        key = shape_key, reads
+        group = self.line.groups.get(key)
+        shape = group.shape if group else self.catalog.shape_of(spec, shape_key, workload.size)
+        if spec.pod_sets and isinstance(spec, Submitted):
             # Equal pod sets are kept once, however many workloads wait with them.
-            workload.spec.pod_sets = shape.pod_sets
-        self.line.add(workload, shape, key)
+            spec.pod_sets = shape.pod_sets
+        workload.rank = rank_of(workload.priority, workload.arrival)
+        self.line.add(workload, key, shape)
+        return shape
 
-    def charge(self, workload: Workload, sign: int) -> None:
+    def charge(self, demand: Demand, sign: int) -> None:
         """Add a run to the planned use, or with a sign of -1 take it off."""
-        exposed = self.exposed and workload.preemptible
-        for account, amount in workload.demand.items():
+        borrowers = self.scope.borrowers
+        for account, amount in demand.items():
             account.add(sign * amount)
             if account.used > account.total:
-                account.root.borrowers[self] = None
-            else:
-                account.root.borrowers.pop(self, None)
-            if exposed:
-                _adjust(account.by_priority, workload.priority, sign * amount)
-        if exposed and sign > 0:
-            insort(self.victims, (workload.expendability(), workload))
-        elif exposed:
-            discard(self.victims, workload.expendability())
+                borrowers[account.root][self] = None
+            elif sign < 0 and amount:
+                borrowers[account.root].pop(self, None)
         if self.scope.fair:
-            self.mark_reshared()
-        if self.line.parking is not None and sign > 0 and self._may_displace(workload):
-            self.line.parking = None
+            self.note_new_share()
 
-    def _may_displace(self, workload: Workload) -> bool:
-        """Whether any work in line could preempt this run of the same queue."""
-        line = self.line.in_order
-        highest = self.highest_own_victim(line[0].first.priority) if line else None
-        return highest is not None and workload.priority <= highest
-
-    def mark_reshared(self) -> None:
-        member: Member = self
-        while member.parent is not None:
-            member.parent.reshared[member] = None
-            member = member.parent
+    def expose(self, workload: Workload, sign: int) -> None:
+        """Add a run to those that may be preempted, or with a sign of -1 take it off."""
+        priority = workload.priority
+        for account, amount in workload.demand.items():
+            totals = account.by_priority
+            if total := totals.get(priority, 0) + sign * amount:
+                totals[priority] = total
+            else:
+                totals.pop(priority, None)
+        if sign > 0:
+            insort(self.victims, (workload.expendability(), workload))
+        else:
+            discard(self.victims, workload.expendability())
+        if self._negated_ranks is not None:
+            rank = rank_of(workload.priority, workload.arrival)
+            self._negated_ranks.set(workload, 0, -rank if sign > 0 else None)
 
     def occupy(self, workload: Workload, sign: int) -> None:
         """Add an attempt to what is really held, or with a sign of -1 take it off."""
@@ -171,7 +185,9 @@ class QueueState(Member):
             account.present.add(sign * amount)
             if workload.priority_class is not None:
                 key = workload.priority_class, account.resource
-                _adjust(self.held_by_class, key, sign * amount)
+                self.held_by_class[key] = self.held_by_class.get(key, 0) + sign * amount
+                if not self.held_by_class[key]:
+                    del self.held_by_class[key]
 
     def highest_own_victim(self, priority: int) -> int | None:
         """The highest priority of its own work that a workload of `priority` may preempt."""
@@ -180,22 +196,10 @@ class QueueState(Member):
             return None
         return priority - 1 if policy == "LowerPriority" else priority
 
-    def evictable(self, account: Account, priority: int) -> int:
-        """At most this much of a slot could be freed by preempting within the queue."""
-        highest = self.highest_own_victim(priority)
-        if highest is None or not account.by_priority:
-            return 0
-        return sum(amount for other, amount in account.by_priority.items() if other <= highest)
-
-    def may_have_own_victims(self, priority: int) -> bool:
-        highest = self.highest_own_victim(priority)
-        if highest is None or not self.victims:
-            return False
-        return self.victims[-1][1].priority <= highest
-
-
-def _adjust(totals: dict[Key, int], key: Key, change: int) -> None:
-    if total := totals.get(key, 0) + change:
-        totals[key] = total
-    else:
-        totals.pop(key, None)
+    def last_victims_rank(self) -> int:
+        """No workload of this rank or a later one has a victim within the queue."""
+        if not self.victims:
+            return -LAST_RANK
+        if self._negated_ranks is None:
+            return rank_of(self.victims[-1][1].priority, 0)
+        return -(self._negated_ranks.lowest() or 0)

@@ -1,121 +1,215 @@
-"""What a workload asks of its queue. Workloads of one shape are interchangeable in a round."""
+"""What a workload asks of its queue, and the flavors that it could have."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice, product, repeat
-from typing import TYPE_CHECKING, NamedTuple
 
-from berth.engine.fleet.gang import Constraints, Gang, Kind
+from msgspec import UNSET, Raw, Struct, UnsetType, ValidationError
+from msgspec.json import Decoder
+
+from berth.engine.fleet.gang import Constraints, Gang, PodKind
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load
-from berth.engine.quota.accounts import Account
-from berth.model.config import Flavor
+from berth.engine.quota.accounts import Account, Member
+from berth.model.config import Config, Flavor, Queue
 from berth.model.constraints import first_untolerated
-from berth.model.events import PodSet, Submission
+from berth.model.events import NO_PAYLOAD, PodSet, Submission
 from berth.model.quantity import MILLI, Resources
 from berth.model.state import Grant
 from berth.model.status import WaitReason
 
-if TYPE_CHECKING:
-    from berth.engine.workloads.queue import QueueState
-
 # The resource that is charged one for each pod, unasked.
 PODS = "pods"
+# The one flavor of queues that have no quotas and share the live nodes.
+FLEET_FLAVOR = "fleet"
 # How many combinations of flavors are looked at, where all cannot be.
 MAX_COMBINATIONS = 32
 
+_PLAIN_FLAVOR = Flavor()
+_MAX_CACHED_SHAPES = 1024
+_MAX_CACHED_BYTES = 2048
 
-class Option(NamedTuple):
+
+class Option(Struct):
     """A flavor that a pod set could take for one resource group, and the charge for each pod."""
 
     name: str
     flavor: Flavor
-    charges: tuple[tuple[Account, int], ...]
+    charges: list[tuple[Account, int]]
 
 
 # For each pod set, its option in each resource group that it touches.
 Picks = list[list[Option]]
 
 
-class Ask:
+class Choice(Struct, eq=False):
+    """One way to run: the flavors and the number of pods of each pod set."""
+
+    picks: Picks
+    counts: list[int]
+    demand: dict[Account, int]
+    # Its pods as the fleet sees them, under placement.
+    gang: Gang | None
+    # Without placement, all runs of one choice share these.
+    _grants: tuple[Grant, ...] | None = None
+
+    def grants(self, placement: list[dict[Node, Load]] | None) -> tuple[Grant, ...]:
+        if placement is not None:
+            return tuple(map(_grant, self.picks, self.counts, placement))
+        if self._grants is None:
+            self._grants = tuple(map(_grant, self.picks, self.counts, repeat(None)))
+        return self._grants
+
+
+class Catalog:
+    """The flavors that a queue offers, by resource group."""
+
+    def __init__(self, member: Member, spec: Queue, config: Config) -> None:
+        self.member = member
+        self.placing = config.settings.placement != "None"
+        self.shares_fleet = member.parent is not None and member.parent.unlimited
+        self._ignored = config.settings.ignored_resources
+        self._groups: dict[tuple[str, ...], dict[str, Flavor]] = {}
+        for quota in spec.quotas:
+            flavor = config.flavors.get(quota.flavor, _PLAIN_FLAVOR)
+            self._groups.setdefault(tuple(quota.nominal), {})[quota.flavor] = flavor
+        self._counts_pods = any(PODS in resources for resources in self._groups)
+        self._shapes: dict[Hashable, Shape] = {}
+
+    def chargeable(self, requests: Resources) -> dict[str, int]:
+        """What one pod needs quota for."""
+        ignored = self._ignored
+        wanted = {name: each for name, each in requests.pairs if not name.startswith(ignored)}
+        if self._counts_pods or PODS in wanted:
+            wanted[PODS] = MILLI
+        return wanted
+
+    def resource_groups(
+        self, wanted: Iterable[str]
+    ) -> Iterable[tuple[tuple[str, ...], dict[str, Flavor]]]:
+        if self.shares_fleet:
+            return [(tuple(wanted), {FLEET_FLAVOR: _PLAIN_FLAVOR})]
+        return self._groups.items()
+
+    def key_of(self, spec: Submission) -> Hashable:
+        """Equal for submissions of one shape."""
+        has_command = self.placing and _has_command(spec.payload)
+        if spec.requests is not None and spec.uniformity_label is None and not has_command:
+            return spec.requests.pairs
+        return has_command, spec.uniformity_label, *map(_key_of_pods, spec.all_pod_sets())
+
+    def shape_of(self, spec: Submission, key: Hashable, size: int) -> "Shape":
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = Shape(key, spec, self)
+            if len(self._shapes) >= _MAX_CACHED_SHAPES:
+                self._shapes.clear()
+            if size - len(spec.payload) <= _MAX_CACHED_BYTES:
+                self._shapes[key] = shape
+        return shape
+
+
+class PodSetOptions:
     """One pod set's options, by resource group and in the queue's order of preference."""
 
-    def __init__(self, pods: PodSet, queue: "QueueState") -> None:
+    __slots__ = ("_kinds", "groups", "ineligible", "pods", "unquoted")
+
+    def __init__(self, pods: PodSet, catalog: Catalog) -> None:
         self.pods = pods
-        self.least = pods.min_count or pods.count
         self.groups: list[list[Option]] = []
         self.ineligible: list[tuple[str, str]] = []
-        self._kinds: dict[tuple[str, ...], Kind] = {}
+        self._kinds: dict[tuple[str, ...], PodKind] = {}
 
-        wanted = queue.chargeable(pods.requests)
-        for resources, flavors in queue.resource_groups(wanted):
+        wanted = catalog.chargeable(pods.requests)
+        for resources, flavors in catalog.resource_groups(wanted):
             amounts = [(name, wanted.pop(name)) for name in resources if name in wanted]
             if amounts:
-                self.groups.append(list(self._options(queue, flavors, amounts)))
+                self.groups.append(list(self._options(catalog.member, flavors, amounts)))
         self.unquoted = [name for name, amount in wanted.items() if amount]
 
     def _options(
-        self, queue: "QueueState", flavors: dict[str, Flavor], amounts: list[tuple[str, int]]
+        self, queue: Member, flavors: dict[str, Flavor], amounts: list[tuple[str, int]]
     ) -> Iterator[Option]:
         for name, flavor in flavors.items():
-            if mismatch := _mismatch(self.pods, flavor):
+            if flavor is not _PLAIN_FLAVOR and (mismatch := _mismatch(self.pods, flavor)):
                 self.ineligible.append((name, mismatch))
             else:
-                charges = tuple((queue.account(name, resource), each) for resource, each in amounts)
+                charges = [(queue.account(name, resource), each) for resource, each in amounts]
                 yield Option(name, flavor, charges)
 
-    def kind(self, options: list[Option]) -> Kind:
+    def kind(self, options: list[Option], has_command: bool) -> PodKind:
         """Its pods as the fleet sees them, with these flavors' labels and tolerations."""
-        names = tuple(option.name for option in options)
+        names, pods = tuple([option.name for option in options]), self.pods
         if names not in self._kinds:
-            constraints = Constraints.of(self.pods, [option.flavor for option in options])
-            self._kinds[names] = Kind(constraints, self.pods.requests)
+            constraints = Constraints.of(pods, [option.flavor for option in options], has_command)
+            self._kinds[names] = PodKind(constraints, pods.requests, pods.one_per_node)
         return self._kinds[names]
 
 
 class Shape:
-    def __init__(self, spec: Submission, queue: "QueueState") -> None:
-        self.pod_sets = spec.all_pod_sets()
-        self.asks = [Ask(pods, queue) for pods in self.pod_sets]
-        self.uniformity_label = spec.uniformity_label
-        self.counts = [ask.pods.count for ask in self.asks]
-        self.least = [ask.least for ask in self.asks]
-        self.slack = sum(self.counts) - sum(self.least)
-        self.total = total_requests(self.pod_sets, self.counts)
+    __slots__ = (
+        "_has_command",
+        "_placing",
+        "choices",
+        "counts",
+        "has_choices",
+        "hopeless",
+        "key",
+        "least",
+        "minimums",
+        "only",
+        "pod_sets",
+        "sets",
+        "slack",
+        "uniformity_label",
+    )
 
-        groups = [options for ask in self.asks for options in ask.groups]
+    def __init__(self, key: Hashable, spec: Submission, catalog: Catalog) -> None:
+        self.key = key
+        self.pod_sets = spec.all_pod_sets()
+        self.sets = [PodSetOptions(pods, catalog) for pods in self.pod_sets]
+        self.uniformity_label = spec.uniformity_label
+        self.counts = [pods.count for pods in self.pod_sets]
+        self.least = [pods.min_count or pods.count for pods in self.pod_sets]
+        self.slack = sum(self.counts) - sum(self.least)
+        self._placing = catalog.placing
+        self._has_command = catalog.placing and _has_command(spec.payload)
+
+        groups = [options for each in self.sets for options in each.groups]
         combinations = list(islice(product(*groups), MAX_COMBINATIONS + 1))
         self.has_choices = len(combinations) > 1
-        self.all_listed = len(combinations) <= MAX_COMBINATIONS
-        # Ways to choose flavors that an idle tree has quota for, each at the smallest size.
-        # Those that need no borrowing come first.
-        self.ways = [
-            (picks, demand)
-            for picks in map(self._by_pod_set, combinations)
-            if _within_ceilings(demand := demand_of(picks, self.least))
-        ]
-        self.ways.sort(key=lambda way: any(need > a.total for a, need in way[1].items()))
-        # Without choices: the picks, demand and grants of the full size, which all its plans share.
-        self.only_way: tuple[Picks, dict[Account, int], tuple[Grant, ...]] | None = None
-        if self.ways and not self.has_choices and not any(ask.unquoted for ask in self.asks):
-            picks = self.ways[0][0]
-            grants = tuple(map(grant_of, picks, self.counts, repeat(None)))
-            self.only_way = picks, demand_of(picks, self.counts), grants
+        # Those that an idle tree has quota for, at the smallest size. Any that borrow come last.
+        listed = [self.choice(self._by_pod_set(each), self.least) for each in combinations]
+        self.choices = list(filter(_is_within_ceilings, listed))
+        if self.has_choices:
+            self.choices.sort(key=lambda each: any(n > a.total for a, n in each.demand.items()))
+        # Every plan takes at least as much as one of these.
+        self.minimums = self.choices
+        if len(combinations) > MAX_COMBINATIONS:
+            pods = next(n for n, each in zip(self.least, self.sets, strict=True) if each.groups)
+            demands = [demand_of([[option]], [pods]) for option in groups[0]]
+            self.minimums = [Choice([], self.least, demand, None) for demand in demands]
+
         # Why it cannot run until the config changes.
         self.hopeless: WaitReason | None = None
-        if any(ask.unquoted for ask in self.asks):
+        if any(each.unquoted for each in self.sets):
             self.hopeless = WaitReason.NO_QUOTA_FOR_RESOURCE
         elif not all(groups):
             self.hopeless = WaitReason.NO_MATCHING_FLAVOR
-        elif self.all_listed and not self.ways:
+        elif not self.minimums:
             self.hopeless = WaitReason.EXCEEDS_MAX_QUOTA
+        # The full size, if there is no flavor to choose.
+        self.only: Choice | None = None
+        if self.hopeless:
+            self.choices = self.minimums = []
+        elif not self.has_choices:
+            self.only = self.choice(listed[0].picks, self.counts) if self.slack else listed[0]
 
-    def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
-        options = iter(combination)
-        return [list(islice(options, len(ask.groups))) for ask in self.asks]
-
-    def gang(self, picks: Picks, counts: list[int]) -> Gang:
-        kinds = map(Ask.kind, self.asks, picks)
-        return Gang(tuple(zip(kinds, counts, strict=True)), self.uniformity_label)
+    def choice(self, picks: Picks, counts: list[int]) -> Choice:
+        gang = None
+        if self._placing:
+            kinds = map(PodSetOptions.kind, self.sets, picks, repeat(self._has_command))
+            gang = Gang(tuple(zip(kinds, counts, strict=True)), self.uniformity_label)
+        return Choice(picks, counts, demand_of(picks, counts), gang)
 
     def counts_at(self, step: int) -> list[int]:
         """The pod counts at a step of partial admission, from 0 (all) to `slack` (the least)."""
@@ -124,17 +218,9 @@ class Shape:
             for count, least in zip(self.counts, self.least, strict=True)
         ]
 
-
-def shape_key(spec: Submission) -> Hashable:
-    if spec.requests is not None and spec.uniformity_label is None:
-        return spec.requests
-    return spec.uniformity_label, *(
-        (
-            *(pods.name, pods.count, pods.min_count, pods.requests),
-            *(tuple(pods.node_selector.items()), pods.tolerations, pods.node_affinity),
-        )
-        for pods in spec.all_pod_sets()
-    )
+    def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
+        options = iter(combination)
+        return [list(islice(options, len(each.groups))) for each in self.sets]
 
 
 def demand_of(picks: Picks, counts: list[int]) -> dict[Account, int]:
@@ -144,18 +230,6 @@ def demand_of(picks: Picks, counts: list[int]) -> dict[Account, int]:
             for account, each in option.charges:
                 demand[account] = demand.get(account, 0) + each * count
     return demand
-
-
-def grant_of(options: list[Option], count: int, loads: dict[Node, Load] | None) -> Grant:
-    flavors = {account.resource: option.name for option in options for account, _ in option.charges}
-    if loads is None:
-        return Grant(count, flavors)
-    devices: dict[str, list[list[int]]] = {}
-    for load in loads.values():
-        for seat in load.seats:
-            for resource, indexes in seat.items():
-                devices.setdefault(resource, []).append(indexes)
-    return Grant(count, flavors, {node.name: load.count for node, load in loads.items()}, devices)
 
 
 def total_requests(pod_sets: tuple[PodSet, ...], counts: list[int]) -> Resources:
@@ -172,8 +246,41 @@ def charge_per_pod(requests: Resources, resource: str) -> int:
     return MILLI if resource == PODS else requests[resource]
 
 
-def _within_ceilings(demand: dict[Account, int]) -> bool:
-    return all(amount <= account.ceiling for account, amount in demand.items())
+class _Payload(Struct):
+    command: Raw | UnsetType = UNSET
+
+
+_read_payload = Decoder(_Payload).decode
+
+
+def _has_command(payload: Raw) -> bool:
+    try:
+        return payload is not NO_PAYLOAD and _read_payload(payload).command is not UNSET
+    except ValidationError:  # It is no object.
+        return False
+
+
+def _key_of_pods(pods: PodSet) -> Hashable:
+    return (
+        *(pods.name, pods.count, pods.min_count, pods.requests.pairs, pods.one_per_node),
+        *(tuple(pods.node_selector.items()), pods.tolerations, pods.node_affinity),
+    )
+
+
+def _grant(options: list[Option], count: int, loads: dict[Node, Load] | None) -> Grant:
+    flavors = {account.resource: option.name for option in options for account, _ in option.charges}
+    if loads is None:
+        return Grant(count, flavors)
+    devices: dict[str, list[list[int]]] = {}
+    for load in loads.values():
+        for pod in load.devices:
+            for resource, indexes in pod.items():
+                devices.setdefault(resource, []).append(indexes)
+    return Grant(count, flavors, {node.name: load.count for node, load in loads.items()}, devices)
+
+
+def _is_within_ceilings(choice: Choice) -> bool:
+    return all(amount <= account.ceiling for account, amount in choice.demand.items())
 
 
 def _mismatch(pods: PodSet, flavor: Flavor) -> str | None:

@@ -1,15 +1,19 @@
-"""Builds the quota trees, scopes and brackets that a config describes."""
+"""The cohorts, queues and scopes that a config describes."""
 
-from berth.engine.quota.accounts import UNLIMITED, Cohort, Member
-from berth.engine.scheduling.bracket import Bracket
-from berth.engine.workloads.queue import QueueState
-from berth.engine.workloads.scope import Scope
+from collections import Counter
+from collections.abc import Iterable
+
+from berth.engine.quota.accounts import UNLIMITED, Account, Cohort, Member
+from berth.engine.workloads.queue import QueueState, Scope
+from berth.engine.workloads.shape import FLEET_FLAVOR
+from berth.engine.workloads.workload import Workload
 from berth.model import config as model
 from berth.model.config import Config, Queue, Quota
 from berth.model.limits import to_millis
+from berth.model.state import Phase
 
 
-class Layout:
+class QueueTree:
     def __init__(self, config: Config, retired: dict[str, Queue]) -> None:
         self._config = config
         self._members: list[tuple[Member, tuple[Quota, ...]]] = []
@@ -51,7 +55,7 @@ class Layout:
         self._fill_accounts()
         # Under placement all trees compete for the same nodes.
         self.shared_scope = Scope(config.settings.fair_sharing) if placing else None
-        self._seat_queues()
+        self._assign_scopes()
 
     def resolve(self, namespace: str, name: str) -> QueueState | None:
         """The queue that a workload means. An alias in its own namespace comes first."""
@@ -63,6 +67,38 @@ class Layout:
     def terms_of(self, priority_class: str | None) -> tuple[bool, int]:
         """Whether work of this class can be preempted, and its grace."""
         return self._terms.get(priority_class, self._plain_terms)
+
+    def share_out(self, capacity: dict[str, int]) -> None:
+        """The queues without quotas have their shares of what the live nodes have."""
+        is_new = capacity.keys() - self.fleet_cohort.lendable.keys()
+        self.fleet_cohort.lendable = capacity
+        for queue in self.queues.values():
+            if queue.catalog.shares_fleet:
+                queue.note_new_share()
+                for resource in sorted(is_new):
+                    queue.open_account(FLEET_FLAVOR, resource)
+
+    def check(self, workloads: Iterable[Workload], protected: Iterable[Workload]) -> None:
+        """Work out lines, use and victims afresh from the workloads, and compare."""
+        by_queue: dict[str, list[Workload]] = {name: [] for name in self.queues}
+        planned: Counter[Account] = Counter()
+        present: Counter[Account] = Counter()
+        for workload in workloads:
+            by_queue[workload.queue_name].append(workload)
+            if workload.phase is not Phase.EVICTING:
+                planned.update(workload.demand)
+            if workload.phase.holds_resources:
+                present.update(workload.demand)
+        for member, _ in [*reversed(self._members), (self.fleet_cohort, ())]:
+            for account in member.accounts.values():
+                found = account.used, account.present.used
+                assert found == (planned[account], present[account]), f"{member.name} miscounts"
+                if account.parent is not None:
+                    planned[account.parent] += max(0, planned[account] - account.kept)
+                    present[account.parent] += max(0, present[account] - account.kept)
+        spared = set(protected)
+        for name, queue in self.queues.items():
+            _check_queue(queue, by_queue[name], spared)
 
     def _cohort(self, name: str) -> Cohort:
         if name not in self.cohorts:
@@ -83,7 +119,7 @@ class Layout:
         for member, _ in self._members:
             if isinstance(member, Cohort):
                 for flavor, resource in list(member.root.accounts):
-                    member.account(flavor, resource)
+                    member.open_account(flavor, resource)
             for account in member.accounts.values():
                 above = account.parent.ceiling if account.parent else UNLIMITED
                 account.ceiling = min(account.kept + above, account.cap)
@@ -91,19 +127,8 @@ class Layout:
                     lendable = member.lendable.get(account.resource, 0)
                     member.lendable[account.resource] = lendable + account.ceiling
 
-    def _seat_queues(self) -> None:
-        fair = self._config.settings.fair_sharing
+    def _assign_scopes(self) -> None:
         scopes: dict[Member, Scope] = {}
-        brackets: dict[Cohort, Bracket] = {}
-
-        def bracket_of(cohort: Cohort | None, scope: Scope) -> Bracket:
-            if cohort is None or not fair:
-                return scope.bracket
-            if cohort not in brackets:
-                brackets[cohort] = Bracket(cohort)
-                bracket_of(cohort.parent, scope).children.append(brackets[cohort])
-            return brackets[cohort]
-
         reclaiming = {
             queue.root
             for queue in self.queues.values()
@@ -111,10 +136,9 @@ class Layout:
         }
         for queue in self.queues.values():
             if queue.root not in scopes:
-                scopes[queue.root] = self.shared_scope or Scope(fair)
+                scopes[queue.root] = self.shared_scope or Scope(self._config.settings.fair_sharing)
             queue.scope = scopes[queue.root]
             queue.scope.queues.append(queue)
-            queue.bracket = bracket_of(queue.parent, queue.scope)
             queue.exposed = queue.active and (
                 queue.root in reclaiming or queue.spec.preemption.within_queue != "Never"
             )
@@ -125,7 +149,7 @@ def _settle_totals(member: Member, quotas: tuple[Quota, ...]) -> None:
     by_flavor: dict[tuple[str, str], Quota] = {}
     for quota in quotas:
         for resource, nominal in quota.nominal.pairs:
-            account = member.account(quota.flavor, resource)
+            account = member.open_account(quota.flavor, resource)
             account.is_listed, account.nominal = True, nominal
             account.total += nominal
             by_flavor[quota.flavor, resource] = quota
@@ -139,3 +163,34 @@ def _settle_totals(member: Member, quotas: tuple[Quota, ...]) -> None:
             account.parent.total += account.total - account.kept
         present = account.present
         present.total, present.kept, present.cap = account.total, account.kept, account.cap
+
+
+def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Workload]) -> None:
+    def having(*phases: Phase) -> list[Workload]:
+        return [workload for workload in workloads if workload.phase in phases]
+
+    queue.line.check(having(Phase.WAITING))
+    pending = {workload for workload in workloads if not workload.phase.holds_resources}
+    started = [
+        workload for workload in having(Phase.ADMITTED) if workload.current.started is not None
+    ]
+    victims = [
+        (workload.expendability(), workload)
+        for workload in having(Phase.CLAIMING, Phase.ADMITTED)
+        if queue.exposed and workload.preemptible and workload not in protected
+    ]
+    expected = {
+        "pending": dict.fromkeys(pending),
+        "aside": dict.fromkeys(having(Phase.BACKOFF, Phase.CLAIMING)),
+        "admitted": len(workloads) - len(pending),
+        "running": len(started),
+        "evicting": len(having(Phase.EVICTING)),
+        "pending_bytes": sum(workload.size for workload in pending),
+        "stored_bytes": sum(workload.size for workload in workloads),
+        "victims": sorted(victims),
+    }
+    for name, value in expected.items():
+        assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"
+    for account in queue.accounts.values():
+        is_listed = queue in queue.scope.borrowers.get(account.root, ())
+        assert is_listed == (account.used > account.total), f"the borrowers leave out {queue.name}"

@@ -1,31 +1,41 @@
 """A live workload: its stored progress, and what the engine derives from it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Hashable
+from heapq import heapify, heappop, heappush
+from types import MappingProxyType
 
+from berth.engine.fleet.node import Loads
+from berth.engine.quota.accounts import Demand
+from berth.engine.support.conditions import Condition
+from berth.engine.workloads.shape import Shape
 from berth.model.decisions import PodsByNode
 from berth.model.events import Adopted, Submitted
 from berth.model.state import Progress, Run
+from berth.model.status import WaitReason
 
-if TYPE_CHECKING:
-    from berth.engine.fleet.node import Node
-    from berth.engine.fleet.room import Load
-    from berth.engine.quota.accounts import Demand
-    from berth.engine.workloads.line import Group
-    from berth.engine.workloads.queue import QueueState
+NO_DEMAND: Demand = MappingProxyType({})
+# Later than any place in line.
+LAST_RANK = 1 << 130
+
+
+def rank_of(priority: int, arrival: int) -> int:
+    """A place in line. Lower is sooner."""
+    return (-priority << 64) + arrival
 
 
 class Workload(Progress, kw_only=True):
     spec: Submitted | Adopted
-    queue: "QueueState"
+    # Its submission's, as the limits in bytes count it.
+    size: int
     # From its priority class.
     preemptible: bool = True
     grace: int = 0
-    # While it waits: its place in line (lower is sooner), and its group.
+    # While it is in line.
     rank: int = 0
     group: "Group | None" = None
     # While it has a run: what that takes of quota and of nodes.
-    demand: "Demand" = {}
-    loads: "tuple[tuple[Node, Load], ...]" = ()
+    demand: Demand = NO_DEMAND
+    loads: Loads = ()
     # How many nodes that run is on, once a report has needed to know.
     node_count: int = 0
 
@@ -37,6 +47,10 @@ class Workload(Progress, kw_only=True):
         assert self.run is not None, f"{self} has no attempt"
         return self.run
 
+    def drop_derived(self) -> None:
+        """Forget what followed from its run."""
+        self.demand, self.loads, self.node_count = NO_DEMAND, (), 0
+
     def nodes(self) -> PodsByNode:
         pods: PodsByNode = {}
         for node, load in self.loads:
@@ -45,9 +59,53 @@ class Workload(Progress, kw_only=True):
 
     def expendability(self) -> int:
         """Its place in victim order, highest first: the lowest priority, then the newest."""
-        run = self.current
+        run = self.run
+        assert run is not None, f"{self} has no attempt"
         return (-self.priority << 128) + (run.time << 64) + run.order
 
     def release_by(self, start: int) -> int | None:
         """The latest that its resources are free again, if it starts at `start`."""
         return None if self.runtime_limit is None else start + self.runtime_limit + self.grace
+
+
+class Group:
+    """Waiting workloads that differ in nothing that a rule reads, but their place in line."""
+
+    __slots__ = ("_heap", "delay", "first", "key", "reason", "shape", "size", "until")
+
+    def __init__(self, key: Hashable, shape: Shape, first: Workload) -> None:
+        self.key = key
+        self.shape = shape
+        self.first = first
+        self.size = 1
+        # From its last refusal: why, and for each of its shape's `minimums` what it waits for.
+        self.reason: WaitReason | None = shape.hopeless
+        self.until: list[Condition] | None = None
+        # For how long its search was last put off.
+        self.delay = 0
+        # Entries of workloads that have left stay until they reach the top, or are too many.
+        self._heap = [(first.rank, first)]
+        first.group = self
+
+    def add(self, workload: Workload) -> None:
+        workload.group = self
+        self.size += 1
+        heappush(self._heap, (workload.rank, workload))
+        if workload.rank < self.first.rank:
+            self.first, self.until = workload, None
+
+    def remove(self, workload: Workload) -> None:
+        workload.group = None
+        self.size -= 1
+        if not self.size:
+            return
+        heap = self._heap
+        if len(heap) > 2 * self.size + 16:
+            heap[:] = dict(filter(self._holds, heap)).items()
+            heapify(heap)
+        while not self._holds(heap[0]):
+            heappop(heap)
+        self.first = heap[0][1]
+
+    def _holds(self, entry: tuple[int, Workload]) -> bool:
+        return entry[1].group is self and entry[1].rank == entry[0]

@@ -1,14 +1,43 @@
 """Chooses whom to evict so that a workload can start: as few as will do, or nobody."""
 
 from berth.engine.admission.preemption import fair, tiered
-from berth.engine.admission.preemption.trial import Trial, Victims
+from berth.engine.admission.preemption.search import (
+    Victims,
+    VictimSearch,
+    has_own_victims,
+    has_rivals,
+    may_seek_victims,
+    own_victims_up_to,
+)
+from berth.engine.admission.request import Request
+from berth.engine.quota.accounts import Demand
+from berth.engine.support.conditions import NEVER, Condition, all_of
 
-__all__ = ["Trial", "Victims", "find_victims"]
+__all__ = [
+    "VictimSearch",
+    "Victims",
+    "find_victims",
+    "has_own_victims",
+    "may_reclaim",
+    "may_seek_victims",
+    "own_victims_up_to",
+]
 
 
-def find_victims(trial: Trial) -> Victims | None:
-    search = fair.search if trial.queue.scope.fair else tiered.search
-    victims = search(trial)
-    if victims is None and trial.clearing is not None and trial.prefer_those_that_free_nodes():
-        victims = search(trial)
-    return victims
+def find_victims(search: VictimSearch) -> Victims | None:
+    choose = fair.choose if search.queue.scope.fair else tiered.choose
+    try:
+        victims = choose(search)
+        if victims is None and search.dry_run and search.prefer_those_that_free_nodes():
+            victims = choose(search)
+        return victims
+    finally:
+        search.restore()
+
+
+def may_reclaim(request: Request, demand: Demand) -> Condition:
+    """What a search needs before it could take a victim from another queue."""
+    if (rivals := has_rivals(request, demand)) is NEVER:
+        return NEVER
+    has_claim = fair.has_claim if request.queue.scope.fair else tiered.has_claim
+    return all_of([has_claim(request, demand), rivals])

@@ -1,32 +1,53 @@
 """Victims under fair sharing: from whoever has the highest share, while that makes it fairer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heappop, heappush
 
-from berth.engine.admission.preemption.trial import Candidate, Trial, Victims
-from berth.engine.quota.accounts import Member, charge
+from berth.engine.admission.preemption.search import (
+    Candidate,
+    Victims,
+    VictimSearch,
+    own_victims_up_to,
+)
+from berth.engine.admission.request import Request
+from berth.engine.quota.accounts import Demand, Member, charge
+from berth.engine.quota.gauges import FairRoom, Free, Unused
+from berth.engine.support.conditions import Condition, all_of, any_of, at_least
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model.config import FairStrategy
 from berth.model.decisions import EvictionReason
 
+# Sorts the highest share first, then cohorts before queues, and then by a tie-break.
+_Child = tuple[int, bool, tuple[int, ...], Member]
+
 
 class _Walk:
-    """Finds the open queue reached by always going down into the child with the highest share."""
+    """Finds the open queue reached by always going down into the child with the highest share.
 
-    def __init__(self, trial: Trial, lists: dict[QueueState, Iterator[Candidate]]) -> None:
-        self._root = trial.queue.root
-        self._own_queue = trial.queue
-        self._own_path = set(trial.queue.path())
-        self._lists = lists
+    A cohort's children are looked at only once the walk goes down into it.
+    """
+
+    def __init__(
+        self,
+        search: VictimSearch,
+        queues: Iterable[QueueState],
+        candidates: Callable[[QueueState], Iterator[Candidate]],
+    ) -> None:
+        self._search = search
+        self._own_path = set(search.queue.path())
+        self._candidates = candidates
+        self._lists: dict[Member, Iterator[Candidate]] = {}
         self.next: dict[Member, Candidate] = {}
-        self._children: dict[Member, list[tuple[int, bool, tuple[int, ...], Member]]] = {}
-        for queue in lists:
-            self.advance(queue)
-            for member in queue.path():
-                known = member.parent is not None and bool(self._children.get(member.parent))
-                if not self._offer(member) or known:
+        self._unopened: dict[Member, list[Member]] = {}
+        self._children: dict[Member, list[_Child]] = {}
+        for queue in queues:
+            member: Member = queue
+            while (parent := member.parent) is not None:
+                if siblings := self._unopened.get(parent):
+                    siblings.append(member)
                     break
+                self._unopened[parent], member = [member], parent
 
     def advance(self, queue: QueueState) -> None:
         if candidate := next(self._lists[queue], None):
@@ -38,80 +59,118 @@ class _Walk:
         self.next.pop(queue, None)
 
     def __iter__(self) -> Iterator[QueueState]:
-        while True:
-            member = self._root
-            while self._children.get(member):
-                member = heappop(self._children[member])[3]
-            if not isinstance(member, QueueState) or member not in self.next:
-                return
-            yield member
-            for visited in member.path():
+        while queue := self._descend(self._search.queue.root):
+            yield queue
+            for visited in queue.path():
                 self._offer(visited)
 
-    def _offer(self, member: Member) -> bool:
-        """Put a member among its parent's open children, if it is open."""
-        candidate = self.next.get(member)
-        if member.parent is None or not (candidate or self._children.get(member)):
-            return False
-        if member not in self._own_path and not member.is_over():
-            return False
-        is_own = member is self._own_queue
-        tie_break = (candidate[0], is_own, candidate[1]) if candidate else (member.index,)
-        entry = -member.share(), candidate is not None, tie_break, member
+    def _descend(self, member: Member) -> QueueState | None:
+        if isinstance(member, QueueState):
+            if member not in self._lists:
+                self._start(member)
+            return member if member in self.next else None
+        for child in self._unopened.pop(member, ()):
+            self._offer(child)
+        children = self._children.get(member)
+        while children:
+            negated_share, is_queue, tie_break, child = heappop(children)
+            if is_queue and len(tie_break) == 2:
+                # Among equal shares its first candidate decides, which only now is worth finding.
+                assert isinstance(child, QueueState)
+                self._start(child)
+                self._offer(child, -negated_share)
+            elif queue := self._descend(child):
+                return queue
+        return None
+
+    def _start(self, queue: QueueState) -> None:
+        self._lists[queue] = self._candidates(queue)
+        self.advance(queue)
+
+    def _offer(self, member: Member, share: int | None = None) -> None:
+        """Put a member among its parent's children, unless it has nothing more to give."""
+        if member.parent is None or not (member in self._own_path or member.is_over()):
+            return
+        tie_break: tuple[int, ...]
+        if not isinstance(member, QueueState):
+            tie_break = (member.index,)
+        elif member not in self._lists:
+            tie_break = -1, member.index
+        elif candidate := self.next.get(member):
+            tie_break = candidate[0], member is self._search.queue, candidate[1]
+        else:
+            return
+        self._search.budget.spend(share is None)
+        share = member.share() if share is None else share
+        entry = -share, isinstance(member, QueueState), tie_break, member
         heappush(self._children.setdefault(member.parent, []), entry)
-        return True
 
 
-def search(trial: Trial) -> Victims | None:
-    queues = [*trial.rivals(), trial.queue]
-    strategies = trial.queue.config.settings.fair_sharing_strategies
+def has_claim(request: Request, demand: Demand) -> Condition:
+    """It is within its own quota where it is short, or some side of it has no higher a share."""
+    wanted = [(account, amount) for account, amount in demand.items() if amount]
+    within = [at_least(Unused(account), amount) for account, amount in wanted]
+    if len(wanted) > 1:
+        free = [at_least(Free(account), amount) for account, amount in wanted]
+        within = [all_of([any_of(within), *map(any_of, zip(within, free, strict=True))])]
+    # With one slot, and no node to free, every victim lowers its queue's share. Then an equal
+    # share is not enough.
+    margin = int(len(request.queue.root.accounts) == 1 and not request.pool.placing)
+    fair = [at_least(FairRoom(a, own_victims_up_to(request, a), margin), n) for a, n in wanted]
+    return any_of([*within, all_of(fair)])
+
+
+def choose(search: VictimSearch) -> Victims | None:
+    queues = [*search.rivals(), search.queue]
+    strategies = search.queue.config.settings.fair_sharing_strategies
     set_aside: dict[QueueState, Candidate] = {}
-    charge(trial.demand)
-    met = _round_one(trial, queues, strategies[0], set_aside) or (
-        len(strategies) > 1 and _round_two(trial, set_aside)
+    search.charge_preemptor(True)
+    met = _round_one(search, queues, strategies[0], set_aside) or (
+        len(strategies) > 1 and _round_two(search, set_aside)
     )
-    charge(trial.demand, -1)
-    return trial.conclude(met)
+    search.charge_preemptor(False)
+    return search.conclude(met)
 
 
 def _round_one(
-    trial: Trial,
+    search: VictimSearch,
     queues: list[QueueState],
     strategy: FairStrategy,
     set_aside: dict[QueueState, Candidate],
 ) -> bool:
-    within_quota = not trial.queue.is_over(trial.short)
-    walk = _Walk(trial, {queue: trial.candidates(queue) for queue in queues})
+    within_quota = not search.queue.is_over(search.short)
+    walk = _Walk(search, queues, search.candidates)
     for queue in walk:
-        if queue is trial.queue:
+        if queue is search.queue:
             reason = EvictionReason.IN_QUEUE_PREEMPTION
         elif within_quota:
             reason = EvictionReason.COHORT_RECLAMATION
-        elif _skip_to_fair_victim(trial, walk, queue, strategy, set_aside):
+        elif _skip_to_fair_victim(search, walk, queue, strategy, set_aside):
             reason = EvictionReason.FAIR_SHARING
         else:
             continue
-        if _remove(trial, walk.next[queue][2], reason):
+        if _remove(search, walk.next[queue][2], reason):
             return True
         walk.advance(queue)
     return False
 
 
 def _skip_to_fair_victim(
-    trial: Trial,
+    search: VictimSearch,
     walk: _Walk,
     queue: QueueState,
     strategy: FairStrategy,
     set_aside: dict[QueueState, Candidate],
 ) -> bool:
     """Pass over the queue's candidates until one passes. Round two needs only the first passed."""
-    own_side, their_side = _sides(trial.queue, queue)
+    own_side, their_side = _sides(search.queue, queue)
     mine, theirs = own_side.share(), their_side.share()
     while candidate := walk.next.get(queue):
+        search.budget.spend(1)
         if mine > theirs or (strategy == "LessThanInitialShare" and mine == theirs):
             set_aside.setdefault(queue, candidate)
             walk.close(queue)
-        elif _would_take_it_back(trial.preemptor, candidate[2]):
+        elif _would_take_it_back(search, candidate[2]):
             walk.advance(queue)
         elif strategy == "LessThanInitialShare" or mine <= _share_without(their_side, candidate[2]):
             return True
@@ -128,43 +187,46 @@ def _share_without(member: Member, workload: Workload) -> int:
     return share
 
 
-def _would_take_it_back(preemptor: Workload, victim: Workload) -> bool:
+def _would_take_it_back(search: VictimSearch, victim: Workload) -> bool:
     """Whether a victim would be requeued within its own quota, and reclaim the room at once.
 
     A share counts all flavors, so a queue that borrows one could lose work in another that it owns.
     """
-    policy = victim.queue.spec.preemption.reclaim_within_cohort
+    preemptor, queue = search.preemptor, search.pool.queue_of(victim)
+    policy = queue.spec.preemption.reclaim_within_cohort
     return (
         preemptor.preemptible
         and victim.requeues != victim.spec.max_requeues
         and (
             policy == "Any" or (policy == "LowerPriority" and victim.priority > preemptor.priority)
         )
-        and not victim.queue.is_over(victim.demand)
+        and not queue.is_over(victim.demand)
     )
 
 
-def _round_two(trial: Trial, set_aside: dict[QueueState, Candidate]) -> bool:
-    walk = _Walk(trial, {queue: iter([candidate]) for queue, candidate in set_aside.items()})
+def _round_two(search: VictimSearch, set_aside: dict[QueueState, Candidate]) -> bool:
+    if not set_aside:
+        return False
+    walk = _Walk(search, set_aside, lambda queue: iter([set_aside[queue]]))
     for queue in walk:
-        own_side, their_side = _sides(trial.queue, queue)
+        own_side, their_side = _sides(search.queue, queue)
         victim = walk.next[queue][2]
         if (
             own_side.share() < their_side.share()
-            and not _would_take_it_back(trial.preemptor, victim)
-            and _remove(trial, victim, EvictionReason.FAIR_SHARING)
+            and not _would_take_it_back(search, victim)
+            and _remove(search, victim, EvictionReason.FAIR_SHARING)
         ):
             return True
         walk.close(queue)
     return False
 
 
-def _remove(trial: Trial, victim: Workload, reason: EvictionReason) -> bool:
+def _remove(search: VictimSearch, victim: Workload, reason: EvictionReason) -> bool:
     """Remove a victim and test the goal, which is without the preemptor's own charge."""
-    trial.remove(victim, reason)
-    charge(trial.demand, -1)
-    met = trial.goal_is_met()
-    charge(trial.demand)
+    search.remove(victim, reason)
+    search.charge_preemptor(False)
+    met = search.goal_is_met()
+    search.charge_preemptor(True)
     return met
 
 

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple
 
-from berth.engine.admission.preemption.trial import Candidate, Trial, Victims
-from berth.engine.quota.accounts import Member
+from berth.engine.admission.preemption.search import (
+    Candidate,
+    Victims,
+    VictimSearch,
+    own_victims_up_to,
+)
+from berth.engine.admission.request import Request
+from berth.engine.quota.accounts import Demand, Member
+from berth.engine.quota.gauges import Owed, Unused
+from berth.engine.support.conditions import ALWAYS, Condition, all_of, any_of, at_least
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
@@ -20,11 +28,22 @@ class _Source(NamedTuple):
     branch: list[Member]
 
 
-def search(trial: Trial) -> Victims | None:
-    sources = list(_other_queues(trial))
+def has_claim(request: Request, demand: Demand) -> Condition:
+    """It ends up within its own quota, or a cohort's on its side, or it may outrank others."""
+    queue, wanted = request.queue, [(account, n) for account, n in demand.items() if n]
+    if queue.spec.preemption.borrow_within_cohort.policy != "Never":
+        return ALWAYS
+    own = all_of([at_least(Unused(a, own_victims_up_to(request, a)), n) for a, n in wanted])
+    if queue.parent is None or queue.parent.parent is None:
+        return own
+    return any_of([own, all_of([at_least(Owed(account), n) for account, n in wanted])])
+
+
+def choose(search: VictimSearch) -> Victims | None:
+    sources = list(_other_queues(search))
     tiers = {source.tier for source in sources}
-    never_borrows = trial.queue.spec.preemption.borrow_within_cohort.policy == "Never"
-    at_quota = any(account.used >= account.nominal for account in trial.short)
+    never_borrows = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
+    at_quota = any(account.used >= account.nominal for account in search.short)
     if not tiers or (never_borrows and at_quota):
         passes = [False]
     elif never_borrows and _CLAIMED not in tiers:
@@ -32,58 +51,58 @@ def search(trial: Trial) -> Victims | None:
     else:
         passes = [False, True]
 
-    sources.append(_Source(_OWN, trial.queue, []))
-    for trial.nominal_only in passes:
-        if victims := trial.conclude(_remove_until_met(trial, sources)):
+    sources.append(_Source(_OWN, search.queue, []))
+    for search.nominal_only in passes:
+        if victims := search.conclude(_remove_until_met(search, sources)):
             return victims
-    trial.nominal_only = False
+    search.nominal_only = False
     return None
 
 
-def _other_queues(trial: Trial) -> Iterator[_Source]:
-    rivals = trial.rivals()
-    claims = _claims(trial) if rivals else {}
+def _other_queues(search: VictimSearch) -> Iterator[_Source]:
+    rivals = search.rivals()
+    claims = _claims(search) if rivals else {}
     for queue in rivals:
         branch: list[Member] = []
         fork: Member = queue
         while fork not in claims and fork.parent is not None:
             branch.append(fork)
             fork = fork.parent
-        if _is_over(trial, branch[1:]) and next(trial.candidates(queue), None):
+        if _is_over(search, branch[1:]) and next(search.candidates(queue), None):
             yield _Source(_CLAIMED if claims[fork] else _UNCLAIMED, queue, branch)
 
 
-def _claims(trial: Trial) -> dict[Member, bool]:
+def _claims(search: VictimSearch) -> dict[Member, bool]:
     """For each cohort above the preemptor: can a member on the way there hold the whole demand?"""
     claims: dict[Member, bool] = {}
-    demand, held = list(trial.demand.items()), False
-    for member in trial.queue.path():
+    demand, held = list(search.demand.items()), False
+    for member in search.queue.path():
         claims[member] = held
         held = held or all(amount <= account.unused() for account, amount in demand)
         demand = [(a.parent, max(0, amount - a.spare())) for a, amount in demand if a.parent]
     return claims
 
 
-def _is_over(trial: Trial, branch: list[Member]) -> bool:
-    return all(member.is_over(trial.short) for member in branch)
+def _is_over(search: VictimSearch, branch: list[Member]) -> bool:
+    return all(member.is_over(search.short) for member in branch)
 
 
-def _remove_until_met(trial: Trial, sources: list[_Source]) -> bool:
+def _remove_until_met(search: VictimSearch, sources: list[_Source]) -> bool:
     heads: list[tuple[bool, int, int, Workload, _Source, Iterator[Candidate]]] = []
     for source in sources:
-        rest = trial.candidates(source.queue)
+        rest = search.candidates(source.queue)
         if first := next(rest, None):
             heads.append((first[0], source.tier, first[1], first[2], source, rest))
     heapify(heads)
     while heads:
         _, _, _, workload, source, rest = heads[0]
-        reason = _reason(trial, source.tier, workload)
+        reason = _reason(search, source.tier, workload)
         # Both tests that fail for one candidate of a queue fail for its later ones too.
-        if reason is None or not _is_over(trial, source.branch):
+        if reason is None or not _is_over(search, source.branch):
             heappop(heads)
             continue
-        trial.remove(workload, reason)
-        if trial.goal_is_met():
+        search.remove(workload, reason)
+        if search.goal_is_met():
             return True
         if after := next(rest, None):
             heapreplace(heads, (after[0], source.tier, after[1], after[2], source, rest))
@@ -92,19 +111,19 @@ def _remove_until_met(trial: Trial, sources: list[_Source]) -> bool:
     return False
 
 
-def _reason(trial: Trial, tier: int, candidate: Workload) -> EvictionReason | None:
+def _reason(search: VictimSearch, tier: int, candidate: Workload) -> EvictionReason | None:
     """Under which rule a candidate goes, or None if this pass may not take it."""
     if tier == _OWN:
         return EvictionReason.IN_QUEUE_PREEMPTION
     if tier == _CLAIMED:
         return EvictionReason.COHORT_RECLAMATION
-    rule = trial.queue.spec.preemption.borrow_within_cohort
+    rule = search.queue.spec.preemption.borrow_within_cohort
     if (
         rule.policy == "LowerPriority"
-        and candidate.priority < trial.preemptor.priority
+        and candidate.priority < search.preemptor.priority
         and (
             rule.max_priority_threshold is None or candidate.priority <= rule.max_priority_threshold
         )
     ):
         return EvictionReason.RECLAIM_WHILE_BORROWING
-    return EvictionReason.COHORT_RECLAMATION if trial.nominal_only else None
+    return EvictionReason.COHORT_RECLAMATION if search.nominal_only else None

@@ -1,0 +1,45 @@
+"""What a workload is planned against."""
+
+from msgspec import Struct
+
+from berth.engine.backfill.holds import Holds
+from berth.engine.fleet.inventory import Fleet
+from berth.engine.support.budget import Effort
+from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.shape import Shape
+from berth.engine.workloads.tree import QueueTree
+from berth.engine.workloads.workload import Workload
+from berth.model.config import Config, Settings
+from berth.model.state import Counters
+
+
+class Pool:
+    """The part of the engine's state that admission reads. Planning leaves it as it was."""
+
+    def __init__(self) -> None:
+        self.counters = Counters()
+        # Elapsed time, which is the clock's less `counters.clock_offset`.
+        self.now = 0
+        self.settings = Settings()
+        self.placing = False
+        self.effort = Effort()
+        self.tree = QueueTree(Config(), {})
+        self.fleet = Fleet(self.effort)
+        self.holds = Holds(self.fleet, self.settings, 0)
+
+    def queue_of(self, workload: Workload) -> QueueState:
+        return self.tree.queues[workload.queue_name]
+
+
+class Request(Struct):
+    pool: Pool
+    queue: QueueState
+    workload: Workload
+    shape: Shape
+
+    def may_preempt(self) -> bool:
+        """Not if it chose victims, lost its own place, and nothing else has happened since.
+
+        To let it choose again could make workloads trade places for ever.
+        """
+        return self.workload.preempted_at != self.pool.counters.epoch

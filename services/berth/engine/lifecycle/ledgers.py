@@ -1,0 +1,128 @@
+"""The indexes that each phase keeps a workload in.
+
+    phase      line  pending  planned use  present use
+    WAITING     x       x
+    BACKOFF             x
+    CLAIMING            x          x
+    ADMITTED                       x            x
+    EVICTING                                    x
+
+A change of phase is a `leave` and an `enter`, and a restart is just `enter`.
+"""
+
+from bisect import insort
+
+from berth.engine.lifecycle.deadlines import next_deadline
+from berth.engine.lifecycle.state import State
+from berth.engine.support.conditions import ALWAYS
+from berth.engine.support.ordered import discard
+from berth.engine.workloads.queue import Booking, QueueState
+from berth.engine.workloads.workload import Workload
+from berth.model.state import Phase
+
+WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, *_ = Phase
+
+# A forecast that is further behind than this, and than there are runs with a limit, starts afresh.
+_KEPT_BOOKINGS = 64
+
+
+def enter(state: State, queue: QueueState, workload: Workload) -> None:
+    phase = workload.phase
+    if phase is WAITING:
+        if queue.join_line(workload, state.read_by_rules(workload)).hopeless:
+            state.activity.reblocked[queue.name] = None  # No round will ever look at it.
+        if workload.preempted_at == state.counters.epoch:
+            state.awaiting_epoch[queue] = None
+    else:
+        if phase is BACKOFF:
+            queue.aside[workload] = None
+        else:
+            _book_run(state, queue, workload, 1)
+        if (deadline := next_deadline(state, workload)) is not None:
+            state.workload_timers.set(workload, workload.arrival, deadline)
+    if not phase.holds_resources:
+        queue.pending[workload] = None
+        queue.pending_bytes += workload.size
+    queue.stored_bytes += workload.size
+    state.touch(queue)
+
+
+def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bool) -> None:
+    """One that keeps waiting keeps its place among the pending. Touch the queue, or enter it."""
+    phase = workload.phase
+    if phase is WAITING:
+        queue.line.remove(workload)
+    else:
+        if phase is BACKOFF:
+            del queue.aside[workload]
+        else:
+            _book_run(state, queue, workload, -1)
+        if workload in state.workload_timers:
+            state.workload_timers.set(workload, 0, None)
+    if not phase.holds_resources:
+        queue.pending_bytes -= workload.size
+        if not keeps_waiting:
+            del queue.pending[workload]
+    queue.stored_bytes -= workload.size
+
+
+def end_protections(state: State) -> None:
+    for workload in state.protected.take_through(state.now):
+        queue = state.queue_of(workload)
+        queue.expose(workload, 1)
+        queue.scope.version += 1
+        state.touch(queue)
+
+
+def _book_run(state: State, queue: QueueState, workload: Workload, sign: int) -> None:
+    phase, run, scope = workload.phase, workload.run, queue.scope
+    assert run is not None, f"{workload} has no attempt"
+    scope.version += 1
+    if phase is not CLAIMING:
+        queue.occupy(workload, sign)
+        state.holding += sign
+    if workload.loads:
+        state.fleet.book(workload, workload.loads, sign)
+    if phase is EVICTING:
+        queue.evicting += sign
+        if sign > 0:
+            scope.leaving[workload] = None
+        else:
+            del scope.leaving[workload]
+    else:
+        end = None
+        if phase is ADMITTED:
+            queue.running += sign * (run.started is not None)
+            if workload.runtime_limit and (end := workload.release_by(run.time)) is not None:
+                if sign > 0:
+                    insort(scope.ending, (end, run.order, workload))
+                else:
+                    discard(scope.ending, end, run.order)
+        elif sign > 0:
+            queue.aside[workload] = None
+            scope.claims.put(workload, [((run.order,), ALWAYS)])
+        else:
+            del queue.aside[workload]
+            scope.claims.drop(workload)
+        queue.charge(workload.demand, sign)
+        if queue.exposed and workload.preemptible:
+            if queue.min_runtime and phase is ADMITTED:
+                _protect(state, queue, workload, sign)
+            else:
+                queue.expose(workload, sign)
+        if scope.holding_trees:
+            booking = Booking(sign, run.order, end, workload.demand, workload.loads)
+            scope.bookings.add(booking, _KEPT_BOOKINGS + len(scope.ending))
+    if scope.claims:
+        state.unsettled_scopes[scope] = None
+
+
+def _protect(state: State, queue: QueueState, workload: Workload, sign: int) -> None:
+    """A run can be preempted only once it has had its minimum run time."""
+    until = workload.current.time + queue.min_runtime
+    if sign > 0 and until > state.now:
+        state.protected.set(workload, workload.arrival, until)
+    elif workload in state.protected:
+        state.protected.set(workload, 0, None)
+    else:
+        queue.expose(workload, sign)

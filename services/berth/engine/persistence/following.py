@@ -1,0 +1,102 @@
+"""Takes stored facts into the state, at a cost that follows them. It decides nothing."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import astuple, replace
+
+from berth.engine.handlers.nodes import watch_nodes
+from berth.engine.lifecycle.clock import pass_time
+from berth.engine.lifecycle.ledgers import leave
+from berth.engine.lifecycle.restore import book, lay_out
+from berth.engine.lifecycle.state import State
+from berth.engine.workloads.workload import Workload
+from berth.model.events import Adopted, Submitted
+from berth.model.state import Facts, NodeFacts, Progress
+
+
+def follow(state: State, stored: Iterable[Facts]) -> None:
+    """Of a thing that changed more than once, only the last state is put in the indexes."""
+    merged = Facts(state.counters)
+    specs: dict[str, Submitted | Adopted] = {}
+    progress: dict[str, Progress] = {}
+    live = state.workloads.live
+    for facts in stored:
+        # Endings come first, as an id that has been forgotten may be in use again.
+        for ending in facts.endings:
+            specs.pop(ending.id, None)
+            progress.pop(ending.id, None)
+            if workload := live.get(ending.id):
+                leave(state, state.queue_of(workload), workload, keeps_waiting=False)
+                state.touch(state.queue_of(workload))
+                state.workloads.remove(workload)
+        _remember(state, facts)
+        specs.update((spec.id, spec) for spec in facts.submissions)
+        progress.update((entry.id, entry) for entry in facts.progress)
+        _merge(merged, facts)
+
+    changed = [_renewed(state, entry, specs.get(id_)) for id_, entry in progress.items()]
+    if state.counters.epoch != merged.counters.epoch:
+        state.advance_epoch()
+    state.counters = replace(merged.counters)
+    pass_time(state, state.counters.now)
+    state.before_config += merged.before_config
+    for name, node in merged.nodes.items():
+        _take_node(state, name, node)
+    if merged.config is not None:
+        state.before_config = []
+        lay_out(state, merged.config, merged.retired_queues)
+    for name, bucket in merged.buckets.items():
+        if (queue := state.tree.queues.get(name)) and queue.spec.rate_limit:
+            queue.bucket = bucket
+    book(state, changed if merged.config is None else live.values())
+    if merged.nodes:
+        watch_nodes(state, merged.heard, merged.missing)
+    state.activity.reported_seq = state.counters.seq
+    state.activity.reblocked.clear()
+
+
+def _merge(merged: Facts, facts: Facts) -> None:
+    merged.counters = facts.counters
+    if facts.config is not None:
+        merged.config, merged.retired_queues = facts.config, facts.retired_queues
+    merged.before_config += facts.before_config
+    merged.nodes |= facts.nodes
+    merged.buckets |= facts.buckets
+    merged.heard |= facts.heard
+    merged.missing += facts.missing
+
+
+def _remember(state: State, facts: Facts) -> None:
+    known = state.workloads
+    for ending in facts.endings:
+        known.remember(ending)
+    while len(known.endings) > facts.counters.remembered:
+        known.endings.popitem(last=False)
+    for tenant, id_, time in facts.early_cancels:
+        known.early_cancels.pop((tenant, id_), None)
+        if time is not None:
+            known.early_cancels[tenant, id_] = time
+
+
+def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) -> Workload:
+    """A workload with this progress, in the registry but in no ledger."""
+    if (workload := state.workloads.live.get(entry.id)) is None:
+        assert spec is not None, f"{entry.id} has progress but no submission"
+        workload = Workload(*astuple(entry), spec=spec, size=spec.size())
+        state.workloads.add(workload)
+        return workload
+    keeps_waiting = entry.since == workload.since and not entry.phase.holds_resources
+    leave(state, state.queue_of(workload), workload, keeps_waiting)
+    for name in Progress.__struct_fields__:
+        setattr(workload, name, getattr(entry, name))
+    workload.drop_derived()
+    return workload
+
+
+def _take_node(state: State, name: str, facts: NodeFacts | None) -> None:
+    fleet = state.fleet
+    with fleet.altering(node := fleet.node(name)):
+        node.take_facts(facts or NodeFacts(name))
+    if facts is None:
+        state.node_timers.set(node, name, None)
+        del fleet.nodes[name]

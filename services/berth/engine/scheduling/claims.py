@@ -1,0 +1,59 @@
+"""Starts each claim once the work that it evicted has let go."""
+
+from heapq import merge
+
+from berth.engine.fleet.node import Node
+from berth.engine.fleet.room import Room
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.state import State
+from berth.engine.quota.gauges import PresentlyFree
+from berth.engine.scheduling.allowance import Allowance
+from berth.engine.support.conditions import Condition, Gauge, Readings, at_least
+from berth.engine.support.waitlist import Key
+from berth.engine.workloads.queue import Scope
+from berth.engine.workloads.workload import Workload
+from berth.model.state import Phase
+
+
+def settle_claims(state: State, allowance: Allowance) -> None:
+    """Admit those whose room is free now, and send back those whose room will never be."""
+    for _, workload in merge(*map(_due, list(state.unsettled_scopes))):
+        allowance.check()
+        scope = state.queue_of(workload).scope
+        state.effort.units += 2 + 2 * len(workload.loads)
+        if (until := room_awaited(workload)) is None:
+            allowance.begin_action()
+            lifecycle.admit(state, workload)
+        elif scope.leaving:
+            scope.claims.put(workload, [((workload.current.order,), until)])
+        else:
+            allowance.begin_action()
+            lifecycle.withdraw_claim(state, workload)
+    state.unsettled_scopes.clear()
+
+
+def room_awaited(workload: Workload) -> Condition | None:
+    """What a claim has yet to wait for, or None if all its room is free."""
+    for account, amount in workload.demand.items():
+        if not account.present.fits(amount):
+            return at_least(PresentlyFree(account), amount)
+    rooms: dict[Node, Room] = {}
+    for node, load in workload.loads:
+        room = rooms.get(node) or node.room_with(Phase.ADMITTED, Phase.EVICTING)
+        rooms[node] = room.after([load])
+        if rooms[node].is_overfull(load):
+            return at_least(_Departures(node), node.departures + 1)
+    return None
+
+
+def _due(scope: Scope) -> list[tuple[Key, Workload]]:
+    if scope.leaving:
+        return list(scope.claims.due(Readings()))
+    return sorted(((workload.current.order,), workload) for workload in scope.claims)
+
+
+class _Departures(Gauge, frozen=True):
+    node: Node
+
+    def read(self) -> int:
+        return self.node.departures

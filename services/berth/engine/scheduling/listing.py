@@ -1,0 +1,110 @@
+"""How a queue goes on its tournament's waitlist: when it may have an offer, and how good a one.
+
+Both may be too hopeful, which costs a look, but never too strict. They hold for as long as the
+queue's own line and use stay as they are.
+"""
+
+from operator import le
+
+from berth.engine.admission.rules.quota import has_quota
+from berth.engine.admission.search import Plan
+from berth.engine.lifecycle.state import State
+from berth.engine.quota.accounts import Account
+from berth.engine.quota.gauges import Unused
+from berth.engine.support.conditions import NEVER, Condition, all_of, any_of, at_least
+from berth.engine.support.waitlist import Key
+from berth.engine.workloads.line import Wait
+from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.workload import Workload
+
+
+def prospects(state: State, queue: QueueState, head: Plan | None) -> list[Wait]:
+    """A head that is sure of its place hides the rest of its line until a rule may refuse it."""
+    found: list[Wait] = []
+    last: Wait | None = None
+    first, falters = None, None
+    if head is not None and _is_sure(head):
+        first = head.request.workload
+        last = first, head.choice.demand, has_quota(head.request, head.choice)
+        found.append((first, last[1], last[2].shared()))
+    for wait in queue.line.waits():
+        workload, demand, until = wait
+        if (workload is first and not queue.line.is_long()) or (last and _covers(last, wait)):
+            continue
+        if (condition := until.shared()) is NEVER:
+            continue
+        if head is not None and first is not None and workload.rank >= first.rank:
+            if falters is None:
+                falters = any_of(
+                    [rule.may_refuse(head.request, head.choice) for rule in state.rules]
+                )
+            condition = all_of([falters, condition])
+        elif first is None:
+            last = wait
+        found.append((workload, demand, condition))
+    return found
+
+
+def entries(queue: QueueState, waits: list[Wait]) -> list[tuple[Key, Condition]]:
+    """The best keys that their offers could have, as `order.key_of` gives them."""
+    found: list[tuple[Key, Condition]] = []
+    for workload, demand, condition in waits:
+        rank = workload.rank
+        if queue.parent is None:
+            found.append(((0, 0, rank), condition))
+        elif queue.scope.fair:
+            is_over, share = queue.standing_with(demand)
+            found.append(((is_over, share, rank), condition))
+        else:
+            for account, amount in demand.items():
+                if amount > account.total - account.used and _must_borrow(
+                    queue, workload, account, amount
+                ):
+                    found += _by_level(queue, account, amount, rank, condition)
+                    break
+            else:
+                found.append(((0, 0, rank), condition))
+    return found
+
+
+def _is_sure(head: Plan) -> bool:
+    shape = head.request.shape
+    return head.choice is shape.only and not (
+        head.victims or shape.slack or head.request.queue.scope.holding_trees
+    )
+
+
+def _covers(one: Wait, other: Wait) -> bool:
+    """Whether `one` is due whenever `other` is, and with a key that is no worse."""
+    return (
+        one[2].form == other[2].form
+        and one[0].rank <= other[0].rank
+        and all(map(le, one[2].thresholds, other[2].thresholds))
+        and list(one[1]) == list(other[1])
+        and all(map(le, one[1].values(), other[1].values()))
+    )
+
+
+def _must_borrow(queue: QueueState, workload: Workload, account: Account, amount: int) -> bool:
+    if not queue.may_preempt:
+        return True
+    return amount > account.unused() + account.evictable(
+        queue.highest_own_victim(workload.priority)
+    )
+
+
+def _by_level(
+    queue: QueueState, account: Account, amount: int, rank: int, condition: Condition
+) -> list[tuple[Key, Condition]]:
+    """An entry for each cohort that could lend the amount. Victims could make room in any."""
+    found: list[tuple[Key, Condition]] = []
+    above, lacking = account.parent, amount - account.kept
+    while above is not None:
+        key = above.member.height, 0, rank
+        if queue.may_preempt or above.parent is None:
+            found.append((key, condition))
+            break
+        found.append((key, all_of([condition, at_least(Unused(above), lacking)])))
+        lacking -= above.kept
+        above = above.parent
+    return found

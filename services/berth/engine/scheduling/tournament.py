@@ -1,0 +1,213 @@
+"""Finds the best offer of a scope, and looks only at the queues that could make it."""
+
+from collections.abc import Iterable
+
+from berth.engine.admission.search import Plan
+from berth.engine.lifecycle.state import State
+from berth.engine.quota.accounts import Account, Cohort, Demand
+from berth.engine.scheduling.allowance import Allowance
+from berth.engine.scheduling.heads import Heads
+from berth.engine.scheduling.listing import entries, prospects
+from berth.engine.scheduling.order import key_of
+from berth.engine.support.conditions import ALWAYS, Readings, all_of
+from berth.engine.support.ordered import KeyedHeap
+from berth.engine.support.waitlist import Key, Waitlist
+from berth.engine.workloads.line import Wait
+from berth.engine.workloads.queue import QueueState, Scope
+from berth.engine.workloads.workload import Workload
+
+_LISTING_UNITS = 3
+_TESTS_A_UNIT = 8
+
+_Best = tuple[Key, Plan] | None
+
+
+class _Match:
+    """The queues whose offers are compared directly, and the matches whose winners join them."""
+
+    def __init__(self, cohort: Cohort | None, parent: "_Match | None") -> None:
+        self.cohort = cohort
+        self.parent = parent
+        self.waitlist: Waitlist[QueueState | _Match] = Waitlist()
+        # Those that are not on the waitlist as they now are.
+        self.unlisted: dict[QueueState | _Match, None] = {}
+        # No offer from here is earlier in line, or takes less of the cohort's accounts.
+        self.ranks: KeyedHeap[QueueState | _Match] = KeyedHeap()
+        self.least: dict[Account, int] | None = None
+
+    def delist(self, member: "QueueState | _Match") -> None:
+        self.waitlist.drop(member)
+        self.ranks.set(member, 0, None)
+        if not self.waitlist:
+            self.least = None
+
+    def include(self, member: "QueueState | _Match", rank: int, demand: Demand) -> None:
+        self.ranks.lower(member, rank, rank)
+        passed = {a.parent: max(0, n - a.kept) for a, n in demand.items() if a.parent is not None}
+        if self.least is not None:
+            passed = {a: min(n, passed[a]) for a, n in self.least.items() if a in passed}
+        self.least = passed
+
+
+class Tournament:
+    def __init__(self, state: State, scope: Scope, heads: Heads) -> None:
+        self._state = state
+        self._scope = scope
+        self._heads = heads
+        self._matches: dict[Cohort, _Match] = {}
+        roots = {queue.root for queue in scope.queues}
+        self._top = _Match(None, None)
+        if scope.fair and len(roots) == 1 and isinstance(root := roots.pop(), Cohort):
+            self._top = self._matches[root] = _Match(root, None)
+        self._is_nested = scope.fair and any(q.parent is not self._top.cohort for q in scope.queues)
+        # Each queue's offer, after the version of the scope and the time for which it was found.
+        self._found: dict[QueueState, tuple[int, int, Plan | None]] = {}
+        # The heads for which queues were listed, and those that were listed while nobody held.
+        self._listed_for: dict[QueueState, Workload] = {}
+        self._were_sure: dict[QueueState, None] = {}
+
+    def note_change(self, queues: Iterable[QueueState]) -> None:
+        for queue in queues:
+            match = self._match_in(queue.parent) if self._is_nested else self._top
+            self._found.pop(queue, None)
+            self._listed_for.pop(queue, None)
+            if queue.active and queue.line.groups:
+                match.unlisted[queue] = None
+            else:
+                match.unlisted.pop(queue, None)
+            if match.parent is not None:
+                match.delist(queue)
+                self._unlist_above(match)
+            elif queue in match.waitlist:
+                match.waitlist.drop(queue)
+
+    def best(self, allowance: Allowance) -> Plan | None:
+        if self._scope.holding_trees and self._were_sure:
+            were_sure, self._were_sure = self._were_sure, {}
+            self.note_change(were_sure)
+        top, readings = self._top, Readings()
+        if not top.waitlist and len(top.unlisted) <= 1:
+            only = next(iter(top.unlisted), None)
+            if not isinstance(only, _Match):  # It has no rival, and so no need of a waitlist.
+                return self._offer(only, readings, allowance) if only else None
+        best = self._play(top, readings, allowance)
+        winner = best[1] if best else None
+        # The winner's numbers are about to change, so listing it would be in vain.
+        spared = winner.request.queue if winner else None
+        if len(top.unlisted) > (spared in top.unlisted):
+            self._list_all(top, spared, readings, allowance)
+        self._state.effort.units += readings.tests // _TESTS_A_UNIT
+        return winner
+
+    def _play(self, match: _Match, readings: Readings, allowance: Allowance) -> _Best:
+        best: _Best = None
+        if unlisted := match.unlisted:
+            is_crowded = len(unlisted) > 1
+            for member in list(unlisted):
+                if is_crowded and isinstance(member, QueueState) and member.line.is_untried():
+                    # Most of these will lose, and a bound costs less than a look.
+                    self._list_queue(match, member, member.line.waits())
+                    allowance.check()
+                else:
+                    best = self._better(best, match, member, readings, allowance)
+        for bound, member in match.waitlist.due(readings):
+            if best is not None and best[0] < bound:
+                break
+            if member not in unlisted:
+                best = self._better(best, match, member, readings, allowance)
+                if best is not None and best[0] == bound:
+                    break
+        return best
+
+    def _better(
+        self,
+        best: _Best,
+        match: _Match,
+        member: QueueState | _Match,
+        readings: Readings,
+        allowance: Allowance,
+    ) -> _Best:
+        if isinstance(member, _Match):
+            winner = self._play(member, readings, allowance)
+            offer = winner[1] if winner else None
+        else:
+            refusals = self._heads.refusals
+            offer = self._offer(member, readings, allowance)
+            head = offer.request.workload if offer else None
+            if self._heads.refusals != refusals or head is not self._listed_for.get(member):
+                match.unlisted[member] = None
+                if match.parent is not None:
+                    self._unlist_above(match)
+        if offer is None:
+            return best
+        key = key_of(offer, match.cohort)
+        return (key, offer) if best is None or key < best[0] else best
+
+    def _offer(self, queue: QueueState, readings: Readings, allowance: Allowance) -> Plan | None:
+        """What was found stands until the scope changes, or time passes under a hold."""
+        scope, now, found = self._scope, self._state.now, self._found.get(queue)
+        if found and found[0] == scope.version and (found[1] == now or not scope.holding_trees):
+            return found[2]
+        offer = self._heads.offer(queue, readings, allowance)
+        self._found[queue] = scope.version, now, offer
+        return offer
+
+    def _list_all(
+        self, match: _Match, winner: QueueState | None, readings: Readings, allowance: Allowance
+    ) -> None:
+        for member in list(match.unlisted):
+            if isinstance(member, _Match):
+                self._list_all(member, winner, readings, allowance)
+                if not member.unlisted:
+                    self._list_match(match, member)
+            elif member is not winner:
+                self._list_loser(match, member, readings)
+                allowance.check()
+
+    def _list_loser(self, match: _Match, queue: QueueState, readings: Readings) -> None:
+        head, scope = self._found[queue][2], self._scope
+        found = prospects(self._state, queue, head)
+        if head is not None:
+            self._listed_for[queue] = head.request.workload
+            if not scope.holding_trees:
+                self._were_sure[queue] = None
+        else:
+            self._listed_for.pop(queue, None)
+            # What is met already has just been found wanting. Under a hold, though, time alone
+            # can take its plan from a head that waits for tokens.
+            if not (queue.spec.rate_limit and scope.holding_trees):
+                for index, (workload, demand, condition) in enumerate(found):
+                    if condition.is_met(readings):
+                        found[index] = workload, demand, all_of([condition, scope.any_change()])
+        self._list_queue(match, queue, found)
+
+    def _list_queue(self, match: _Match, queue: QueueState, found: list[Wait]) -> None:
+        del match.unlisted[queue]
+        self._state.effort.units += _LISTING_UNITS * (1 + len(found))
+        match.waitlist.put(queue, entries(queue, found))
+        if match.parent is not None:
+            match.ranks.set(queue, 0, None)
+            for workload, demand, _ in found:
+                match.include(queue, workload.rank, demand)
+
+    def _list_match(self, match: _Match, child: _Match) -> None:
+        del match.unlisted[child]
+        match.delist(child)
+        if (rank := child.ranks.lowest()) is not None and child.cohort is not None:
+            least = child.least or {}
+            standing = child.cohort.standing_with(least) if match.cohort else (0, 0)
+            match.waitlist.put(child, [((*standing, rank), ALWAYS)])
+            if match.parent is not None:
+                match.include(child, rank, least)
+
+    def _unlist_above(self, match: _Match) -> None:
+        while match.parent is not None:
+            match.parent.unlisted[match] = None
+            match = match.parent
+
+    def _match_in(self, cohort: Cohort | None) -> _Match:
+        if cohort is None:
+            return self._top
+        if cohort not in self._matches:
+            self._matches[cohort] = _Match(cohort, self._match_in(cohort.parent))
+        return self._matches[cohort]

@@ -1,0 +1,26 @@
+"""Work is counted and never timed, so that it replays. A unit is about five microseconds."""
+
+
+class Effort:
+    """All the work that an engine has done. It depends on what its caches held."""
+
+    def __init__(self) -> None:
+        self.units = 0
+
+
+class OverBudget(Exception):
+    """A search has used all that it may."""
+
+
+class Budget:
+    """What one search may use. Only work that no cache can change is spent from it."""
+
+    def __init__(self, effort: Effort, units: int) -> None:
+        self.effort = effort
+        self.left = units
+
+    def spend(self, units: int) -> None:
+        self.effort.units += units
+        self.left -= units
+        if self.left < 0:
+            raise OverBudget
