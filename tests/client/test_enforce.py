@@ -16,7 +16,7 @@ from berth.agent.runner.device_filter import NVIDIA_MAJOR, deny_gpus
 from berth.agent.runner.order import Limits
 from berth.client.job_files import JobDirectory
 from tests.client.support import is_alive, output_of, shell, words
-from tests.support.processes import eventually
+from tests.support.processes import eventually, wait_until
 
 MIB = 1 << 20
 # Under version 2, an agent cannot enforce from a cgroup that it shares with the tests.
@@ -42,6 +42,34 @@ def make_cards(directory, minors):
     for minor in minors:
         os.mknod(directory / f"card{minor}", stat.S_IFCHR | 0o600, os.makedev(NVIDIA_MAJOR, minor))
     return [directory / f"card{minor}" for minor in minors]
+
+
+@on_cgroup_v1
+def test_a_job_past_its_memory_is_killed_while_its_neighbour_goes_on(pool, tmp_path):
+    pool.start("up", "--run", "--enforce", "--capacity", "cpu=2")
+    waits = 'echo $$ > "$0/pid"; until [ -e "$0/go" ]; do sleep 0.05; done'
+    pool.run("submit", "--id", "neighbour", "--memory", "50Mi", "sh", "-c", waits, tmp_path)
+    (neighbour,) = wait_until(lambda: words(tmp_path / "pid"))
+
+    hog = python("data = b'x' * (600 << 20)")
+    result = pool.run("submit", "--id", "hog", "--memory", "50Mi", "--wait", *hog, check=False)
+    assert result.returncode == 137
+    assert "out of memory: its limit is 50Mi, and its peak was 50Mi" in result.stderr
+    assert is_alive(neighbour)
+    (tmp_path / "go").touch()
+    with pool.client() as client:
+        assert client.wait("hog").reason == "OutOfMemory"
+        assert client.wait("neighbour").succeeded
+    why = pool.run("why", "hog").stdout
+    assert "CPU time" in why and "peak memory" in why.lower()
+
+
+@on_cgroup_v1
+def test_a_queues_default_requests_are_enforced(pool):
+    pool.schedule({"default": {"defaultRequests": {"memory": "40Mi"}}}, placement="Pack")
+    pool.agent("n1", 1, "--enforce")
+    result = pool.run("submit", "--wait", *python("data = b'x' * (600 << 20)"), check=False)
+    assert "its limit is 40Mi" in result.stderr
 
 
 @on_cgroup_v1

@@ -1,9 +1,11 @@
 """`--keep-jobs`: the agent comes and goes, and its jobs do not notice."""
 
 import asyncio
+import json
 
 import pytest
 
+from berth import __version__
 from berth.agent.host.gpus import Gpus
 from berth.agent.runner.runner import Runner
 from berth.agent.settings import RunnerSettings
@@ -45,6 +47,12 @@ def test_a_job_keeps_its_pid_and_attempt_and_its_status_arrives(pool, tmp_path, 
             assert b"".join(each.data for each in client.logs(id)) == b"before\nmeanwhile\nafter\n"
             assert pool.story(id) == ["queued", "admitted 1", "finished 1"]
             assert len(words(tmp_path / f"{id}.pids")) == 1
+
+
+def test_nodes_shows_each_agents_version(pool):
+    pool.start("up", "--run")
+    wait_until(lambda: __version__ in pool.run("nodes", check=False).stdout, interval=0.5)
+    assert json.loads(pool.run("nodes", "--json").stdout)["version"] == __version__
 
 
 async def test_the_next_agent_stops_what_was_evicted_or_given_up_meanwhile(desk, tmp_path):

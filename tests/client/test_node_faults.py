@@ -1,6 +1,7 @@
 """A node that can start nothing says so, and no job pays for it."""
 
 import resource
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -8,7 +9,30 @@ import psutil
 import pytest
 
 from tests.client.support import is_alive, shell
-from tests.support.processes import eventually
+from tests.support.pools import wait_for_messages
+from tests.support.processes import eventually, wait_until
+
+
+def test_a_broken_node_fails_no_job_and_takes_work_again_once_it_is_mended(pool, tmp_path):
+    pool.schedule(placement="Pack")
+    pool.agent("broken", 1, "--work-dir", tmp_path)
+    wait_for_messages(pool.bus, "nodes", node="broken")
+    shutil.rmtree(tmp_path / "jobs")
+    (tmp_path / "jobs").touch()
+    with pool.client() as client:
+        ids = client.submit_many([{"requests": {"cpu": 1}, "command": ["true"]}] * 20)
+        wait_until(lambda: "requeued 1" in pool.story(ids[0]))
+        assert "Not a directory" in wait_until(lambda: pool.events("nodes")[-1].get("fault"))
+        wait_until(lambda: "Not a directory" in pool.run("nodes").stdout)
+        healthy = pool.agent("healthy")
+        results = client.wait_many(ids)
+        assert all(result.succeeded for result in results)
+        assert sum(result.attempt - 1 for result in results) <= 3
+
+        healthy.stop()
+        (tmp_path / "jobs").unlink()
+        pool.run("cordon", "healthy")
+        assert client.wait(client.submit(requests={"cpu": 1}, command=["true"])).succeeded
 
 
 async def test_a_full_disk_is_the_nodes_fault(desk, tmp_path):

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.client.support import is_alive, words
+from tests.support.pools import wait_for_messages
 from tests.support.processes import wait_until
 
 
@@ -41,6 +42,28 @@ def test_preempted_work_saves_a_checkpoint_and_resumes_from_it(pool_on_each_bus,
     story = ["queued", "admitted 1", "evicted 1", "requeued 1", "admitted 2", "finished 2"]
     assert pool.story("low") == story
     assert pool.run("logs", "low").stdout == "training\nattempt 2 resumes from step 41\n"
+
+
+def test_work_that_saves_goes_on_past_its_time_limit_if_it_asks_to(pool, tmp_path):
+    pool.start("up", "--run")
+    pool.run("submit", "--wait", "true")  # The limit counts from the admission.
+    script = "trap 'echo saved; exit' TERM; [ $BERTH_ATTEMPT = 2 ] || { sleep 600 & wait; }"
+    limit = ("--time", "3s", "--retries", 1, "--retry-on-timeout", "--cpu", 0.1)
+    assert (
+        pool.run("submit", "--id", "a", "--follow", *limit, "sh", "-c", script).stdout == "saved\n"
+    )
+    story = ["queued", "admitted 1", "evicted 1", "requeued 1", "admitted 2", "finished 2"]
+    assert pool.story("a") == story
+
+
+def test_nodes_spreads_a_gang_over_the_agents_that_run_commands(pool):
+    pool.schedule(placement="Pack")
+    pool.start("agent", "--node", "a-reporter", "--capacity", "cpu=1")
+    wait_for_messages(pool.bus, "nodes", node="a-reporter")
+    pool.agent("n1", 2)
+    pool.agent("n2", 2)
+    gang = ("--nodes", 2, "--cpu", 0.5, "printenv", "BERTH_NODE_NAME")
+    assert sorted(pool.run("submit", "--follow", *gang).stdout.split()) == ["n1", "n2"]
 
 
 PEERS = """

@@ -1,10 +1,13 @@
 """What a command is given when it starts, and what is said when it cannot."""
 
 import signal
+import subprocess
+from pathlib import Path
 
 from berth.agent.host.gpus import Gpu
 from berth.client.job_files import JobDirectory
 from tests.client.support import output_of, shell
+from tests.support.pools import wait_for_messages
 
 
 def environments(root, id):
@@ -44,6 +47,18 @@ async def test_a_mig_instance_is_named_as_cuda_wants(desk, tmp_path):
         await desk.ending("whole")
         assert "NVML finds only 1" in (await desk.ending("too-many"))["message"]
     assert (output_of(tmp_path, "part"), output_of(tmp_path, "whole")) == ("MIG-c\n", "1\n")
+
+
+def test_the_instances_that_the_driver_lists_reach_a_job(pool, tmp_path):
+    source = Path(__file__).parents[1] / "agent/nvml_driver.c"
+    build = ["cc", "-shared", "-fPIC", "-DMIG", "-o", tmp_path / "libnvidia-ml.so.1", source]
+    subprocess.run(build, check=True)
+    pool.start("up", "--run", "--interval", 0.2, env={"LD_LIBRARY_PATH": tmp_path})
+    request = ("--request", "nvidia.com/mig-1g.10gb=2")
+    result = pool.run("submit", "--follow", *request, "printenv", "CUDA_VISIBLE_DEVICES")
+    assert result.stdout == "MIG-0,MIG-2\n"
+    capacity = wait_for_messages(pool.bus, "nodes")[-1]["capacity"]
+    assert (capacity["nvidia.com/gpu"], capacity["nvidia.com/mig-1g.10gb"]) == (3, 2)
 
 
 async def test_a_script_that_exists_is_never_said_to_be_missing(desk, root, tmp_path):
