@@ -347,13 +347,18 @@ async def _send_and_wait(
         except BaseException:
             results.cancel()
             raise
-        if follow:
-            await _show_output(pool, ids)
-        return await results
+        is_elsewhere = follow and not await _show_output(pool, ids)
+        ends = await results
+    if is_elsewhere and any(end.exit_code is not None for end in ends):
+        note(
+            "No output was found on this machine. For a job on another node, give --output a "
+            "file that both can see, or run `berth logs` there."
+        )
+    return ends
 
 
-async def _show_output(pool: "Client", ids: list[str]) -> None:
-    """An array's workloads take turns, so that their lines do not mix."""
+async def _show_output(pool: "Client", ids: list[str]) -> bool:
+    """Returns whether there was any. An array's workloads take turns, so their lines do not mix."""
     from berth.cli.job_output import output_writer
 
     write, is_here = output_writer(), False
@@ -361,8 +366,4 @@ async def _show_output(pool: "Client", ids: list[str]) -> None:
         async for output in pool.logs(id, follow=True):
             write(output.data)
             is_here = True
-    if not is_here:
-        note(
-            "No output was found on this machine. For a job on another node, give --output a "
-            "file that both can see, or run `berth logs` there."
-        )
+    return is_here
