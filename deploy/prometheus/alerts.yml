@@ -251,6 +251,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the nodes of {{ $labels.pool }} are lost."
           description: "`berth nodes` lists them."
+      - alert: BerthNodesFaulty
+        expr: berth_nodes{state="faulty"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of the nodes of {{ $labels.pool }} cannot start jobs."
+          description: "`berth nodes --state faulty` gives the cause."
       - alert: BerthFleetSilent
         expr: berth_nodes_silent == 1
         for: 1m

@@ -1,5 +1,6 @@
 """A node that can start nothing says so, and no job pays for it."""
 
+import json
 import resource
 import shutil
 import subprocess
@@ -8,8 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from berth import __version__
 from tests.client.support import is_alive, shell
-from tests.support.pools import wait_for_messages
+from tests.support.pools import fetch, metric, start_service, wait_for_messages
 from tests.support.processes import eventually, wait_until
 
 
@@ -33,6 +35,21 @@ def test_a_broken_node_fails_no_job_and_takes_work_again_once_it_is_mended(pool,
         (tmp_path / "jobs").unlink()
         pool.run("cordon", "healthy")
         assert client.wait(client.submit(requests={"cpu": 1}, command=["true"])).succeeded
+
+
+def test_the_listing_the_page_and_the_metrics_show_a_faulty_node(pool, tmp_path):
+    (tmp_path / "jobs").touch()
+    up = start_service(pool.berth, "up", "--run", "--work-dir", tmp_path, bus=pool.bus)
+    wait_until(lambda: metric(up, "berth_nodes", state="faulty") == 1)
+    listing = wait_until(lambda: pool.run("nodes", "--state", "faulty").stdout)
+    assert "Not a directory" in listing and __version__ in listing
+    (node,) = wait_until(lambda: json.loads(fetch(f"{up.url}/api/nodes"))["items"])
+    assert (node["state"], node["version"]) == ("faulty", __version__)
+    assert "Not a directory" in node["detail"]
+
+    (tmp_path / "jobs").unlink()
+    wait_until(lambda: metric(up, "berth_nodes", state="ready") == 1)
+    assert metric(up, "berth_nodes", state="faulty") == 0
 
 
 async def test_a_full_disk_is_the_nodes_fault(desk, tmp_path):

@@ -26,6 +26,7 @@ READY_WORK = {'berth_pending_workloads{queue="q",state="ready"}': steady(5)}
 ADMISSIONS = 'berth_admitted_workloads_total{queue="q"}'
 RECORDER = 'berth_decision_seq{service="recorder"}'
 LOST = 'berth_nodes{state="lost"}'
+FAULTY = 'berth_nodes{state="faulty"}'
 
 HEALTHY = {
     'up{job="berth"}': steady(1),
@@ -47,6 +48,7 @@ HEALTHY = {
     'berth_queue_nominal_quota{queue="q"}': steady(8),
     'berth_nodes{state="ready"}': steady(99),
     LOST: steady(1),
+    FAULTY: steady(0),
     'berth_commit_duration_seconds_bucket{service="recorder",le="0.1"}': RISING,
     'berth_commit_duration_seconds_bucket{service="recorder",le="+Inf"}': RISING,
 }
@@ -79,6 +81,7 @@ TROUBLE = {
     "BerthQuotaExhausted": BACKLOG,
     "BerthQueueStopped": BACKLOG | {'berth_queue_active{queue="q"}': steady(0)},
     "BerthNodesLost": {LOST: steady(10)},
+    "BerthNodesFaulty": {FAULTY: steady(1)},
     "BerthFleetSilent": {"berth_nodes_silent{}": steady(1)},
 }
 

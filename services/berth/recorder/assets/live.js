@@ -5,7 +5,7 @@ const view = { pool: null, resource: null, toggled: new Set(), queue: null, stat
 
 const TONES = {
   queued: "waiting", waiting: "waiting", admitted: "own", running: "own", accepted: "own",
-  evicted: "bad", evicting: "bad", rejected: "bad", failed: "bad", lost: "bad",
+  evicted: "bad", evicting: "bad", rejected: "bad", failed: "bad", lost: "bad", faulty: "bad",
   requeued: "borrowed", cordoned: "borrowed", pressure: "borrowed", stopped: "borrowed", succeeded: "good",
 };
 
@@ -121,7 +121,7 @@ function showWorkloads(change) {
 function nodeTile(node) {
   const [used, capacity] = [of(node.allocated) ?? 0, of(node.capacity)];
   const labels = Object.entries(node.labels).map((pair) => pair.join("=")).join(", ");
-  return h("div", { class: "node", title: plain([node.node, node.detail, labels].filter(Boolean).join(" · ")) },
+  return h("div", { class: "node", title: plain([node.node, node.detail, node.version && `agent ${node.version}`, labels].filter(Boolean).join(" · ")) },
     h("p", {}, h("b", {}, node.node), " ", node.state !== "ready" && pill(node.state)),
     meter([[used, node.state === "ready" ? "own" : "muted"]], Math.max(used, capacity ?? 0)),
     h("p", { class: "muted" }, capacity ? `${inUnits(used)} of ${inUnits(capacity)}` : "none", ` · ${node.held ? counted(node.held, "workload") : "idle"}`),
