@@ -1,8 +1,11 @@
 """The stored formats, written by the real scheduler over long stretches of virtual time."""
 
+import asyncio
 import json
+import tracemalloc
 
 import pytest
+from msgspec.structs import replace
 
 from berth.engine import Engine
 from berth.log.base import LogError
@@ -13,7 +16,7 @@ from berth.store.journal import read_journal
 from berth.store.replay import verify_history
 from berth.wire.codec import encode
 from tests.faults.run import Run, in_virtual_time
-from tests.scheduler.pool import config, heartbeat, queue, story, submitted
+from tests.scheduler.pool import config, heartbeat, queue, report, story, submitted
 from tests.support.samples import stored_sample
 
 
@@ -74,6 +77,69 @@ async def test_a_snapshot_that_spans_commits_can_be_cut_short_anywhere(run):
     assert unfinished > 2
     assert counts == sorted(counts)
     assert counts[-1] == 52
+
+
+@in_virtual_time
+async def test_a_standby_reads_each_change_once_and_nothing_when_it_takes_over(run):
+    async with run.scheduler(snapshot_floor_bytes=5000) as leader:
+        await run.send("config", config(), wait=1)
+        async with run.scheduler():
+            await run.churn(range(30))
+            await run.send("workloads", *(submitted(f"v{n}") for n in range(3000)), wait=5)
+            before = run.cluster.records_read["state"]
+            assert before < 1.2 * run.cluster.topics["state"].end
+            leader.kill()
+            await run.send("reports", report("completed", "v0"))
+            await run.wait_for("admitted v4")
+            # It only looks for the last head, in the topic's last 32 offsets.
+            assert run.cluster.records_read["state"] - before <= 32
+    await run.check()
+
+
+@in_virtual_time
+async def test_a_standby_that_fails_to_take_a_change_says_so_and_still_takes_over(
+    run, monkeypatch, caplog
+):
+    follow = Engine.follow
+
+    def fail_halfway(engine, facts):
+        monkeypatch.undo()
+        follow(engine, replace(facts, submissions=[], progress=[]))
+        raise ZeroDivisionError
+
+    async with run.scheduler() as leader:
+        await run.send("config", config(main=queue(1)), wait=1)
+        async with run.scheduler():
+            await asyncio.sleep(5)
+            monkeypatch.setattr(Engine, "follow", fail_halfway)
+            await run.send("workloads", submitted("first"), submitted("second"), wait=5)
+            (error,) = [record for record in caplog.records if record.levelname == "ERROR"]
+            assert "ZeroDivisionError" in error.fields["cause"]
+            leader.kill()
+            await run.send("reports", report("completed", "first"))
+            await run.wait_for("admitted second")
+    await run.check()
+
+
+@in_virtual_time
+async def test_a_follower_lets_go_of_work_that_has_ended(run):
+    async def pass_through(numbers):
+        for number in numbers:
+            await run.send("workloads", submitted(f"w{number}", payload="x" * 100_000))
+            await run.send("reports", report("completed", f"w{number}"))
+
+    async with run.scheduler():
+        await run.send("config", config())
+        follower = await read_state(run.log)
+        await pass_through(range(50))
+    tracemalloc.start()
+    try:
+        await follower.catch_up(run.log)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert follower.engine.seq == 151
+    assert kept < 1_000_000
 
 
 @in_virtual_time

@@ -58,7 +58,7 @@ class Recovery:
         self._context = context
         self._pace = pace
         self._tune = tune_garbage_collector
-        self._follower = Follower(context.uptime)
+        self._follower = self._new_follower()
         self._last_term: Copy | None = None
 
     def keep(self, copy: Copy) -> None:
@@ -71,7 +71,7 @@ class Recovery:
             if self._last_term and await find_head(log) is None:
                 return False
             self._last_term = None
-            with _long_lived(self._tune, collect=not self._follower.has_state):
+            with _long_lived(self._tune):
                 return await self._follower.catch_up(log)
         return False
 
@@ -87,8 +87,11 @@ class Recovery:
         )
         if not is_stored:
             copy = await self._without_topic(log, writer, copy)
-        self._follower, self._last_term = Follower(self._context.uptime), None
+        self._follower, self._last_term = self._new_follower(), None
         return copy
+
+    def _new_follower(self) -> Follower:
+        return Follower(self._context.uptime, _free_last_engine if self._tune else lambda: None)
 
     async def _without_topic(self, log: Log, writer: Writer, copy: Copy) -> Copy:
         last = await _last_decision(log)
@@ -163,15 +166,17 @@ async def _last_decision(log: Log) -> bytes | None:
     return last
 
 
+def _free_last_engine() -> None:
+    gc.unfreeze()
+    gc.collect()
+
+
 @contextmanager
-def _long_lived(tune: bool, collect: bool) -> Iterator[None]:
+def _long_lived(tune: bool) -> Iterator[None]:
     """Spare the collector from ever looking at what the block builds."""
     if not tune:
         yield
         return
-    if collect:  # The engine of an earlier term.
-        gc.unfreeze()
-        gc.collect()
     gc.disable()
     try:
         yield

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from traceback import format_exception
 
 from berth.log import Bus
 from berth.log.base import Fenced, Log, LogError, LogUnavailable
@@ -71,9 +72,13 @@ async def _standing_by(
                     has_read.set()
                     if is_stored:
                         await recovery.follow(log)
-            except LogError as error:
+            except Exception as error:
                 if fault != (fault := str(error)):
-                    context.logger.error("cannot follow the state, nor lead as it is", cause=fault)
+                    is_bug = not isinstance(error, LogError)
+                    context.logger.error(
+                        "cannot follow the state, and keeps trying",
+                        cause="".join(format_exception(error)) if is_bug else fault,
+                    )
 
     async def announce() -> None:
         await asyncio.sleep(_STANDBY_AFTER_SECONDS)
@@ -88,6 +93,3 @@ async def _standing_by(
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-    for task in tasks:
-        if not task.cancelled():
-            task.result()

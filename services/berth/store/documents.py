@@ -1,7 +1,7 @@
 """Stored documents: versioned JSON lines, each cut into chunks that fit a record."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -20,7 +20,7 @@ class Versioned(msgspec.Struct, rename="camel"):
 
 Document = TypeVar("Document", bound=Versioned)
 
-_decode_facts: Callable[[bytes], Facts] = decoder(Facts)
+_decode_facts: Callable[[Any], Facts] = decoder(Facts)
 
 
 def cut(document: bytes) -> list[bytes]:
@@ -47,7 +47,7 @@ def read_versioned(decode: Callable[[bytes], Document], data: bytes, topic: str)
         raise damaged(topic, str(error)) from None
 
 
-def read_facts(data: bytes, topic: str) -> Facts:
+def read_facts(data: bytes | bytearray, topic: str) -> Facts:
     try:
         facts = _decode_facts(data)
     except UNREADABLE as error:

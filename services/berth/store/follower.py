@@ -1,6 +1,7 @@
 """Reads the state topic into an engine, and keeps that engine up to date.
 
-Documents go to the engine one at a time, so reading takes little memory beside the state itself.
+Loading many documents at once is faster than following them, but holds work that has ended since.
+So a snapshot and its first changes are loaded together, and the later ones followed one by one.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ _FIRST_TAIL_OFFSETS = 32
 _READ_ATTEMPTS = 8
 # Little enough that the rest of the process gets its turn between two polls.
 _POLL_BYTES = 1 << 20
+_LOADED_CHANGE_BYTES = 32 << 20
 # Our uptime may run this much faster than another machine's.
 _DRIFT = 1.001
 
@@ -42,12 +44,17 @@ class Follower:
     `engine` may then be another object, as a follower that fell far behind loads the state afresh.
     """
 
-    def __init__(self, clock: Callable[[], int] = uptime) -> None:
+    def __init__(
+        self, clock: Callable[[], int] = uptime, before_loading: Callable[[], None] = lambda: None
+    ) -> None:
         self._clock = clock
+        self._before_loading = before_loading
         self._reset()
 
     def _reset(self) -> None:
+        # What has been read while there is no engine yet.
         self._facts: list[Facts] = []
+        self._change_bytes = 0
         self._engine: Engine | None = None
         self.head = Head(STORED_VERSION)
         # By when `head` had been written, on `clock`, and whether we saw its writer at work.
@@ -56,12 +63,11 @@ class Follower:
         # The next offset to read, once there is a snapshot for the changes to go on from.
         self._position: int | None = None
         self._next_change = 0
-        self._chunks: list[bytes] = []
+        self._document = bytearray()
 
     @property
     def engine(self) -> Engine:
-        self._engine = self._engine or Engine(self._facts)
-        return self._engine
+        return self._engine or self._load()
 
     @property
     def has_state(self) -> bool:
@@ -79,6 +85,7 @@ class Follower:
                 head.offset = 0
             with suppress(_Missed):
                 await self._read_up_to(log, head)
+                self._load()
                 return True
             missed_at = head.offset
             self._reset()
@@ -112,6 +119,7 @@ class Follower:
     async def _load_snapshot(self, log: Log, head: Head) -> None:
         """The changes that lie between its chunks come after it, so they get a second pass."""
         self._reset()
+        self._before_loading()
         wanted, changes_from = head.snapshot.first, None
         position = head.offset
         if wanted < head.snapshot.end:
@@ -145,6 +153,9 @@ class Follower:
                 if number == self._next_change:
                     self._add_chunk(record.value or b"", log)
                     self._next_change += 1
+                    self._change_bytes += len(record.value or b"")
+                    if self._change_bytes > _LOADED_CHANGE_BYTES:
+                        self._load()
             self._position = record.offset + 1
 
     def _hear(self, head: Head) -> None:
@@ -157,12 +168,24 @@ class Follower:
         self.head, self.heard = head, now
 
     def _add_chunk(self, chunk: bytes, log: Log) -> None:
-        if chunk.endswith(b"\n"):
-            self._facts.append(read_facts(b"".join([*self._chunks, chunk]), _name(log)))
-            self._engine = None
-            self._chunks = []
-        else:
-            self._chunks.append(chunk)
+        self._document += chunk
+        if not chunk.endswith(b"\n"):
+            return
+        document, self._document = self._document, bytearray()
+        try:
+            facts = read_facts(document, _name(log))
+            if self._engine:
+                self._engine.follow(facts)
+            else:
+                self._facts.append(facts)
+        except Exception:
+            self._reset()  # It may be half taken, and a later snapshot may do without it.
+            raise
+
+    def _load(self) -> Engine:
+        if self._engine is None:
+            self._engine, self._facts = Engine(self._facts), []
+        return self._engine
 
 
 async def read_state(log: Log) -> Follower:
