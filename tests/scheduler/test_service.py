@@ -6,10 +6,11 @@ from functools import partial
 import pytest
 
 from berth.log.base import LogError
+from berth.runtime.clock import wall_clock
 from berth.store import load_engine
 from berth.store.replay import verify_history
 from berth.wire.config import parse_config
-from tests.scheduler.pool import config, queue, report, story, submitted
+from tests.scheduler.pool import config, queue, report, story, submitted, total
 from tests.support.auditor import audit
 from tests.support.processes import eventually
 
@@ -87,6 +88,23 @@ async def test_timers_fire_with_no_input(pool):
     assert evicted["time"] >= admitted["time"] + 200
     assert finished["time"] >= evicted["deadline"]
     assert (finished["outcome"], finished["forced"]) == ("Failed", True)
+
+
+@pytest.mark.parametrize("hours", [2, -2])
+async def test_a_step_of_the_clock_neither_ends_work_nor_freezes_a_limit(pool, hours):
+    ahead = 0
+    pool.start(clock=lambda: wall_clock() + ahead)
+    await pool.send(config(), submitted("long", maxRuntimeSeconds=3600))
+    await pool.wait_for("admitted long")
+    ahead = hours * 3_600_000
+    await pool.send(submitted("short", maxRuntimeSeconds=0.2))
+    evicted = await pool.wait_for("evicted short")
+    assert abs(evicted["clockOffset"] - ahead) < 100
+    assert 0 <= wall_clock() + ahead - evicted["time"] < 600_000
+    decisions = await pool.read()
+    assert "evicted long" not in story(decisions)
+    assert total(await pool.metrics(), "berth_clock_steps_total") == 1
+    assert (await verify_history(pool.log)).confirmed >= audit(decisions).seq
 
 
 async def test_a_tenant_gets_its_topic_and_no_reach_beyond_it(pool):

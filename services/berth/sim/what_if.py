@@ -7,13 +7,15 @@ from contextlib import aclosing
 from copy import copy
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from berth.client.decisions import follow_decisions
 from berth.engine import Engine
 from berth.log.base import Log
 from berth.model.config import Config
 from berth.model.decisions import AnyDecision, Finished, Rejected
 from berth.model.errors import BerthError
-from berth.model.events import ConfigApplied, Event, NodeStats
+from berth.model.events import ClockStepped, ConfigApplied, Event, NodeStats
 from berth.model.state import Facts
 from berth.model.text import counted
 from berth.sim import folder as folders
@@ -21,7 +23,7 @@ from berth.sim.downstream import Downstream
 from berth.sim.history import History
 from berth.sim.script import Cue
 from berth.sim.virtual import Played, play
-from berth.store.journal import Snapshot, read_journal
+from berth.store.journal import Snapshot, Step, read_journal
 from berth.summary.report import Report
 from berth.wire.codec import decoder, encode
 
@@ -36,6 +38,9 @@ class Recording:
         self._is_live = bool(parts)
         engine = self._engine()
         self.start_seq = engine.seq
+        # The history keeps to the clock as it was at the start, whatever steps that took later.
+        self._first_offset = parts[0].counters.clock_offset if parts else 0
+        self._stepped = 0
         self.report = Report(out, title=title, assumed=engine.config)
         if engine.config:
             self.history.config_time = engine.now
@@ -51,12 +56,26 @@ class Recording:
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()
 
+    def time_of(self, decision: AnyDecision) -> int:
+        return decision.time - decision.clock_offset + self._first_offset
+
+    def undo_clock_steps(self, step: Step) -> None:
+        self._stepped += sum(each.millis for each in step.events if isinstance(each, ClockStepped))
+        step.now -= self._stepped
+        for event in step.events:
+            if event.time is not None:
+                event.time -= self._stepped
+
+    def take_before(self, time: int, decisions: deque[AnyDecision]) -> Iterator[AnyDecision]:
+        while decisions and self.time_of(decisions[0]) < time:
+            yield decisions.popleft()
+
     def add(self, events: Iterable[Event], now: int, decisions: Iterable[AnyDecision]) -> None:
         """One step: `decisions` are those taken before `now`, and not yet added."""
         decisions = list(decisions)
         self.report.add(decisions)
         for decision in decisions:
-            self.history.add_decision(decision)
+            self.history.add_decision(replace(decision, time=self.time_of(decision)))
         self.history.add_events(events, now)
 
     def close(self, last_decisions: Iterable[AnyDecision]) -> None:
@@ -102,11 +121,6 @@ class Recording:
             yield cue._replace(event=copy(cue.event))
 
 
-def _before(time: int, decisions: deque[AnyDecision]) -> Iterator[AnyDecision]:
-    while decisions and decisions[0].time < time:
-        yield decisions.popleft()
-
-
 def read_folder(folder: Path, out: Path | None, title: str) -> Recording:
     recording = Recording(out, title)
     decisions = folders.read_decisions(folder)
@@ -114,7 +128,7 @@ def read_folder(folder: Path, out: Path | None, title: str) -> Recording:
     for now, events in folders.read_steps(folder):
         while (not ahead or ahead[-1].time < now) and (decision := next(decisions, None)):
             ahead.append(decision)
-        recording.add(events, now, _before(now, ahead))
+        recording.add(events, now, recording.take_before(now, ahead))
     recording.close([*ahead, *decisions])
     return recording
 
@@ -134,11 +148,12 @@ async def read_pool(log: Log, out: Path | None, title: str) -> Recording:
             async for step in journal:
                 if isinstance(step, Snapshot):
                     continue
-                while (not ahead or ahead[-1].time <= step.now) and (
+                recording.undo_clock_steps(step)
+                while (not ahead or recording.time_of(ahead[-1]) <= step.now) and (
                     batch := await anext(source, None)
                 ):
                     ahead += batch
-                recording.add(step.events, step.now, _before(step.now, ahead))
+                recording.add(step.events, step.now, recording.take_before(step.now, ahead))
     # Any later decisions belong to steps that were written while the journal was being read.
-    recording.close(_before(recording.history.end + 1, ahead))
+    recording.close(recording.take_before(recording.history.end + 1, ahead))
     return recording
