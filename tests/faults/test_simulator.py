@@ -9,6 +9,7 @@ SEEDS_A_TEST = 25
 FAULTS = {
     *("delay", "freeze", "crash", "error", "outage", "slow topic"),
     *("abort", "late commit", "lost answer", "fenced"),
+    *("clock step", "slow broker", "oversized work", "deleted topic"),
 }
 
 

@@ -20,7 +20,7 @@ async def queue_payloads(run, first=0):
     await run.wait_for(f"queued w{numbers[-1]}", 3600)
 
 
-@pytest.mark.parametrize("rate", [1_000_000])
+@pytest.mark.parametrize("rate", [1_000_000, 60_000])
 @in_virtual_time
 async def test_a_round_gets_through_a_log_that_has_become_slow(rate):
     run = Run()

@@ -9,9 +9,12 @@ A seed always gives the same run:
 import asyncio
 import json
 import logging
+import math
 import sys
 from random import Random
 
+from berth.client.admissions import follow_admissions
+from berth.model.limits import MAX_PAYLOAD_BYTES
 from berth.recorder import service as recorder
 from berth.scheduler import service as scheduler
 from berth.store import load_engine
@@ -25,6 +28,9 @@ STORM_SECONDS = 40
 HEALING_SECONDS = 400
 WORKLOADS = 30
 NODE_TIMEOUT = 12
+HOUR = 3_600_000
+# Longer than any run, and shorter than a step of a clock.
+AMPLE_SECONDS = 1800
 
 
 class World:
@@ -34,7 +40,9 @@ class World:
         self.cluster.fencing = fencing
         self.submitted = set()
         self.garbage = 0
+        self.held = {}
         self.downstream = Downstream()
+        self.hosts = [Host("a"), Host("b", ahead=random.choice([0, 0, 3000, HOUR, -HOUR]))]
         # Small, so that snapshots, full transactions and backlogs all happen in a short run.
         self.settings = scheduler.SchedulerSettings(
             step_records=random.choice([3, 1000]),
@@ -47,16 +55,20 @@ class World:
     async def run(self):
         async with asyncio.TaskGroup() as group:
             forever = [
-                *(self.supervise("scheduler", self.schedule) for _ in range(2)),
-                *(self.supervise("recorder", self.record) for _ in range(2)),
+                *(self.supervise("scheduler", self.schedule, host) for host in self.hosts),
+                *(self.supervise("recorder", self.record, host) for host in self.hosts),
                 *(self.beat(node) for node in NODES),
                 self.act_downstream(),
+                self.follow_admissions(),
             ]
             tasks = [group.create_task(work) for work in forever]
             weather = group.create_task(self.disturb())
             await self.produce()
             weather.cancel()
-            self.cluster.fault_rate = 0
+            self.cluster.fault_rate, self.cluster.bytes_a_second = 0, math.inf
+            for host in self.hosts:
+                host.ahead = 0
+            await self.submit(submission("last", "a", self.random))
             await self.heal()
             for task in tasks:
                 task.cancel()
@@ -70,10 +82,10 @@ class World:
             process, recorder.RecorderSettings(self.settings.snapshot_floor_bytes), context
         )
 
-    async def supervise(self, name, serve):
+    async def supervise(self, name, serve, host):
         while True:
             process = Process(self.cluster)
-            process.task = asyncio.create_task(serve(process, Host().context(name, POOL)))
+            process.task = asyncio.create_task(serve(process, host.context(name, POOL)))
             try:
                 await process.task
             except asyncio.CancelledError:
@@ -89,10 +101,23 @@ class World:
             if random.random() < 0.1 and now() > cluster.down_until + 5:
                 cluster.faults["outage"] += 1
                 cluster.down_until = now() + random.uniform(1, 3 * NODE_TIMEOUT)
+            if random.random() < 0.15:
+                cluster.faults["clock step"] += 1
+                random.choice(self.hosts).ahead += random.choice([-24, -2, 2, 24]) * HOUR
+            if random.random() < 0.1:
+                cluster.faults["slow broker"] += 1
+                cluster.bytes_a_second = random.choice([50_000, 1_000_000, math.inf])
+            if random.random() < 0.05:
+                cluster.faults["deleted topic"] += 1
+                cluster.remake("admissions")
 
     async def send(self, topic, *events):
         await self.cluster.until_up()
         self.cluster.append({topic: [(None, json.dumps(event).encode()) for event in events]})
+
+    async def submit(self, event, times=1):
+        self.submitted.add(event["id"])
+        await self.send("workloads", *[event] * times)
 
     async def produce(self):
         random, placement = self.random, self.random.choice(["None", "Pack"])
@@ -104,11 +129,15 @@ class World:
             if number == WORKLOADS // 2:  # A submission right behind the config that allows it.
                 queues.append(queue := "late")
                 await self.send("config", config(queues, placement, NODE_TIMEOUT))
-            event = submission(f"w{number}", queue, random)
+            event = submission(f"w{number}", queue, random) | {"maxRuntimeSeconds": AMPLE_SECONDS}
             if number == 0:  # It never reports, so only a timer can end it.
                 event |= {"id": "endless", "maxRuntimeSeconds": 3}
-            self.submitted.add(event["id"])
-            await self.send("workloads", *[event] * random.choice([1, 1, 2]))
+            if random.random() < 0.02:
+                self.cluster.faults["oversized work"] += 1
+                await self.send("workloads", event | {"payload": "x" * MAX_PAYLOAD_BYTES})
+                self.garbage += 1
+                event["payload"] = "x" * (MAX_PAYLOAD_BYTES - 2)
+            await self.submit(event, random.choice([1, 1, 2]))
             if random.random() < 0.1:
                 await self.send("workloads", {"type": "workload.cancelled", "id": event["id"]})
             if random.random() < 0.1:
@@ -119,6 +148,16 @@ class World:
         while True:
             await self.send("nodes", heartbeat(node, gpus=4))
             await asyncio.sleep(3)
+
+    async def follow_admissions(self):
+        """An entry may go only once the decisions have released its workload."""
+        async for changes in follow_admissions(Process(self.cluster).open()):
+            for id in [id for id, holding in changes.items() if holding is None]:
+                records = self.cluster.topics["decisions"].records
+                later = [json.loads(r.value) for r in records if r.key == id.encode()]
+                kinds = {each["type"] for each in later if each["seq"] > self.held[id].seq}
+                assert kinds & {"workload.requeued", "workload.finished"}, f"{id} was dropped"
+            self.held |= changes
 
     async def act_downstream(self):
         loop, position = asyncio.get_running_loop(), 0
@@ -149,6 +188,8 @@ class World:
             return f"never ended: {sorted(waiting)}"
         if len(cluster.values("invalid")) < self.garbage:
             return "an invalid message got no notice"
+        if any(self.held.values()):
+            return "a reader of the admissions has work that ended"
         for status in map(json.loads, cluster.latest("queues").values()):
             if status["pending"] or status["admitted"]:
                 return f"a queue's status is stale: {status}"
@@ -162,11 +203,21 @@ class World:
         forced = [value for value in decisions if json.loads(value).get("forced")]
         assert not forced, f"a report in time lost to a deadline: {forced[0]}"
         assert cluster.latest("admissions") == {}
+        self.check_times()
         assert len(cluster.values("invalid")) == self.garbage
         log = Process(cluster).open()
         assert (await load_engine(log)).seq == len(decisions)
         replay = await verify_history(log)
         assert (replay.difference, replay.confirmed) == (None, len(decisions))
+
+    def check_times(self):
+        """No limit ended work early, and the pool's time came back to the clock."""
+        records = self.cluster.topics["decisions"].records
+        for decision in map(json.loads, self.cluster.values("decisions")):
+            is_over = decision.get("reason") == "RuntimeExceeded"
+            assert not is_over or decision["id"] == "endless", f"ended early: {decision}"
+        behind = records[-1].timestamp - json.loads(records[-1].value)["time"]
+        assert -500 < behind < 60_000, f"the last decision's time is {behind} ms behind the clock"
 
 
 def simulate(seed, *, fencing=True):

@@ -10,10 +10,11 @@ import pytest
 from berth.engine.query import View
 from berth.model.quantity import Resources
 from berth.store.replay import verify_history
-from tests.scheduler.pool import config, queue, report, story, submitted, total
+from tests.scheduler.pool import Pool, config, queue, report, story, submitted, total
 from tests.support.auditor import audit
 from tests.support.floods import cap_memory, largest_messages, payload
 from tests.support.processes import eventually
+from tests.support.quotas import limit_writes
 
 
 async def decided(pool, done, *schedulers):
@@ -30,6 +31,27 @@ async def decided(pool, done, *schedulers):
 
 def have(count, kind):
     return lambda decisions: sum(d["type"] == f"workload.{kind}" for d in decisions) >= count
+
+
+@pytest.mark.slow
+async def test_a_round_of_payloads_gets_through_a_brokers_quota(kafka, kafka_bus, tmp_path):
+    payloads = 120
+    async with Pool.on(kafka_bus) as pool:
+        pool.start()
+        await pool.send(config({"paused": True}, main=queue(payloads)))
+        await pool.send(*(submitted(f"w{n}", payload=payload(n)) for n in range(payloads)))
+        await decided(pool, have(payloads, "queued"))
+        await pool.stop()
+
+        (tmp_path / "client").write_text(f"client.id={kafka_bus.pool}")
+        await asyncio.to_thread(limit_writes, kafka, kafka_bus.pool, 1_000_000)
+        pool.bus = kafka_bus._replace(kafka_config=tmp_path / "client")
+        pool.start()
+        await pool.send(config(main=queue(payloads)))
+        audit(await decided(pool, have(payloads, "admitted")))
+        scraped = await pool.metrics()
+    assert total(scraped, "berth_commits_total", result="committed") > payloads / 10
+    assert total(scraped, "berth_leader_changes_total") == 1
 
 
 @pytest.mark.slow
