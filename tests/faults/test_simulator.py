@@ -1,4 +1,6 @@
+import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -31,3 +33,18 @@ def test_a_log_that_does_not_fence_is_caught():
     with pytest.raises((AssertionError, ExceptionGroup)):
         for seed in range(SEEDS):
             simulate(seed, fencing=False)
+
+
+def test_a_pick_that_takes_many_steps_is_left_undisturbed(monkeypatch):
+    monkeypatch.setattr("berth.engine.engine.STEP_UNITS", 1)
+    resumed = 0
+    for seed in range(SEEDS, SEEDS + 10):
+        journal = simulate(seed).topics["journal"].records
+        steps = [json.loads(r.value) for r in journal if r.key == b"step" and r.value[-1:] == b"\n"]
+        for step, later in pairwise(steps):
+            is_undecided = step.get("cuts", {}).get("after") == 0
+            if is_undecided and not later["takeover"]:
+                assert (later["now"], later["timers"]) == (step["now"], step["timers"])
+                assert later["events"] == []
+                resumed += 1
+    assert resumed

@@ -75,11 +75,16 @@ class Horizon:
         """Restarting a large pool's timers takes time, which must not start them all over."""
         self._last_seen = self._uptime()
 
+    def note_presence(self) -> None:
+        """We are at work. Any gap since we last were is an absence."""
+        now = self._uptime()
+        self._absent |= now - self._last_seen > ABSENCE_MILLIS
+        self._last_seen = now
+
     def take_absence(self) -> bool:
         """Whether we have been away since the last call, as we were before the first."""
-        now = self._uptime()
-        absent = self._absent or now - self._last_seen > ABSENCE_MILLIS
-        self._absent, self._last_seen = False, now
+        self.note_presence()
+        absent, self._absent = self._absent, False
         if absent:
             self._mark = None
         return absent

@@ -47,6 +47,8 @@ class Term:
         self._loop = asyncio.get_running_loop()
         self._starter = settings.starter_config
         self._input_ids: dict[str, str] = {}
+        # Whether the inputs had been read up to the time of the last step.
+        self._had_timers = False
 
     async def lead(self, writer: Writer, recovery: Recovery, on_ready: Callable[[], None]) -> None:
         log, context, metrics = self._log, self._context, self._metrics
@@ -69,8 +71,12 @@ class Term:
                 committer.start(writer, horizon)
                 try:
                     while True:
-                        await self._step(engine, inbox, clock, horizon, committer)
-                        self._report_losses(reader)
+                        if engine.is_undecided:
+                            self._decide(engine, committer, [], engine.now, self._had_timers)
+                            horizon.note_presence()
+                        else:
+                            await self._step(engine, inbox, clock, horizon, committer)
+                            self._report_losses(reader)
                         await committer.wait_for_room()
                 finally:
                     await committer.close()
@@ -105,16 +111,22 @@ class Term:
             committer.open.add_notices(notices)
             committer.wake()
         if events or timers:
-            committer.open.consumed.update(map(type, events))
-            encoded = encode(events)
-            began = self._loop.time()
-            decisions = engine.step(events, now, timers=timers, max_bytes=share)
-            seconds = self._loop.time() - began
-            committer.add_step(encoded, now, timers, decisions)
-            committer.statuses.note_round(seconds)
-            self._metrics.count_step(len(events), decode_seconds, seconds, engine.termination)
+            self._metrics.stage.observe(decode_seconds, "decode")
+            self._decide(engine, committer, events, now, timers)
         if was_absent:
             horizon.note_return()
+
+    def _decide(
+        self, engine: Engine, committer: Committer, events: list[Event], now: int, timers: bool
+    ) -> None:
+        committer.open.consumed.update(map(type, events))
+        encoded, self._had_timers = encode(events), timers
+        began = self._loop.time()
+        decisions = engine.step(events, now, timers=timers, max_bytes=self._pace.share)
+        seconds = self._loop.time() - began
+        committer.add_step(encoded, now, timers, decisions)
+        committer.statuses.note_round(seconds)
+        self._metrics.count_step(len(events), seconds, engine.termination)
 
     def _hold_workloads(self, inbox: Inbox, lacks_config: bool, stored_bytes: int) -> None:
         was_holding = inbox.holds_workloads

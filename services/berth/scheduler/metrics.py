@@ -89,13 +89,10 @@ class SchedulerMetrics(Collector):
             self._term = None
             self._leader.set(0)
 
-    def count_step(
-        self, events: int, decode_seconds: float, step_seconds: float, termination: Termination
-    ) -> None:
+    def count_step(self, events: int, seconds: float, termination: Termination) -> None:
         self._batch.observe(events)
-        self.stage.observe(decode_seconds, "decode")
-        self.stage.observe(step_seconds, "admit")
-        self._round.observe(step_seconds, termination)
+        self.stage.observe(seconds, "admit")
+        self._round.observe(seconds, termination)
 
     def count_commit(self, transaction: Transaction, batch: Batch, seconds: float) -> None:
         now = self._clock()
