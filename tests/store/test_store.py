@@ -11,6 +11,7 @@ from berth.engine import Engine
 from berth.log.base import LogError
 from berth.model.errors import BerthError
 from berth.store import load_engine
+from berth.store.documents import STORED_VERSION
 from berth.store.follower import read_state
 from berth.store.journal import read_journal
 from berth.store.replay import verify_history
@@ -204,18 +205,37 @@ async def test_a_newer_journal_is_refused(run):
         await verify_history(run.log)
 
 
+@pytest.mark.parametrize("version", range(1, STORED_VERSION + 1))
 @in_virtual_time
-async def test_format_1_still_loads_and_replays(run):
-    """The sample is frozen: a change that breaks it needs a new format version."""
-    run.cluster.append(stored_sample(1))
-    engine = await load_engine(run.log)
+async def test_each_format_still_loads_and_replays(run, version):
+    """The samples are frozen: a change that breaks one needs a new format version."""
+    run.cluster.append(stored_sample(version))
+    saved = await read_state(run.log)
+    engine = saved.engine
+    engine.check()
+    assert saved.head.v == version
     states = {workload.id: workload.state for workload in engine.view.workloads()}
     assert states == {"runs": "running", "victim": "evicting", "urgent": "waiting"}
-    assert json.loads(encode(engine.view.nodes()))[0]["allocated"] == {"cpu": 4}
+    nodes = {node["node"]: node for node in json.loads(encode(engine.view.nodes()))}
+    assert nodes["node"]["allocated"] == {"cpu": 4}
     assert engine.view.explain("done", engine.now).outcome == "Succeeded"
-    # Not byte for byte: a later version may word its messages differently.
+
     snapshot, *steps = [entry async for entry in read_journal(run.log)]
-    again = Engine(snapshot.parts)
-    replayed = [d for step in steps for d in again.step(step.events, step.now, timers=step.timers)]
-    recorded = map(json.loads, run.cluster.values("decisions"))
-    assert story(json.loads(encode(replayed))) == story(recorded)
+    again, replayed = Engine(snapshot.parts), []
+    for step in steps:
+        replayed += again.replay(step.events, step.now, timers=step.timers, cuts=step.cuts)
+    # Not byte for byte: a later version may word its messages differently.
+    replayed, recorded = json.loads(encode(replayed)), run.decisions()
+    assert story(replayed) == story(recorded)
+    assert [d["time"] for d in replayed] == [d["time"] for d in recorded]
+
+
+@in_virtual_time
+async def test_format_2_keeps_the_clocks_steps_usage_and_faults(run):
+    run.cluster.append(stored_sample(2))
+    saved = await read_state(run.log)
+    view, now = saved.engine.view, saved.engine.now
+    assert now == run.decisions()[-1]["time"]
+    assert saved.head.clock.host == "host"
+    assert view.explain("done", now).usage.peak_memory_bytes == 1024
+    assert {node.node: node.state for node in view.nodes()} == {"node": "ready", "broken": "faulty"}
