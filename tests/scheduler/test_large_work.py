@@ -12,7 +12,7 @@ from berth.model.quantity import Resources
 from berth.store.replay import verify_history
 from tests.scheduler.pool import Pool, config, queue, report, story, submitted, total
 from tests.support.auditor import audit
-from tests.support.floods import cap_memory, largest_messages, payload
+from tests.support.floods import cap_memory, costliest_to_keep, largest_messages, payload
 from tests.support.processes import eventually
 from tests.support.quotas import limit_writes
 
@@ -96,6 +96,29 @@ async def test_one_tenants_largest_messages_do_not_hold_up_anothers(pool, berth)
     queued = [d["queue"] for d in decisions if d["type"] == "workload.queued"]
     assert queued[-15:] == ["red"] * 15
     audit(decisions)
+
+
+@pytest.mark.slow
+async def test_a_tenant_is_refused_before_it_fills_a_gib_and_others_go_on(embedded_pool, berth):
+    pool = embedded_pool
+    scheduler = berth.start("scheduler", bus=pool.bus, preexec_fn=cap_memory)
+    await pool.send(config(red=queue(1, tenant="red"), blue=queue(1, tenant="blue")))
+    await pool.wait_for("accepted config")
+    async with asyncio.timeout(400), pool.log.follow(["decisions"]) as reader:
+        for batch in costliest_to_keep("red", "red"):
+            await pool.send(*batch, topic="workloads.red")
+            answers = {}
+            while batch[-1]["id"].encode() not in answers:
+                assert scheduler.poll() is None, scheduler.output()
+                answers |= {r.key: json.loads(r.value) for r in await reader.poll(1000, 0.2)}
+            if refusals := [a for a in answers.values() if a["type"] == "workload.rejected"]:
+                break
+    assert {refusal["reason"] for refusal in refusals} == {"QueueFull"}
+
+    assert scheduler.stop() == 0
+    await pool.send(submitted("blue/w", queue="blue"), topic="workloads.blue")
+    again = berth.start("scheduler", bus=pool.bus, preexec_fn=cap_memory)
+    await decided(pool, lambda decisions: story(decisions[-1:]) == ["admitted blue/w"], again)
 
 
 async def test_work_that_names_thousands_of_resources_stops_nothing(pool):

@@ -48,3 +48,30 @@ def largest_messages(tenant, queue):
         yield _filled({"type": "workload.reprioritized", "id": first, "priority": 1})
         yield _filled({"type": "workload.cancelled", "id": first})
         yield _filled(small | {"id": None})
+
+
+def costliest_to_keep(tenant, queue):
+    """Batches of valid submissions that take several times their length in memory."""
+    for turn in count():
+        # One such letter makes Python keep four bytes for each of the others.
+        wide = {f"{_long(1000 * turn + n)[:-1]}\U0001f600": "\U0001f600" for n in range(1000)}
+        short = {f"{turn}-{n}": f"{n}" for n in range(1000)}
+        kinds = [
+            [{"requests": {"cpu": 1}, "nodeSelector": wide}],
+            [{"requests": {"cpu": 1}, "nodeSelector": short}],
+            [
+                {"name": f"s{n}", "requests": {f"{turn}-{r}": n + 1 for r in range(128)}}
+                for n in range(32)
+            ],
+            *(
+                [
+                    {"name": f"s{n}", "requests": {"cpu": 10 * turn + each + n + 1}}
+                    for n in range(32)
+                ]
+                for each in range(10)
+            ),
+        ]
+        event = {"type": "workload.submitted", "queue": queue}
+        yield [
+            event | {"id": f"{tenant}/{turn}-{n}", "podSets": pods} for n, pods in enumerate(kinds)
+        ]

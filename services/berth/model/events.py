@@ -31,11 +31,21 @@ OUT_OF_MEMORY = "OutOfMemory"
 
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
 
+# As measured. The few names of an ordinary pod are shared among workloads, and so cost less.
+_SHARED_TEXTS = 8
 _BYTES_BESIDE_A_TEXT = 32
+_BYTES_BESIDE_AN_UNSHARED_TEXT = 160
+_BYTES_A_FURTHER_POD_SET = 2000
+# One wide letter makes Python keep four bytes for each, and then their UTF-8 too.
+_BYTES_A_WIDE_LETTER = 8
 
 
 def _size_of(texts: Collection[str]) -> int:
-    return len("".join(texts)) + _BYTES_BESIDE_A_TEXT * len(texts)
+    letters = "".join(texts)
+    size = len(letters) if letters.isascii() else _BYTES_A_WIDE_LETTER * len(letters)
+    if len(texts) > _SHARED_TEXTS:
+        size += _BYTES_BESIDE_AN_UNSHARED_TEXT * (len(texts) - _SHARED_TEXTS)
+    return size + _BYTES_BESIDE_A_TEXT * len(texts)
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -119,6 +129,7 @@ class Submission(Input, kw_only=True):
         """About the bytes that it takes to keep, as the limits in bytes count them."""
         size = len(self.payload) + len(self.id) + len(self.name or "") + len(self.user or "")
         if self.requests is None:
+            size += _BYTES_A_FURTHER_POD_SET * (len(self.pod_sets) - 1)
             return size + sum([pods.size() for pods in self.pod_sets])
         return size + _size_of(self.requests.amounts)
 

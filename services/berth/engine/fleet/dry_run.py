@@ -10,7 +10,8 @@ from berth.engine.fleet.placement import Overlay, Placement, Placer
 from berth.engine.fleet.room import Room
 from berth.engine.support.budget import Budget, OverBudget
 
-_MAX_VERDICTS = 4096
+# A verdict keeps its gang in memory, so the more terms gangs have, the fewer are kept.
+_MAX_VERDICT_TERMS = 16_384
 
 
 class DryRun:
@@ -162,7 +163,8 @@ def packs_when_empty(fleet: Fleet, gang: Gang) -> bool:
         return True
     verdicts = fleet.fits_when_empty
     if gang not in verdicts:
-        if len(verdicts) > _MAX_VERDICTS:
+        terms = sum([len(kind.requests) + kind.constraints.terms() for kind, _ in gang.parts])
+        if len(verdicts) * (terms + len(gang.parts)) > _MAX_VERDICT_TERMS:
             verdicts.clear()
         empty = {node: node.empty for node in fleet.index.matcher.open.values()}
         try:

@@ -31,6 +31,10 @@ class Constraints(Struct, frozen=True, cache_hash=True):
             has_command,
         )
 
+    def terms(self) -> int:
+        rules = sum([1 + len(rule.values) for term in self.affinity for rule in term])
+        return len(self.selector) + len(self.tolerations) + rules
+
 
 ANY_TAINT = (Toleration(operator="Exists"),)
 ANYWHERE = Constraints((), (), ANY_TAINT, False)

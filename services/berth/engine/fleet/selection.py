@@ -224,8 +224,6 @@ class NodeIndex:
                 selection.bins, outdated.bins = outdated.bins, self._everything
                 selection.bins.cover(names)
         if outdated is None:
-            terms = [rule for term in constraints.affinity for rule in term]
-            self._size += 16 + len(constraints.selector) + len(constraints.tolerations)
-            self._size += sum(1 + len(rule.values) for rule in terms)
+            self._size += 16 + constraints.terms()
         self._by_constraints[constraints] = selection
         return selection
