@@ -44,6 +44,8 @@ services:
       KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      # Kafka leaves syncing to the kernel because it has replicas. This broker has none.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: "1"
       # With Kafka's defaults, one broker can hold no transactions.
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
@@ -94,7 +96,8 @@ services:
       kafka: {condition: service_healthy}
       mosquitto: {condition: service_healthy}
 
-  # It only reports. With --run, whoever can reach Kafka or Mosquitto could run commands in it.
+  # It only reports, so no command is placed on it. With --run, whoever can reach Kafka or
+  # Mosquitto could run commands in it.
   agent:
     <<: *berth
     command: [agent, --node, compose, --mqtt, "mqtt://mosquitto:1883", --http, "0.0.0.0:8080"]

@@ -1,6 +1,6 @@
 """The compose file's own commands, on real Kafka and Mosquitto and scraped by real Prometheus.
 
-It is one test, since the stack takes a while to start and each step builds on the last.
+The tests are few and long, since the stack takes a while to start.
 """
 
 import json
@@ -15,6 +15,7 @@ import yaml
 
 from berth.log import Bus
 from tests.deploy.stack import Stack
+from tests.support.pages import blocks, open_shell
 from tests.support.pools import fetch, read_topic, wait_for_messages, write_topics
 from tests.support.processes import ROOT, wait_until
 
@@ -57,6 +58,26 @@ def test_the_stack_schedules_and_its_monitoring_sees_it(stack, berth):
     for name in SCRAPED:
         assert stack.stop(name) == 0
         assert not stack.is_healthy(name)
+
+
+@pytest.mark.slow
+def test_a_command_waits_for_the_hosts_agent_and_never_goes_to_the_stacks(stack, berth, tmp_path):
+    stack.up("mosquitto", "kafka")
+    stack.up("scheduler", "agent")
+    bus = Bus(f"kafka://{stack.published(9092)}")
+    wait_for_messages(bus, "nodes", node="compose", runsCommands=False)
+    first, block, _ = blocks("deploy.md", "sh")
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+
+    with open_shell(berth, tmp_path, bus) as shell:
+        assert "nvidia.com/gpu 1/8" in shell.run(first.partition(":9092\n")[2])
+        shell.run(block.splitlines()[0])
+        shell.run("berth submit --id early -- true")
+        shell.run_until("berth why early", "run commands")
+        assert "hello from the host" in shell.run(block)
+        wait_for_messages(bus, "decisions", id="early", outcome="Succeeded")
+    admitted = wait_for_messages(bus, "decisions", 3, type="workload.admitted")
+    assert not [each for each in admitted if "compose" in each["podSets"][0].get("nodes", ())]
 
 
 def dashboard_queries():
