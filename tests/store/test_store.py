@@ -231,6 +231,19 @@ async def test_each_format_still_loads_and_replays(run, version):
 
 
 @in_virtual_time
+async def test_an_admission_from_before_they_named_a_user_is_confirmed(run):
+    batch = stored_sample(1)
+    for topic, field in (
+        ("journal", b'"payload":{"command":["train"]}'),
+        ("decisions", b'"priority":5,"submittedTime":1767225600800'),
+    ):
+        assert sum(field in value for _, value in batch[topic]) == 1
+        batch[topic] = [(k, v.replace(field, field + b',"user":"ada"')) for k, v in batch[topic]]
+    run.cluster.append(batch)
+    assert (await verify_history(run.log)).confirmed > story(run.decisions()).index("admitted runs")
+
+
+@in_virtual_time
 async def test_format_2_keeps_the_clocks_steps_usage_and_faults(run):
     run.cluster.append(stored_sample(2))
     saved = await read_state(run.log)

@@ -7,10 +7,12 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.engine import Engine
 from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
+from berth.model.decisions import Admitted, Decision, Finished
 from berth.model.errors import BerthError
 from berth.store.documents import STORED_VERSION
 from berth.store.follower import find_head
@@ -51,6 +53,15 @@ def seq_of(value: bytes) -> int:
         return msgspec.json.decode(value, type=_Seq).seq
     except UNREADABLE:
         return 0
+
+
+def _as_written(decision: Decision, stored_version: int) -> bytes:
+    """Without the fields that decisions have gained since the journal had that format."""
+    if stored_version == 1 and isinstance(decision, Admitted):
+        decision = replace(decision, user=None)
+    elif stored_version == 1 and isinstance(decision, Finished):
+        decision = replace(decision, reason=None)
+    return encode(decision)
 
 
 class _Recorded:
@@ -102,7 +113,7 @@ class _Replay:
             step.events, step.now, timers=step.timers, cuts=step.cuts
         ):
             if decision.seq >= self._first_seq:
-                if not await self._recorded.confirm(replayed := encode(decision)):
+                if not await self._recorded.confirm(replayed := _as_written(decision, step.v)):
                     original = await self._recorded.peek()
                     self.difference = Difference(decision.seq, original, replayed)
                     return
