@@ -28,6 +28,8 @@ _LAST_REPORTS_SECONDS = 3.0
 _REPEAT_SECONDS = 30.0
 # A start is reported this much later, so that a short job's two reports cost one write and commit.
 _STARTED_LINGER_SECONDS = 0.02
+# While other work runs, an end waits this long for company, which then shares its commits.
+_END_LINGER_SECONDS = 0.004
 # How long an end may wait for the disk. A power cut meanwhile is like one just before the end.
 _SYNC_SECONDS = 0.1
 _MAX_MESSAGE_LENGTH = 1000
@@ -258,17 +260,8 @@ class Executor:
             return INTERRUPTED
         if refusal := await self._backend.start(attempt):
             return refusal
-        self._outbox[attempt.id, attempt.number, Started] = Started(
-            attempt.id, attempt.number, self._node
-        )
-        asyncio.get_running_loop().call_later(
-            _STARTED_LINGER_SECONDS, self._stop_lingering, attempt
-        )
+        self._post(Started(attempt.id, attempt.number, self._node), _STARTED_LINGER_SECONDS)
         return None
-
-    def _stop_lingering(self, attempt: Attempt) -> None:
-        if (attempt.id, attempt.number, Started) in self._outbox:
-            self._posted.set()
 
     def _ending(self, run: _Run, end: Exit) -> Ending:
         """A report that the scheduler will accept, whatever the back end said."""
@@ -292,7 +285,7 @@ class Executor:
                 self._ledger.release([run.admitted])
         run.ending = ending
         if not run.released:
-            self._post(ending)
+            self._post(ending, _END_LINGER_SECONDS if self._live else 0)
         if self._sync_timer is None:
             self._sync_timer = asyncio.get_running_loop().call_later(_SYNC_SECONDS, self._sync)
 
@@ -336,9 +329,18 @@ class Executor:
         if tasks:
             await asyncio.wait(tasks, timeout=SHUTDOWN_GRACE_SECONDS + 2)
 
-    def _post(self, report: Report) -> None:
-        self._outbox[report.id, report.attempt, type(report)] = report
-        self._posted.set()
+    def _post(self, report: Report, linger: float = 0) -> None:
+        """It is sent within `linger` seconds, or with any other report that goes sooner."""
+        key = report.id, report.attempt, type(report)
+        self._outbox[key] = report
+        if linger:
+            asyncio.get_running_loop().call_later(linger, self._stop_lingering, key)
+        else:
+            self._posted.set()
+
+    def _stop_lingering(self, key: tuple[str, int, type]) -> None:
+        if key in self._outbox:
+            self._posted.set()
 
     async def _send(self, transport: Transport) -> None:
         while True:

@@ -130,7 +130,8 @@ class Gang:
     async def _watch(self) -> Exit:
         if not all(map(_succeeded, self._statuses.values())):
             self.stop(SHUTDOWN_GRACE_SECONDS)
-        await asyncio.gather(*map(self._watch_pod, self.pods))
+        watches = [self._watch_pod(pod) for pod in self.pods]
+        await (watches[0] if len(watches) == 1 else asyncio.gather(*watches))
         return self._exit()
 
     async def _watch_pod(self, pod: Pod) -> None:
