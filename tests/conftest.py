@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from berth.log import Bus
-from tests.support.kafka import shared_broker, watch_over
+from tests.support.kafka import Broker, Cluster, shared_broker, watch_over
 from tests.support.processes import Berth
 
 # Inherited by pytest-xdist's workers, so that they share one broker.
@@ -20,6 +20,17 @@ def pytest_configure(config):
         os.environ[BROKER_DIRECTORY] = tempfile.mkdtemp(prefix="berth-kafka-")
         watcher = watch_over(os.environ[BROKER_DIRECTORY])
         config.add_cleanup(watcher.communicate)
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    imported = vars(item.module).values()
+    if (
+        "kafka" in item.fixturenames
+        or any(value == "kafka" for value in parameters.values() if isinstance(value, str))
+        or any(value is Broker or value is Cluster for value in imported)
+    ):
+        item.add_marker("kafka")
 
 
 @pytest.hookimpl(wrapper=True)
