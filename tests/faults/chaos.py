@@ -76,6 +76,7 @@ class Chaos:
         self.services = [self.start(name) for name in ("scheduler", "scheduler", "recorder")]
         # By kind of fault: each one's stall, and how many new terms it led to.
         self.stalls, self.terms = defaultdict(list), Counter()
+        self.fault = None
 
     def start(self, name):
         process = self.berth.start(name, "--log-format", "json", bus=self.bus)
@@ -87,8 +88,14 @@ class Chaos:
 
     def leader(self):
         for process in self.services:
-            assert process.poll() is None, f"a {process.service} stopped:\n{process.output()}"
-        return max(filter(last_led, self.services[:2]), key=last_led, default=None)
+            # No retry mends a refused batch, so a leader stops with a message.
+            if self.fault == "refuse batches" and process.poll() == 1:
+                assert "too large" in process.output(), process.output()
+                self.restart(process)
+            else:
+                assert process.poll() is None, f"a {process.service} stopped:\n{process.output()}"
+        since = {process: last_led(process) for process in self.services[:2]}
+        return max(filter(since.get, since), key=since.get, default=None)
 
     def plan(self, count, kinds):
         of_kafka = {Broker: BROKER_FAULTS, Cluster: CLUSTER_FAULTS}.get(type(self.kafka), {})
@@ -118,7 +125,7 @@ class Chaos:
             load.cancel()
 
     async def measure(self, fault):
-        terms = self.count_terms()
+        self.fault, terms = fault, self.count_terms()
         self.traffic.take_stall()
         await self.inject(fault)
         await self.until_deciding()
@@ -206,11 +213,7 @@ class Chaos:
         await asyncio.to_thread(self.limit_batches, 100)
         await asyncio.sleep(2)
         await asyncio.to_thread(self.limit_batches, 64 << 20)
-        await asyncio.sleep(1)
-        for process in self.services[:2]:
-            # No retry mends that, so a leader stops with a message, and is started again.
-            if process.poll() == 1 and "too large" in process.output():
-                self.restart(process)
+        await self.until_steady()
 
     def limit_batches(self, size):
         from confluent_kafka import admin
