@@ -130,6 +130,9 @@ class Chaos:
         await self.inject(fault)
         await self.until_deciding()
         stall, terms = self.traffic.take_stall(), self.count_terms() - terms
+        if self.all_ended():  # With nothing to decide, a stall would go unseen.
+            print(": not measured, since the work ran out", flush=True)
+            return
         self.stalls[fault].append(stall)
         self.terms[fault] += terms
         print(f": stalled {stall:.1f} s{', new term' if terms else ''}", flush=True)

@@ -33,4 +33,5 @@ def test_a_cluster_survives_each_of_its_faults(berth):
     run = berth.spawn([*command, f"--faults={len(only)}", *only], cwd=ROOT)
     assert run.wait() == 0
     assert "10,000 acknowledged submissions each ended exactly once" in run.output()
-    assert all(f"| {fault} | 1 |" in run.output() for fault in CLUSTER_FAULTS)
+    assert all(f". {fault}" in run.output() for fault in CLUSTER_FAULTS)
+    assert "| fault | times | median | longest | new terms |" in run.output()

@@ -100,7 +100,7 @@ class Cluster:
     """Three brokers of one's own. Each is a controller too, so the cluster survives one."""
 
     def __init__(self, directory, properties=None):
-        ports = _lasting_ports(3)
+        ports = lasting_ports(3)
         self.brokers = {}
         for node, port in enumerate(ports, 1):
             broker = self.brokers[node] = Broker(Path(directory) / str(node), properties, port)
@@ -194,7 +194,7 @@ def _admin(address):
     return AdminClient({"bootstrap.servers": address, "log_level": 0})
 
 
-def _lasting_ports(count):
+def lasting_ports(count):
     """Below the range from which systems hand out ports, so that none is taken during an outage."""
     ports = set()
     while len(ports) < count:
