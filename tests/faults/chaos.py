@@ -248,6 +248,7 @@ class Chaos:
 
     async def audit(self):
         """The slow parts run on threads, so that the nodes' heartbeats go on."""
+        replay = self.berth.start("replay", bus=self.bus)
         submitted = self.traffic.acknowledged
         decisions = [record.value for record in await self.read("decisions")]
         auditor = await asyncio.to_thread(checks.check_decisions, decisions, submitted)
@@ -271,8 +272,9 @@ class Chaos:
             await asyncio.sleep(1)
         print("ok  the recorder's summaries equal a recomputation")
 
-        replay = await asyncio.to_thread(self.berth.run, "replay", bus=self.bus, timeout=3600)
-        print(f"ok  berth replay: {replay.stdout.strip()}")
+        await until(lambda: replay.poll() is not None, "berth replay", 3600)
+        assert replay.returncode == 0, f"berth replay failed: {replay.output()}"
+        print(f"ok  berth replay: {replay.output().strip()}")
         self.leader()
         for process in self.berth.started:
             assert "Traceback" not in process.output(), f"{process.log} has a traceback"

@@ -63,6 +63,7 @@ def test_one_command_starts_three_brokers_and_ends_them(berth, tmp_path):
         if file.exists() and (pid := file.read_text()):
             broker = psutil.Process(int(pid))
             return ports[node - 1] in (c.laddr.port for c in broker.net_connections()) and broker
+        return None
 
     brokers = [wait_until(lambda n=node: listens(n), 240) for node in (1, 2, 3)]
     address = "kafka://" + ",".join(f"127.0.0.1:{port}" for port in ports)
