@@ -15,7 +15,7 @@ class ExhaustivePicker:
     def __init__(self, state, rules=()):
         self._state, self._rules, self._deadlines = state, rules, []
 
-    def best(self, allowance):
+    def best(self):
         self._deadlines = []
         queues = self._state.tree.queues.values()
         offers = [offer for queue in queues if queue.active and (offer := self._offer(queue))]

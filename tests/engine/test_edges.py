@@ -89,3 +89,59 @@ def test_backfills_that_end_in_time_share_one_reservation(calls):
     assert pool.send(submission("big", cpu=100), *small)[-1] == "admitted w49#1"
     assert len(made) == 1
     assert pool.submit("late", cpu=1, maxRuntimeSeconds=2000) == ["queued late"]
+
+
+@pytest.mark.parametrize("first_is_safe", [False, True])
+def test_a_refusal_does_not_speak_for_work_of_another_class(pool, first_is_safe):
+    """Only work that cannot be preempted may take victims that would reclaim their room."""
+
+    def quotas(a100, h100):
+        nominal = {"a100": a100, "h100": h100}
+        return {"quotas": [{"flavor": f, "nominal": {"cpu": n}} for f, n in nominal.items()]}
+
+    pool.apply(
+        {
+            "a": queue("c", reclaim="Any", more=quotas(0, 2)),
+            "b": queue("c", reclaim="Any", more=quotas(8, 2)),
+        },
+        flavors={name: {"nodeLabels": {"gpu": name}} for name in ("a100", "h100")},
+        classes={"safe": {"preemptible": False}},
+        fairSharing=True,
+        evictionGraceSeconds=0,
+        reserveAfterSeconds=None,
+    )
+    pool.send(*(submission(f"s{n}", cpu=1) for n in range(12)))
+    wants = {"cpu": 3, "pods": {"nodeSelector": {"gpu": "h100"}}}
+    if not first_is_safe:
+        assert pool.submit("plain", "b", **wants) == ["queued plain"]
+    assert pool.submit("safe", "b", priorityClass="safe", **wants)[-1] == "admitted safe#1"
+
+
+@pytest.mark.parametrize("beside", [{}, {"priority": 0}])
+def test_a_class_above_the_queues_highest_priority_is_not_allowed(pool, beside):
+    classes = {"top": {"priority": 1000, "preemptible": False}, "low": {"priority": 10}}
+    pool.apply({"a": queue(cpu=8, more={"maxPriority": 10})}, classes=classes)
+    assert pool.submit("w", cpu=1, priorityClass="top", **beside) == ["rejected w NotAllowed"]
+    assert pool.submit("w", cpu=1, priorityClass="low", **beside) == ["queued w", "admitted w#1"]
+
+
+def test_pressure_evicts_only_work_that_still_has_pods_on_the_node(pool):
+    short = stats("n1", cpu=2, more={"stats": {"memory": {"total": 64e9, "available": 0}}})
+    pool.apply({"a": {}}, placement="Pack")
+    pool.send(stats("n1", cpu=2), submission("urgent", cpu=1, priority=9))
+    pool.send(stats("n2", cpu=1), submission("gang", cpu=1, count=2))
+    pool.tell("completed", "gang", node="n1")
+    pool.send(short, at=1)
+    assert pool.send(short, at=40) == ["evicted urgent#1 NodePressure"]
+    pool.tell("stopped", "urgent")
+    assert pool.send(short, at=80) == []
+
+
+def test_looking_at_a_paused_pool_shows_no_room_held_for_cancelled_work(pool):
+    queues = {"a": queue(cpu=2)}
+    pool.apply(queues, reserveAfterSeconds=0)
+    pool.send(submission("runs", cpu=1), submission("big", cpu=2))
+    pool.apply(queues, reserveAfterSeconds=0, paused=True)
+    assert pool.status("a")["reserved"] == {"default": {"cpu": 2}}
+    pool.tell("cancelled", "big")
+    assert pool.status("a")["reserved"] == {}

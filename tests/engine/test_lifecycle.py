@@ -1,8 +1,12 @@
 """A workload from submission to its end."""
 
+import re
+
 import pytest
 
+from berth.engine.lifecycle.table import TRANSITIONS
 from tests.engine.harness import queue, submission
+from tests.support.processes import ROOT
 
 
 def test_a_preemptor_starts_only_once_its_victim_has_let_go(pool):
@@ -179,3 +183,13 @@ def test_a_rejected_id_can_be_used_again(pool, fields, reason):
 
     assert pool.submit("job", cpu=1, **fields) == [f"rejected job {reason}"]
     assert pool.submit("job", "b", cpu=1) == ["queued job", "admitted job#1"]
+
+
+def test_the_diagram_in_the_docs_is_the_transition_table():
+    text = (ROOT / "docs/architecture.md").read_text()
+    drawn = set(re.findall(r"^ +(\w+) --> (\w+): (\w+)$", text, re.MULTILINE))
+    assert drawn == {
+        (before.name.title(), after.name.title(), cause.name.lower())
+        for (before, cause), after in TRANSITIONS.items()
+        if before is not after
+    }

@@ -11,7 +11,7 @@ from berth.engine.workloads import line
 from berth.wire.codec import encode
 from berth.wire.config import parse_config
 from tests.engine.busy_pools import busy
-from tests.engine.harness import Pool, decode_facts, queue, submission
+from tests.engine.harness import Pool, decode_facts, facts_of, queue, submission
 from tests.engine.random_pools import stir
 
 SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", "40")))
@@ -43,7 +43,12 @@ def test_quota_is_never_exceeded_and_never_leaks(seed, placing, monkeypatch):
         if step % 5 == 0:
             assert_nothing_admissible_waits(pool)
             view = pool.engine.view
-            encode([view.take_round_report(), view.pool(), view.nodes()])
+            before = facts_of(pool.engine)
+            encode([view.take_round_report(), view.pool(), view.nodes(), *view.workloads()])
+            encode([view.queue(name) for name in view.queue_names()])
+            encode([view.explain(each.id, pool.now) for each in view.workloads()])
+            assert facts_of(pool.engine) == before, "a query has changed the facts"
+            pool.engine.check()
 
     # With no more input, evictions come to an end.
     assert not all(stop_what_is_evicted(pool) for _ in range(60))

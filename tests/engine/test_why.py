@@ -30,6 +30,7 @@ def play(pool, queues, settings, events):
 HOSTS = [stats(f"n{n}", gpu=16, labels={"host": f"n{n}"}) for n in range(60)]
 SETS = [{"name": f"s{n}", "requests": {GPU: 0.51 + n / 1000}} for n in range(17)]
 HARD = submission("job", podSets=SETS, uniformityLabel="host")
+LARGE = [stats(f"{n:0253}", cpu=1) for n in range(700)]
 WAITS = {
     "NoConfig": (None, {}, [JOB], "no config"),
     "Paused": ({"a": queue(cpu=1)}, {"paused": True}, [JOB], "paused"),
@@ -80,7 +81,7 @@ WAITS = {
     "DecisionTooLarge": (
         {"a": {}},
         PACK,
-        [*(stats(f"n{n}", gpu=1024) for n in range(700)), submission("job", gpu=1024, count=700)],
+        [*LARGE, submission("job", podSets=[{"name": f"s{n}", "count": 700} for n in range(32)])],
         "than one message holds",
     ),
 }

@@ -10,10 +10,11 @@ from berth.engine.lifecycle.deadlines import next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.persistence import following, storage
 from berth.engine.query import View
-from berth.engine.scheduling.allowance import STEP_UNITS, Allowance, Paused
+from berth.engine.scheduling.allowance import STEP_UNITS, Allowance
 from berth.engine.scheduling.order import Picker
 from berth.engine.scheduling.picker import IndexedPicker
 from berth.engine.scheduling.round import Rounds
+from berth.engine.support.budget import NO_LIMIT, Paused
 from berth.engine.support.ordered import lowest_of
 from berth.model.config import Config
 from berth.model.decisions import Decision
@@ -22,8 +23,6 @@ from berth.model.limits import to_millis
 from berth.model.rounds import Termination
 from berth.model.state import Cuts, Facts
 from berth.model.status import Tally
-
-_NO_LIMIT = 1 << 62
 
 
 class Engine:
@@ -101,9 +100,7 @@ class Engine:
         state.is_replaying = True
         self._apply(events, now)
         actions = -1 if cuts.after is None else cuts.after
-        decisions = self._decide(
-            Allowance(state, _NO_LIMIT, _NO_LIMIT, actions), timers, cuts.picks
-        )
+        decisions = self._decide(Allowance(state, NO_LIMIT, NO_LIMIT, actions), timers, cuts.picks)
         state.is_replaying = False
         return decisions
 
@@ -163,15 +160,17 @@ class Engine:
     ) -> list[Decision]:
         state, rounds = self._state, self._rounds
         rounds.begin()
+        was_exact = rounds.picker.is_exact()
         try:
             if timers:
                 self._fire_timers(allowance)
             state.termination, self._has_more = rounds.run(allowance, picks), False
         except Paused:
             state.termination, self._has_more = Termination.BUDGET_SPENT, True
+        allowance.close()
         state.activity.rounds += 1
         self.cuts = None
-        if not (is_exact := rounds.was_exact and rounds.picker.is_exact()) or self._has_more:
+        if not (is_exact := was_exact and rounds.picker.is_exact()) or self._has_more:
             after = allowance.actions if self._has_more else None
             self.cuts = Cuts(after, None if is_exact else rounds.picks)
 
@@ -193,6 +192,6 @@ class Engine:
                 allowance.begin_action()
                 evictions.on_timer(state, workload)
             else:
-                allowance.check()
-                state.effort.units += 1
                 timers.set(workload, workload.arrival, deadline)
+                state.effort.units += 1
+                state.effort.pause_if_spent()

@@ -12,6 +12,7 @@ from berth.engine import Engine
 from berth.log.base import Fenced, Log, LogError, Writer
 from berth.model import topics
 from berth.model.decisions import Decision
+from berth.runtime.collector import collect_less_often
 from berth.runtime.context import Context
 from berth.scheduler.pace import Pace
 from berth.scheduler.transaction import Transaction
@@ -22,8 +23,6 @@ from berth.store.snapshot import Capture
 from berth.store.state import Head, Series, StateWriter
 from berth.wire.codec import encode
 
-# A step makes thousands of objects and few cycles, so collecting after each 700 is waste.
-_GC_THRESHOLDS = (50_000, 20, 100)
 _FIRST_TAIL_OFFSETS = 4
 
 
@@ -182,5 +181,5 @@ def _long_lived(tune: bool) -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.set_threshold(*_GC_THRESHOLDS)
+        collect_less_often()
         gc.enable()

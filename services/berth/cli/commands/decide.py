@@ -12,6 +12,7 @@ from berth.cli.terminal import note
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, Group, Grouping, read_events
 from berth.importers.text import STANDARD_INPUT, FileError
+from berth.runtime.collector import collect_less_often
 from berth.wire.codec import encode
 
 
@@ -56,6 +57,7 @@ def _targets(files: Iterable[str], out: Path) -> dict[Path, str]:
 
 def _run(files: Sequence[str], output: BinaryIO) -> int:
     """Decide one stream of events, and count the lines and files that could not be used."""
+    collect_less_often()
     engine = Engine()
     faults = 0
     for item in _groups(files):

@@ -5,20 +5,23 @@ The rules come first, as they are quick. Only a workload that they let through i
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from operator import itemgetter
 
 from msgspec import Struct
 
 from berth.engine.admission.request import Pool, Request
 from berth.engine.admission.rules import Blocked, Rule
+from berth.engine.admission.rules.nodes import PodsThatFit, lack_of_room
 from berth.engine.admission.rules.quota import has_quota
 from berth.engine.admission.search import NO_VICTIMS, Plan, Search
+from berth.engine.quota.gauges import Free
 from berth.engine.support.budget import OverBudget
-from berth.engine.support.conditions import Condition, Gauge, all_of, any_of, at_least
+from berth.engine.support.conditions import NEVER, Condition, Gauge, all_of, any_of, at_least
 from berth.engine.workloads.shape import Choice
 from berth.model.status import WaitReason
 
-# A rule's answer, and the rule's place among the rules.
-_Answer = tuple[int, Blocked]
+_LACKS_QUOTA = WaitReason.INSUFFICIENT_QUOTA
 
 
 class Refusal(Struct):
@@ -37,11 +40,11 @@ def plan(request: Request, rules: Sequence[Rule], units: int | None = None) -> P
     shape = request.shape
     if shape.hopeless:
         return Refusal(Blocked(shape.hopeless), [])
-    answers: list[_Answer] = []
+    answers: list[tuple[int, Blocked, Choice]] = []
     for choice in shape.minimums:
         for rule in rules:
             if blocked := rule.check(request, choice):
-                answers.append((rules.index(rule), blocked))
+                answers.append((rules.index(rule), blocked, choice))
                 break
         else:
             if found := _without_search(request, choice):
@@ -51,21 +54,34 @@ def plan(request: Request, rules: Sequence[Rule], units: int | None = None) -> P
             result.cost = effort.units - before
             return result
 
-    until, times = [], []
-    for choice, (_, blocked) in zip(shape.minimums, answers, strict=True):
-        until.append(_with_quota(request, choice, blocked))
+    _, furthest, choice = max(answers, key=itemgetter(0))
+    refusal = Refusal(furthest, [], choice=choice)
+    for _, blocked, choice in answers:
+        refusal.until.append(_with_quota(request, choice, blocked))
         if blocked.wake_at is not None:
-            times.append(blocked.wake_at)
-    furthest = max(range(len(answers)), key=lambda index: answers[index][0])
-    return Refusal(answers[furthest][1], until, min(times, default=None), shape.minimums[furthest])
+            refusal.wake_at = min(blocked.wake_at, refusal.wake_at or blocked.wake_at)
+    return refusal
+
+
+def awaits_free_room(request: Request) -> list[Condition]:
+    """For each of the shape's `minimums`: that what it lacks is free, with no need of victims."""
+    counting, found = partial(PodsThatFit, request.pool.fleet), []
+    for choice in request.shape.minimums:
+        lacking = [at_least(Free(a), n) for a, n in choice.demand.items() if not a.fits(n)]
+        if choice.gang and (
+            room := lack_of_room(choice.gang, choice.gang.uniformity_label, counting)
+        ):
+            lacking.append(room)
+        found.append(all_of(lacking) if lacking else NEVER)
+    return found
 
 
 def _with_quota(request: Request, choice: Choice, blocked: Blocked) -> Condition:
     """Whatever else it waits for, it needs its quota at the same time."""
     until = blocked.until or request.queue.scope.any_change()
-    if blocked.reason is WaitReason.INSUFFICIENT_QUOTA and blocked.until:
+    if blocked.until and blocked.reason is _LACKS_QUOTA:
         return until
-    return all_of([has_quota(request, choice), until])
+    return all_of([until, has_quota(request, choice)])
 
 
 def _without_search(request: Request, choice: Choice) -> Plan | None:
@@ -108,7 +124,7 @@ def _search(
     change = request.queue.scope.any_change()
     if not request.may_preempt():
         change = any_of([change, at_least(_Epoch(pool), pool.counters.epoch + 1)])
-    until = [all_of([has_quota(request, choice), change]) for choice in shape.minimums]
+    until = [all_of([change, has_quota(request, choice)]) for choice in shape.minimums]
     times = [each.wake_at for each in refused if each.wake_at is not None]
     return Refusal(blocked, until, min(times, default=None), None, search)
 

@@ -26,6 +26,7 @@ Seniority = tuple[bool, tuple[int, ...], int]
 
 # To find that a gang of unlike pods does not pack takes a search, so only so many are passed over.
 _MAX_UNPACKED_SHAPES = 4
+_MAX_FORECAST_ITEMS = 300_000
 
 
 class Hold:
@@ -61,6 +62,7 @@ class Holds:
         self._after = None if after is None else to_millis(after)
         # By a cohort and a root's account: the holds of the queues right below, most senior first.
         self._below: dict[tuple[Member, Account], list[Ranked]] = {}
+        # The least lately used first.
         self._reservations: dict[QueueState, Reservation] = {}
         # By a root's account or, for the nodes, by the scope: a version, and its senior hold.
         self._senior: dict[Account | Scope, tuple[int, Ranked | None]] = {}
@@ -120,8 +122,8 @@ class Holds:
 
     def reservation(self, hold: Hold) -> Reservation:
         queue = hold.queue
-        if (reservation := self._reservations.get(queue)) is None:
-            reservation = self._reservations[queue] = Reservation(self.fleet, queue)
+        reservation = self._reservations.pop(queue, None) or self._spare_reservation(queue)
+        self._reservations[queue] = reservation
         reservation.update(hold.demand, hold.gang)
         return reservation
 
@@ -150,6 +152,18 @@ class Holds:
             assert scope.holding_trees == trees, "the holds are miscounted"
         listed = Counter(hold for ranked in self._below.values() for _, hold in ranked)
         assert listed == Counter(hold for hold in self.of.values() for _ in hold.slots)
+
+    def _spare_reservation(self, queue: QueueState) -> Reservation:
+        """Each has a copy of the runs and nodes, so past a limit the least used one is taken."""
+        size = 1 + len(queue.scope.ending) + len(self.fleet.nodes) * queue.catalog.placing
+        if len(self._reservations) * size > _MAX_FORECAST_ITEMS:
+            # A plan needs the senior holds' beside its own, and must not lose one for the next.
+            senior = {top[1].queue for _, top in self._senior.values() if top}
+            if oldest := next((each for each in self._reservations if each not in senior), None):
+                reservation = self._reservations.pop(oldest)
+                if reservation.root is queue.root:
+                    return reservation
+        return Reservation(self.fleet, queue.scope, queue.root)
 
     def _due(self, queue: QueueState) -> Hold | None:
         if self._after is None or not queue.active:

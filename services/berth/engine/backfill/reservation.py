@@ -11,25 +11,26 @@ from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay
 from berth.engine.fleet.room import Room
-from berth.engine.quota.accounts import Account, Balance, Demand
+from berth.engine.quota.accounts import Account, Balance, Demand, Member
 from berth.engine.support.budget import Budget, OverBudget
 from berth.engine.support.ordered import discard
-from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.queue import Scope
 from berth.model.quantity import MILLI
 
 
 class Reservation:
-    """One queue's, for whichever workload holds. Call `update` before reading it."""
+    """It serves one holder of a tree after another. Call `update` before reading it."""
 
-    def __init__(self, fleet: Fleet, queue: QueueState) -> None:
+    def __init__(self, fleet: Fleet, scope: Scope, root: Member) -> None:
         self.demand: Demand = {}
         self.gang: Gang | None = None
         # PRESENT if it fits now, and None if it depends on work that has no run time limit.
         self.start: int | None = None
         self._fleet = fleet
-        self._scope = queue.scope
-        self._root = queue.root
+        self._scope = scope
+        self.root = root
         self._version = self._position = -1
+        self._aim: tuple[Demand, Gang | None, int] | None = None
         self._balances: dict[Account, Balance] = {}
         self._spare_rooms: Overlay | None = None
         self._nearest: _Nearest | None = None
@@ -37,21 +38,25 @@ class Reservation:
 
     def update(self, demand: Demand, gang: Gang | None) -> None:
         scope = self._scope
-        if self._version == scope.version:
+        if self._version == scope.version and demand is self.demand:
             return
-        self._version = scope.version
         bookings, self._position = scope.bookings.since(self._position), scope.bookings.end
+        aim = demand, gang, self._fleet.index.version
+        is_new = bookings is None or aim != self._aim
         if bookings is None:
             self._restart()
-        elif bookings:
-            self._then.follow(bookings)
-            self._before.follow(bookings)
-        if bookings is None or (demand, gang) != (self.demand, self.gang):
-            self.demand, self.gang, self._nearest = demand, gang, None
-            self._then.aim_at(demand, gang)
-            self._before.aim_at(demand, gang)
+        for forecast in self._then, self._before:
+            if is_new:
+                forecast.dry_run = None
+            if bookings:
+                forecast.follow(bookings)
+            if is_new:
+                forecast.aim_at(demand, gang)
+        if is_new:
+            self._aim, self._nearest = aim, None
+        self.demand, self.gang, self._version = demand, gang, -1
         self.start = self._earliest_sure_start()
-        self._balances, self._spare_rooms = {}, None
+        self._version, self._balances, self._spare_rooms = scope.version, {}, None
         for account, amount in self.demand.items():
             self._balance(account).add(amount)
 
@@ -71,7 +76,7 @@ class Reservation:
         return copy_of(account, {} if self.start is None else self._then.relief, self._balances)
 
     def _restart(self) -> None:
-        terms = self._fleet, self._scope, self._root
+        terms = self._fleet, self._scope, self.root
         # One stands at the holder's start, and one at the ending before, so that neither has to
         # move while that start stays the same.
         self._then, self._before = Forecast(*terms), Forecast(*terms)
@@ -82,6 +87,7 @@ class Reservation:
         while (fits := before.may_fit()) and before.time != PRESENT:
             earlier = bisect_left(ending, (before.time,))
             before.move_to(ending[earlier - 1][0] if earlier else PRESENT)
+            self._fleet.effort.pause_if_spent()
         budget, too_early = self._budget(), before.time
         try:
             for time in self._times_from(PRESENT if fits else before.time + 1):
@@ -89,6 +95,7 @@ class Reservation:
                 probe.move_to(time)
                 if not probe.may_fit():
                     too_early = time
+                    self._fleet.effort.pause_if_spent()
                 elif probe.dry_run is None or budget is None or self._packs(probe.dry_run, budget):
                     if probe is before:
                         self._then, self._before = before, then

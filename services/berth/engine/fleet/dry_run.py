@@ -10,9 +10,6 @@ from berth.engine.fleet.placement import Overlay, Placement, Placer
 from berth.engine.fleet.room import Room
 from berth.engine.support.budget import Budget, OverBudget
 
-# A verdict keeps its gang in memory, so the more terms gangs have, the fewer are kept.
-_MAX_VERDICT_TERMS = 16_384
-
 
 class DryRun:
     """Counts the pods that would fit as work goes, and places them only once there are enough."""
@@ -163,9 +160,6 @@ def packs_when_empty(fleet: Fleet, gang: Gang) -> bool:
         return True
     verdicts = fleet.fits_when_empty
     if gang not in verdicts:
-        terms = sum([len(kind.requests) + kind.constraints.terms() for kind, _ in gang.parts])
-        if len(verdicts) * (terms + len(gang.parts)) > _MAX_VERDICT_TERMS:
-            verdicts.clear()
         empty = {node: node.empty for node in fleet.index.matcher.open.values()}
         try:
             verdicts[gang] = Placer(fleet, empty, fleet.search_budget()).fits(gang)

@@ -51,7 +51,7 @@ class PodKind(Struct, frozen=True, cache_hash=True):
         return 1 if pods and self.one_per_node else pods
 
 
-class Gang(Struct, frozen=True, cache_hash=True):
+class Gang(Struct, frozen=True, cache_hash=True, weakref=True):
     """Pods that are placed together or not at all: each pod set's kind and count."""
 
     parts: tuple[tuple[PodKind, int], ...]

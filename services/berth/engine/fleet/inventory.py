@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.node import Loads, Node
@@ -32,7 +33,8 @@ class Fleet:
         self.device_resources: tuple[str, ...] = ()
         # Whether nodes have opened, closed or changed since `survey` last ran.
         self.reshaped = False
-        self.fits_when_empty: dict[Gang, bool] = {}
+        self._altered: dict[Node, None] = {}
+        self.fits_when_empty: WeakKeyDictionary[Gang, bool] = WeakKeyDictionary()
         self.index = NodeIndex(effort, Scoring(True, {}))
         self._sizes: Counter[Resources] = Counter()
         self._name_lengths: Counter[int] = Counter()
@@ -66,11 +68,12 @@ class Fleet:
             self.index.matcher.remove(node)
         yield
         self._enter(node)
+        self._altered[node] = None
         self.reshaped = True
 
-    def survey(self) -> None:
-        """Bring what depends on the whole fleet up to date."""
-        self.reshaped = False
+    def survey(self) -> list[Node]:
+        """Bring what depends on the whole fleet up to date, and give the nodes that changed."""
+        altered, self._altered, self.reshaped = list(self._altered), {}, False
         self.fits_when_empty.clear()
         self._sizes = +self._sizes
         self.longest_name = max(+self._name_lengths, default=0)
@@ -81,6 +84,7 @@ class Fleet:
         scoring = Scoring.for_fleet(self.index.scoring.pack, self._sizes, self.device_resources)
         if scoring != self.index.scoring:
             self.index.scoring = scoring
+        return altered
 
     def book(self, work: Progress, loads: Loads, sign: int) -> None:
         """Put a run on its nodes as its phase demands or, with a sign of -1, take it off."""

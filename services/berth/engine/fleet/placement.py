@@ -8,7 +8,7 @@ from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load, Room
 from berth.engine.fleet.scoring import Rating
-from berth.engine.support.budget import Budget
+from berth.engine.support.budget import NO_LIMIT, Budget
 from berth.model.limits import MAX_PODS
 
 # Rooms that stand in for some nodes' planned ones: with victims gone, or with room held back.
@@ -23,7 +23,6 @@ _Candidate = tuple[Rating, Node, Room]
 _DOMAINS_TRIED_IN_FULL = 8
 # More pods than this are counted before any is placed.
 _FEW_PODS = 8
-_NO_LIMIT = 1 << 62
 
 
 class Placer:
@@ -35,7 +34,7 @@ class Placer:
         self._fleet = fleet
         self._index = fleet.index
         self._overlay = overlay
-        self._budget = budget or Budget(fleet.effort, _NO_LIMIT)
+        self._budget = budget or Budget(fleet.effort, NO_LIMIT)
         self._settled = settled
         self._gang: Gang | None = None
         self._placement: Placement | None = None
@@ -57,7 +56,7 @@ class Placer:
     def placement(self) -> Placement:
         """Where the gang that `fits` goes."""
         if self._placement is None and self._gang is not None:
-            self._budget = Budget(self._fleet.effort, _NO_LIMIT)
+            self._budget = Budget(self._fleet.effort, NO_LIMIT)
             self.place(self._gang)
         assert self._placement is not None, "a gang that was counted to fit has no placement"
         return self._placement
@@ -71,6 +70,8 @@ class Placer:
 
     def count(self, kind: PodKind, label: str | None, enough: int = MAX_PODS) -> int:
         """How many such pods have room, in the best domain if there is a label, up to `enough`."""
+        if enough == 1 and label is None and not (self._overlay or self._settled):
+            return int(self._index.select(kind.constraints).has_room(kind.requests))
         by_domain: dict[str | None, int] = {}
         for node, pods in self.fitting(kind, self._overlay):
             domain = None if label is None else node.labels.get(label)
@@ -229,7 +230,7 @@ class Placer:
         self, kind: PodKind, count: int, node: Node, room: Room, loads: dict[Node, Load]
     ) -> Room:
         room, load = room.take(kind.requests, count)
-        self._budget.spend(3 + len(load.devices) // 2)
+        self._budget.spend(7 + len(load.devices) // 2)
         if earlier := loads.get(node):
             load = Load(kind.requests, earlier.count + count, earlier.devices + load.devices)
         loads[node] = load

@@ -28,7 +28,7 @@ class Load(Struct, frozen=True, gc=False):
 class Room:
     """Never changed once built. Amounts are negative where a node shrank under its work."""
 
-    __slots__ = ("_largest", "_signature", "amounts", "devices", "rated")
+    __slots__ = ("_largest", "_signature", "amounts", "beside", "devices", "rated")
 
     def __init__(self, amounts: dict[str, int], devices: dict[str, tuple[int, ...]]) -> None:
         self.amounts = amounts
@@ -36,6 +36,8 @@ class Room:
         self.devices = devices
         self._signature: Signature | None = None
         self._largest: dict[str, int] | None = None
+        # A scoring, and what it has worked out of this room for any pod.
+        self.beside: tuple[Any, Any] = None, None
         # For which pod, and by which scoring, it was last rated, and the result.
         self.rated: tuple[Any, ...] = None, None, None
 

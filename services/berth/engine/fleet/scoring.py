@@ -13,6 +13,10 @@ Likeness = tuple[Signature, Signature]
 # A node's place in line for a pod. Ties of score go by room, then by name.
 Rating = tuple[Score, Likeness, str]
 
+# A device resource on a node: what is free of each device and in all, how much of that has enough
+# beside it, and the amount and ratio of each of its companions.
+_Devices = tuple[str, tuple[int, ...], int, int, list[tuple[str, int, int]]]
+
 _SCALE = 1 << 32
 # A ratio is cut to this many bits, so that a node more or less seldom changes any score.
 _RATIO_BITS = 8
@@ -62,27 +66,33 @@ class Scoring(Struct, frozen=True):
                 fullness += (amounts[name] - each) * _SCALE // empty.amounts[name]
         if not self.pack:
             return (-fullness,)
-        for device, free in room.devices.items():
-            each, before = wanted.get(device, 0), amounts[device]
-            after = before - each
+        if room.beside[0] is not self:
+            room.beside = self, [self._beside(device, room) for device in room.devices]
+        for device, free, after, usable, companions in room.beside[1]:
+            if each := wanted.get(device, 0):
+                after -= each
+                if each < MILLI:
+                    tightest = MILLI
+                    for part in free:
+                        if each <= part < tightest:
+                            tightest = part
+                    splits += tightest == MILLI
+                    leftover += tightest - each
             free_devices += after
-            if 0 < each < MILLI:
-                tightest = MILLI
-                for part in free:
-                    if each <= part < tightest:
-                        tightest = part
-                splits += tightest == MILLI
-                leftover += tightest - each
-            # How much of the devices has enough beside it, before and after. This is the hottest
-            # loop of placement, so it calls nothing.
-            for name, ratio in self.companions.get(device, ()):
-                amount = amounts.get(name, 0)
-                if (served := amount * MILLI // ratio) < before:
-                    before = served
+            # This is the hottest loop of placement, so it calls as little as it can.
+            for name, amount, ratio in companions:
                 if (served := (amount - wanted.get(name, 0)) * MILLI // ratio) < after:
                     after = served
-            stranding += before - each - after
+            stranding += usable - each - after
         return splits, leftover, stranding, free_devices, fullness
+
+    def _beside(self, device: str, room: Room) -> _Devices:
+        amounts, ratios = room.amounts, self.companions.get(device, ())
+        companions = [(name, amounts.get(name, 0), ratio) for name, ratio in ratios]
+        usable = min(
+            [amounts[device], *[amount * MILLI // ratio for _, amount, ratio in companions]]
+        )
+        return device, room.devices[device], amounts[device], usable, companions
 
 
 def _coarse(value: int) -> int:

@@ -147,6 +147,12 @@ class Selection:
         self._matcher = index.matcher
         self._sizes: dict[str | None, list[list[tuple[Room, int]]]] = {}
 
+    def has_room(self, requests: Resources) -> bool:
+        for each in self.bins.with_room(requests):
+            if each.names and not self.names.isdisjoint(each.names):
+                return True
+        return False
+
     def best_first(self, requests: Resources) -> Iterator[tuple[Rating, Node]]:
         """The nodes whose planned room can take one such pod."""
         for score, likeness, _, each in ascending(self.bins.ranking(requests)):

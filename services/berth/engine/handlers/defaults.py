@@ -10,8 +10,6 @@ from berth.model.quantity import MILLI, Resources
 
 
 def add_default_requests(spec: Submitted, queue: Queue, settings: Settings) -> None:
-    if not (queue.default_requests.pairs or queue.default_requests_per_device.pairs):
-        return
     if spec.requests is not None:
         spec.requests = _completed(spec.requests, queue, settings)
     spec.pod_sets = tuple(

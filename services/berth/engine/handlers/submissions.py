@@ -34,7 +34,8 @@ def on_submission(state: State, spec: Submitted | Adopted) -> None:
         announce.rejected(state, spec, RejectionReason.UNKNOWN_QUEUE, message)
         return
     if isinstance(spec, Submitted):
-        add_default_requests(spec, queue.spec, state.settings)
+        if queue.spec.default_requests.pairs or queue.spec.default_requests_per_device.pairs:
+            add_default_requests(spec, queue.spec, state.settings)
         for pods in spec.pod_sets:  # Only adopted work is somewhere already.
             if pods.flavors or pods.nodes or pods.devices:
                 pods.flavors, pods.nodes, pods.devices = {}, {}, {}

@@ -11,7 +11,7 @@ from berth.model.decisions import AdmittedPodSet, Outcome, RejectionReason
 from berth.model.events import PodSet, Submission
 from berth.model.explanation import Eviction
 from berth.model.quantity import ByFlavor, Resources
-from berth.model.state import Grant
+from berth.model.state import Grant, Run
 
 # About what a decision takes beside its submission, and what each node adds to that.
 _DECISION_BYTES, _NODE_BYTES = 256, 32
@@ -51,8 +51,8 @@ def rejected(state: State, spec: Submission, reason: RejectionReason, message: s
     )
 
 
-def admitted(state: State, workload: Workload, adopted: bool) -> None:
-    spec, grants = workload.spec, workload.current.grants
+def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
+    spec, grants = workload.spec, run.grants
     queue = state.tree.queues[workload.queue_name]
     borrowed = borrowed_by(queue, workload)
     state.decision_bytes += workload.size

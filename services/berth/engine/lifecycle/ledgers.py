@@ -22,9 +22,6 @@ from berth.model.state import Phase
 
 WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, *_ = Phase
 
-# A forecast that is further behind than this, and than there are runs with a limit, starts afresh.
-_KEPT_BOOKINGS = 64
-
 
 def enter(state: State, queue: QueueState, workload: Workload) -> None:
     phase = workload.phase
@@ -111,8 +108,7 @@ def _book_run(state: State, queue: QueueState, workload: Workload, sign: int) ->
             else:
                 queue.expose(workload, sign)
         if scope.holding_trees:
-            booking = Booking(sign, run.order, end, workload.demand, workload.loads)
-            scope.bookings.add(booking, _KEPT_BOOKINGS + len(scope.ending))
+            scope.log(Booking(sign, run.order, end, workload.demand, workload.loads))
     if scope.claims:
         state.unsettled_scopes[scope] = None
 

@@ -9,11 +9,14 @@ from berth.engine.lifecycle.ledgers import enter
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
 from berth.engine.support.ordered import KeyedHeap
-from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.queue import Booking, QueueState
 from berth.engine.workloads.shape import charge_per_pod
 from berth.engine.workloads.tree import QueueTree
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Config, Queue
+from berth.model.quantity import NO_RESOURCES
+
+_NO_LOAD = Load(NO_RESOURCES, 0, ())
 
 
 def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
@@ -63,10 +66,11 @@ def bind(state: State, queue: QueueState, workload: Workload) -> None:
 
 def absorb_fleet_changes(state: State) -> None:
     """Nodes that came or went change the shares, and what could ever fit."""
-    state.fleet.survey()
+    altered = state.fleet.survey()
     if (scope := state.tree.shared_scope) is not None:
         state.tree.share_out(state.fleet.capacity)
-        scope.bookings.cut()
+        if scope.holding_trees:  # An empty load makes the forecasts look at a node again.
+            scope.log(Booking(0, 0, None, {}, tuple([(node, _NO_LOAD) for node in altered])))
         scope.version += 1
         for queue in scope.queues:
             if queue.pending:

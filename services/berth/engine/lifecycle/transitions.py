@@ -29,7 +29,7 @@ def admit(state: State, workload: Workload) -> None:
         run = replace(run, time=state.now, order=state.next_order(), victims=())
     workload.attempt += 1
     move(state, workload, Cause.ADOPT if adopted else _ADMIT, run)
-    announce.admitted(state, workload, adopted)
+    announce.admitted(state, workload, run, adopted)
 
 
 def release(state: State, workload: Workload, forced: bool = False) -> None:

@@ -12,7 +12,7 @@ from berth.engine.query.quota_findings import quota_findings
 from berth.engine.query.reasons import planned_reason, standing_reason
 from berth.engine.query.status import line_order
 from berth.engine.query.wording import word
-from berth.engine.quota.accounts import UNLIMITED
+from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model.explanation import Explanation
@@ -69,7 +69,7 @@ def _add_preemption(
     workload, queue = request.workload, request.queue
     slots = [slot.account for slot in graded]
     short = [slot.account for slot in graded if not slot.account.fits(slot.amount)] or slots
-    search = VictimSearch(request, {}, short, state.fleet.search_budget(UNLIMITED))
+    search = VictimSearch(request, {}, short, state.fleet.search_budget(NO_LIMIT))
     allowed = sum(1 for other in [queue, *search.rivals()] for _ in search.candidates(other))
     lower = sum(
         other.queue_name == queue.name and other.priority < workload.priority and other.preemptible

@@ -38,10 +38,9 @@ class Balance:
         """Change the use here, and above by the part that is not covered by what is kept."""
         balance: Balance | None = self
         while balance is not None:
-            before = balance.used
-            balance.used = before + amount
+            balance.used += amount
             if kept := balance.kept:
-                amount = max(0, balance.used - kept) - max(0, before - kept)
+                amount = max(0, balance.used - kept) - max(0, balance.used - amount - kept)
             balance = balance.above
 
     def free(self) -> int:
@@ -127,8 +126,9 @@ class Account(Balance):
 
     def evictable(self, highest: int | None) -> int:
         """What its preemptible work of a priority up to `highest` uses."""
-        if highest is None or not self.by_priority:
+        if highest is None:
             return 0
+        self.member.index_victims()
         return sum([amount for other, amount in self.by_priority.items() if other <= highest])
 
 
@@ -178,6 +178,9 @@ class Member:
             parent = self.parent.account(flavor, resource) if self.parent else None
             account = self._unopened[slot] = Account(self, flavor, resource, parent)
         return account
+
+    def index_victims(self) -> None:
+        """Bring `by_priority` up to date in its accounts."""
 
     def path(self) -> Iterator["Member"]:
         """This member and those above it."""

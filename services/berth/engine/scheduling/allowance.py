@@ -1,15 +1,12 @@
 """Bounds one step. What it leaves undone, the next one does, so no decision depends on it."""
 
 from berth.engine.lifecycle.state import State
+from berth.engine.support.budget import NO_LIMIT, Paused
 
 # With its events and one search on top, a step then stays under a quarter of a second.
-STEP_UNITS = 12_000
+STEP_UNITS = 6000
 # What a timer, a claim or a pick costs beside its search.
 _ACTION_UNITS = 5
-
-
-class Paused(Exception):
-    """The step has used its allowance."""
 
 
 class Allowance:
@@ -19,24 +16,21 @@ class Allowance:
         self.actions = 0
         self._state = state
         self._effort = state.effort
-        self._last_unit = state.effort.units + units
+        self._effort.limit = state.effort.units + units
         self._last_byte = state.decision_bytes + max_bytes
         self._last_action = actions
 
-    def is_spent(self) -> bool:
-        return self._effort.units > self._last_unit
-
-    def check(self) -> None:
-        """Call it where all that has been found out so far is on record."""
-        if self._effort.units > self._last_unit:
-            raise Paused
+    def close(self) -> None:
+        """What looks at the state between steps is never paused."""
+        self._effort.limit = NO_LIMIT
 
     def begin_action(self) -> None:
         """Call it before each change of the facts. A step that gets this far does at least one."""
         if self.actions == self._last_action or (
             self.actions
             and (
-                self._effort.units > self._last_unit or self._state.decision_bytes > self._last_byte
+                self._effort.units > self._effort.limit
+                or self._state.decision_bytes > self._last_byte
             )
         ):
             raise Paused

@@ -18,7 +18,6 @@ from berth.model.state import Phase
 def settle_claims(state: State, allowance: Allowance) -> None:
     """Admit those whose room is free now, and send back those whose room will never be."""
     for _, workload in merge(*map(_due, list(state.unsettled_scopes))):
-        allowance.check()
         scope = state.queue_of(workload).scope
         state.effort.units += 2 + 2 * len(workload.loads)
         if (until := room_awaited(workload)) is None:
@@ -26,6 +25,7 @@ def settle_claims(state: State, allowance: Allowance) -> None:
             lifecycle.admit(state, workload)
         elif scope.leaving:
             scope.claims.put(workload, [((workload.current.order,), until)])
+            state.effort.pause_if_spent()
         else:
             allowance.begin_action()
             lifecycle.withdraw_claim(state, workload)

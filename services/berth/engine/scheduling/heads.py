@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from berth.engine.admission.planner import Refusal, plan
+from berth.engine.admission.planner import Refusal, awaits_free_room, plan
 from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
-from berth.engine.scheduling.allowance import Allowance
 from berth.engine.scheduling.order import tokens_ready_at
 from berth.engine.scheduling.throttle import Throttle
 from berth.engine.support.conditions import Readings
@@ -15,8 +14,10 @@ from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Group
 from berth.model.status import WaitReason
 
-# What it costs to ask the rules about one choice.
-_RULES_UNITS = 4
+# What it costs to ask the rules about one choice, and to work out and list what it waits for.
+_RULES_UNITS, _REFUSAL_UNITS = 2, 20
+# What any search costs to set up. One that finds a plan for no more than that is not counted.
+_FREE_UNITS = 20
 
 
 class Heads:
@@ -28,6 +29,11 @@ class Heads:
         self._queue_timers: KeyedHeap[QueueState] = KeyedHeap()
         self._group_timers: KeyedHeap[Group] = KeyedHeap()
         self.timers = self._queue_timers, self._group_timers, self.throttle.timers
+
+    def note_picked(self, plan: Plan) -> None:
+        self.throttle.picks += 1
+        if plan.cost > _FREE_UNITS:
+            self.throttle.refund(plan.request.queue, plan.cost)
 
     def awaits_tokens(self) -> bool:
         return bool(self._queue_timers)
@@ -43,11 +49,9 @@ class Heads:
                 queue.line.wait(group, None)
                 yield queue
 
-    def offer(self, queue: QueueState, readings: Readings, allowance: Allowance) -> Plan | None:
-        """The head, if the queue has the tokens for it."""
-        if queue.spec.rate_limit is None:
-            return self._head(queue, readings, allowance)
-        head = None if self._lacks_tokens(queue, 1) else self._head(queue, readings, allowance)
+    def head_with_tokens(self, queue: QueueState, readings: Readings) -> Plan | None:
+        """The head of a queue that has a rate limit, if it has the tokens for it."""
+        head = None if self._lacks_tokens(queue, 1) else self.head(queue, readings)
         if head and self._lacks_tokens(queue, sum(head.choice.counts)):
             assert head.request.workload.group is not None
             self._note_reason(queue, head.request.workload.group, WaitReason.QUEUE_RATE_LIMITED)
@@ -60,35 +64,42 @@ class Heads:
             self._queue_timers.lower(queue, queue.index, ready)
         return ready > self._state.now
 
-    def _head(self, queue: QueueState, readings: Readings, allowance: Allowance) -> Plan | None:
+    def head(self, queue: QueueState, readings: Readings) -> Plan | None:
         state = self._state
         hold = state.holds.of.get(queue)
         while True:
             for group in queue.line.due(readings, hold.workload if hold else None):
-                allowance.check()
                 state.activity.considered += 1
                 state.effort.units += _RULES_UNITS * len(group.shape.minimums)
                 is_watched = queue in self.throttle.empty_at and not state.is_replaying
                 units = self.throttle.budget(queue) if is_watched else None
-                answer = plan(Request(state, queue, group.first, group.shape), state.rules, units)
-                is_costly = answer.cost > 0 and self.throttle.charge(queue, answer.cost)
+                request = Request(state, queue, group.first, group.shape)
+                answer = plan(request, state.rules, units)
                 if isinstance(answer, Plan):
+                    if answer.cost > _FREE_UNITS:
+                        self.throttle.charge(queue, answer.cost)
                     return answer
                 if is_apart := answer.search and not answer.search.speaks_for_later_ones():
                     group = queue.line.set_apart(group)
                 self._refuse(queue, group, answer)
-                if answer.blocked.reason is WaitReason.SEARCH_CUT_SHORT and not state.is_replaying:
-                    self.throttle.defer(queue, group, answer.until if units is None else None)
-                elif is_costly and units is not None:
-                    self.throttle.defer(queue, group, answer.until)
+                if answer.search and not state.is_replaying:
+                    self._throttle(request, group, answer, was_small=units is not None)
+                state.effort.pause_if_spent()
                 if is_apart:
                     break  # The line has changed.
             else:
                 return None
 
+    def _throttle(self, request: Request, group: Group, refusal: Refusal, was_small: bool) -> None:
+        self.throttle.charge(request.queue, _FREE_UNITS + refusal.cost)
+        was_cut = refusal.blocked.reason is WaitReason.SEARCH_CUT_SHORT
+        if was_cut or was_small:
+            until = None if was_cut and was_small else refusal.until
+            self.throttle.defer(request.queue, group, awaits_free_room(request), until)
+
     def _refuse(self, queue: QueueState, group: Group, refusal: Refusal) -> None:
         self.refusals += 1
-        self._state.effort.units += 2 * _RULES_UNITS * len(refusal.until)
+        self._state.effort.units += _REFUSAL_UNITS * len(refusal.until)
         queue.line.wait(group, refusal.until)
         self._note_reason(queue, group, refusal.blocked.reason)
         if refusal.wake_at is not None:

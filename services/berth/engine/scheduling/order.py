@@ -9,7 +9,6 @@ from typing import Protocol
 from berth.engine.admission.request import Pool
 from berth.engine.admission.search import Plan
 from berth.engine.quota.accounts import Cohort, Member
-from berth.engine.scheduling.allowance import Allowance
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads import rate
 from berth.engine.workloads.queue import QueueState, Scope
@@ -21,7 +20,7 @@ class Picker(Protocol):
     def note_change(self, scope: Scope, queues: dict[QueueState, None]) -> None:
         """Something has changed in the scope, and in these queues their own line or use."""
 
-    def best(self, allowance: Allowance) -> Plan | None:
+    def best(self) -> Plan | None:
         """The plan to carry out next. It may pause, and go on in the next step."""
 
     def note_picked(self, plan: Plan) -> None: ...

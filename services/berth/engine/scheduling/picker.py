@@ -5,10 +5,10 @@ from itertools import count
 
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
-from berth.engine.scheduling.allowance import Allowance, Paused
 from berth.engine.scheduling.heads import Heads
 from berth.engine.scheduling.order import key_of
 from berth.engine.scheduling.tournament import Tournament
+from berth.engine.support.budget import Paused
 from berth.engine.support.ordered import lowest_of
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads.queue import QueueState, Scope
@@ -34,7 +34,7 @@ class IndexedPicker:
         tournament.note_change(queues)
         self._undecided[scope] = None
 
-    def best(self, allowance: Allowance) -> Plan | None:
+    def best(self) -> Plan | None:
         if self._now != self._state.now:
             self._now = self._state.now
             if self._perishable:
@@ -46,7 +46,7 @@ class IndexedPicker:
         while undecided:
             scope, _ = undecided.popitem()
             try:
-                offer = self._tournaments[scope].best(allowance)
+                offer = self._tournaments[scope].best()
             except Paused:
                 undecided[scope] = None
                 raise
@@ -68,7 +68,7 @@ class IndexedPicker:
 
     def note_picked(self, plan: Plan) -> None:
         self._offers.pop(plan.request.queue.scope, None)
-        self._heads.throttle.note_picked(plan.request.queue, plan.cost)
+        self._heads.note_picked(plan)
 
     def next_deadline(self) -> int | None:
         return lowest_of(*self._heads.timers) if any(self._heads.timers) else None

@@ -10,9 +10,10 @@ from berth.engine.lifecycle.evictions import preempt
 from berth.engine.lifecycle.restore import absorb_fleet_changes
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import Cause, move
-from berth.engine.scheduling.allowance import Allowance, Paused
+from berth.engine.scheduling.allowance import Allowance
 from berth.engine.scheduling.claims import room_awaited, settle_claims
 from berth.engine.scheduling.order import Picker
+from berth.engine.support.budget import Paused
 from berth.engine.workloads import rate
 from berth.model.rounds import Termination
 from berth.model.state import Run
@@ -30,11 +31,10 @@ class Rounds:
         self.picker = make_picker(state)
         # When the pool has the tokens for the best offer.
         self.resume_at: int | None = None
-        # Whom the last round picked, and whether it could have had another choice in a replay.
+        # Whom this step has picked.
         self.picks: list[str] = []
-        self.was_exact = True
 
-    def take_note_of_changes(self, allowance: Allowance | None = None) -> None:
+    def take_note_of_changes(self) -> None:
         """Bring the holds up to date with what has changed, and tell the picker."""
         state = self._state
         if state.fleet.reshaped:
@@ -50,27 +50,26 @@ class Rounds:
                 queue, _ = touched.popitem()
                 if queue.line.groups or queue in holds.of:
                     holds.review(queue)
-                    if touched and allowance is not None and allowance.is_spent():
+                    if touched and state.effort.units > state.effort.limit:
                         scope.touched, changed[scope] = touched, None
                         raise Paused
 
     def begin(self) -> None:
-        self.resume_at, self.picks, self.was_exact = None, [], self.picker.is_exact()
+        self.resume_at, self.picks = None, []
 
     def run(self, allowance: Allowance, picks: list[str] | None = None) -> Termination:
         """With `picks`, it takes those of an earlier run and does not ask the picker."""
         state = self._state
         if state.config is None or state.settings.paused:
-            self.take_note_of_changes(allowance)
+            self.take_note_of_changes()
             state.unsettled_scopes.clear()
             return Termination.PAUSED if state.config else Termination.NO_CONFIG
         limit, counters, moves = state.settings.rate_limit, state.counters, 0
         while True:
             if state.unsettled_scopes:
                 settle_claims(state, allowance)
-            self.take_note_of_changes(allowance)
-            plan = self.picker.best(allowance) if picks is None else self._next_of(picks)
-            self.was_exact = self.was_exact and self.picker.is_exact()
+            self.take_note_of_changes()
+            plan = self.picker.best() if picks is None else self._next_of(picks)
             if plan is None:
                 is_idle = len(state.workloads.live) == state.holding
                 return _IDLE if is_idle else _BLOCKED

@@ -1,14 +1,15 @@
 """Keeps searches that lead to no admission from taking the pool's time.
 
-Each queue has a leaky bucket for such work. While that is full, its searches get a small budget,
-and one that fails is not tried again until a delay has passed, which doubles each time.
+Each queue has a leaky bucket for such work. While that is full, its searches get a small budget.
+A group whose search then fails, or whose search is cut short at any time, is *deferred*: until its
+turn comes, only free room wakes it.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.engine.admission.request import Pool
-from berth.engine.support.conditions import NEVER, Condition
+from berth.engine.support.conditions import Condition
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Group
@@ -16,70 +17,83 @@ from berth.engine.workloads.workload import Group
 # All buckets together lose a unit each millisecond, and this many for each pick.
 _UNITS_A_PICK = 25
 _BUCKET_UNITS = 100_000
-# A search that costs no more than an admission is not counted.
-_FREE_UNITS = 20
-_SMALL_BUDGET = 200
-_FIRST_DELAY, _MAX_DELAY = 250, 60_000
+_SMALL_BUDGET = 100
+# How long a queue waits between turns, and how many groups each turn takes up again.
+_SHORTEST_DELAY, _LONGEST_DELAY = 250, 5000
+_GROUPS_A_TURN = 4
 
 
 class _Deferral(NamedTuple):
-    queue: QueueState
-    # What the group waits for meanwhile, and what it did before.
-    stand_in: list[Condition]
+    # What the group waits for meanwhile, and what it does afterwards.
+    meanwhile: list[Condition]
     until: list[Condition] | None
 
 
 class Throttle:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._picks = 0
+        self.picks = 0
         # By how much must have leaked for each bucket to be empty.
         self.empty_at: KeyedHeap[QueueState] = KeyedHeap()
-        self.timers: KeyedHeap[Group] = KeyedHeap()
-        self._deferrals: dict[Group, _Deferral] = {}
+        # The queues that have deferred groups, by the time of their next turn.
+        self.timers: KeyedHeap[QueueState] = KeyedHeap()
+        # Oldest first.
+        self._deferred: dict[QueueState, dict[Group, _Deferral]] = {}
 
     def budget(self, queue: QueueState) -> int | None:
         """None is the full one."""
-        empty_at = self.empty_at.get(queue)
-        is_full = empty_at is not None and empty_at - self._leaked() > _BUCKET_UNITS
-        return _SMALL_BUDGET if is_full else None
+        return _SMALL_BUDGET if self._level(queue) > _BUCKET_UNITS else None
 
-    def charge(self, queue: QueueState, units: int) -> bool:
-        """Returns whether it counted. The more queues share the leak, the more it counts."""
-        if units <= _FREE_UNITS:
-            return False
+    def charge(self, queue: QueueState, units: int) -> None:
+        """The more queues share the leak, the more it counts."""
         leaked, buckets = self._leaked(), self.empty_at
         for _ in buckets.take_through(leaked):
             pass
-        level = (buckets.get(queue) or leaked) - leaked
-        if level <= _BUCKET_UNITS:
-            queues = len(buckets) + (not level)
-            buckets.set(queue, queue.index, leaked + min(level + units * queues, 2 * _BUCKET_UNITS))
-        return True
+        if (level := self._level(queue)) <= _BUCKET_UNITS:
+            level += units * (len(buckets) + (not level))
+            buckets.set(queue, queue.index, leaked + min(level, 2 * _BUCKET_UNITS))
 
-    def note_picked(self, queue: QueueState, units: int) -> None:
+    def refund(self, queue: QueueState, units: int) -> None:
         """Its search was not in vain after all."""
-        self._picks += 1
-        if units > _FREE_UNITS and (empty_at := self.empty_at.get(queue)) is not None:
+        if (empty_at := self.empty_at.get(queue)) is not None:
             self.empty_at.set(queue, queue.index, empty_at - units * len(self.empty_at))
 
-    def defer(self, queue: QueueState, group: Group, until: list[Condition] | None) -> None:
-        group.delay = min(2 * group.delay or _FIRST_DELAY, _MAX_DELAY)
-        deferral = self._deferrals[group] = _Deferral(queue, [NEVER], until)
-        queue.line.wait(group, deferral.stand_in)
-        self.timers.set(group, group.first.arrival, self._pool.now + group.delay)
+    def defer(
+        self,
+        queue: QueueState,
+        group: Group,
+        meanwhile: list[Condition],
+        until: list[Condition] | None,
+    ) -> None:
+        deferred = self._deferred.setdefault(queue, {})
+        deferred[group] = _Deferral(meanwhile, until)
+        queue.line.wait(group, meanwhile)
+        if len(deferred) > 2 * len(queue.line.groups):
+            self._deferred[queue] = {each: deferred[each] for each in deferred if each.size}
+        if queue not in self.timers:
+            self._set_timer(queue)
 
     def resume(self) -> Iterator[QueueState]:
-        """End the delays that are over, and give their queues."""
-        for group in self.timers.take_through(self._pool.now):
-            queue, stand_in, until = self._deferrals.pop(group)
-            if group.size and group.until is stand_in:
-                self._pool.effort.units += 2
-                if group.delay == _MAX_DELAY and self.budget(queue) is not None:
-                    self.defer(queue, group, until)  # There may be too many even for small ones.
-                else:
+        """Take up the groups whose turn it is, and give their queues."""
+        for queue in self.timers.take_through(self._pool.now):
+            deferred, resumed = self._deferred[queue], 0
+            while deferred and resumed < _GROUPS_A_TURN and self.budget(queue) is None:
+                group = next(iter(deferred))
+                meanwhile, until = deferred.pop(group)
+                if group.size and group.until is meanwhile:
                     queue.line.wait(group, until)
-                    yield queue
+                    resumed += 1
+            if deferred:
+                self._set_timer(queue)
+            if resumed:
+                yield queue
+
+    def _set_timer(self, queue: QueueState) -> None:
+        delay = min(max(_SHORTEST_DELAY, self._level(queue) - _BUCKET_UNITS), _LONGEST_DELAY)
+        self.timers.set(queue, queue.index, self._pool.now + delay)
+
+    def _level(self, queue: QueueState) -> int:
+        return max(0, self.empty_at.get(queue, 0) - self._leaked())
 
     def _leaked(self) -> int:
-        return self._pool.now + _UNITS_A_PICK * self._picks
+        return self._pool.now + _UNITS_A_PICK * self.picks

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account, Cohort, Demand
-from berth.engine.scheduling.allowance import Allowance
 from berth.engine.scheduling.heads import Heads
 from berth.engine.scheduling.listing import entries, prospects
 from berth.engine.scheduling.order import key_of
@@ -16,8 +15,8 @@ from berth.engine.workloads.line import Wait
 from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.workload import Workload
 
-_LISTING_UNITS = 3
-_TESTS_A_UNIT = 8
+# What each wait costs to list, and to work out first for a queue that has been looked at.
+_LISTING_UNITS, _LOSING_UNITS = 2, 8
 
 _Best = tuple[Key, Plan] | None
 
@@ -78,10 +77,10 @@ class Tournament:
             if match.parent is not None:
                 match.delist(queue)
                 self._unlist_above(match)
-            elif queue in match.waitlist:
+            else:
                 match.waitlist.drop(queue)
 
-    def best(self, allowance: Allowance) -> Plan | None:
+    def best(self) -> Plan | None:
         if self._scope.holding_trees and self._were_sure:
             were_sure, self._were_sure = self._were_sure, {}
             self.note_change(were_sure)
@@ -89,17 +88,17 @@ class Tournament:
         if not top.waitlist and len(top.unlisted) <= 1:
             only = next(iter(top.unlisted), None)
             if not isinstance(only, _Match):  # It has no rival, and so no need of a waitlist.
-                return self._offer(only, readings, allowance) if only else None
-        best = self._play(top, readings, allowance)
+                return self._offer(only, readings) if only else None
+        best = self._play(top, readings)
         winner = best[1] if best else None
         # The winner's numbers are about to change, so listing it would be in vain.
         spared = winner.request.queue if winner else None
         if len(top.unlisted) > (spared in top.unlisted):
-            self._list_all(top, spared, readings, allowance)
-        self._state.effort.units += readings.tests // _TESTS_A_UNIT
+            self._list_all(top, spared, readings)
+        self._state.effort.units += readings.take_cost()
         return winner
 
-    def _play(self, match: _Match, readings: Readings, allowance: Allowance) -> _Best:
+    def _play(self, match: _Match, readings: Readings) -> _Best:
         best: _Best = None
         if unlisted := match.unlisted:
             is_crowded = len(unlisted) > 1
@@ -107,14 +106,13 @@ class Tournament:
                 if is_crowded and isinstance(member, QueueState) and member.line.is_untried():
                     # Most of these will lose, and a bound costs less than a look.
                     self._list_queue(match, member, member.line.waits())
-                    allowance.check()
                 else:
-                    best = self._better(best, match, member, readings, allowance)
+                    best = self._better(best, match, member, readings)
         for bound, member in match.waitlist.due(readings):
             if best is not None and best[0] < bound:
                 break
             if member not in unlisted:
-                best = self._better(best, match, member, readings, allowance)
+                best = self._better(best, match, member, readings)
                 if best is not None and best[0] == bound:
                     break
         return best
@@ -125,14 +123,13 @@ class Tournament:
         match: _Match,
         member: QueueState | _Match,
         readings: Readings,
-        allowance: Allowance,
     ) -> _Best:
         if isinstance(member, _Match):
-            winner = self._play(member, readings, allowance)
+            winner = self._play(member, readings)
             offer = winner[1] if winner else None
         else:
             refusals = self._heads.refusals
-            offer = self._offer(member, readings, allowance)
+            offer = self._offer(member, readings)
             head = offer.request.workload if offer else None
             if self._heads.refusals != refusals or head is not self._listed_for.get(member):
                 match.unlisted[member] = None
@@ -143,30 +140,32 @@ class Tournament:
         key = key_of(offer, match.cohort)
         return (key, offer) if best is None or key < best[0] else best
 
-    def _offer(self, queue: QueueState, readings: Readings, allowance: Allowance) -> Plan | None:
+    def _offer(self, queue: QueueState, readings: Readings) -> Plan | None:
         """What was found stands until the scope changes, or time passes under a hold."""
         scope, now, found = self._scope, self._state.now, self._found.get(queue)
         if found and found[0] == scope.version and (found[1] == now or not scope.holding_trees):
             return found[2]
-        offer = self._heads.offer(queue, readings, allowance)
+        heads = self._heads
+        offer = (heads.head_with_tokens if queue.spec.rate_limit else heads.head)(queue, readings)
         self._found[queue] = scope.version, now, offer
+        self._state.effort.units += readings.take_cost()
+        self._state.effort.pause_if_spent()
         return offer
 
-    def _list_all(
-        self, match: _Match, winner: QueueState | None, readings: Readings, allowance: Allowance
-    ) -> None:
+    def _list_all(self, match: _Match, winner: QueueState | None, readings: Readings) -> None:
         for member in list(match.unlisted):
             if isinstance(member, _Match):
-                self._list_all(member, winner, readings, allowance)
+                self._list_all(member, winner, readings)
                 if not member.unlisted:
                     self._list_match(match, member)
             elif member is not winner:
                 self._list_loser(match, member, readings)
-                allowance.check()
+                self._state.effort.pause_if_spent()
 
     def _list_loser(self, match: _Match, queue: QueueState, readings: Readings) -> None:
         head, scope = self._found[queue][2], self._scope
         found = prospects(self._state, queue, head)
+        self._state.effort.units += _LOSING_UNITS * len(found)
         if head is not None:
             self._listed_for[queue] = head.request.workload
             if not scope.holding_trees:
@@ -183,7 +182,7 @@ class Tournament:
 
     def _list_queue(self, match: _Match, queue: QueueState, found: list[Wait]) -> None:
         del match.unlisted[queue]
-        self._state.effort.units += _LISTING_UNITS * (1 + len(found))
+        self._state.effort.units += _LISTING_UNITS * len(found)
         match.waitlist.put(queue, entries(queue, found))
         if match.parent is not None:
             match.ranks.set(queue, 0, None)

@@ -1,11 +1,24 @@
 """Work is counted and never timed, so that it replays. A unit is about five microseconds."""
 
+NO_LIMIT = 1 << 62
+
+
+class Paused(Exception):
+    """The step has used its allowance."""
+
 
 class Effort:
     """All the work that an engine has done. It depends on what its caches held."""
 
     def __init__(self) -> None:
         self.units = 0
+        # Where the present step's allowance ends.
+        self.limit = NO_LIMIT
+
+    def pause_if_spent(self) -> None:
+        """Call it just after progress has been put on record, so that no step is in vain."""
+        if self.units > self.limit:
+            raise Paused
 
 
 class OverBudget(Exception):

@@ -26,13 +26,19 @@ class Gauge(Struct, frozen=True, cache_hash=True):
 
 
 class Readings(dict[Gauge, int]):
-    """Reads each gauge when it is first needed, and counts the conditions that were tested."""
+    """Reads each gauge when it is first needed, and counts the readings and the tests."""
 
     tests = 0
 
     def __missing__(self, gauge: Gauge) -> int:
+        self.tests += 1
         reading = self[gauge] = gauge.read()
         return reading
+
+    def take_cost(self) -> int:
+        """In units of work, since the last call."""
+        tests, self.tests = self.tests, 0
+        return tests // 2
 
 
 class Join(Struct, frozen=True, cache_hash=True):

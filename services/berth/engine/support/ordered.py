@@ -30,6 +30,8 @@ class KeyedHeap(dict[Item, int]):
     Read it as a dict, but change it only through these methods.
     """
 
+    __slots__ = ("_heap", "_pushes")
+
     def __init__(self) -> None:
         # An entry that is out of date stays until it reaches the top, or there are too many.
         self._heap: list[tuple[int, int | str, int, Item]] = []

@@ -6,12 +6,13 @@ not met, nothing below it is looked at. A floor may lag too low, which only cost
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heapreplace
-from operator import attrgetter
+from operator import attrgetter, le
 from typing import Any, TypeVar
 
 from berth.engine.support.conditions import (
+    ALWAYS,
     NEVER,
     Condition,
     Form,
@@ -28,7 +29,7 @@ _Entry = tuple[Key, Thresholds, Any]
 
 _BLOCK_SIZE = 128
 # With each time this many buckets, the next ones take a wider range of thresholds.
-_FEW_BUCKETS = 32
+_FEW_BUCKETS = 12
 
 
 class _Block:
@@ -48,7 +49,7 @@ _start = attrgetter("start")
 class _Bucket:
     __slots__ = ("blocks", "floor", "form", "name")
 
-    def __init__(self, name: Hashable, form: Form, entry: _Entry) -> None:
+    def __init__(self, name: tuple[Any, ...], form: Form, entry: _Entry) -> None:
         self.name = name
         self.form = form
         self.blocks = [_Block([entry])]
@@ -60,7 +61,7 @@ class _Bucket:
         block = blocks[index]
         entries = block.entries
         insort(entries, entry)
-        if thresholds != block.floor:
+        if not all(map(le, block.floor, thresholds)):
             block.floor = tuple(map(min, block.floor, thresholds))
             self.floor = tuple(map(min, self.floor, thresholds))
         if len(entries) > _BLOCK_SIZE:
@@ -93,24 +94,40 @@ class _Bucket:
 class Waitlist(dict[Item, list[tuple[_Bucket, _Entry]]]):
     """As a dict it has the items that are listed. Change it only through these methods."""
 
+    __slots__ = ("_buckets",)
+
     def __init__(self) -> None:
         self._buckets: dict[Hashable, _Bucket] = {}
 
-    def put(self, item: Item, entries: Iterable[tuple[Key, Condition]]) -> None:
-        """List an item afresh. It is due, at the key beside it, while any condition is met."""
+    def put(
+        self,
+        item: Item,
+        entries: Iterable[tuple[Key, Condition]],
+        sizes: Sequence[Mapping[Any, int]] | None = None,
+    ) -> None:
+        """List an item afresh. It is due, at the key beside it, while any condition is met.
+
+        `sizes` has amounts for each entry, which only `floors` gives back.
+        """
         if item in self:
             self.drop(item)
         buckets, places = self._buckets, []
         widening = len(buckets) // _FEW_BUCKETS
-        for key, condition in entries:
+        for index, (key, condition) in enumerate(entries):
             if condition is NEVER:
                 continue
             form, thresholds = condition.form, condition.thresholds
-            name: Hashable = form
+            sized: tuple[Any, ...] = ()
+            if sizes is not None:
+                sized = tuple(sizes[index])
+                thresholds += tuple(sizes[index].values())
+            name: tuple[Any, ...] = form, sized
             if len(thresholds) == 1:
-                name = form, thresholds[0].bit_length() >> widening
-            elif thresholds:
-                name = form, *[threshold.bit_length() >> widening for threshold in thresholds]
+                name = form, sized, thresholds[0].bit_length() >> widening
+            elif widening:
+                name += tuple([threshold.bit_length() >> widening for threshold in thresholds])
+            else:
+                name += tuple(map(int.bit_length, thresholds))
             entry = key, thresholds, item
             if (bucket := buckets.get(name)) is None:
                 bucket = buckets[name] = _Bucket(name, form, entry)
@@ -165,10 +182,17 @@ class Waitlist(dict[Item, list[tuple[_Bucket, _Entry]]]):
                     yield key, item
                 heapreplace(heap, ((*key, 0), index, bucket, met))
 
-    def floors(self) -> Iterator[tuple[Item, Condition]]:
-        """Each bucket's first item, and a condition that is met whenever any of its own is."""
+    def floors(self) -> Iterator[tuple[Item, dict[Any, int], Condition]]:
+        """For each bucket: its first item, its least size, and its lowest thresholds."""
         for bucket in self._buckets.values():
-            yield bucket.blocks[0].entries[0][2], Condition(bucket.form, bucket.floor)
+            sized, floor = bucket.name[1], bucket.floor
+            width = len(floor) - len(sized)
+            condition = Condition(bucket.form, floor[:width]) if width else ALWAYS
+            yield (
+                bucket.blocks[0].entries[0][2],
+                dict(zip(sized, floor[width:], strict=True)),
+                condition,
+            )
 
 
 def _floor(thresholds: list[Thresholds]) -> Thresholds:

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import repeat, takewhile
 from operator import attrgetter
 
-from berth.engine.quota.accounts import UNLIMITED, Account, Demand
-from berth.engine.support.conditions import ALWAYS, Condition, Gauge, Readings, all_of, at_least
+from berth.engine.quota.accounts import UNLIMITED, Demand
+from berth.engine.support.conditions import ALWAYS, Condition, Readings
 from berth.engine.support.waitlist import Key, Waitlist
 from berth.engine.workloads.backlog import Backlog
 from berth.engine.workloads.shape import Shape
@@ -28,18 +28,6 @@ def in_rank_order(workload: Workload) -> Key:
 
 def shortest_first(workload: Workload) -> Key:
     return workload.runtime_limit or UNLIMITED, workload.rank
-
-
-class _Wanted(Gauge, frozen=True):
-    """Always met. It carries a group's demand into the floors of the waitlist."""
-
-    account: Account
-
-    def read(self) -> int:
-        return self.account.ceiling
-
-    def shared(self, threshold: int) -> Condition:
-        return ALWAYS
 
 
 class Line:
@@ -136,12 +124,11 @@ class Line:
     def waits(self) -> list[Wait]:
         """No workload has a plan unless, for one of these, the condition is met, the workload is
         no earlier in line than the one given, and it takes no less than the demand."""
-        found: list[Wait] = []
         if self._waitlists:
-            for group, condition in self._waitlists[0].floors():
-                wanted = {g.account: n for g, n in condition.terms() if isinstance(g, _Wanted)}
-                found.append((group.first, wanted, condition))
-            return found
+            return [
+                (group.first, least, until) for group, least, until in self._waitlists[0].floors()
+            ]
+        found: list[Wait] = []
         for group in self.in_order[:1] if self._strict else self.in_order:
             until = _UNTRIED if group.until is None else group.until
             for choice, condition in zip(group.shape.minimums, until, strict=False):
@@ -212,13 +199,13 @@ class Line:
             waitlist.drop(group)
 
     def _file(self, group: Group) -> None:
-        waits = _UNTRIED if group.until is None else group.until
-        conditions = [
-            all_of([until, *[at_least(_Wanted(a), n) for a, n in choice.demand.items()]])
-            for choice, until in zip(group.shape.minimums, waits, strict=False)
-        ]
-        for order, waitlist in zip(self._orders, self._waitlists, strict=True):
-            waitlist.put(group, zip(repeat(order(group.first)), conditions))
+        until, demands = [ALWAYS], None
+        if group.until is not None:
+            until, demands = group.until, [choice.demand for choice in group.shape.minimums]
+        elif group.shape.hopeless:
+            return
+        for order, waitlist in zip(self._orders, self._waitlists, strict=False):
+            waitlist.put(group, zip(repeat(order(group.first)), until), demands)
 
 
 def _discard(groups: list[Group], group: Group) -> None:

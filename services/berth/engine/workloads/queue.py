@@ -19,6 +19,8 @@ from berth.model.events import Submitted
 from berth.model.limits import to_millis
 from berth.model.state import Bucket
 
+_MAX_UNINDEXED = 64
+
 
 class Booking(Struct):
     """A run that was added to the planned use or, with a sign of -1, taken off it."""
@@ -52,6 +54,10 @@ class Scope:
         # Kept only while there are holds, whose forecasts follow it.
         self.bookings: ChangeLog[Booking] = ChangeLog()
 
+    def log(self, booking: Booking) -> None:
+        # A forecast that is further behind than this is quicker to start afresh.
+        self.bookings.add(booking, keep=64 + len(self.ending))
+
     def any_change(self) -> Condition:
         return at_least(_Version(self), self.version + 1)
 
@@ -69,6 +75,8 @@ class QueueState(Member):
     # With this many attributes, Python would give each queue a large and slow dict.
     __slots__ = (
         "_negated_ranks",
+        "_unindexed",
+        "_victims",
         "active",
         "admitted",
         "aside",
@@ -90,7 +98,6 @@ class QueueState(Member):
         "spec",
         "stored_bytes",
         "strict",
-        "victims",
     )
 
     def __init__(
@@ -120,10 +127,11 @@ class QueueState(Member):
         self.pending_bytes = 0
         self.stored_bytes = 0
 
-        # Whether anybody could ever preempt its work. If not, `victims` is not kept.
+        # Whether anybody could ever preempt its work. If not, it keeps no `victims`.
         self.exposed = False
-        # The runs that may be preempted now, with the first in victim order at the end.
-        self.victims: list[tuple[int, Workload]] = []
+        self._victims: list[tuple[int, Workload]] = []
+        # Most runs end before anybody looks for a victim, and so are never put in order.
+        self._unindexed: dict[Workload, None] = {}
         self._negated_ranks: KeyedHeap[Workload] | None = None
         if spec.preemption.within_queue == "LowerOrNewerEqualPriority":
             self._negated_ranks = KeyedHeap()
@@ -163,20 +171,24 @@ class QueueState(Member):
 
     def expose(self, workload: Workload, sign: int) -> None:
         """Add a run to those that may be preempted, or with a sign of -1 take it off."""
-        priority = workload.priority
-        for account, amount in workload.demand.items():
-            totals = account.by_priority
-            if total := totals.get(priority, 0) + sign * amount:
-                totals[priority] = total
-            else:
-                totals.pop(priority, None)
         if sign > 0:
-            insort(self.victims, (workload.expendability(), workload))
+            self._unindexed[workload] = None
+            if len(self._unindexed) > _MAX_UNINDEXED:
+                self.index_victims()
+        elif workload in self._unindexed:
+            del self._unindexed[workload]
         else:
-            discard(self.victims, workload.expendability())
-        if self._negated_ranks is not None:
-            rank = rank_of(workload.priority, workload.arrival)
-            self._negated_ranks.set(workload, 0, -rank if sign > 0 else None)
+            self._index_victim(workload, -1)
+
+    def index_victims(self) -> None:
+        while self._unindexed:
+            self._index_victim(self._unindexed.popitem()[0], 1)
+
+    def victims(self) -> list[tuple[int, Workload]]:
+        """The runs that may be preempted now, with the first in victim order at the end."""
+        if self._unindexed:
+            self.index_victims()
+        return self._victims
 
     def occupy(self, workload: Workload, sign: int) -> None:
         """Add an attempt to what is really held, or with a sign of -1 take it off."""
@@ -198,8 +210,24 @@ class QueueState(Member):
 
     def last_victims_rank(self) -> int:
         """No workload of this rank or a later one has a victim within the queue."""
-        if not self.victims:
+        if not (victims := self.victims()):
             return -LAST_RANK
         if self._negated_ranks is None:
-            return rank_of(self.victims[-1][1].priority, 0)
+            return rank_of(victims[-1][1].priority, 0)
         return -(self._negated_ranks.lowest() or 0)
+
+    def _index_victim(self, workload: Workload, sign: int) -> None:
+        priority = workload.priority
+        for account, amount in workload.demand.items():
+            totals = account.by_priority
+            if total := totals.get(priority, 0) + sign * amount:
+                totals[priority] = total
+            else:
+                totals.pop(priority, None)
+        if sign > 0:
+            insort(self._victims, (workload.expendability(), workload))
+        else:
+            discard(self._victims, workload.expendability())
+        if self._negated_ranks is not None:
+            rank = rank_of(priority, workload.arrival)
+            self._negated_ranks.set(workload, 0, -rank if sign > 0 else None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice, product, repeat
+from operator import attrgetter, le
 
 from msgspec import UNSET, Raw, Struct, UnsetType, ValidationError
 from msgspec.json import Decoder
@@ -25,6 +26,7 @@ FLEET_FLAVOR = "fleet"
 MAX_COMBINATIONS = 32
 
 _PLAIN_FLAVOR = Flavor()
+_ceiling, _unquoted = attrgetter("ceiling"), attrgetter("unquoted")
 _MAX_CACHED_SHAPES = 1024
 _MAX_CACHED_BYTES = 16 << 10
 
@@ -178,8 +180,11 @@ class Shape:
         combinations = list(islice(product(*groups), MAX_COMBINATIONS + 1))
         self.has_choices = len(combinations) > 1
         # Those that an idle tree has quota for, at the smallest size. Any that borrow come last.
-        listed = [self.choice(self._by_pod_set(each), self.least) for each in combinations]
-        self.choices = list(filter(_is_within_ceilings, listed))
+        self.choices: list[Choice] = []
+        for combination in combinations:
+            choice = self.choice(self._by_pod_set(combination), self.least)
+            if all(map(le, choice.demand.values(), map(_ceiling, choice.demand))):
+                self.choices.append(choice)
         if self.has_choices:
             self.choices.sort(key=lambda each: any(n > a.total for a, n in each.demand.items()))
         # Every plan takes at least as much as one of these.
@@ -191,9 +196,9 @@ class Shape:
 
         # Why it cannot run until the config changes.
         self.hopeless: WaitReason | None = None
-        if any(each.unquoted for each in self.sets):
+        if any(map(_unquoted, self.sets)):
             self.hopeless = WaitReason.NO_QUOTA_FOR_RESOURCE
-        elif not all(groups):
+        elif not combinations:
             self.hopeless = WaitReason.NO_MATCHING_FLAVOR
         elif not self.minimums:
             self.hopeless = WaitReason.EXCEEDS_MAX_QUOTA
@@ -202,7 +207,8 @@ class Shape:
         if self.hopeless:
             self.choices = self.minimums = []
         elif not self.has_choices:
-            self.only = self.choice(listed[0].picks, self.counts) if self.slack else listed[0]
+            (least,) = self.choices
+            self.only = self.choice(least.picks, self.counts) if self.slack else least
 
     def choice(self, picks: Picks, counts: list[int]) -> Choice:
         gang = None
@@ -219,6 +225,8 @@ class Shape:
         ]
 
     def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
+        if len(self.sets) == 1:
+            return [list(combination)]
         options = iter(combination)
         return [list(islice(options, len(each.groups))) for each in self.sets]
 
@@ -277,10 +285,6 @@ def _grant(options: list[Option], count: int, loads: dict[Node, Load] | None) ->
             for resource, indexes in pod.items():
                 devices.setdefault(resource, []).append(indexes)
     return Grant(count, flavors, {node.name: load.count for node, load in loads.items()}, devices)
-
-
-def _is_within_ceilings(choice: Choice) -> bool:
-    return all(amount <= account.ceiling for account, amount in choice.demand.items())
 
 
 def _mismatch(pods: PodSet, flavor: Flavor) -> str | None:

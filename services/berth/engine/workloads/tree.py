@@ -62,7 +62,7 @@ class QueueTree:
         queue = self.queues.get(name)
         if self.aliases:
             queue = self.aliases.get(f"{namespace}/{name}") or queue or self.aliases.get(name)
-        return None if queue is None or queue.is_gone() else queue
+        return None if queue is None or (queue.retired and queue.is_gone()) else queue
 
     def terms_of(self, priority_class: str | None) -> tuple[bool, int]:
         """Whether work of this class can be preempted, and its grace."""
@@ -187,8 +187,8 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
         "evicting": len(having(Phase.EVICTING)),
         "pending_bytes": sum(workload.size for workload in pending),
         "stored_bytes": sum(workload.size for workload in workloads),
-        "victims": sorted(victims),
     }
+    assert queue.victims() == sorted(victims), f"queue {queue.name} has the wrong victims"
     for name, value in expected.items():
         assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"
     for account in queue.accounts.values():

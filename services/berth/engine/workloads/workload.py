@@ -71,7 +71,7 @@ class Workload(Progress, kw_only=True):
 class Group:
     """Waiting workloads that differ in nothing that a rule reads, but their place in line."""
 
-    __slots__ = ("_heap", "delay", "first", "key", "reason", "shape", "size", "until")
+    __slots__ = ("_heap", "first", "key", "reason", "shape", "size", "until")
 
     def __init__(self, key: Hashable, shape: Shape, first: Workload) -> None:
         self.key = key
@@ -81,8 +81,6 @@ class Group:
         # From its last refusal: why, and for each of its shape's `minimums` what it waits for.
         self.reason: WaitReason | None = shape.hopeless
         self.until: list[Condition] | None = None
-        # For how long its search was last put off.
-        self.delay = 0
         # Entries of workloads that have left stay until they reach the top, or are too many.
         self._heap = [(first.rank, first)]
         first.group = self

@@ -100,8 +100,9 @@ class _Walk:
             tie_break = candidate[0], member is self._search.queue, candidate[1]
         else:
             return
-        self._search.budget.spend(share is None)
-        share = member.share() if share is None else share
+        if share is None:
+            self._search.budget.spend(_share_units(member))
+            share = member.share()
         entry = -share, isinstance(member, QueueState), tie_break, member
         heappush(self._children.setdefault(member.parent, []), entry)
 
@@ -166,7 +167,7 @@ def _skip_to_fair_victim(
     own_side, their_side = _sides(search.queue, queue)
     mine, theirs = own_side.share(), their_side.share()
     while candidate := walk.next.get(queue):
-        search.budget.spend(1)
+        search.budget.spend(2 * _share_units(their_side))
         if mine > theirs or (strategy == "LessThanInitialShare" and mine == theirs):
             set_aside.setdefault(queue, candidate)
             walk.close(queue)
@@ -178,6 +179,10 @@ def _skip_to_fair_victim(
             set_aside.setdefault(queue, candidate)
             walk.advance(queue)
     return False
+
+
+def _share_units(member: Member) -> int:
+    return 1 + len(member.accounts) // 3
 
 
 def _share_without(member: Member, workload: Workload) -> int:

@@ -41,6 +41,7 @@ def own_victims_up_to(request: Request, account: Account) -> int | None:
     highest = request.queue.highest_own_victim(request.workload.priority)
     if highest is None:
         return None
+    request.queue.index_victims()
     return min([p for p in account.by_priority if p > highest], default=UNLIMITED) - 1
 
 
@@ -76,7 +77,7 @@ class _LowestBorrower(Gauge, frozen=True):
 
     def read(self) -> int:
         borrowers = [queue for slot in self.slots for queue in self.scope.borrowers.get(slot, ())]
-        lowest = [queue.victims[-1][1].priority for queue in borrowers if queue.victims]
+        lowest = [runs[-1][1].priority for queue in borrowers if (runs := queue.victims())]
         return -min(lowest, default=UNLIMITED + 1)
 
 
@@ -104,7 +105,7 @@ class VictimSearch:
         self.nominal_only = False
         self._removed: Victims = {}
         self._is_charged = False
-        self._short_roots = {account.root for account in short}
+        self._short_slots = [(account.flavor, account.resource) for account in short]
         self._preferred: dict[Workload, None] = {}
 
     def rivals(self) -> list[QueueState]:
@@ -115,7 +116,7 @@ class VictimSearch:
         for account in self.short:
             over |= self.queue.scope.borrowers.get(account.root, {})
         self.budget.spend(len(over) // _RUNS_A_UNIT)
-        return [queue for queue in over if queue.victims and queue is not self.queue]
+        return [queue for queue in over if queue.victims() and queue is not self.queue]
 
     def candidates(self, queue: QueueState) -> Iterator[Candidate]:
         """The work of `queue` that the preemptor may evict, in victim order."""
@@ -126,19 +127,26 @@ class VictimSearch:
         )
         if highest is None:
             return
-        preferred = self._preferred
+        preferred, dry_run, victims = self._preferred, self.dry_run, queue.victims()
+        own_slots = map(queue.accounts.get, self._short_slots)
+        slots = [account for account in own_slots if account and account.by_priority]
+        if not slots and dry_run is None:
+            return
         self.budget.spend(1 + len(preferred) // _RUNS_A_UNIT)
         for workload in preferred:
             if workload.queue_name == queue.name:
                 yield False, -workload.expendability(), workload
-        for place, (expendability, workload) in enumerate(reversed(queue.victims), 1):
+        for place, (expendability, workload) in enumerate(reversed(victims), 1):
             if workload.priority > highest:
                 return
             if not place % _RUNS_A_UNIT:
                 self.budget.spend(1)
             if own and workload.priority == priority and workload.arrival < arrival:
                 continue
-            if workload not in preferred and self._helps(workload):
+            helps = any(map(workload.demand.get, slots)) or (
+                dry_run is not None and any(dry_run.suits(node) for node, _ in workload.loads)
+            )
+            if helps and workload not in preferred:
                 yield True, -expendability, workload
 
     def charge_preemptor(self, is_charged: bool) -> None:
@@ -197,14 +205,6 @@ class VictimSearch:
                 return True
         self.conclude(False)
         return False
-
-    def _helps(self, workload: Workload) -> bool:
-        for account, amount in workload.demand.items():
-            if amount and account.root in self._short_roots:
-                return True
-        return self.dry_run is not None and any(
-            self.dry_run.suits(node) for node, _ in workload.loads
-        )
 
     def _take_off(self, workload: Workload, reason: EvictionReason) -> None:
         self._shift(workload, -1)

@@ -40,7 +40,7 @@ def has_claim(request: Request, demand: Demand) -> Condition:
 
 
 def choose(search: VictimSearch) -> Victims | None:
-    sources = list(_other_queues(search))
+    sources = list(_other_queues(search)) if search.queue.parent else []
     tiers = {source.tier for source in sources}
     never_borrows = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
     at_quota = any(account.used >= account.nominal for account in search.short)

@@ -49,10 +49,14 @@ class HeldQuota(Rule):
             return None
         unmet, holder = [], None
         for account, amount in choice.demand.items():
-            for position in holds_on(request, account.root) if amount else ():
-                if (hold := position.find()) is None:
+            if not amount:
+                continue
+            own, senior = holds_on(request, account.root)
+            for position in (own, senior) if account.parent else (own,):
+                if (hold := position.find()) is None or account.root not in hold.roots:
                     continue
-                is_own = isinstance(position, OwnHold)
+                if not (is_own := isinstance(position, OwnHold)) and hold.queue is queue:
+                    continue
                 way_past = any_of(
                     [
                         NEVER if is_own else _needs_no_loan(request, account, amount),

@@ -122,6 +122,8 @@ class Nodes(Rule):
         more_nodes = "Add nodes that suit it."
         if best.fitted:
             answer = f"only {best.fitted} of the {best.needed} pods that it needs have a node"
+            if any(pods.one_per_node for pods in request.shape.pod_sets):
+                answer += " of their own"
             remedies.append(f"Submit it with minCount: {best.fitted}.")
         elif NodeReason.INSUFFICIENT in reasons or best.usable:
             answer, more_nodes = (

@@ -1,0 +1,9 @@
+"""Python's garbage collector, set for a process that runs the engine."""
+
+import gc
+
+
+def collect_less_often() -> None:
+    """A step makes thousands of objects and few cycles, so collecting after each 700 is waste."""
+    # The middle generation stays small, since its pause counts towards a step.
+    gc.set_threshold(25_000, 1, 2000)

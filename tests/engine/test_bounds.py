@@ -1,0 +1,118 @@
+"""Searches and steps are bounded, and a replay stops just where they did."""
+
+import json
+import random
+
+import pytest
+
+from berth.engine import Engine, engine
+from berth.engine.scheduling import heads, throttle
+from berth.model.state import Cuts
+from berth.wire.codec import decoder, encode
+from berth.wire.events import InvalidEvent, decode_event
+from tests.engine.busy_pools import busy
+from tests.engine.harness import GPU, Pool, decode_facts, facts_of, queue, stats, submission
+from tests.engine.random_pools import stir
+from tests.engine.test_why import HARD, HOSTS
+
+
+def batches(pool):
+    batch = []
+    for event in pool.events:
+        if event["type"] == "tick":
+            yield batch, event["time"]
+            batch = []
+        else:
+            batch.append(json.dumps(event).encode())
+
+
+def lead_and_replay(pool, rng):
+    """Events keep coming between the steps, and the replay often starts from a snapshot."""
+    leader, replay, cuts = Engine(()), Engine(()), []
+    for lines, now in batches(pool):
+        for part in [lines, *[[]] * rng.randrange(3)]:
+            if not any(not node.static for node in leader.view.nodes()) and rng.random() < 0.3:
+                replay = Engine([decode_facts(encode(each)) for each in leader.snapshot()])
+            timers, size = rng.random() < 0.8, rng.choice([300, 1 << 20])
+            taken = leader.step(list(map(decode_event, part)), now, timers=timers, max_bytes=size)
+            stored = decoder(Cuts | None)(encode(leader.cuts))
+            again = replay.replay(list(map(decode_event, part)), now, timers=timers, cuts=stored)
+            assert encode(again) == encode(taken)
+            leader.check()
+            cuts.append(stored)
+    assert facts_of(replay) == facts_of(leader)
+    return [each for each in cuts if each]
+
+
+def test_a_replay_follows_the_cuts_of_steps_and_the_searches_that_were_put_off(monkeypatch):
+    pools = [list(busy(seed, seed % 2, steps=20, twin=False))[-1] for seed in range(14)]
+    pools += [list(stir(seed, seed % 2, twin=False))[-1] for seed in range(14)]
+    monkeypatch.setattr(engine, "STEP_UNITS", 150)
+    monkeypatch.setattr(throttle, "_BUCKET_UNITS", 30)
+    monkeypatch.setattr(throttle, "_SMALL_BUDGET", 6)
+    cuts = [cut for n, pool in enumerate(pools) for cut in lead_and_replay(pool, random.Random(n))]
+    assert sum(cut.after is not None for cut in cuts) > 100
+    assert sum(bool(cut.picks) for cut in cuts) > 20
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_where_a_step_ends_changes_no_decision(seed, monkeypatch):
+    generate = busy if seed % 4 < 2 else stir
+    *_, whole = generate(seed, seed % 2, twin=False)
+    monkeypatch.setattr(engine, "STEP_UNITS", 1)
+    *_, in_pieces = generate(seed, seed % 2, twin=False)
+    assert in_pieces.decisions == whole.decisions
+
+
+def test_a_round_is_bounded_in_bytes():
+    pool = Pool(twin=False)
+    pool.apply({"a": queue(cpu=100)})
+    large = [submission(f"w{n}", cpu=1, payload="x" * 100_000) for n in range(25)]
+    events = [decode_event(json.dumps(event).encode()) for event in large]
+    counts = [len(pool.engine.step(events, 0, max_bytes=950_000)) - len(events)]
+    while pool.engine.next_deadline() == 0:
+        counts.append(len(pool.engine.step([], 0, max_bytes=950_000)))
+    assert counts == [10, 10, 5]
+
+
+def test_a_search_that_is_cut_short_holds_up_nobody_and_is_not_repeated_for_each_event(monkeypatch):
+    pool, plan, searches = Pool(twin=False), heads.plan, []
+    monkeypatch.setattr(heads, "plan", lambda r, *a: searches.append(r.workload.id) or plan(r, *a))
+    pool.apply({"a": {}}, placement="Pack", reserveAfterSeconds=0)
+    pool.send(*HOSTS, HARD)
+    for n in range(200):
+        assert pool.submit(f"w{n}", gpu=0.001, at=n / 1000)[1].startswith(f"admitted w{n}#1")
+    assert searches.count("job") == 1
+    assert pool.why("job")["reason"] == "SearchCutShort"
+
+    # It is not forgotten: a node that suits it sorts first, and is found within the budget.
+    pool.node("a-large", gpu=17, labels={"host": "a-large"})
+    pool.send(*({"type": "node.cordoned", "node": host["node"]} for host in HOSTS[2:]))
+    pool.wait(1)
+    assert pool.last("admitted", "job")["podSets"][0]["nodes"] == {"a-large": 1}
+
+
+def test_a_queue_whose_searches_keep_failing_leaves_another_its_whole_budget():
+    pool = Pool(twin=False)
+    pool.apply({"a": {}, "b": queue(within="LowerPriority")}, placement="Pack")
+    pool.send(*HOSTS, stats("cores", cpu=300))
+    pool.send(*(submission(f"low{n}", "b", cpu=1) for n in range(300)))
+    pool.send(*(HARD | {"id": f"hard{n}", "maxRuntimeSeconds": 9 + n} for n in range(30)))
+    assert pool.status("a")["blocked"] == {"SearchCutShort": 30}
+    assert len(pool.submit("urgent", "b", cpu=300, priority=1)) == 1 + 300
+
+
+@pytest.mark.parametrize(
+    ("limit", "pods"),
+    [
+        (128, lambda n: {"requests": {f"r{i}": 1 for i in range(n)}}),
+        (1024, lambda n: {"nodeSelector": {f"k{i}": "v" for i in range(n)}}),
+        (1024, lambda n: {"tolerations": [{"key": f"k{i}"} for i in range(n)]}),
+        (1024, lambda n: {"nodeAffinity": [[{"key": GPU, "operator": "Exists"}]] * n}),
+    ],
+)
+def test_a_workload_past_a_limit_is_refused_at_once(limit, pods):
+    decode_event(json.dumps(submission("w", podSets=[pods(limit)])).encode())
+    with pytest.raises(InvalidEvent, match=f"over the limit of {limit:,}") as caught:
+        decode_event(json.dumps(submission("w", podSets=[pods(limit + 1)])).encode())
+    assert caught.value.cause == "limit"
