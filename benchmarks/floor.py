@@ -91,7 +91,7 @@ class Floor:
 
 async def serve(servers: list[str], pool: str) -> None:
     sender.BACKOFF_OVERRIDE = 0.002
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(25_000, 1, 2000)
     producer = AIOKafkaProducer(
         bootstrap_servers=servers,
         transactional_id=f"{pool}.floor",

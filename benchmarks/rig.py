@@ -15,6 +15,7 @@ from benchmarks.traffic import Document
 from berth.engine import Engine
 from berth.model.decisions import Admitted, Decision
 from berth.model.events import Completed, Event
+from berth.runtime.collector import collect_less_often
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
 
@@ -90,7 +91,7 @@ def compare(
 ) -> Iterator[Figure]:
     """The cost at a large size against a small one. Each is built once, and they take turns."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(50_000, 20, 100)  # The scheduler's own.
+    collect_less_often()
     try:
         windows = [build(size) for size in sizes]
         seconds = bench.seconds(_WINDOW_SECONDS)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.bench import Bench
 from benchmarks.cases import (
+    costly,
     failover,
     fleet,
     flood,
@@ -32,6 +33,9 @@ CASES = {
     "queues": Case(scaling.queues, "Engine: an event with 10,000 queues, against 100"),
     "preemption": Case(scaling.preemption, "Engine: a preemptor among 100,000, against 1,000"),
     "placement": Case(scaling.placement, "Engine: a placement on 15,000 nodes, against 1,500"),
+    "costly": Case(costly.kinds, "Engine: the costliest kinds of legal input"),
+    "costly-search": Case(costly.search, "Engine: a seeded search for more of them", 2),
+    "longest-step": Case(costly.longest_step, "Engine: the longest step of a large pool", 1),
     "throughput": Case(throughput.throughput, "Lifecycles a second on both logs, and the floor's"),
     "latency": Case(latency.latency, "Submission to visible admission, and the floor's"),
     "runner": Case(runner.short_jobs, "Short commands, beside HyperQueue and no scheduler", 5),

@@ -1,6 +1,7 @@
 """The benchmarks run, and a wrong answer fails them. Nothing here asserts a speed."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -31,6 +32,17 @@ def test_cases_run(berth, kafka):
     for result in results:
         ratios = [row for row in result["rows"] if row["unit"] == "x"]
         assert ratios and all(row["median"] > 0 and row["met"] is not None for row in ratios)
+
+
+def test_the_costly_cases_report_their_longest_steps():
+    names = ["costly", "costly-search", "longest-step"]
+    script = [sys.executable, "-m", "benchmarks", *names, *TINY, "--json"]
+    _, *results = subprocess.run(
+        script, cwd=ROOT, capture_output=True, check=True
+    ).stdout.splitlines()
+    for name, result in zip(names, map(json.loads, results), strict=True):
+        steps = [row for row in result["rows"] if row["unit"] == "ms"]
+        assert result["case"] == name and steps and all(row["met"] is not None for row in steps)
 
 
 @pytest.mark.slow
