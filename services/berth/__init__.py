@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
     from berth.model.errors import BerthError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Admission",
