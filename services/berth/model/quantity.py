@@ -21,6 +21,8 @@ _MAX_LENGTH = 100
 
 def parse_quantity(value: object) -> int:
     """Read a Kubernetes quantity, such as `2`, `"500m"` or `"16Gi"`, rounding up to thousandths."""
+    if type(value) is int and 0 <= value <= MAX_AMOUNT:
+        return value * MILLI
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise ValueError('an amount must be a number or a string, such as 2, "500m" or "16Gi"')
     if isinstance(value, int) and value > MAX_AMOUNT:

@@ -18,6 +18,8 @@ from berth.engine.workloads.workload import Group
 _UNITS_A_PICK = 25
 _BUCKET_UNITS = 100_000
 _SMALL_BUDGET = 100
+# Busy pools have many failed searches of an ordinary size, so this much of each counts a quarter.
+_ORDINARY_UNITS = 1000
 # How long a queue waits between turns, and how many groups each turn takes up again.
 _SHORTEST_DELAY, _LONGEST_DELAY = 250, 5000
 _GROUPS_A_TURN = 4
@@ -50,13 +52,13 @@ class Throttle:
         for _ in buckets.take_through(leaked):
             pass
         if (level := self._level(queue)) <= _BUCKET_UNITS:
-            level += units * (len(buckets) + (not level))
+            level += _weighed(units) * (len(buckets) + (not level))
             buckets.set(queue, queue.index, leaked + min(level, 2 * _BUCKET_UNITS))
 
     def refund(self, queue: QueueState, units: int) -> None:
         """Its search was not in vain after all."""
         if (empty_at := self.empty_at.get(queue)) is not None:
-            self.empty_at.set(queue, queue.index, empty_at - units * len(self.empty_at))
+            self.empty_at.set(queue, queue.index, empty_at - _weighed(units) * len(self.empty_at))
 
     def defer(
         self,
@@ -97,3 +99,7 @@ class Throttle:
 
     def _leaked(self) -> int:
         return self._pool.now + _UNITS_A_PICK * self.picks
+
+
+def _weighed(units: int) -> int:
+    return units - min(units, _ORDINARY_UNITS) * 3 // 4
