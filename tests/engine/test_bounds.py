@@ -48,7 +48,8 @@ def test_a_replay_follows_the_cuts_of_steps_and_the_searches_that_were_put_off(m
     pools = [list(busy(seed, seed % 2, steps=20, twin=False))[-1] for seed in range(14)]
     pools += [list(stir(seed, seed % 2, twin=False))[-1] for seed in range(14)]
     monkeypatch.setattr(engine, "STEP_UNITS", 150)
-    monkeypatch.setattr(throttle, "_BUCKET_UNITS", 0)
+    monkeypatch.setattr(throttle, "_BUCKET_UNITS", 30)
+    monkeypatch.setattr(throttle, "_ORDINARY_UNITS", 0)
     monkeypatch.setattr(throttle, "_SMALL_BUDGET", 6)
     cuts = [cut for n, pool in enumerate(pools) for cut in lead_and_replay(pool, random.Random(n))]
     assert sum(cut.after is not None for cut in cuts) > 100
