@@ -24,6 +24,8 @@ from berth.model.rounds import Termination
 from berth.model.state import Cuts, Facts
 from berth.model.status import Tally
 
+_TIMER_UNITS = 5
+
 
 class Engine:
     """Decides. The same events at the same times give the same decisions, on any machine."""
@@ -191,6 +193,7 @@ class Engine:
             if (deadline := next_deadline(state, workload)) == time:
                 allowance.begin_action()
                 evictions.on_timer(state, workload)
+                state.effort.units += _TIMER_UNITS
             else:
                 timers.set(workload, workload.arrival, deadline)
                 state.effort.units += 1

@@ -71,7 +71,9 @@ class State(Pool):
         """The time that an event gives by the clock, as elapsed time and no later than now."""
         if time is None:
             return self.now
-        return max(0, min(time - self.counters.clock_offset, self.now))
+        if offset := self.counters.clock_offset:
+            time = max(0, time - offset)
+        return min(time, self.now)
 
     def on_clock(self, time: int) -> int:
         return max(0, time + self.counters.clock_offset)

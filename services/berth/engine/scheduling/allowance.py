@@ -5,8 +5,8 @@ from berth.engine.support.budget import NO_LIMIT, Paused
 
 # With its events and one search on top, a step then stays under a quarter of a second.
 STEP_UNITS = 6000
-# What a timer, a claim or a pick costs beside its search.
-_ACTION_UNITS = 5
+# What any action costs at the least.
+_ACTION_UNITS = 2
 
 
 class Allowance:

@@ -16,7 +16,7 @@ from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.workload import Workload
 
 # What each wait costs to list, and to work out first for a queue that has been looked at.
-_LISTING_UNITS, _LOSING_UNITS = 2, 8
+_LISTING_UNITS, _LOSING_UNITS = 1, 9
 
 _Best = tuple[Key, Plan] | None
 
@@ -101,7 +101,7 @@ class Tournament:
     def _play(self, match: _Match, readings: Readings) -> _Best:
         best: _Best = None
         if unlisted := match.unlisted:
-            is_crowded = len(unlisted) > 1
+            is_crowded = len(unlisted) > 1 or len(match.waitlist) > 0
             for member in list(unlisted):
                 if is_crowded and isinstance(member, QueueState) and member.line.is_untried():
                     # Most of these will lose, and a bound costs less than a look.
