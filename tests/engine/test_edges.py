@@ -1,5 +1,7 @@
 """Rare orders of events, and the work that long lines may cost."""
 
+import random
+
 import pytest
 
 from berth.engine.backfill import reservation
@@ -145,3 +147,23 @@ def test_looking_at_a_paused_pool_shows_no_room_held_for_cancelled_work(pool):
     assert pool.status("a")["reserved"] == {"default": {"cpu": 2}}
     pool.tell("cancelled", "big")
     assert pool.status("a")["reserved"] == {}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_large_group_keeps_its_order_as_work_leaves_and_changes_priority(seed):
+    rng, pool, priorities = random.Random(seed), Pool(twin=False), {}
+    pool.apply({"a": queue(cpu=200)}, paused=True)
+    for n in range(400):
+        name, draw = rng.choice([*priorities, None]), rng.random()
+        if name is None or draw < 0.5 - n / 1000:
+            priorities[f"w{n}"] = int(rng.random() < 0.2)
+            pool.submit(f"w{n}", cpu=1, priority=priorities[f"w{n}"])
+        elif draw < 0.75:
+            priorities[name] = rng.randrange(2)
+            pool.tell("reprioritized", name, priority=priorities[name])
+        elif n > 150:
+            del priorities[name]
+            pool.tell("cancelled", name)
+        pool.engine.check()
+    in_order = sorted(priorities, key=lambda name: -priorities[name])
+    assert pool.apply({"a": queue(cpu=200)}) == [f"admitted {name}#1" for name in in_order]

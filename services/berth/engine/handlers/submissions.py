@@ -121,6 +121,9 @@ def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) ->
     seconds = spec.max_runtime_seconds
     if seconds is None and isinstance(spec, Submitted):
         seconds = queue.spec.default_runtime_seconds or queue.spec.max_runtime_seconds
+    if spec.time == state.last_submitted:
+        spec.time = state.last_submitted  # A burst shares one number too.
+    state.last_submitted = spec.time
     submitted = state.elapsed(spec.time)
     return Workload(
         spec.id,

@@ -27,6 +27,7 @@ class State(Pool):
         # Gives all that those rules read of a workload.
         self.read_by_rules: Callable[[Workload], Hashable] = id
         self.workloads = Registry()
+        self.last_submitted: int | None = None
         # How many of them hold resources.
         self.holding = 0
         # Their times are elapsed time, as all that is stored.

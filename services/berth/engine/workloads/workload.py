@@ -1,5 +1,6 @@
 """A live workload: its stored progress, and what the engine derives from it."""
 
+from collections import deque
 from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
 from types import MappingProxyType
@@ -16,6 +17,7 @@ from berth.model.status import WaitReason
 NO_DEMAND: Demand = MappingProxyType({})
 # Later than any place in line.
 LAST_RANK = 1 << 130
+_FEW = 12
 
 
 def rank_of(priority: int, arrival: int) -> int:
@@ -71,7 +73,17 @@ class Workload(Progress, kw_only=True):
 class Group:
     """Waiting workloads that differ in nothing that a rule reads, but their place in line."""
 
-    __slots__ = ("_heap", "first", "key", "reason", "shape", "size", "until")
+    __slots__ = (
+        "_heap",
+        "_in_order",
+        "_priority",
+        "first",
+        "key",
+        "reason",
+        "shape",
+        "size",
+        "until",
+    )
 
     def __init__(self, key: Hashable, shape: Shape, first: Workload) -> None:
         self.key = key
@@ -81,14 +93,27 @@ class Group:
         # From its last refusal: why, and for each of its shape's `minimums` what it waits for.
         self.reason: WaitReason | None = shape.hopeless
         self.until: list[Condition] | None = None
-        # Entries of workloads that have left stay until they reach the top, or are too many.
+        # Most come in order and with one priority, and then need no entry in the heap. In both,
+        # those that have left stay until they reach the front, or are too many.
         self._heap = [(first.rank, first)]
+        self._in_order: deque[Workload] | None = None
+        self._priority = first.priority
         first.group = self
 
     def add(self, workload: Workload) -> None:
         workload.group = self
         self.size += 1
-        heappush(self._heap, (workload.rank, workload))
+        in_order = self._in_order
+        if not in_order and self.size > _FEW:
+            self._in_order, self._priority = deque([workload]), workload.priority
+        elif (
+            in_order
+            and workload.priority == self._priority
+            and workload.arrival > in_order[-1].arrival
+        ):
+            in_order.append(workload)
+        else:
+            heappush(self._heap, (workload.rank, workload))
         if workload.rank < self.first.rank:
             self.first, self.until = workload, None
 
@@ -97,13 +122,23 @@ class Group:
         self.size -= 1
         if not self.size:
             return
-        heap = self._heap
-        if len(heap) > 2 * self.size + 16:
+        heap, in_order = self._heap, self._in_order
+        if len(heap) > 2 * self.size + _FEW:
             heap[:] = dict(filter(self._holds, heap)).items()
             heapify(heap)
-        while not self._holds(heap[0]):
+        while heap and not self._holds(heap[0]):
             heappop(heap)
-        self.first = heap[0][1]
+        if in_order:
+            if len(in_order) > 2 * self.size + _FEW:
+                in_order = self._in_order = deque(filter(self._is_in_order, in_order))
+            while in_order and not self._is_in_order(in_order[0]):
+                in_order.popleft()
+        self.first = (
+            in_order[0] if in_order and not (heap and heap[0][0] < in_order[0].rank) else heap[0][1]
+        )
 
     def _holds(self, entry: tuple[int, Workload]) -> bool:
         return entry[1].group is self and entry[1].rank == entry[0]
+
+    def _is_in_order(self, workload: Workload) -> bool:
+        return workload.group is self and workload.priority == self._priority
