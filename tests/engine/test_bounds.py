@@ -6,6 +6,7 @@ import random
 import pytest
 
 from berth.engine import Engine, engine
+from berth.engine.fleet import inventory
 from berth.engine.scheduling import heads, throttle
 from berth.model.state import Cuts
 from berth.wire.codec import decoder, encode
@@ -101,6 +102,39 @@ def test_a_queue_whose_searches_keep_failing_leaves_another_its_whole_budget():
     pool.send(*(HARD | {"id": f"hard{n}", "maxRuntimeSeconds": 9 + n} for n in range(30)))
     assert pool.status("a")["blocked"] == {"SearchCutShort": 30}
     assert len(pool.submit("urgent", "b", cpu=300, priority=1)) == 1 + 300
+
+
+@pytest.mark.parametrize("more", [{}, {"memory": 1}])
+def test_runs_of_other_flavors_cost_a_search_for_victims_nothing(more, monkeypatch):
+    pool = Pool(twin=False)
+    quotas = [
+        {"flavor": "cores", "nominal": {"cpu": 2000}},
+        {"flavor": "cards", "nominal": {GPU: 1} | more},
+    ]
+    pool.apply({"a": queue(within="LowerPriority", more={"quotas": quotas})})
+    pool.submit("train", requests={GPU: 1} | more)
+    pool.send(*(submission(f"newer{n}", cpu=1) for n in range(2000)))
+    monkeypatch.setattr(inventory, "SEARCH_UNITS", 100)
+    answers = pool.submit("urgent", requests={GPU: 1} | more, priority=1)
+    assert answers[1] == "evicted train#1 InQueuePreemption by urgent"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_preemptor_counts_on_just_the_work_below_its_priority(seed):
+    rng, pool = random.Random(seed), Pool()
+    running = {f"r{n}": rng.randrange(-1000, 1000) for n in range(60)}
+    pool.apply({"a": queue(cpu=60, within="LowerPriority")}, evictionGraceSeconds=0)
+    pool.send(*(submission(id, cpu=1, priority=p, maxRequeues=0) for id, p in running.items()))
+    for n in range(20):
+        priority = rng.randrange(-1000, 1000)
+        room = 60 - len(running) + sum(other < priority for other in running.values())
+        assert len(pool.submit(f"large{n}", cpu=room + 1, priority=priority)) == 1
+        pool.send({"type": "workload.cancelled", "id": f"large{n}"})
+        gone = min(running, key=running.get)
+        pool.send({"type": "workload.completed", "id": gone, "attempt": 1})
+        del running[gone]
+    room = 60 - len(running) + sum(other < 500 for other in running.values())
+    assert pool.submit("exact", cpu=room, priority=500)[-1] == "admitted exact#1"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ for each slot, linked to its parent's account for the same slot.
 from collections.abc import Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
-from berth.engine.support.ordered import KeyedHeap
+from berth.engine.support.ordered import KeyedHeap, SortedTotals
 
 UNLIMITED = 1 << 120
 
@@ -100,7 +100,7 @@ class Account(Balance):
         self.ceiling: int = parent.ceiling if parent else self.cap
         self.present: Balance = Balance(parent.present if parent else None, cap=self.cap)
         # At a queue: what its preemptible work uses, by priority.
-        self.by_priority: dict[int, int] = {}
+        self.by_priority = SortedTotals()
 
     def is_open(self) -> bool:
         return (self.flavor, self.resource) in self.member.accounts
@@ -129,7 +129,7 @@ class Account(Balance):
         if highest is None:
             return 0
         self.member.index_victims()
-        return sum([amount for other, amount in self.by_priority.items() if other <= highest])
+        return self.by_priority.sum_through(highest)
 
 
 class Member:

@@ -1,6 +1,6 @@
 """Small helpers over sorted lists and heaps."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any, Generic, TypeVar
@@ -81,6 +81,41 @@ def lowest_of(*heaps: KeyedHeap[Any], others: tuple[int | None, ...] = ()) -> in
         if value is not None and (lowest is None or value < lowest):
             lowest = value
     return lowest
+
+
+class SortedTotals:
+    """An amount for each key, and the sum of those up to any key."""
+
+    __slots__ = ("_amounts", "_keys", "_last_key", "_last_sum")
+
+    def __init__(self) -> None:
+        self._keys: list[int] = []
+        self._amounts: list[int] = []
+        # The sum last asked for is kept up to date, and the next one starts from it.
+        self._last_key = self._last_sum = 0
+
+    def add(self, key: int, amount: int) -> None:
+        keys, amounts = self._keys, self._amounts
+        index = bisect_left(keys, key)
+        if index == len(keys) or keys[index] != key:
+            keys.insert(index, key)
+            amounts.insert(index, 0)
+        amounts[index] += amount
+        if not amounts[index]:
+            del keys[index], amounts[index]
+        if key <= self._last_key:
+            self._last_sum += amount
+
+    def sum_through(self, key: int) -> int:
+        if key != self._last_key:
+            old, new = bisect_right(self._keys, self._last_key), bisect_right(self._keys, key)
+            self._last_sum += sum(self._amounts[old:new]) - sum(self._amounts[new:old])
+            self._last_key = key
+        return self._last_sum
+
+    def key_after(self, key: int, default: int) -> int:
+        index = bisect_right(self._keys, key)
+        return self._keys[index] if index < len(self._keys) else default
 
 
 class ChangeLog(Generic[Item]):

@@ -2,7 +2,9 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from heapq import merge
+from itertools import groupby
 
 from msgspec import Struct
 
@@ -20,6 +22,9 @@ from berth.model.limits import to_millis
 from berth.model.state import Bucket
 
 _MAX_UNINDEXED = 64
+
+# A run that may be preempted, after its expendability.
+Victim = tuple[int, Workload]
 
 
 class Booking(Struct):
@@ -77,6 +82,7 @@ class QueueState(Member):
         "_negated_ranks",
         "_unindexed",
         "_victims",
+        "_victims_by_slot",
         "active",
         "admitted",
         "aside",
@@ -129,7 +135,8 @@ class QueueState(Member):
 
         # Whether anybody could ever preempt its work. If not, it keeps no `victims`.
         self.exposed = False
-        self._victims: list[tuple[int, Workload]] = []
+        self._victims: list[Victim] = []
+        self._victims_by_slot: dict[Account, list[Victim]] = {}
         # Most runs end before anybody looks for a victim, and so are never put in order.
         self._unindexed: dict[Workload, None] = {}
         self._negated_ranks: KeyedHeap[Workload] | None = None
@@ -184,11 +191,26 @@ class QueueState(Member):
         while self._unindexed:
             self._index_victim(self._unindexed.popitem()[0], 1)
 
-    def victims(self) -> list[tuple[int, Workload]]:
+    def victims(self) -> list[Victim]:
         """The runs that may be preempted now, with the first in victim order at the end."""
         if self._unindexed:
             self.index_victims()
         return self._victims
+
+    def slots_with_victims(self, slots: list[tuple[str, str]]) -> list[Account]:
+        """Its accounts for those of these slots that any of its `victims` uses."""
+        if self._unindexed:
+            self.index_victims()
+        accounts = map(self.accounts.get, slots)
+        return [each for each in accounts if each and each in self._victims_by_slot]
+
+    def victims_using(self, accounts: list[Account]) -> Iterator[Victim]:
+        """Those that use any of these `slots_with_victims`, in victim order."""
+        lists = [self._victims_by_slot[account] for account in accounts]
+        for runs in lists:
+            if len(lists) == 1 or len(runs) == len(self._victims):
+                return reversed(runs)
+        return (victim for victim, _ in groupby(merge(*map(reversed, lists), reverse=True)))
 
     def occupy(self, workload: Workload, sign: int) -> None:
         """Add an attempt to what is really held, or with a sign of -1 take it off."""
@@ -217,17 +239,19 @@ class QueueState(Member):
         return -(self._negated_ranks.lowest() or 0)
 
     def _index_victim(self, workload: Workload, sign: int) -> None:
-        priority = workload.priority
+        priority, by_slot, lists = workload.priority, self._victims_by_slot, [self._victims]
         for account, amount in workload.demand.items():
-            totals = account.by_priority
-            if total := totals.get(priority, 0) + sign * amount:
-                totals[priority] = total
+            if amount:
+                account.by_priority.add(priority, sign * amount)
+                lists.append(by_slot.setdefault(account, []))
+                if sign < 0 and len(lists[-1]) == 1:
+                    del by_slot[account]
+        victim = workload.expendability(), workload
+        for runs in lists:
+            if sign > 0:
+                insort(runs, victim)
             else:
-                totals.pop(priority, None)
-        if sign > 0:
-            insort(self._victims, (workload.expendability(), workload))
-        else:
-            discard(self._victims, workload.expendability())
+                discard(runs, victim[0])
         if self._negated_ranks is not None:
             rank = rank_of(priority, workload.arrival)
             self._negated_ranks.set(workload, 0, -rank if sign > 0 else None)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from berth.engine.quota.accounts import UNLIMITED, Account, Cohort, Member
-from berth.engine.workloads.queue import QueueState, Scope
+from berth.engine.workloads.queue import QueueState, Scope, Victim
 from berth.engine.workloads.shape import FLEET_FLAVOR
 from berth.engine.workloads.workload import Workload
 from berth.model import config as model
@@ -188,9 +188,18 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
         "pending_bytes": sum(workload.size for workload in pending),
         "stored_bytes": sum(workload.size for workload in workloads),
     }
-    assert queue.victims() == sorted(victims), f"queue {queue.name} has the wrong victims"
+    _check_victims(queue, sorted(victims))
     for name, value in expected.items():
         assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"
     for account in queue.accounts.values():
         is_listed = queue in queue.scope.borrowers.get(account.root, ())
         assert is_listed == (account.used > account.total), f"the borrowers leave out {queue.name}"
+
+
+def _check_victims(queue: QueueState, victims: list[Victim]) -> None:
+    wrong = f"queue {queue.name} has the wrong victims"
+    assert queue.victims() == victims, wrong
+    for slot, account in queue.accounts.items():
+        using = [victim for victim in reversed(victims) if victim[1].demand.get(account)]
+        assert list(queue.victims_using(queue.slots_with_victims([slot]))) == using, wrong
+        assert account.evictable(UNLIMITED) == sum([run.demand[account] for _, run in using]), wrong

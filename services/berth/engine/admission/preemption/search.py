@@ -42,7 +42,7 @@ def own_victims_up_to(request: Request, account: Account) -> int | None:
     if highest is None:
         return None
     request.queue.index_victims()
-    return min([p for p in account.by_priority if p > highest], default=UNLIMITED) - 1
+    return account.by_priority.key_after(highest, UNLIMITED) - 1
 
 
 def has_rivals(request: Request, demand: Demand) -> Condition:
@@ -127,27 +127,34 @@ class VictimSearch:
         )
         if highest is None:
             return
-        preferred, dry_run, victims = self._preferred, self.dry_run, queue.victims()
-        own_slots = map(queue.accounts.get, self._short_slots)
-        slots = [account for account in own_slots if account and account.by_priority]
+        preferred, dry_run = self._preferred, self.dry_run
+        slots = queue.slots_with_victims(self._short_slots)
         if not slots and dry_run is None:
             return
+        victims = queue.victims_using(slots) if dry_run is None else reversed(queue.victims())
         self.budget.spend(1 + len(preferred) // _RUNS_A_UNIT)
         for workload in preferred:
             if workload.queue_name == queue.name:
                 yield False, -workload.expendability(), workload
-        for place, (expendability, workload) in enumerate(reversed(victims), 1):
+        for place, (expendability, workload) in enumerate(victims, 1):
             if workload.priority > highest:
                 return
             if not place % _RUNS_A_UNIT:
                 self.budget.spend(1)
             if own and workload.priority == priority and workload.arrival < arrival:
                 continue
-            helps = any(map(workload.demand.get, slots)) or (
-                dry_run is not None and any(dry_run.suits(node) for node, _ in workload.loads)
+            helps = (
+                dry_run is None
+                or any(map(workload.demand.get, slots))
+                or any(dry_run.suits(node) for node, _ in workload.loads)
             )
             if helps and workload not in preferred:
                 yield True, -expendability, workload
+
+    def earliest_possible(self, queue: QueueState) -> Candidate | None:
+        """None of the queue's `candidates` sorts before this, which need not be one of them."""
+        victims = queue.victims()
+        return (not self._preferred, -victims[-1][0], victims[-1][1]) if victims else None
 
     def charge_preemptor(self, is_charged: bool) -> None:
         if is_charged is not self._is_charged:

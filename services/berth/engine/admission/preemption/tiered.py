@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
+from itertools import dropwhile
 from typing import NamedTuple
 
 from berth.engine.admission.preemption.search import (
@@ -40,13 +41,16 @@ def has_claim(request: Request, demand: Demand) -> Condition:
 
 
 def choose(search: VictimSearch) -> Victims | None:
-    sources = list(_other_queues(search)) if search.queue.parent else []
-    tiers = {source.tier for source in sources}
+    def is_barren(source: _Source) -> bool:
+        is_over = _is_over(search, source.branch[1:])
+        return not (is_over and next(search.candidates(source.queue), None))
+
+    sources = list(dropwhile(is_barren, _other_queues(search))) if search.queue.parent else []
     never_borrows = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
     at_quota = any(account.used >= account.nominal for account in search.short)
-    if not tiers or (never_borrows and at_quota):
+    if not sources or (never_borrows and at_quota):
         passes = [False]
-    elif never_borrows and _CLAIMED not in tiers:
+    elif never_borrows and all(is_barren(each) for each in sources if each.tier == _CLAIMED):
         passes = [True, False]
     else:
         passes = [False, True]
@@ -62,14 +66,14 @@ def choose(search: VictimSearch) -> Victims | None:
 def _other_queues(search: VictimSearch) -> Iterator[_Source]:
     rivals = search.rivals()
     claims = _claims(search) if rivals else {}
+    search.budget.spend(len(rivals) // 2)
     for queue in rivals:
         branch: list[Member] = []
         fork: Member = queue
         while fork not in claims and fork.parent is not None:
             branch.append(fork)
             fork = fork.parent
-        if _is_over(search, branch[1:]) and next(search.candidates(queue), None):
-            yield _Source(_CLAIMED if claims[fork] else _UNCLAIMED, queue, branch)
+        yield _Source(_CLAIMED if claims[fork] else _UNCLAIMED, queue, branch)
 
 
 def _claims(search: VictimSearch) -> dict[Member, bool]:
@@ -88,22 +92,25 @@ def _is_over(search: VictimSearch, branch: list[Member]) -> bool:
 
 
 def _remove_until_met(search: VictimSearch, sources: list[_Source]) -> bool:
-    heads: list[tuple[bool, int, int, Workload, _Source, Iterator[Candidate]]] = []
+    heads: list[tuple[bool, int, int, Workload, _Source, Iterator[Candidate] | None]] = []
     for source in sources:
-        rest = search.candidates(source.queue)
-        if first := next(rest, None):
-            heads.append((first[0], source.tier, first[1], first[2], source, rest))
+        # Most queues lose nothing, so their candidates are listed only once their turn may come.
+        if first := search.earliest_possible(source.queue):
+            heads.append((first[0], source.tier, first[1], first[2], source, None))
     heapify(heads)
     while heads:
         _, _, _, workload, source, rest = heads[0]
-        reason = _reason(search, source.tier, workload)
-        # Both tests that fail for one candidate of a queue fail for its later ones too.
-        if reason is None or not _is_over(search, source.branch):
-            heappop(heads)
-            continue
-        search.remove(workload, reason)
-        if search.goal_is_met():
-            return True
+        if rest is None:
+            rest = search.candidates(source.queue)
+        else:
+            reason = _reason(search, source.tier, workload)
+            # Both tests that fail for one candidate of a queue fail for its later ones too.
+            if reason is None or not _is_over(search, source.branch):
+                heappop(heads)
+                continue
+            search.remove(workload, reason)
+            if search.goal_is_met():
+                return True
         if after := next(rest, None):
             heapreplace(heads, (after[0], source.tier, after[1], after[2], source, rest))
         else:
