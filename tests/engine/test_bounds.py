@@ -7,7 +7,7 @@ import pytest
 
 from berth.engine import Engine, engine
 from berth.engine.fleet import inventory
-from berth.engine.scheduling import heads, throttle
+from berth.engine.scheduling import claims, heads, throttle
 from berth.model.state import Cuts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import InvalidEvent, decode_event
@@ -135,6 +135,43 @@ def test_a_preemptor_counts_on_just_the_work_below_its_priority(seed):
         del running[gone]
     room = 60 - len(running) + sum(other < 500 for other in running.values())
     assert pool.submit("exact", cpu=room, priority=500)[-1] == "admitted exact#1"
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_a_preemptor_finds_its_nodes_behind_more_small_runs_than_it_could_try(nodes, monkeypatch):
+    monkeypatch.setattr(inventory, "SEARCH_UNITS", 1500)
+    pool = Pool()
+    pool.apply({"a": queue(within="LowerPriority")}, placement="Spread", evictionGraceSeconds=0)
+    pool.send(*(stats(f"n{n}", cpu=64, gpu=8) for n in range(64)))
+    priorities = [3, 1, 9, 2, 9, 4, 0, 5] + [5, 9] * 28
+    pool.send(*(submission(f"gpu{n}", gpu=8, priority=p) for n, p in enumerate(priorities)))
+    pool.send(*(submission(f"small{n}", cpu=1) for n in range(800)))
+    answers = pool.submit("urgent", cpu=1, gpu=8, count=nodes, priority=6)
+    evicted = {answer.split()[1] for answer in answers if answer.startswith("evicted")}
+    assert evicted == set(["gpu6#1", "gpu1#1", "gpu3#1"][:nodes])
+    assert any(answer.startswith("admitted urgent#1") for answer in answers)
+
+
+def test_one_victim_that_lets_go_costs_no_look_at_every_claim(monkeypatch):
+    pool, awaited, looks = Pool(twin=False), claims.room_awaited, []
+    pool.apply({"a": queue(cpu=200, within="LowerPriority")}, evictionGraceSeconds=600)
+    pool.send(*(submission(f"low{n}", cpu=1) for n in range(200)))
+    pool.send(*(submission(f"high{n}", cpu=1, priority=1) for n in range(200)))
+    monkeypatch.setattr(claims, "room_awaited", lambda w: looks.append(w) or awaited(w))
+    for n in range(200):
+        answers = pool.send({"type": "workload.stopped", "id": f"low{n}", "attempt": 1})
+        assert answers[-1] == f"admitted high{n}#1"
+    assert len(looks) <= 2 * 200
+
+
+def test_queues_without_tokens_are_left_alone_until_they_have_one(monkeypatch):
+    pool, ready_at, looks = Pool(twin=False), heads.tokens_ready_at, []
+    limit = {"rateLimit": {"perSecond": 1, "burst": 1}}
+    pool.apply({f"q{n}": queue("all", cpu=9, more=limit) for n in range(200)})
+    monkeypatch.setattr(heads, "tokens_ready_at", lambda *a: looks.append(a) or ready_at(*a))
+    pool.send(*(submission(f"w{n}", f"q{n // 2}", cpu=1) for n in range(400)))
+    assert sum(answer.startswith("admitted") for answer in pool.wait(1)) == 200
+    assert len(looks) <= 10 * 400
 
 
 @pytest.mark.parametrize(

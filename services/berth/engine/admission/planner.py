@@ -117,7 +117,7 @@ def _search(
         holder = search.holder()
         blocked = refused[-1] if refused else Blocked(search.reason(), waits_for=holder)
     except OverBudget:
-        if units is None and (found := search.best or _smallest(request, permits)):
+        if units is None and (found := search.best or _second_try(request, search, permits)):
             return found
         blocked = Blocked(WaitReason.SEARCH_CUT_SHORT)
 
@@ -129,13 +129,14 @@ def _search(
     return Refusal(blocked, until, min(times, default=None), None, search)
 
 
-def _smallest(request: Request, permits: Callable[[Choice], bool]) -> Plan | None:
-    """Where the larger sizes used up the budget, the smallest gets half of one more."""
-    if request.shape.slack:
+def _second_try(request: Request, first: Search, permits: Callable[[Choice], bool]) -> Plan | None:
+    """A cheaper search gets half of one more budget: at the smallest size, and node by node."""
+    by_node = first.has_sought_victims_on_nodes
+    if request.shape.slack or by_node:
         budget = request.pool.fleet.search_budget()
         budget.left //= 2
         with suppress(OverBudget):
-            return Search(request, budget, permits).at(request.shape.least)
+            return Search(request, budget, permits, by_node).at(request.shape.least)
     return None
 
 

@@ -7,7 +7,7 @@ from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Loads, Node
 from berth.engine.fleet.placement import Overlay, Placement, Placer
-from berth.engine.fleet.room import Room
+from berth.engine.fleet.room import Load, Room
 from berth.engine.support.budget import Budget, OverBudget
 
 
@@ -73,6 +73,11 @@ class DryRun:
                 self.set_room(node, self.rooms.get(node, node.room).after([load], sign))
                 if sign > 0 and any(node in placed for placed in self._placement or ()):
                     self._placement = None
+
+    def take_off(self, node: Node, loads: list[Load]) -> None:
+        """As `shift`, for all that is to leave one node."""
+        if self.suits(node) and node not in self._held:
+            self.set_room(node, node.room.after(loads, -1))
 
     def set_room(self, node: Node, room: Room | None) -> None:
         """With None, the node has its planned room again."""

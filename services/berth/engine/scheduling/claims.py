@@ -1,5 +1,6 @@
 """Starts each claim once the work that it evicted has let go."""
 
+from collections.abc import Iterator
 from heapq import merge
 
 from berth.engine.fleet.node import Node
@@ -17,7 +18,7 @@ from berth.model.state import Phase
 
 def settle_claims(state: State, allowance: Allowance) -> None:
     """Admit those whose room is free now, and send back those whose room will never be."""
-    for _, workload in merge(*map(_due, list(state.unsettled_scopes))):
+    for _, workload in merge(*[_due(state, scope) for scope in state.unsettled_scopes]):
         scope = state.queue_of(workload).scope
         state.effort.units += 2 + 2 * len(workload.loads)
         if (until := room_awaited(workload)) is None:
@@ -46,10 +47,21 @@ def room_awaited(workload: Workload) -> Condition | None:
     return None
 
 
-def _due(scope: Scope) -> list[tuple[Key, Workload]]:
-    if scope.leaving:
-        return list(scope.claims.due(Readings()))
-    return sorted(((workload.current.order,), workload) for workload in scope.claims)
+def _due(state: State, scope: Scope) -> Iterator[tuple[Key, Workload]]:
+    """Oldest first. Each is settled before the next is asked for."""
+    claims = scope.claims
+    if not scope.leaving:
+        yield from sorted(((workload.current.order,), workload) for workload in claims)
+        return
+    is_stale = True
+    while is_stale:
+        readings, before, is_stale = Readings(), len(claims), False
+        for key, workload in claims.due(readings):
+            yield key, workload
+            # Older claims have taken the room that this one was due for, and so the next one's.
+            if is_stale := workload in claims and len(claims) < before:
+                break
+        state.effort.units += readings.take_cost()
 
 
 class _Departures(Gauge, frozen=True):

@@ -51,12 +51,16 @@ class Heads:
 
     def head_with_tokens(self, queue: QueueState, readings: Readings) -> Plan | None:
         """The head of a queue that has a rate limit, if it has the tokens for it."""
-        head = None if self._lacks_tokens(queue, 1) else self.head(queue, readings)
+        head = None if self.is_out_of_tokens(queue) else self.head(queue, readings)
         if head and self._lacks_tokens(queue, sum(head.choice.counts)):
             assert head.request.workload.group is not None
             self._note_reason(queue, head.request.workload.group, WaitReason.QUEUE_RATE_LIMITED)
             return None
         return head
+
+    def is_out_of_tokens(self, queue: QueueState) -> bool:
+        """If so, it is woken when it has one."""
+        return queue.spec.rate_limit is not None and self._lacks_tokens(queue, 1)
 
     def _lacks_tokens(self, queue: QueueState, pods: int) -> bool:
         ready = tokens_ready_at(self._state, queue, pods)

@@ -131,7 +131,11 @@ class Tournament:
             refusals = self._heads.refusals
             offer = self._offer(member, readings)
             head = offer.request.workload if offer else None
-            if self._heads.refusals != refusals or head is not self._listed_for.get(member):
+            if (
+                self._heads.refusals != refusals
+                or head is not self._listed_for.get(member)
+                or (head is None and self._heads.is_out_of_tokens(member))
+            ):
                 match.unlisted[member] = None
                 if match.parent is not None:
                     self._unlist_above(match)
@@ -164,7 +168,7 @@ class Tournament:
 
     def _list_loser(self, match: _Match, queue: QueueState, readings: Readings) -> None:
         head, scope = self._found[queue][2], self._scope
-        found = prospects(self._state, queue, head)
+        found = [] if self._heads.is_out_of_tokens(queue) else prospects(self._state, queue, head)
         self._state.effort.units += _LOSING_UNITS * len(found)
         if head is not None:
             self._listed_for[queue] = head.request.workload

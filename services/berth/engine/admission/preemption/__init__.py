@@ -1,6 +1,7 @@
 """Chooses whom to evict so that a workload can start: as few as will do, or nobody."""
 
 from berth.engine.admission.preemption import fair, tiered
+from berth.engine.admission.preemption.by_node import on_the_first_nodes
 from berth.engine.admission.preemption.search import (
     Victims,
     VictimSearch,
@@ -20,6 +21,7 @@ __all__ = [
     "has_own_victims",
     "may_reclaim",
     "may_seek_victims",
+    "on_the_first_nodes",
     "own_victims_up_to",
 ]
 

@@ -1,8 +1,9 @@
 """What both ways to choose victims share: who may be evicted, and removing work on paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import chain
+from operator import itemgetter
 
 from berth.engine.admission.request import Request
 from berth.engine.fleet.dry_run import DryRun
@@ -151,6 +152,15 @@ class VictimSearch:
             if helps and workload not in preferred:
                 yield True, -expendability, workload
 
+    def all_candidates(self, rivals: list[QueueState]) -> Iterator[Workload]:
+        """The rivals' in victim order, and then its own queue's."""
+        found = chain(merge(*map(self.candidates, rivals)), self.candidates(self.queue))
+        return map(itemgetter(2), found)
+
+    def prefer(self, candidates: Iterable[Workload]) -> None:
+        """Move these to the front of victim order."""
+        self._preferred = dict.fromkeys(candidates)
+
     def earliest_possible(self, queue: QueueState) -> Candidate | None:
         """None of the queue's `candidates` sorts before this, which need not be one of them."""
         victims = queue.victims()
@@ -203,12 +213,10 @@ class VictimSearch:
         rivals = self.rivals()
         if not rivals:
             return False
-        for _, _, workload in chain(
-            merge(*map(self.candidates, rivals)), self.candidates(self.queue)
-        ):
+        for workload in self.all_candidates(rivals):
             self.remove(workload, EvictionReason.COHORT_RECLAMATION)
             if self.goal_is_met():
-                self._preferred = dict.fromkeys(self.conclude(True) or ())
+                self.prefer(self.conclude(True) or ())
                 return True
         self.conclude(False)
         return False
