@@ -21,11 +21,11 @@ TRAITS: dict[str, tuple[Any, ...]] = {
     "order": ("Queue", "ShortestFirst", "Strict"),
     "memory": ("same", "own"),
     "limits": ("none", "few", "own"),
-    "priorities": (1, 3, 1000),
+    "priorities": (1, 3, 1000, 1_000_000),
     "pods": ("one", "gangs", "elastic", "vast", "unlike", "hair", "fractions"),
     "uniform": (None, "rack", "host"),
     "constraints": ("none", "toleration", "selector", "affinity"),
-    "nodes": ("steady", "flapping"),
+    "nodes": ("steady", "flapping", "unlike"),
 }
 
 
@@ -87,12 +87,13 @@ class HardPool:
 
     def node(self, n: int) -> Document:
         zone = f"f{n * self.traits['flavors'] // self.nodes}"
+        memory = 2**39 + n * 2**12 * (self.traits["nodes"] == "unlike")
         return {
             "type": "node.stats",
             "node": f"n{n}",
             "static": True,
             "labels": {"host": f"n{n}", "rack": f"r{n // 20}", "zone": zone},
-            "capacity": {"cpu": CORES, "memory": 2**39, GPU: GPUS},
+            "capacity": {"cpu": CORES, "memory": memory, GPU: GPUS},
         }
 
     def filler(self, per_node: int) -> Document:

@@ -42,6 +42,8 @@ KINDS: dict[str, Traits] = {
     "vast gangs, spread": {"placement": "Spread", "tree": "none", "pods": "vast"},
     "a toleration each": _FLEET | {"constraints": "toleration"},
     "an affinity each": _FLEET | {"constraints": "affinity"},
+    "a priority each": {"preempt": "within", "priorities": 1_000_000, "grace": 30},
+    "no two nodes alike": _FLEET | {"nodes": "unlike"},
     "nodes that come and go": _FLEET | {"queues": 30, "pods": "gangs", "nodes": "flapping"},
     "preemption on nodes": _CROWD | _FLEET | {"preempt": "both", "priorities": 3, "pods": "gangs"},
 }

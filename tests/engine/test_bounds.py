@@ -2,12 +2,16 @@
 
 import json
 import random
+from collections import Counter
 
 import pytest
 
 from berth.engine import Engine, engine
+from berth.engine.admission import planner
+from berth.engine.admission.search import Plan, Search
 from berth.engine.fleet import inventory
 from berth.engine.scheduling import claims, heads, throttle
+from berth.engine.support.budget import OverBudget
 from berth.model.state import Cuts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import InvalidEvent, decode_event
@@ -150,6 +154,42 @@ def test_a_preemptor_finds_its_nodes_behind_more_small_runs_than_it_could_try(no
     evicted = {answer.split()[1] for answer in answers if answer.startswith("evicted")}
     assert evicted == set(["gpu6#1", "gpu1#1", "gpu3#1"][:nodes])
     assert any(answer.startswith("admitted urgent#1") for answer in answers)
+
+
+@pytest.mark.parametrize("fair", [False, True])
+@pytest.mark.parametrize(("placement", "gpus"), [("Pack", 2400), ("None", 8000)])
+def test_a_gang_may_evict_more_runs_than_one_budget_covers(placement, gpus, fair):
+    pool, nodes = Pool(twin=False), gpus // 8
+    queues = {"a": queue("all", reclaim="Any", gpu=gpus), "b": queue("all", gpu=0)}
+    pool.apply(queues, placement=placement, fairSharing=fair, evictionGraceSeconds=0)
+    pool.send(*(stats(f"n{n}", gpu=8) for n in range(nodes)))
+    pool.send(*(submission(f"small{n}", "b", gpu=1) for n in range(gpus)))
+    answers = pool.submit("large", gpu=8, count=nodes - 1)
+    assert sum(answer.startswith("evicted") for answer in answers) == gpus - 8
+    assert any(answer.startswith("admitted large#1") for answer in answers)
+
+
+def test_a_second_try_finds_victims_wherever_a_whole_search_does(monkeypatch):
+    largest, found = Search.largest, Counter()
+
+    def run_out(search):
+        plan = largest(search)
+        if not (plan and plan.victims) or plan.request.shape.slack:
+            return plan
+        found[plan.request.workload] += 1
+        search.best = None
+        raise OverBudget
+
+    def plan(request, *more):
+        before, answer = found[request.workload], planner.plan(request, *more)
+        assert found[request.workload] == before or isinstance(answer, Plan)
+        return answer
+
+    monkeypatch.setattr(Search, "largest", run_out)
+    monkeypatch.setattr(heads, "plan", plan)
+    for seed in range(30):
+        list(busy(seed, seed % 2, twin=False))
+    assert found.total() > 100
 
 
 def test_one_victim_that_lets_go_costs_no_look_at_every_claim(monkeypatch):

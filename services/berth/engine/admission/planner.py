@@ -22,6 +22,8 @@ from berth.engine.workloads.shape import Choice
 from berth.model.status import WaitReason
 
 _LACKS_QUOTA = WaitReason.INSUFFICIENT_QUOTA
+# Enough to evict over ten thousand runs.
+_RESERVE_UNITS = 300_000
 
 
 class Refusal(Struct):
@@ -117,7 +119,7 @@ def _search(
         holder = search.holder()
         blocked = refused[-1] if refused else Blocked(search.reason(), waits_for=holder)
     except OverBudget:
-        if units is None and (found := search.best or _second_try(request, search, permits)):
+        if units is None and (found := search.best or _second_try(request, permits)):
             return found
         blocked = Blocked(WaitReason.SEARCH_CUT_SHORT)
 
@@ -129,14 +131,15 @@ def _search(
     return Refusal(blocked, until, min(times, default=None), None, search)
 
 
-def _second_try(request: Request, first: Search, permits: Callable[[Choice], bool]) -> Plan | None:
-    """A cheaper search gets half of one more budget: at the smallest size, and node by node."""
-    by_node = first.has_sought_victims_on_nodes
-    if request.shape.slack or by_node:
+def _second_try(request: Request, permits: Callable[[Choice], bool]) -> Plan | None:
+    """The smallest size gets half a budget more, and first estimates its victims."""
+    may_preempt = request.queue.may_preempt and request.may_preempt()
+    if request.shape.slack or may_preempt:
         budget = request.pool.fleet.search_budget()
         budget.left //= 2
+        budget.reserve = _RESERVE_UNITS
         with suppress(OverBudget):
-            return Search(request, budget, permits, by_node).at(request.shape.least)
+            return Search(request, budget, permits).at(request.shape.least)
     return None
 
 

@@ -7,13 +7,7 @@ from msgspec.structs import replace
 
 from berth.engine.admission.backfilling import Backfilling
 from berth.engine.admission.flavors import Assignment, FlavorSearch
-from berth.engine.admission.preemption import (
-    Victims,
-    VictimSearch,
-    find_victims,
-    has_own_victims,
-    on_the_first_nodes,
-)
+from berth.engine.admission.preemption import Victims, VictimSearch, find_victims, has_own_victims
 from berth.engine.admission.request import Request
 from berth.engine.fleet.dry_run import DryRun
 from berth.engine.fleet.gang import Gang
@@ -54,19 +48,8 @@ class Unplaced(Struct):
 
 
 class Search:
-    def __init__(
-        self,
-        request: Request,
-        budget: Budget,
-        permits: Callable[[Choice], bool],
-        by_node: bool = False,
-    ) -> None:
-        """A choice that has a plan, but that `permits` refuses, gives way to the next.
-
-        With `by_node` it picks the nodes before the victims, which costs less among many runs.
-        """
-        self._by_node = by_node
-        self.has_sought_victims_on_nodes = False
+    def __init__(self, request: Request, budget: Budget, permits: Callable[[Choice], bool]) -> None:
+        """A choice that has a plan, but that `permits` refuses, gives way to the next."""
         self._request = request
         self._fleet = request.pool.fleet
         self._budget = budget
@@ -215,11 +198,6 @@ class Search:
             return None
         short = assignment.short or [slot for slot, amount in demand.items() if amount]
         search = VictimSearch(request, demand, short, self._budget, DryRun(self._fleet, gang, held))
-        self.has_sought_victims_on_nodes = True
-        if self._by_node:
-            if not (first := on_the_first_nodes(search, DryRun(self._fleet, gang, held))):
-                return None
-            search.prefer(first)
         if victims := find_victims(search):
             level, placement = assignment.level, search.placement
             return Plan(request, assignment.choice, level, victims, placement, search.tried)

@@ -42,6 +42,13 @@ class DryRun:
         self._start_with({**(rooms or {}), **self._held})
         self.recount()
 
+    def afresh(self) -> "DryRun":
+        """Another for the same gang, with nothing taken off."""
+        return DryRun(self._fleet, self._gang, self._held)
+
+    def pods(self) -> int:
+        return sum([count for _, count in self._gang.parts])
+
     def recount(self) -> None:
         """Take up changes in the planned rooms of the nodes that it has no room of its own for."""
         placer, self._planned = Placer(self._fleet, {}), []

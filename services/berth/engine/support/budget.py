@@ -31,6 +31,14 @@ class Budget:
     def __init__(self, effort: Effort, units: int) -> None:
         self.effort = effort
         self.left = units
+        # What may be added for work that is all but sure to end in an admission.
+        self.reserve = 0
+
+    def extend(self, units: int) -> None:
+        if units >= self.reserve:
+            raise OverBudget
+        self.reserve -= units
+        self.left += units
 
     def spend(self, units: int) -> None:
         self.effort.units += units

@@ -1,7 +1,6 @@
 """Chooses whom to evict so that a workload can start: as few as will do, or nobody."""
 
-from berth.engine.admission.preemption import fair, tiered
-from berth.engine.admission.preemption.by_node import on_the_first_nodes
+from berth.engine.admission.preemption import estimate, fair, tiered
 from berth.engine.admission.preemption.search import (
     Victims,
     VictimSearch,
@@ -21,13 +20,14 @@ __all__ = [
     "has_own_victims",
     "may_reclaim",
     "may_seek_victims",
-    "on_the_first_nodes",
     "own_victims_up_to",
 ]
 
 
 def find_victims(search: VictimSearch) -> Victims | None:
     choose = fair.choose if search.queue.scope.fair else tiered.choose
+    if search.budget.reserve and not estimate.prepare(search):
+        return None
     try:
         victims = choose(search)
         if victims is None and search.dry_run and search.prefer_those_that_free_nodes():

@@ -107,7 +107,8 @@ class VictimSearch:
         self._removed: Victims = {}
         self._is_charged = False
         self._short_slots = [(account.flavor, account.resource) for account in short]
-        self._preferred: dict[Workload, None] = {}
+        # By queue, the candidates that go before all others.
+        self._preferred: dict[str, dict[Workload, None]] = {}
 
     def rivals(self) -> list[QueueState]:
         """The other queues of the tree that are over in a short slot, if any may lose work."""
@@ -128,15 +129,14 @@ class VictimSearch:
         )
         if highest is None:
             return
-        preferred, dry_run = self._preferred, self.dry_run
+        preferred, dry_run = self._preferred.get(queue.name, ()), self.dry_run
         slots = queue.slots_with_victims(self._short_slots)
         if not slots and dry_run is None:
             return
         victims = queue.victims_using(slots) if dry_run is None else reversed(queue.victims())
         self.budget.spend(1 + len(preferred) // _RUNS_A_UNIT)
         for workload in preferred:
-            if workload.queue_name == queue.name:
-                yield False, -workload.expendability(), workload
+            yield False, -workload.expendability(), workload
         for place, (expendability, workload) in enumerate(victims, 1):
             if workload.priority > highest:
                 return
@@ -159,12 +159,16 @@ class VictimSearch:
 
     def prefer(self, candidates: Iterable[Workload]) -> None:
         """Move these to the front of victim order."""
-        self._preferred = dict.fromkeys(candidates)
+        self._preferred = {}
+        for workload in candidates:
+            self._preferred.setdefault(workload.queue_name, {})[workload] = None
 
     def earliest_possible(self, queue: QueueState) -> Candidate | None:
         """None of the queue's `candidates` sorts before this, which need not be one of them."""
         victims = queue.victims()
-        return (not self._preferred, -victims[-1][0], victims[-1][1]) if victims else None
+        if not victims:
+            return None
+        return queue.name not in self._preferred, -victims[-1][0], victims[-1][1]
 
     def charge_preemptor(self, is_charged: bool) -> None:
         if is_charged is not self._is_charged:
@@ -221,6 +225,11 @@ class VictimSearch:
         self.conclude(False)
         return False
 
+    def cost_of_a_shift(self, workload: Workload) -> int:
+        """In units of work, to take a run off on paper or to put it back."""
+        nodes = len(workload.loads) * self.dry_run.cost_of_a_node if self.dry_run else 0
+        return 1 + nodes + len(workload.demand) // _RUNS_A_UNIT
+
     def _take_off(self, workload: Workload, reason: EvictionReason) -> None:
         self._shift(workload, -1)
         self._removed[workload] = reason
@@ -230,8 +239,7 @@ class VictimSearch:
         del self._removed[workload]
 
     def _shift(self, workload: Workload, sign: int) -> None:
-        nodes = len(workload.loads) * self.dry_run.cost_of_a_node if self.dry_run else 0
-        self.budget.spend(1 + nodes + len(workload.demand) // _RUNS_A_UNIT)
+        self.budget.spend(self.cost_of_a_shift(workload))
         charge(workload.demand, sign)
         if self.dry_run is not None:
             self.dry_run.shift(workload.loads, sign)
