@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from berth.engine.fleet.gang import Gang
+from berth.engine.fleet.gang import Gang, PodKind
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Loads, Node
 from berth.engine.fleet.placement import Overlay, Placement, Placer
@@ -158,12 +158,18 @@ def has_room_when_empty(fleet: Fleet, gang: Gang) -> bool:
     """Whether the open nodes, if empty, have room enough for each kind of pod taken alone."""
     label = gang.uniformity_label
     for kind, wanted in gang.totals():
-        selection = fleet.index.select(kind.constraints)
-        by_domain = selection.sizes(label)
-        fleet.effort.units += 1 + len(by_domain)
-        if all(sum([kind.fit(room) * n for room, n in sizes]) < wanted for sizes in by_domain):
+        by_domain = fleet.index.select(kind.constraints).sizes(label)
+        if not any(_has_room(fleet, sizes, kind, wanted) for sizes in by_domain):
             return False
     return True
+
+
+def _has_room(fleet: Fleet, sizes: list[tuple[Room, int]], kind: PodKind, wanted: int) -> bool:
+    for room, nodes in sizes:
+        fleet.effort.units += 1
+        if (wanted := wanted - kind.fit(room) * nodes) <= 0:
+            return True
+    return False
 
 
 def packs_when_empty(fleet: Fleet, gang: Gang) -> bool:
