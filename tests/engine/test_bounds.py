@@ -10,6 +10,7 @@ from berth.engine import Engine, engine
 from berth.engine.admission import planner
 from berth.engine.admission.search import Plan, Search
 from berth.engine.fleet import inventory
+from berth.engine.fleet.gang import PodKind
 from berth.engine.scheduling import claims, heads, throttle
 from berth.engine.support.budget import OverBudget
 from berth.model.state import Cuts
@@ -212,6 +213,17 @@ def test_queues_without_tokens_are_left_alone_until_they_have_one(monkeypatch):
     pool.send(*(submission(f"w{n}", f"q{n // 2}", cpu=1) for n in range(400)))
     assert sum(answer.startswith("admitted") for answer in pool.wait(1)) == 200
     assert len(looks) <= 10 * 400
+
+
+def test_holds_that_begin_together_do_not_each_look_at_every_size_of_node(monkeypatch):
+    pool, fit, looks = Pool(twin=False), PodKind.fit, []
+    queues = {f"q{n}": queue(cpu=1) for n in range(100)}
+    pool.apply(queues, placement="Pack", reserveAfterSeconds=10)
+    pool.send(*(stats(f"n{n}", cpu=10 + n) for n in range(100)))
+    pool.send(*(submission(f"w{n}", f"q{n // 2}", cpu=1) for n in range(200)))
+    monkeypatch.setattr(PodKind, "fit", lambda *a: looks.append(a) or fit(*a))
+    pool.wait(11)
+    assert 100 <= len(looks) <= 1000
 
 
 @pytest.mark.parametrize(

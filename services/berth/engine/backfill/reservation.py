@@ -42,7 +42,7 @@ class Reservation:
             return
         bookings, self._position = scope.bookings.since(self._position), scope.bookings.end
         aim = demand, gang, self._fleet.index.version
-        is_new = bookings is None or aim != self._aim
+        is_new, was_at = bookings is None or aim != self._aim, self._then.time
         if bookings is None:
             self._restart()
         for forecast in self._then, self._before:
@@ -59,6 +59,9 @@ class Reservation:
         self._version, self._balances, self._spare_rooms = scope.version, {}, None
         for account, amount in self.demand.items():
             self._balance(account).add(amount)
+        if self._then.time != was_at:
+            # To move a forecast can cost as much as the search that comes next.
+            self._fleet.effort.pause_if_spent()
 
     def free_beside(self, account: Account) -> int:
         return self._balance(account).free()

@@ -78,7 +78,7 @@ def _by_node(search: VictimSearch) -> dict[Node, list[_Resident]]:
     """All candidates, with the nodes in the order of their last one."""
     by_node: dict[Node, list[_Resident]] = {}
     counted = 0
-    for workload in search.all_candidates(search.rivals()):
+    for workload in search.all_candidates(search.rivals(), at_once=True):
         for node, load in workload.loads:
             by_node[node] = residents = by_node.pop(node, [])
             residents.append((workload, load))

@@ -166,16 +166,23 @@ def _skip_to_fair_victim(
     """Pass over the queue's candidates until one passes. Round two needs only the first passed."""
     own_side, their_side = _sides(search.queue, queue)
     mine, theirs = own_side.share(), their_side.share()
+    # Like runs tend to follow each other, and fail for the same reason.
+    too_large: Demand | None = None
+    units = 2 * _share_units(their_side)
     while candidate := walk.next.get(queue):
-        search.budget.spend(2 * _share_units(their_side))
+        search.budget.spend(units)
+        victim = candidate[2]
         if mine > theirs or (strategy == "LessThanInitialShare" and mine == theirs):
             set_aside.setdefault(queue, candidate)
             walk.close(queue)
-        elif _would_take_it_back(search, candidate[2]):
+        elif _would_take_it_back(search, victim):
             walk.advance(queue)
-        elif strategy == "LessThanInitialShare" or mine <= _share_without(their_side, candidate[2]):
+        elif strategy == "LessThanInitialShare" or (
+            victim.demand != too_large and mine <= _share_without(their_side, victim)
+        ):
             return True
         else:
+            too_large = victim.demand
             set_aside.setdefault(queue, candidate)
             walk.advance(queue)
     return False

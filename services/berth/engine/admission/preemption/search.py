@@ -152,10 +152,14 @@ class VictimSearch:
             if helps and workload not in preferred:
                 yield True, -expendability, workload
 
-    def all_candidates(self, rivals: list[QueueState]) -> Iterator[Workload]:
-        """The rivals' in victim order, and then its own queue's."""
-        found = chain(merge(*map(self.candidates, rivals)), self.candidates(self.queue))
-        return map(itemgetter(2), found)
+    def all_candidates(self, rivals: list[QueueState], at_once: bool = False) -> Iterator[Workload]:
+        """The rivals' in victim order, and then its own queue's.
+
+        `at_once` is quicker for a caller that reads them all.
+        """
+        lists = map(self.candidates, rivals)
+        theirs = sorted(chain(*lists)) if at_once else merge(*lists)
+        return map(itemgetter(2), chain(theirs, self.candidates(self.queue)))
 
     def prefer(self, candidates: Iterable[Workload]) -> None:
         """Move these to the front of victim order."""
