@@ -145,6 +145,7 @@ class Selection:
         self.bins = bins
         self.version = index.version
         self._matcher = index.matcher
+        self._effort = index.effort
         self._sizes: dict[str | None, list[list[tuple[Room, int]]]] = {}
 
     def has_room(self, requests: Resources) -> bool:
@@ -165,6 +166,7 @@ class Selection:
         if label is not None and label not in self._matcher.by_label:
             return []
         if label not in self._sizes:
+            self._effort.units += len(self.names) // 8
             rooms: dict[Resources, Room] = {}
             domains: dict[str | None, Counter[Resources]] = defaultdict(Counter)
             for node in map(self._matcher.open.__getitem__, self.names):

@@ -3,7 +3,7 @@
 from berth.engine.lifecycle.state import State
 from berth.engine.support.budget import NO_LIMIT, Paused
 
-# With its events and one search on top, a step then stays under a quarter of a second.
+# With its events and one search on top, a step then takes up to about a quarter of a second.
 STEP_UNITS = 6000
 # What any action costs at the least.
 _ACTION_UNITS = 2
