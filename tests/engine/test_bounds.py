@@ -9,6 +9,7 @@ import pytest
 from berth.engine import Engine, engine
 from berth.engine.admission import planner
 from berth.engine.admission.search import Plan, Search
+from berth.engine.backfill import forecast
 from berth.engine.fleet import inventory
 from berth.engine.fleet.gang import PodKind
 from berth.engine.scheduling import claims, heads, throttle
@@ -54,6 +55,7 @@ def test_a_replay_follows_the_cuts_of_steps_and_the_searches_that_were_put_off(m
     pools = [list(busy(seed, seed % 2, steps=20, twin=False))[-1] for seed in range(14)]
     pools += [list(stir(seed, seed % 2, twin=False))[-1] for seed in range(14)]
     monkeypatch.setattr(engine, "STEP_UNITS", 150)
+    monkeypatch.setattr(engine, "STEP_EVENTS", 20)
     monkeypatch.setattr(throttle, "_BUCKET_UNITS", 30)
     monkeypatch.setattr(throttle, "_ORDINARY_UNITS", 0)
     monkeypatch.setattr(throttle, "_SMALL_BUDGET", 6)
@@ -67,8 +69,30 @@ def test_where_a_step_ends_changes_no_decision(seed, monkeypatch):
     generate = busy if seed % 4 < 2 else stir
     *_, whole = generate(seed, seed % 2, twin=False)
     monkeypatch.setattr(engine, "STEP_UNITS", 1)
+    monkeypatch.setattr(engine, "STEP_EVENTS", 1)
+    monkeypatch.setattr(forecast, "_RUNS_A_PIECE", 1)
     *_, in_pieces = generate(seed, seed % 2, twin=False)
     assert in_pieces.decisions == whole.decisions
+
+
+def test_a_step_that_ends_between_the_tries_of_a_search_changes_no_decision(monkeypatch):
+    largest, cut_short = Search.largest, []
+
+    def run_out(search):
+        if (plan := largest(search)) and plan.victims and not plan.request.shape.slack:
+            cut_short.append(plan)
+            search.best = None
+            raise OverBudget
+        return plan
+
+    def decisions():
+        return [list(busy(seed, seed % 2, twin=False))[-1].decisions for seed in range(8)]
+
+    monkeypatch.setattr(Search, "largest", run_out)
+    whole = decisions()
+    assert len(cut_short) > 20
+    monkeypatch.setattr(engine, "STEP_UNITS", 1)
+    assert decisions() == whole
 
 
 def test_a_round_is_bounded_in_bytes():
@@ -83,8 +107,10 @@ def test_a_round_is_bounded_in_bytes():
 
 
 def test_a_search_that_is_cut_short_holds_up_nobody_and_is_not_repeated_for_each_event(monkeypatch):
-    pool, plan, searches = Pool(twin=False), heads.plan, []
-    monkeypatch.setattr(heads, "plan", lambda r, *a: searches.append(r.workload.id) or plan(r, *a))
+    pool, plan, searches = Pool(twin=False), heads.first_try, []
+    monkeypatch.setattr(
+        heads, "first_try", lambda r, *a: searches.append(r.workload.id) or plan(r, *a)
+    )
     pool.apply({"a": {}}, placement="Pack", reserveAfterSeconds=0)
     pool.send(*HOSTS, HARD)
     for n in range(200):
@@ -181,13 +207,13 @@ def test_a_second_try_finds_victims_wherever_a_whole_search_does(monkeypatch):
         search.best = None
         raise OverBudget
 
-    def plan(request, *more):
-        before, answer = found[request.workload], planner.plan(request, *more)
+    def plan(request, rules, units):
+        before, answer = found[request.workload], planner.plan(request, rules)
         assert found[request.workload] == before or isinstance(answer, Plan)
         return answer
 
     monkeypatch.setattr(Search, "largest", run_out)
-    monkeypatch.setattr(heads, "plan", plan)
+    monkeypatch.setattr(heads, "first_try", plan)
     for seed in range(30):
         list(busy(seed, seed % 2, twin=False))
     assert found.total() > 100

@@ -74,7 +74,7 @@ def test_an_evicted_gang_is_done_only_if_every_node_succeeded(pool, first, fate)
 
 
 def test_a_line_of_unlike_workloads_is_not_gone_through_for_each_event(calls):
-    pool, looks = Pool(twin=False), calls(heads, "plan")
+    pool, looks = Pool(twin=False), calls(heads, "first_try")
     pool.apply({"a": queue("org", cpu=2), "b": queue("org", cpu=2)})
     for index in range(300):
         pool.submit(f"w{index}", cpu=1, maxRuntimeSeconds=9000 + index, at=index)

@@ -10,7 +10,7 @@ from berth.engine.lifecycle.deadlines import next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.persistence import following, storage
 from berth.engine.query import View
-from berth.engine.scheduling.allowance import STEP_UNITS, Allowance
+from berth.engine.scheduling.allowance import STEP_EVENTS, STEP_UNITS, Allowance
 from berth.engine.scheduling.order import Picker
 from berth.engine.scheduling.picker import IndexedPicker
 from berth.engine.scheduling.round import Rounds
@@ -73,7 +73,7 @@ class Engine:
 
     @property
     def is_undecided(self) -> bool:
-        """Whether the last step ended in the middle of its first pick.
+        """Whether the last step ended before it had made its first pick.
 
         Step again with no events and at the same time, as any change would start that pick afresh.
         """
@@ -92,7 +92,8 @@ class Engine:
         beyond them, and decides about `max_bytes`. If more is left, `next_deadline` is now.
         """
         self._apply(events, now)
-        return self._decide(Allowance(self._state, STEP_UNITS, max_bytes), timers, None)
+        units = STEP_UNITS if len(events) <= STEP_EVENTS else 0
+        return self._decide(Allowance(self._state, units, max_bytes), timers, None)
 
     def replay(
         self, events: Sequence[Event], now: int, *, timers: bool, cuts: Cuts | None
@@ -164,6 +165,9 @@ class Engine:
         rounds.begin()
         was_exact = rounds.picker.is_exact()
         try:
+            if allowance.is_empty:
+                rounds.take_note_of_changes()
+                raise Paused
             if timers:
                 self._fire_timers(allowance)
             state.termination, self._has_more = rounds.run(allowance, picks), False

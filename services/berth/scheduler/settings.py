@@ -9,7 +9,7 @@ class SchedulerSettings(NamedTuple):
     # Applied only if the pool has no config.
     starter_config: Config | None = None
     # The records that one step reads.
-    step_records: int = 1000
+    step_records: int = 500
     # While a commit is under way, steps go on until the next transaction holds this much, or
     # fewer bytes if the log is slow.
     transaction_records: int = 10_000

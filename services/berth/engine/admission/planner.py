@@ -16,7 +16,7 @@ from berth.engine.admission.rules.nodes import PodsThatFit, lack_of_room
 from berth.engine.admission.rules.quota import has_quota
 from berth.engine.admission.search import NO_VICTIMS, Plan, Search
 from berth.engine.quota.gauges import Free
-from berth.engine.support.budget import OverBudget
+from berth.engine.support.budget import Effort, OverBudget
 from berth.engine.support.conditions import NEVER, Condition, Gauge, all_of, any_of, at_least
 from berth.engine.workloads.shape import Choice
 from berth.model.status import WaitReason
@@ -37,8 +37,27 @@ class Refusal(Struct):
     cost: int = 0
 
 
+class CutShort(Struct):
+    """A search whose first try ran out of budget. A step may end before its second."""
+
+    second_try: Callable[[], Plan | Refusal]
+    cost: int = 0
+
+    def finish(self, effort: Effort) -> Plan | Refusal:
+        before, answer = effort.units, self.second_try()
+        answer.cost = self.cost + effort.units - before
+        return answer
+
+
 def plan(request: Request, rules: Sequence[Rule], units: int | None = None) -> Plan | Refusal:
     """With `units`, a search gets only those. It then has the same plan as ever, or none."""
+    answer = first_try(request, rules, units)
+    return answer.finish(request.pool.effort) if isinstance(answer, CutShort) else answer
+
+
+def first_try(
+    request: Request, rules: Sequence[Rule], units: int | None = None
+) -> Plan | Refusal | CutShort:
     shape = request.shape
     if shape.hopeless:
         return Refusal(Blocked(shape.hopeless), [])
@@ -101,7 +120,7 @@ def _without_search(request: Request, choice: Choice) -> Plan | None:
 
 def _search(
     request: Request, rules: Sequence[Rule], checked: Choice, units: int | None
-) -> Plan | Refusal:
+) -> Plan | Refusal | CutShort:
     pool, shape = request.pool, request.shape
     refused: list[Blocked] = []
 
@@ -112,23 +131,25 @@ def _search(
                 return False
         return True
 
+    def refusal(blocked: Blocked) -> Refusal:
+        change = request.queue.scope.any_change()
+        if not request.may_preempt():
+            change = any_of([change, at_least(_Epoch(pool), pool.counters.epoch + 1)])
+        until = [all_of([change, has_quota(request, choice)]) for choice in shape.minimums]
+        times = [each.wake_at for each in refused if each.wake_at is not None]
+        return Refusal(blocked, until, min(times, default=None), None, search)
+
     search = Search(request, pool.fleet.search_budget(units), permits)
     try:
         if found := search.largest():
             return found
         holder = search.holder()
-        blocked = refused[-1] if refused else Blocked(search.reason(), waits_for=holder)
+        return refusal(refused[-1] if refused else Blocked(search.reason(), waits_for=holder))
     except OverBudget:
-        if units is None and (found := search.best or _second_try(request, permits)):
-            return found
-        blocked = Blocked(WaitReason.SEARCH_CUT_SHORT)
-
-    change = request.queue.scope.any_change()
-    if not request.may_preempt():
-        change = any_of([change, at_least(_Epoch(pool), pool.counters.epoch + 1)])
-    until = [all_of([change, has_quota(request, choice)]) for choice in shape.minimums]
-    times = [each.wake_at for each in refused if each.wake_at is not None]
-    return Refusal(blocked, until, min(times, default=None), None, search)
+        cut = Blocked(WaitReason.SEARCH_CUT_SHORT)
+        if units is not None:
+            return refusal(cut)
+        return search.best or CutShort(lambda: _second_try(request, permits) or refusal(cut))
 
 
 def _second_try(request: Request, permits: Callable[[Choice], bool]) -> Plan | None:

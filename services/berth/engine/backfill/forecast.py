@@ -12,12 +12,15 @@ from berth.engine.workloads.queue import Booking, Scope
 
 # Before every ending.
 PRESENT = -1
+# A step may end after each piece of a move.
+_RUNS_A_PIECE = 500
 
 
 class Forecast:
     """It follows changes and moves in time at a cost that follows the runs concerned.
 
-    Only its dry run depends on who holds, so the rest serves one holder after another.
+    Set `time` to move it, and ask `may_fit` before reading it. Only its dry run depends on who
+    holds, so the rest serves one holder after another.
     """
 
     def __init__(self, fleet: Fleet, scope: Scope, root: Member) -> None:
@@ -27,6 +30,10 @@ class Forecast:
         self._scope = scope
         self._root = root
         self._demand: Demand = {}
+        # How far it has moved: runs are gone if their end and order sort before this.
+        self._reached: tuple[int, ...] = (PRESENT + 1,)
+        # The nodes whose rooms have yet to follow that.
+        self._stale: dict[Node, None] = {}
         # How much less each account of the tree uses by then, and how much that spares its parent.
         self.relief: dict[Account, int] = {}
         self._passed_up: dict[Account, int] = {}
@@ -39,34 +46,43 @@ class Forecast:
         self.dry_run = DryRun(self._fleet, gang, rooms=self._rooms) if gang else None
 
     def follow(self, bookings: list[Booking]) -> None:
-        if self._apply(bookings) and self.dry_run is not None:
+        concerned = sum(map(self._refresh, self._apply(bookings)))
+        if concerned and self.dry_run is not None:
             self.dry_run.recount()
 
-    def move_to(self, time: int) -> None:
-        if time == self.time:
-            return
-        ending, sign = self._scope.ending, 1 if time > self.time else -1
-        early, late = sorted((self.time, time))
-        between = ending[bisect_left(ending, (early + 1,)) : bisect_left(ending, (late + 1,))]
-        self.time = late
-        self._apply([Booking(sign, order, end, w.demand, w.loads) for end, order, w in between])
-        self.time = time
-
-    def may_fit(self) -> bool:
+    def may_fit(self, may_pause: bool = True) -> bool:
         """Whether the holder has its quota by then, and room enough for each kind of pod."""
+        self._move(may_pause)
         for account, amount in self._demand.items():
             if amount and copy_of(account, self.relief, {}).free() < amount:
                 return False
         return self.dry_run is None or self.dry_run.may_fit()
 
-    def _apply(self, bookings: list[Booking]) -> bool:
-        """Returns whether any node that suits the holder is concerned."""
+    def _move(self, may_pause: bool) -> None:
+        ending, effort, goal = self._scope.ending, self._fleet.effort, (self.time + 1,)
+        while (reached := self._reached) != goal:
+            here, there = bisect_left(ending, reached), bisect_left(ending, goal)
+            stop = max(here - _RUNS_A_PIECE, min(there, here + _RUNS_A_PIECE))
+            sign, runs = (1, ending[here:stop]) if stop > here else (-1, ending[stop:here])
+            after = goal if stop == there else ending[stop][:2]
+            self._reached = max(reached, after)
+            self._stale |= self._apply([Booking(sign, o, e, w.demand, w.loads) for e, o, w in runs])
+            self._reached = after
+            if may_pause and after != goal:
+                effort.pause_if_spent()
+        while self._stale:
+            self._refresh(self._stale.popitem()[0])
+            if may_pause and self._stale:
+                effort.pause_if_spent()
+
+    def _apply(self, bookings: list[Booking]) -> dict[Node, None]:
+        """Returns the nodes concerned, whose rooms it leaves as they were."""
         self._fleet.effort.units += 1 + len(bookings) // 2
         accounts: dict[Account, None] = {}
         nodes: dict[Node, None] = {}
         relief, root = self.relief, self._root
         for booking in bookings:
-            is_gone = booking.end is not None and booking.end <= self.time
+            is_gone = booking.end is not None and (booking.end, booking.order) < self._reached
             for account, amount in booking.demand.items():
                 if account.root.member is root:
                     accounts[account] = None
@@ -80,7 +96,7 @@ class Forecast:
                     self._gone[node].pop(booking.order, None)
         for account in accounts:
             self._pass_up(account)
-        return sum(map(self._refresh, nodes)) > 0
+        return nodes
 
     def _pass_up(self, account: Account) -> None:
         relief = self.relief
@@ -93,6 +109,7 @@ class Forecast:
             relief[account] = relief.get(account, 0) + change
 
     def _refresh(self, node: Node) -> bool:
+        """Returns whether the node suits the holder."""
         gone, before, dry_run = self._gone.get(node), self._rooms.pop(node, None), self.dry_run
         room = None
         if gone:

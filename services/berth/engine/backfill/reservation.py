@@ -89,24 +89,28 @@ class Reservation:
         then, before, ending = self._then, self._before, self._scope.ending
         while (fits := before.may_fit()) and before.time != PRESENT:
             earlier = bisect_left(ending, (before.time,))
-            before.move_to(ending[earlier - 1][0] if earlier else PRESENT)
+            before.time = ending[earlier - 1][0] if earlier else PRESENT
             self._fleet.effort.pause_if_spent()
         budget, too_early = self._budget(), before.time
+        # No record is kept of a time at which the gang did not pack, so a pause would lose it.
+        may_pause = True
         try:
             for time in self._times_from(PRESENT if fits else before.time + 1):
                 probe = then if then.time <= time else before
-                probe.move_to(time)
-                if not probe.may_fit():
-                    too_early = time
+                probe.time = time
+                # If the step ends while the probe moves, the next must not call it back.
+                self._then, self._before = probe, before if probe is then else then
+                if not probe.may_fit(may_pause):
+                    too_early, self._then, self._before = time, then, before
                     self._fleet.effort.pause_if_spent()
                 elif probe.dry_run is None or budget is None or self._packs(probe.dry_run, budget):
-                    if probe is before:
-                        self._then, self._before = before, then
                     return time
+                else:
+                    may_pause = False
         except OverBudget:
             pass
         finally:
-            self._before.move_to(too_early)
+            self._before.time = too_early
         return None
 
     def _times_from(self, time: int) -> Iterator[int]:

@@ -183,4 +183,5 @@ def packs_when_empty(fleet: Fleet, gang: Gang) -> bool:
             verdicts[gang] = Placer(fleet, empty, fleet.search_budget()).fits(gang)
         except OverBudget:
             verdicts[gang] = False
+        fleet.effort.pause_if_spent()
     return verdicts[gang]

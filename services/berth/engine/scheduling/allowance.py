@@ -3,8 +3,10 @@
 from berth.engine.lifecycle.state import State
 from berth.engine.support.budget import NO_LIMIT, Paused
 
-# With its events and one search on top, a step then takes up to about a quarter of a second.
-STEP_UNITS = 6000
+# With one try of a search on top, a step then takes up to about a sixth of a second.
+STEP_UNITS = 3000
+# More than these may cost as much as a round, which is then left to the next step.
+STEP_EVENTS = 128
 # What any action costs at the least.
 _ACTION_UNITS = 2
 
@@ -14,6 +16,7 @@ class Allowance:
 
     def __init__(self, state: State, units: int, max_bytes: int, actions: int = -1) -> None:
         self.actions = 0
+        self.is_empty = not units
         self._state = state
         self._effort = state.effort
         self._effort.limit = state.effort.units + units

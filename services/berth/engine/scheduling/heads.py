@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from berth.engine.admission.planner import Refusal, awaits_free_room, plan
+from berth.engine.admission.planner import CutShort, Refusal, awaits_free_room, first_try
 from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
@@ -11,7 +11,7 @@ from berth.engine.scheduling.throttle import Throttle
 from berth.engine.support.conditions import Readings
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.queue import QueueState
-from berth.engine.workloads.workload import Group
+from berth.engine.workloads.workload import Group, Workload
 from berth.model.status import WaitReason
 
 # What it costs to ask the rules about one choice, and to work out and list what it waits for.
@@ -26,6 +26,8 @@ class Heads:
         self.throttle = Throttle(state)
         # How many refusals there have been. A queue that has had one waits for something new.
         self.refusals = 0
+        # Searches that a step left between their tries: for whom, at which version and time.
+        self.cut_short: dict[QueueState, tuple[tuple[Workload, int, int], CutShort]] = {}
         self._queue_timers: KeyedHeap[QueueState] = KeyedHeap()
         self._group_timers: KeyedHeap[Group] = KeyedHeap()
         self.timers = self._queue_timers, self._group_timers, self.throttle.timers
@@ -78,7 +80,7 @@ class Heads:
                 is_watched = queue in self.throttle.empty_at and not state.is_replaying
                 units = self.throttle.budget(queue) if is_watched else None
                 request = Request(state, queue, group.first, group.shape)
-                answer = plan(request, state.rules, units)
+                answer = self._answer(request, units)
                 if isinstance(answer, Plan):
                     if answer.cost > _FREE_UNITS:
                         self.throttle.charge(queue, answer.cost)
@@ -93,6 +95,20 @@ class Heads:
                     break  # The line has changed.
             else:
                 return None
+
+    def _answer(self, request: Request, units: int | None) -> Plan | Refusal:
+        state, queue = self._state, request.queue
+        terms, kept = (request.workload, queue.scope.version, state.now), self.cut_short.get(queue)
+        if kept and kept[0] == terms:
+            first = kept[1]
+        elif isinstance(answer := first_try(request, state.rules, units), CutShort):
+            self.cut_short[queue] = terms, (first := answer)
+            state.effort.pause_if_spent()
+        else:
+            return answer
+        finished = first.finish(state.effort)
+        del self.cut_short[queue]
+        return finished
 
     def _throttle(self, request: Request, group: Group, refusal: Refusal, was_small: bool) -> None:
         self.throttle.charge(request.queue, _FREE_UNITS + refusal.cost)

@@ -46,13 +46,17 @@ class Rounds:
             scope, _ = changed.popitem()
             touched, scope.touched = scope.touched, {}
             self.picker.note_change(scope, touched)
-            while touched:
-                queue, _ = touched.popitem()
-                if queue.line.groups or queue in holds.of:
-                    holds.review(queue)
-                    if touched and state.effort.units > state.effort.limit:
-                        scope.touched, changed[scope] = touched, None
-                        raise Paused
+            try:
+                while touched:
+                    queue = next(reversed(touched))
+                    if is_due := queue.line.groups or queue in holds.of:
+                        holds.review(queue)
+                    touched.popitem()
+                    if is_due and touched:
+                        state.effort.pause_if_spent()
+            except Paused:
+                scope.touched, changed[scope] = touched, None
+                raise
 
     def begin(self) -> None:
         self.resume_at, self.picks = None, []

@@ -69,6 +69,7 @@ class Tournament:
         for queue in queues:
             match = self._match_in(queue.parent) if self._is_nested else self._top
             self._found.pop(queue, None)
+            self._heads.cut_short.pop(queue, None)
             self._listed_for.pop(queue, None)
             if queue.active and queue.line.groups:
                 match.unlisted[queue] = None
