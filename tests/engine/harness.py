@@ -54,7 +54,8 @@ def short(decision):
     if "id" not in decision:
         return kind
     words = [kind, decision["id"] + (f"#{decision['attempt']}" if decision.get("attempt") else "")]
-    words += [decision[key] for key in ("reason", "outcome") if key in decision]
+    if kind != "requeued":
+        words += [decision[key] for key in ("reason", "outcome") if key in decision]
     if "by" in decision:
         words += ["by", decision["by"]]
     if kind == "admitted":
@@ -95,6 +96,7 @@ class Pool:
         self.now = self.now if at is None else round(at * 1000)
         lines = [json.dumps(event).encode() for event in events]
         taken = self._advance(self.engine, lines)
+        self.answers = self.engine.take_answers()
         if self._has_twin:
             assert taken == self._advance(self._make_twin(map(decode_facts, self._saved)), lines)
             self._store()
@@ -139,6 +141,13 @@ class Pool:
         if kind in ("started", "stopped", "completed"):
             fields.setdefault("attempt", self.last("admitted", id)["attempt"])
         return self.send({"type": f"workload.{kind}", "id": id, **fields}, at=at)
+
+    def ask(self, event, *, at=None):
+        """Send one event with a `requestId`, and return its answer in short."""
+        self.send(event | {"requestId": "r"}, at=at)
+        ((self.asker, answer),) = self.answers
+        self.answer = json.loads(encode(answer))
+        return " ".join(self.answer[k] for k in ("result", "reason", "warning") if k in self.answer)
 
     def wait(self, until):
         return self.send(at=until)

@@ -26,8 +26,18 @@ from tests.engine.test_conformance import FILES
 from tests.importers.test_trace_sources import XDMOD_COLUMNS
 
 RECORD = Path(__file__).with_name("recorded.json")
-# The record is that of release 0.1, whose admissions did not name the user.
-ADDED_USER = re.compile(rb',"user":"[^"]*"')
+# The record is that of release 0.1, whose decisions lacked these fields.
+ADDED = {
+    "workload.admitted": ("user", "maxRuntimeSeconds", "uniformityLabel", "nodeAffinity"),
+    "workload.evicted": ("admissionSeq",),
+    "workload.requeued": ("reason",),
+    "workload.finished": ("name", "user"),
+}
+VALUE = r'"[^"]*"|[\d.e]+|\[\[.*?\]\](?=})'
+ADDED_PATTERNS = {
+    kind.encode(): re.compile(f', ?"({"|".join(names)})": ?({VALUE})'.encode())
+    for kind, names in ADDED.items()
+}
 KTH_POLICIES = {
     "fifo": ("StrictFIFO", {}),
     "easy": ("BestEffortFIFO", {"reserveAfterSeconds": 0}),
@@ -90,8 +100,8 @@ PUBLIC = {
 def digest(decisions):
     hashed = sha256()
     for decision in decisions:
-        if decision.startswith(b'{"type":"workload.admitted"'):
-            decision = ADDED_USER.sub(b"", decision)
+        if added := ADDED_PATTERNS.get(decision.split(b'"', 4)[3]):
+            decision = added.sub(b"", decision)
         hashed.update(decision + b"\n")
     return hashed.hexdigest()[:16]
 

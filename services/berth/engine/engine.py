@@ -20,6 +20,7 @@ from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import ClockStepped, Event
 from berth.model.limits import to_millis
+from berth.model.replies import Answered
 from berth.model.rounds import Termination
 from berth.model.state import Cuts, Facts
 from berth.model.status import Tally
@@ -105,6 +106,7 @@ class Engine:
         actions = -1 if cuts.after is None else cuts.after
         decisions = self._decide(Allowance(state, NO_LIMIT, NO_LIMIT, actions), timers, cuts.picks)
         state.is_replaying = False
+        state.answers.clear()
         return decisions
 
     def advance(self, events: Sequence[Event], now: int) -> list[Decision]:
@@ -135,6 +137,11 @@ class Engine:
     def snapshot(self) -> Iterator[Facts]:
         """The whole state, in parts. Encode them all before the next step."""
         return storage.snapshot(self._state)
+
+    def take_answers(self) -> list[tuple[str | None, Answered]]:
+        """To the events that had a `requestId`, each with the tenant who asked."""
+        answers, self._state.answers = self._state.answers, []
+        return answers
 
     def take_tally(self) -> Tally:
         return self._state.activity.take_tally()
@@ -185,6 +192,7 @@ class Engine:
             clock.stamp(state, decisions)
         if not self._is_served:
             state.unsaved.clear()
+            state.answers.clear()
         return decisions
 
     def _fire_timers(self, allowance: Allowance) -> None:

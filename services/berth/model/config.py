@@ -91,6 +91,8 @@ class Queue(Section, frozen=True):
     # What a pod asks for where it does not say: for each device that it has, or else in all.
     default_requests: Resources = NO_RESOURCES
     default_requests_per_device: Resources = NO_RESOURCES
+    # Work with no node is evicted unless it sends `workload.started` this often.
+    lease_seconds: PositiveSeconds | None = None
 
 
 class PriorityClass(Section, frozen=True):

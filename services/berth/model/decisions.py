@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct, field
 
 from berth.model.config import Config
-from berth.model.constraints import Toleration
+from berth.model.constraints import Affinity, Toleration
 from berth.model.limits import FORMAT_VERSION
 from berth.model.open_enum import OpenEnum
 from berth.model.quantity import ByFlavor, Resources
@@ -31,6 +31,7 @@ class EvictionReason(OpenEnum):
     CANCELLED = "Cancelled"
     RUNTIME_EXCEEDED = "RuntimeExceeded"
     GANG_FAILED = "GangFailed"
+    LEASE_EXPIRED = "LeaseExpired"
 
 
 class RejectionReason(OpenEnum):
@@ -88,6 +89,7 @@ class AdmittedPodSet(Struct, rename="camel", omit_defaults=True, gc=False):
     # Under placement: the nodes in the order of the pods' ranks, and each pod's device indexes.
     nodes: PodsByNode | None = None
     devices: dict[str, list[list[int]]] | None = None
+    node_affinity: Affinity = ()
 
 
 class Admitted(WorkloadDecision, tag="workload.admitted"):
@@ -105,6 +107,10 @@ class Admitted(WorkloadDecision, tag="workload.admitted"):
     # The address of the node that has rank 0, if it reported one.
     master_address: str | None = None
     user: str | None = None
+    max_runtime_seconds: float | None = None
+    uniformity_label: str | None = None
+    # Send `workload.started` at least this often, from now on.
+    lease_seconds: float | None = None
 
 
 class Evicted(WorkloadDecision, tag="workload.evicted"):
@@ -116,6 +122,8 @@ class Evicted(WorkloadDecision, tag="workload.evicted"):
     deadline: int
     nodes: PodsByNode
     by: str | None = None
+    # For the report that it has stopped. An attempt that Berth 0.1 admitted has none.
+    admission_seq: int | None = None
 
 
 class Requeued(WorkloadDecision, tag="workload.requeued"):
@@ -124,6 +132,8 @@ class Requeued(WorkloadDecision, tag="workload.requeued"):
     attempt: int
     nodes: PodsByNode
     forced: bool = False
+    # Its eviction's, or else `Failed` for a retry, `NodeFault`, or `Stopped` if it was given back.
+    reason: str | None = None
 
 
 class Finished(WorkloadDecision, tag="workload.finished"):
@@ -137,6 +147,8 @@ class Finished(WorkloadDecision, tag="workload.finished"):
     message: str | None = None
     # Why it failed, where more is known than an exit code, such as `OutOfMemory`.
     reason: str | None = None
+    name: str | None = None
+    user: str | None = None
 
 
 class Rejected(WorkloadDecision, tag="workload.rejected"):

@@ -1,9 +1,12 @@
 """What the scheduler is told: the messages of its input topics."""
 
 from collections.abc import Collection
+from hashlib import blake2b
+from operator import attrgetter
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field, json
+from msgspec.structs import replace
 
 from berth.model.config import Config
 from berth.model.constraints import Affinity, Taint, Toleration
@@ -39,6 +42,8 @@ _BYTES_A_FURTHER_POD_SET = 2000
 # One wide letter makes Python keep four bytes for each, and then their UTF-8 too.
 _BYTES_A_WIDE_LETTER = 8
 
+_canonical = json.Encoder(enc_hook=attrgetter("pairs"), order="deterministic").encode
+
 
 def _size_of(texts: Collection[str]) -> int:
     letters = "".join(texts)
@@ -56,6 +61,8 @@ class Input(Part, tag_field="type", kw_only=True):
     v: int = FORMAT_VERSION
     # In a file this is the clock. On the bus it is replaced by the record's timestamp.
     time: Millis | None = None
+    # Asks for a `request.answered` on the replies topic.
+    request_id: Name | None = None
 
 
 class PodSet(Part):
@@ -133,9 +140,14 @@ class Submission(Input, kw_only=True):
             return size + sum([pods.size() for pods in self.pod_sets])
         return size + _size_of(self.requests.amounts)
 
+    def digest(self) -> int:
+        """Equal for the same content, however and whenever it was sent. It is stored."""
+        content = _canonical(replace(self, time=None, request_id=None))
+        return int.from_bytes(blake2b(content, digest_size=6).digest())
+
 
 class Submitted(Submission, tag="workload.submitted"):
-    """Asks for a gang of pods to be run. A repeat of `id` is ignored."""
+    """Asks for a gang of pods to be run. A repeat of `id` changes nothing."""
 
 
 class Adopted(Submission, tag="workload.adopted", kw_only=True):
@@ -167,16 +179,21 @@ class Reprioritized(Input, tag="workload.reprioritized"):
     tenant: TenantName | None = None
 
 
-class Report(Input):
-    """A word about one attempt. With `node`, it speaks for that node's pods only."""
-
+class _AboutAttempt(Input):
     id: Name
     attempt: Count
     node: NodeName | None = None
 
 
+class Report(_AboutAttempt, kw_only=True):
+    """A word about one attempt. With `node`, it speaks for that node's pods only."""
+
+    # The `seq` of its admission, which also tells it from a run of an earlier use of the id.
+    admission_seq: Count | None = None
+
+
 class Started(Report, tag="workload.started"):
-    """The admitted attempt runs."""
+    """The admitted attempt runs. Each repeat renews its lease."""
 
 
 class EndReport(Report, kw_only=True):
@@ -268,14 +285,12 @@ class ConfigApplied(Input, tag="config.applied"):
 
     config: Config
     if_revision: Count | None = None
-    request_id: Name | None = None
 
 
 class ConfigRefused(Input, tag="config.refused"):
     """What a `config.applied` becomes when its config is invalid. Never on an input topic."""
 
     message: str
-    request_id: Name | None = None
 
 
 class Resumed(Input, tag="scheduler.resumed"):

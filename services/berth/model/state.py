@@ -67,6 +67,11 @@ class Run(Stored, gc=False):
     # Why it failed, and what its pods have reported that they used.
     reason: str | None = None
     usage: Usage | None = None
+    # Of its admission.
+    seq: int | None = None
+    # The lease that its admission named, and when that was last renewed.
+    lease: int | None = None
+    renewed: int | None = None
 
 
 class PastAttempt(Stored, gc=False):
@@ -101,6 +106,8 @@ class Progress(Stored):
     preempted_at: int = -1
     avoid_nodes: tuple[str, ...] = ()
     past: tuple[PastAttempt, ...] = ()
+    # Of its submission as it was sent, if its queue's defaults have changed that since.
+    digest: int | None = None
 
 
 class Ending(Stored, gc=False):
@@ -116,6 +123,7 @@ class Ending(Stored, gc=False):
     past: tuple[PastAttempt, ...]
     exit_code: int | None = None
     message: str | None = None
+    digest: int | None = None
 
 
 class NodeFacts(Stored):

@@ -12,6 +12,7 @@ QUEUES = "queues"
 ROUNDS = "rounds"
 SUMMARIES = "summaries"
 INVALID = "invalid"
+REPLIES = "replies"
 STATE = "state"
 JOURNAL = "journal"
 RECORDER_STATE = "recorder-state"
@@ -41,6 +42,10 @@ TOPIC_OF_EVENT: dict[type[events.Input], str] = {
 
 def workloads_topic(tenant: str | None) -> str:
     return WORKLOADS if tenant is None else TENANT_PREFIX + tenant
+
+
+def replies_topic(tenant: str | None) -> str:
+    return REPLIES if tenant is None else f"{REPLIES}.{tenant}"
 
 
 def tenant_of(topic: str) -> str | None:

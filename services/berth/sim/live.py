@@ -180,7 +180,8 @@ class Load:
     async def _apply_config(self, engine: Engine) -> None:
         if engine.config not in (None, self._config):
             self._note(f"Replacing revision {engine.revision} of the pool's config.")
-        await self._publish([events.ConfigApplied(self._config, engine.revision, self._request_id)])
+        applied = events.ConfigApplied(self._config, engine.revision, request_id=self._request_id)
+        await self._publish([applied])
         while self._answer is None:
             self._check_interrupted()
             await self._sleep(None)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from berth.engine import Engine
 from berth.log.base import Log, Partition, Positions, Reader, Span
 from berth.model import topics
-from berth.model.decisions import Admitted, Decision, Finished
+from berth.model.decisions import Admitted, Decision, Evicted, Finished, Requeued
 from berth.model.errors import BerthError
 from berth.store.documents import STORED_VERSION
 from berth.store.follower import find_head
@@ -21,6 +21,12 @@ from berth.wire.codec import UNREADABLE, encode
 
 # A transaction becomes visible on its topics one after another, not at the same instant.
 _SKEW_SECONDS = 2.0
+_ADDED_IN_2: dict[type, tuple[str, ...]] = {
+    Admitted: ("user", "max_runtime_seconds", "uniformity_label"),
+    Evicted: ("admission_seq",),
+    Requeued: ("reason",),
+    Finished: ("reason", "name", "user"),
+}
 
 
 class Difference(NamedTuple):
@@ -57,10 +63,10 @@ def seq_of(value: bytes) -> int:
 
 def _as_written(decision: Decision, stored_version: int) -> bytes:
     """Without the fields that decisions have gained since the journal had that format."""
-    if stored_version == 1 and isinstance(decision, Admitted):
-        decision = replace(decision, user=None)
-    elif stored_version == 1 and isinstance(decision, Finished):
-        decision = replace(decision, reason=None)
+    if stored_version == 1:
+        decision = replace(decision, **dict.fromkeys(_ADDED_IN_2.get(type(decision), ())))
+        if isinstance(decision, Admitted):
+            decision.pod_sets = tuple(replace(pods, node_affinity=()) for pods in decision.pod_sets)
     return encode(decision)
 
 

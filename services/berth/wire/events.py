@@ -45,7 +45,6 @@ class InvalidNotice(Output, tag="event.invalid", kw_only=True):
 class _UncheckedConfig(events.Input, tag="config.applied"):
     config: msgspec.Raw
     if_revision: limits.Count | None = None
-    request_id: limits.Name | None = None
 
 
 _KINDS: list[Any] = [kind for kind in topics.TOPIC_OF_EVENT if kind is not events.ConfigApplied]
@@ -157,16 +156,17 @@ def _check_payload(payload: msgspec.Raw) -> msgspec.Raw:
 
 
 def _check_config(event: _UncheckedConfig) -> Event:
+    request_id, time = event.request_id, event.time
     try:
         if len(event.config) > limits.MAX_CONFIG_BYTES:
             raise InvalidEvent("limit", "the config is over the limit of 4 MiB")
         config = parse_config(_decode_any(bytes(event.config)))
     except (ConfigError, msgspec.DecodeError) as error:
-        return events.ConfigRefused(str(error), event.request_id, time=event.time)
+        return events.ConfigRefused(str(error), request_id=request_id, time=time)
     except ArithmeticError:
         message = "a number's exponent is too large to be read"
-        return events.ConfigRefused(message, event.request_id, time=event.time)
-    return events.ConfigApplied(config, event.if_revision, event.request_id, time=event.time)
+        return events.ConfigRefused(message, request_id=request_id, time=time)
+    return events.ConfigApplied(config, event.if_revision, request_id=request_id, time=time)
 
 
 def _too_large(data: bytes) -> InvalidEvent:

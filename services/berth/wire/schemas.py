@@ -14,6 +14,7 @@ from berth.model.decisions import Admitted, Decision, Evicted, Output
 from berth.model.host_stats import HostStats
 from berth.model.node_admissions import NodeAdmissions, NodeAdmissionsIndex
 from berth.model.quantity import Resources
+from berth.model.replies import Answered
 from berth.model.rounds import RoundReport
 from berth.model.status import QueueStatus
 from berth.model.summaries import ClassSummary, QueueSummary
@@ -86,6 +87,8 @@ CHANNELS = {
     topics.SUMMARIES: _output(
         "Figures by queue and by class. Compacted.", QueueSummary, ClassSummary, service="recorder"
     ),
+    topics.REPLIES: _output("The answers to inputs that had a `requestId`.", Answered),
+    topics.REPLIES + ".{tenant}": _output("The same, for one tenant.", Answered),
     topics.INVALID: _output("Messages that could not be used.", InvalidNotice, service="any"),
 }
 

@@ -56,6 +56,9 @@ class Fleet:
             self.nodes[name] = Node(name)
         return self.nodes[name]
 
+    def known(self) -> list[Node]:
+        return [node for node in self.nodes.values() if node.is_known()]
+
     def search_budget(self, units: int | None = None) -> Budget:
         nodes = len(self.index.matcher.open)
         return Budget(self.effort, units or SEARCH_UNITS + _SEARCH_UNITS_A_NODE * nodes)

@@ -42,9 +42,12 @@ class Node(NodeFacts, kw_only=True):
     def forget(self, keep_cordon: bool) -> None:
         self.take_facts(NodeFacts(self.name, cordoned=self.cordoned and keep_cordon))
 
+    def is_known(self) -> bool:
+        """A name that has only been cordoned is no part of the fleet."""
+        return self.seen or bool(self.residents)
+
     def is_unused(self) -> bool:
-        """Whether nothing is known of it, and nothing is on it."""
-        return not (self.seen or self.cordoned or self.residents)
+        return not (self.is_known() or self.cordoned)
 
     def room_with(self, *phases: Phase, start: Room | None = None) -> Room:
         residents = self.residents.items()

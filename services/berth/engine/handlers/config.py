@@ -4,30 +4,34 @@ from msgspec.structs import replace
 
 from berth.engine.handlers import nodes as node_life
 from berth.engine.handlers.submissions import drain_if_stopped
+from berth.engine.handlers.verdicts import Verdict, applied, refused
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
 from berth.model.config import Config, Queue
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.events import ConfigApplied, ConfigRefused
+from berth.model.replies import Cause
 
 
-def on_refused(state: State, event: ConfigRefused) -> None:
+def on_refused(state: State, event: ConfigRefused, reason: Cause = Cause.INVALID) -> Verdict:
     revision = state.counters.revision
     state.decisions.append(
         ConfigRejected(state.next_seq(), state.now, revision, event.message, event.request_id)
     )
+    return refused(reason, event.message)
 
 
-def on_applied(state: State, event: ConfigApplied) -> None:
+def on_applied(state: State, event: ConfigApplied) -> Verdict:
     counters = state.counters
     if event.if_revision not in (None, counters.revision):
         message = (
             f"it was meant to follow revision {event.if_revision}, but revision "
             f"{counters.revision} is in force. Check `berth config diff`, then apply it again."
         )
-        on_refused(state, ConfigRefused(message, event.request_id))
-        return
+        return on_refused(
+            state, ConfigRefused(message, request_id=event.request_id), Cause.REVISION_CHANGED
+        )
     counters.revision += 1
     state.unsaved.config = True
     state.advance_epoch()
@@ -47,6 +51,7 @@ def on_applied(state: State, event: ConfigApplied) -> None:
     for workload in sorted(workloads, key=lambda workload: workload.arrival):
         drain_if_stopped(state, workload)
     node_life.on_configured(state)
+    return applied(f"revision {counters.revision} is in force")
 
 
 def _retired(state: State, config: Config) -> dict[str, Queue]:

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from berth.engine.fleet.node import Node
 from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
+from berth.engine.handlers.verdicts import Verdict, applied, repeated
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.state import State
@@ -14,7 +15,9 @@ from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
 from berth.model.events import NodeCordoned, NodeRemoved, NodeStats
 from berth.model.limits import to_millis
+from berth.model.replies import Cause
 from berth.model.state import Phase
+from berth.model.text import counted
 from berth.model.timetext import format_duration
 
 # Heartbeats and reports travel on different topics, so either can overtake the other. An attempt
@@ -61,19 +64,42 @@ def close_as_faulty(state: State, node: Node, fault: str) -> None:
             node.fault = fault[:_MAX_FAULT_LENGTH]
 
 
-def on_cordoned(state: State, event: NodeCordoned) -> None:
+def on_cordoned(state: State, event: NodeCordoned) -> Verdict:
+    """A node can be closed before it first reports, so that it joins the pool closed."""
     node = state.fleet.node(event.node)
+    is_known, had_cordon, running = node.is_known(), node.cordoned, len(_evictable(state, node))
     with _altering(state, node):
         node.cordoned, node.drain = event.cordoned, event.cordoned and event.drain
     if node.drain:
         _evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
     state.drop_if_unused(node)
+    if not event.cordoned:
+        if had_cordon:
+            return applied(f"{node.name} is no longer cordoned")
+        return repeated(f"{node.name} was not cordoned") if is_known else _unknown(node.name)
+    if not is_known:
+        message = f"there is no node {node.name} so far: it will be cordoned if it reports"
+        return applied(message, Cause.UNKNOWN_NODE)
+    if not state.placing:
+        message = f"{node.name} is cordoned, but settings.placement is None, so that stops nothing"
+        return applied(message, Cause.NO_PLACEMENT)
+    fate = "will be evicted" if event.drain else "may finish there"
+    work = f", and its {counted(running, 'workload')} {fate}" if running else ""
+    return applied(f"{node.name} is cordoned{work}")
 
 
-def on_removed(state: State, event: NodeRemoved) -> None:
-    if node := state.fleet.nodes.get(event.node):
-        _evict_all(state, node, EvictionReason.NODE_LOST, f"node {node.name} was removed")
-        _forget(state, node, keep_cordon=False)
+def on_removed(state: State, event: NodeRemoved) -> Verdict:
+    if (node := state.fleet.nodes.get(event.node)) is None:
+        return _unknown(event.node)
+    running = len(_evictable(state, node))
+    _evict_all(state, node, EvictionReason.NODE_LOST, f"node {node.name} was removed")
+    _forget(state, node, keep_cordon=False)
+    work = f", and its {counted(running, 'workload')} will be evicted" if running else ""
+    return applied(f"{node.name} is removed{work}")
+
+
+def _unknown(name: str) -> Verdict:
+    return repeated(f"there is no node {name}: `berth nodes` lists them", Cause.UNKNOWN_NODE)
 
 
 def on_configured(state: State) -> None:

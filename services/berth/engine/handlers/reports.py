@@ -1,6 +1,7 @@
 """What downstream systems say about the attempts that they run."""
 
 from berth.engine.handlers.nodes import close_as_faulty
+from berth.engine.handlers.verdicts import DONE, Verdict, refused, repeated
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.state import State
@@ -9,28 +10,37 @@ from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
 from berth.model.events import NODE_FAULT, Completed, EndReport, Report, Started, Stopped
 from berth.model.explanation import Usage
+from berth.model.replies import Cause
+from berth.model.state import Ending
 
 _MAX_MESSAGE_LENGTH = 2000
 _MAX_AVOIDED_NODES = 64
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
-def on_started(state: State, report: Started) -> None:
+def on_started(state: State, report: Started) -> Verdict:
     workload = _subject(state, report)
-    if workload is None or workload.current.started is not None:
-        return
+    if isinstance(workload, Verdict):
+        return workload
     run = workload.current
+    if run.lease is not None:
+        run.renewed = state.now
+        state.unsaved.workloads[workload] = None
+    if run.started is not None:
+        return DONE if run.lease is not None else repeated("it had started already")
     run.started = state.now
     state.activity.note_start(state.now - run.time)
     state.unsaved.workloads[workload] = None
     if workload.phase is ADMITTED:
         state.queue_of(workload).running += 1
         state.changed_queues[workload.queue_name] = None
+    return DONE
 
 
-def on_stopped(state: State, report: Stopped) -> None:
-    if (workload := _subject(state, report)) is None:
-        return
+def on_stopped(state: State, report: Stopped) -> Verdict:
+    workload = _subject(state, report)
+    if isinstance(workload, Verdict):
+        return workload
     _add_usage(workload, report)
     unasked = workload.phase is ADMITTED
     workload.current.backs_off |= unasked
@@ -39,16 +49,18 @@ def on_stopped(state: State, report: Stopped) -> None:
         lifecycle.release(state, workload)
     elif unasked:
         evict(state, workload, EvictionReason.NODE_LOST, f"its pods on {report.node} stopped")
+    return DONE
 
 
-def on_completed(state: State, report: Completed) -> None:
-    if (workload := _subject(state, report)) is None:
-        return
+def on_completed(state: State, report: Completed) -> Verdict:
+    workload = _subject(state, report)
+    if isinstance(workload, Verdict):
+        return workload
     _add_usage(workload, report)
     run, failed = workload.current, report.outcome == "Failed"
     if failed and report.reason == NODE_FAULT:
         _on_node_fault(state, workload, report)
-        return
+        return DONE
     is_last = _is_last_word(state, workload, report)
     run.cut_short |= failed
     # A gang that was asked to stop has ended by itself only if every node says that it succeeded.
@@ -64,6 +76,7 @@ def on_completed(state: State, report: Completed) -> None:
         lifecycle.release(state, workload)
     elif failed and decides:
         evict(state, workload, EvictionReason.GANG_FAILED, f"its pods on {report.node} failed")
+    return DONE
 
 
 def _on_node_fault(state: State, workload: Workload, report: Completed) -> None:
@@ -104,23 +117,36 @@ def _add_usage(workload: Workload, report: EndReport) -> None:
         usage.peak_memory_bytes = max(usage.peak_memory_bytes or 0, report.peak_memory_bytes)
 
 
-def _subject(state: State, report: Report) -> Workload | None:
+def _subject(state: State, report: Report) -> Workload | Verdict:
     """The workload that a report has news of. Repeats and late reports are normal traffic."""
-    workload = state.workloads.live.get(report.id)
-    if workload is None:
-        cause = "stale_attempt" if report.id in state.workloads.endings else "unknown_id"
-    elif not workload.phase.holds_resources or workload.attempt != report.attempt:
-        cause = "stale_attempt"
-    elif report.node is None or not workload.loads:
+    workload, ignored = state.workloads.live.get(report.id), state.activity.tally.ignored
+    if workload is None and report.id not in state.workloads.endings:
+        ignored["unknown_id"] += 1
+        return refused(Cause.UNKNOWN_ID, f"there is no workload {report.id}")
+    if workload is None or not _is_about_present_run(workload, report):
+        ignored["stale_attempt"] += 1
+        return _too_late(workload or state.workloads.endings[report.id], report)
+    if report.node is None or not workload.loads:
         return workload
-    elif (node := state.fleet.nodes.get(report.node)) is None or workload not in node.residents:
-        cause = "not_allowed"
-    elif report.node in (workload.current.reported or ()):
-        cause = "duplicate"
-    else:
-        return workload
-    state.activity.tally.ignored[cause] += 1
-    return None
+    if (node := state.fleet.nodes.get(report.node)) is None or workload not in node.residents:
+        ignored["not_allowed"] += 1
+        return refused(Cause.NOT_ALLOWED, f"{report.id} has no pod on {report.node}")
+    if report.node in (workload.current.reported or ()):
+        ignored["duplicate"] += 1
+        return repeated(f"its pods on {report.node} had ended already")
+    return workload
+
+
+def _is_about_present_run(workload: Workload, report: Report) -> bool:
+    if not workload.phase.holds_resources or workload.attempt != report.attempt:
+        return False
+    return report.admission_seq is None or workload.current.seq in (None, report.admission_seq)
+
+
+def _too_late(known: Workload | Ending, report: Report) -> Verdict:
+    if isinstance(report, EndReport) and any(p.attempt == report.attempt for p in known.past):
+        return repeated(f"attempt {report.attempt} of {report.id} had ended already")
+    return refused(Cause.STALE_ATTEMPT, f"that admission of {report.id} holds no resources")
 
 
 def _is_last_word(state: State, workload: Workload, report: Report) -> bool:

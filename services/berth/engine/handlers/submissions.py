@@ -1,55 +1,67 @@
-"""What producers ask for: submissions, cancellations and changes of priority."""
+"""Lets a submission in, or says why not."""
 
 import sys
 
+from berth.engine.fleet.dry_run import has_room_when_empty
 from berth.engine.handlers.adoption import adopted_run
+from berth.engine.handlers.changes import foreign_id
 from berth.engine.handlers.defaults import add_default_requests
+from berth.engine.handlers.verdicts import DONE, Verdict, applied, refused, repeated
 from berth.engine.lifecycle import announce
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.evictions import evict
+from berth.engine.lifecycle.evictions import cancel, evict
 from berth.engine.lifecycle.restore import bind
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import NEW, Cause, move
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
-from berth.model.decisions import EvictionReason, Outcome, RejectionReason
-from berth.model.events import Adopted, Cancelled, Reprioritized, Submission, Submitted
-from berth.model.limits import MAX_REMEMBERED_IDS, to_millis
+from berth.model import replies
+from berth.model.decisions import EvictionReason, RejectionReason
+from berth.model.events import Adopted, Submission, Submitted
+from berth.model.limits import to_millis
 from berth.model.quantity import MILLI, format_amount
-from berth.model.state import Phase
+from berth.model.state import Ending, Phase
+from berth.model.status import WaitReason
 
 Refusal = tuple[RejectionReason, str]
 
 _SUBMIT = Cause.SUBMIT
+_NEVER_FITS = {
+    WaitReason.NO_QUOTA_FOR_RESOURCE: "its queue has no quota for a resource that it asks for",
+    WaitReason.NO_MATCHING_FLAVOR: "no flavor of its queue suits its selectors and tolerations",
+    WaitReason.EXCEEDS_MAX_QUOTA: "it asks for more than its queue could ever have",
+    WaitReason.NO_NODE_FITS: "the open nodes could not take it, even if they were empty",
+}
 
 
-def on_submission(state: State, spec: Submitted | Adopted) -> None:
-    known = state.workloads
-    if spec.id in known.live or spec.id in known.endings:
-        state.activity.tally.ignored["duplicate"] += 1
-        return
-    queue = state.tree.resolve(spec.namespace, spec.queue)
-    if queue is None:
-        message = f"there is no queue or alias {spec.queue!r}: `berth queues` lists them"
-        announce.rejected(state, spec, RejectionReason.UNKNOWN_QUEUE, message)
-        return
+def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
+    known, is_asked, digest = state.workloads, spec.request_id is not None, None
+    spec.request_id = None
     if isinstance(spec, Submitted):
-        if queue.spec.default_requests.pairs or queue.spec.default_requests_per_device.pairs:
-            add_default_requests(spec, queue.spec, state.settings)
         for pods in spec.pod_sets:  # Only adopted work is somewhere already.
             if pods.flavors or pods.nodes or pods.devices:
                 pods.flavors, pods.nodes, pods.devices = {}, {}, {}
+    if earlier := known.live.get(spec.id) or known.endings.get(spec.id):
+        state.activity.tally.ignored["duplicate"] += 1
+        return _on_repeat(spec, earlier) if is_asked else DONE
+    queue = state.tree.resolve(spec.namespace, spec.queue)
+    if queue is None:
+        message = f"there is no queue or alias {spec.queue!r}: `berth queues` lists them"
+        return _reject(state, spec, RejectionReason.UNKNOWN_QUEUE, message)
+    if isinstance(spec, Submitted) and (
+        queue.spec.default_requests.pairs or queue.spec.default_requests_per_device.pairs
+    ):
+        digest = spec.digest()
+        add_default_requests(spec, queue.spec, state.settings)
     workload = _new_workload(state, spec, queue)
     if refusal := _refusal(state, queue, workload):
-        announce.rejected(state, spec, *refusal)
-        return
+        return _reject(state, spec, *refusal)
 
-    adopted = isinstance(spec, Adopted)
-    workload.arrival = state.next_order()
+    workload.arrival, workload.digest = state.next_order(), digest
     known.add(workload)
     state.unsaved.submitted.append(workload)
     state.advance_epoch()
-    announce.queued(state, workload, adopted)
+    announce.queued(state, workload, isinstance(spec, Adopted))
     if isinstance(spec, Adopted):
         workload.run = adopted_run(state, spec, queue)
         bind(state, queue, workload)
@@ -60,51 +72,47 @@ def on_submission(state: State, spec: Submitted | Adopted) -> None:
         move(state, workload, _SUBMIT)
     if known.early_cancels and known.early_cancels.pop((spec.tenant, spec.id), None) is not None:
         state.unsaved.early_cancels.append((spec.tenant, spec.id, None))
-        _cancel(state, workload)
+        cancel(state, workload)
+    return _welcome(state, workload) if is_asked else DONE
+
+
+def _reject(state: State, spec: Submission, reason: RejectionReason, message: str) -> Verdict:
+    announce.rejected(state, spec, reason, message)
+    return refused(replies.Cause(reason.value), message)
+
+
+def _on_repeat(spec: Submission, earlier: Workload | Ending) -> Verdict:
+    """Berth 0.1 kept no digest of finished work, so there the same id counts as the same work."""
+    is_live = isinstance(earlier, Workload)
+    digest = earlier.sent_digest() if isinstance(earlier, Workload) else earlier.digest
+    if stranger := foreign_id(spec.tenant, spec.id):
+        return stranger
+    if digest in (None, spec.digest()):
+        return repeated(f"{spec.id} was submitted before{'' if is_live else ', and has finished'}")
+    whose = "another workload" if is_live else "another workload that has lately finished"
+    return refused(replies.Cause.ID_IN_USE, f"{spec.id} is the id of {whose}: choose another")
+
+
+def _welcome(state: State, workload: Workload) -> Verdict:
+    if workload.group is None:
+        return applied(f"{workload.id} is accepted")
+    shape = workload.group.shape
+    reason = shape.hopeless
+    if reason is None and not any(
+        choice.gang is None or has_room_when_empty(state.fleet, choice.gang)
+        for choice in shape.minimums
+    ):
+        reason = WaitReason.NO_NODE_FITS
+    if reason is None:
+        return applied(f"{workload.id} is queued")
+    message = f"{workload.id} is queued, but {_NEVER_FITS[reason]}: see `berth why`"
+    return applied(message, replies.Cause.NEVER_FITS)
 
 
 def drain_if_stopped(state: State, workload: Workload) -> None:
     queue = state.queue_of(workload)
     if workload.phase is Phase.ADMITTED and queue.spec.stop_policy == "HoldAndDrain":
         evict(state, workload, EvictionReason.QUEUE_STOPPED, f"queue {queue.name} is drained")
-
-
-def on_cancelled(state: State, event: Cancelled) -> None:
-    if workload := state.workloads.live.get(event.id):
-        if _may_touch(state, event.tenant, workload):
-            _cancel(state, workload)
-    elif event.id in state.workloads.endings:
-        state.activity.tally.ignored["duplicate"] += 1
-    elif (key := (event.tenant, event.id)) not in state.workloads.early_cancels:
-        # It may have overtaken its submission. It counts only for one from the same topic.
-        cancels = state.workloads.early_cancels
-        cancels[key] = state.now
-        state.unsaved.early_cancels.append((*key, state.now))
-        if len(cancels) > MAX_REMEMBERED_IDS:
-            state.unsaved.early_cancels.append((*cancels.popitem(last=False)[0], None))
-
-
-def on_reprioritized(state: State, event: Reprioritized) -> None:
-    workload = state.workloads.live.get(event.id)
-    if workload is None:
-        state.activity.tally.ignored["unknown_id"] += 1
-    elif _is_too_high(state.queue_of(workload), event.priority):
-        state.activity.tally.ignored["not_allowed"] += 1
-    elif _may_touch(state, event.tenant, workload):
-        lifecycle.withdraw_claim(state, workload)
-        move(state, workload, Cause.REPRIORITIZE, priority=event.priority)
-        state.advance_epoch()
-
-
-def _cancel(state: State, workload: Workload) -> None:
-    if workload.phase is Phase.ADMITTED:
-        evict(state, workload, EvictionReason.CANCELLED, "it was withdrawn")
-    elif workload.phase is Phase.EVICTING:
-        workload.current.outcome, workload.current.may_retry = Outcome.CANCELLED, False
-        state.unsaved.workloads[workload] = None
-    elif workload.phase is not Phase.FINISHED:
-        lifecycle.withdraw_claim(state, workload)
-        lifecycle.finish(state, workload, Cause.CANCEL, Outcome.CANCELLED)
 
 
 def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) -> Workload:
@@ -150,12 +158,11 @@ def _refusal(state: State, queue: QueueState, workload: Workload) -> Refusal | N
     if problem := _trespass(state, spec, queue):
         return RejectionReason.NOT_ALLOWED, problem
     limits = queue.spec
-    if _is_too_high(queue, workload.priority):
-        message = f"{queue.name} has a maxPriority of {limits.max_priority}: ask for no more"
-        return RejectionReason.NOT_ALLOWED, message
+    if problem := queue.priority_problem(workload.priority):
+        return RejectionReason.NOT_ALLOWED, problem
     # A class also gives protection and grace, which a lower `priority` beside it would keep.
-    if spec.priority_class is not None and _is_too_high(
-        queue, classes[spec.priority_class].priority
+    if spec.priority_class is not None and queue.priority_problem(
+        classes[spec.priority_class].priority
     ):
         message = (
             f"the class {spec.priority_class} is above the maxPriority of {queue.name}, "
@@ -184,25 +191,14 @@ def _lack_of_space(state: State, queue: QueueState, size: int) -> str | None:
     return None
 
 
-def _is_too_high(queue: QueueState, priority: int) -> bool:
-    return queue.spec.max_priority is not None and priority > queue.spec.max_priority
-
-
 def _trespass(state: State, spec: Submission, queue: QueueState) -> str | None:
     owner = queue.spec.tenant
     if owner is not None and spec.tenant != owner:
         return f"queue {queue.name} takes work only from the topic of tenant {owner}"
     if spec.tenant is not None:
-        prefix = f"{spec.tenant}/"
-        return None if spec.id.startswith(prefix) else f"the ids of this tenant start with {prefix}"
+        stranger = foreign_id(spec.tenant, spec.id)
+        return stranger.message if stranger else None
     prefix, slash, _ = spec.id.partition("/")
     if slash and prefix in state.tree.tenants:
         return f"ids that start with {prefix}/ belong to tenant {prefix}"
     return None
-
-
-def _may_touch(state: State, tenant: str | None, workload: Workload) -> bool:
-    allowed = tenant == (state.queue_of(workload).spec.tenant or workload.spec.tenant)
-    if not allowed:
-        state.activity.tally.ignored["not_allowed"] += 1
-    return allowed

@@ -74,6 +74,9 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
             adopted=adopted,
             master_address=workload.loads[0][0].address if workload.loads else None,
             user=spec.user,
+            max_runtime_seconds=spec.max_runtime_seconds,
+            uniformity_label=spec.uniformity_label,
+            lease_seconds=queue.spec.lease_seconds if run.lease else None,
         )
     )
     state.activity.note_admitted(queue, workload, state.now, adopted)
@@ -95,9 +98,16 @@ def _pod_set(queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
         flavors = [known[name] for name in dict.fromkeys(grant.flavors.values()) if name in known]
         merged = Constraints.of(pods, flavors, has_command=False)
         selector, tolerations = dict(merged.selector), merged.tolerations
-    name, count, requests = pods.name, grant.count, pods.requests
     return AdmittedPodSet(
-        name, count, requests, grant.flavors, selector, tolerations, grant.nodes, grant.devices
+        pods.name,
+        grant.count,
+        pods.requests,
+        grant.flavors,
+        selector,
+        tolerations,
+        grant.nodes,
+        grant.devices,
+        pods.node_affinity,
     )
 
 
@@ -115,6 +125,7 @@ def evicted(state: State, workload: Workload, eviction: Eviction, deadline: int)
             deadline=deadline,
             nodes=workload.nodes(),
             by=eviction.by,
+            admission_seq=workload.current.seq,
         )
     )
     state.activity.note_movement(workload, eviction.reason)
@@ -131,9 +142,18 @@ def requeued(state: State, workload: Workload, forced: bool) -> None:
             attempt=workload.attempt,
             nodes=workload.nodes(),
             forced=forced,
+            reason=_why_requeued(workload.current),
         )
     )
     state.activity.note_enqueued(workload, "requeued")
+
+
+def _why_requeued(run: Run) -> str:
+    if run.eviction is not None:
+        return run.eviction.reason.value
+    if run.outcome is not None:
+        return run.outcome.value
+    return run.reason or "Stopped"
 
 
 def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -> None:
@@ -155,5 +175,7 @@ def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -
             exit_code=run.exit_code if run else None,
             message=message,
             reason=reason if reason and outcome is Outcome.FAILED else None,
+            name=workload.spec.name or workload.id,
+            user=workload.spec.user,
         )
     )

@@ -25,6 +25,14 @@ def start_deadline(state: State, workload: Workload) -> int | None:
     return max(run.time, state.counters.resumed) + to_millis(timeout)
 
 
+def lease_deadline(state: State, workload: Workload) -> int | None:
+    """A new config may lengthen or lift the lease that an admission named, but never shorten it."""
+    run, seconds = workload.current, state.queue_of(workload).spec.lease_seconds
+    if run.lease is None or seconds is None:
+        return None
+    return max(run.renewed or run.time, state.counters.resumed) + max(run.lease, to_millis(seconds))
+
+
 def next_deadline(state: State, workload: Workload) -> int | None:
     """While its phase lasts this only ever gets later, so its timer may be left to ring early."""
     if not workload.phase.holds_resources:
@@ -32,7 +40,7 @@ def next_deadline(state: State, workload: Workload) -> int | None:
     run = workload.run
     if run and run.eviction is not None and run.deadline is not None:
         return run.deadline + max(0, state.counters.resumed - run.eviction.time)
-    if not (workload.runtime_limit or state.settings.start_timeout_seconds):
+    if not (workload.runtime_limit or state.settings.start_timeout_seconds or (run and run.lease)):
         return None
-    times = [runtime_deadline(state, workload), start_deadline(state, workload)]
+    times = [each(state, workload) for each in (runtime_deadline, start_deadline, lease_deadline)]
     return min([time for time in times if time is not None], default=None)

@@ -2,9 +2,17 @@
 
 from berth.engine.lifecycle import announce
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.deadlines import runtime_deadline
+from berth.engine.lifecycle.deadlines import lease_deadline, runtime_deadline
 from berth.engine.lifecycle.state import State
-from berth.engine.lifecycle.table import BACKOFF, CLAIMING, EVICTING, Cause, move
+from berth.engine.lifecycle.table import (
+    ADMITTED,
+    BACKOFF,
+    CLAIMING,
+    EVICTING,
+    FINISHED,
+    Cause,
+    move,
+)
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
 from berth.model.explanation import Eviction
@@ -43,6 +51,17 @@ def evict(
         lifecycle.release(state, workload, forced=True)
 
 
+def cancel(state: State, workload: Workload) -> None:
+    if workload.phase is ADMITTED:
+        evict(state, workload, EvictionReason.CANCELLED, "it was withdrawn")
+    elif workload.phase is EVICTING:
+        workload.current.outcome, workload.current.may_retry = Outcome.CANCELLED, False
+        state.unsaved.workloads[workload] = None
+    elif workload.phase is not FINISHED:
+        lifecycle.withdraw_claim(state, workload)
+        lifecycle.finish(state, workload, Cause.CANCEL, Outcome.CANCELLED)
+
+
 def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: Workload) -> None:
     if victim.phase is CLAIMING:
         lifecycle.withdraw_claim(state, victim)  # It never started, so nobody need be told.
@@ -62,6 +81,9 @@ def on_timer(state: State, workload: Workload) -> None:
     elif (deadline := runtime_deadline(state, workload)) is not None and deadline <= state.now:
         limit = format_duration(workload.runtime_limit or 0)
         evict(state, workload, EvictionReason.RUNTIME_EXCEEDED, f"it ran past its limit of {limit}")
+    elif (deadline := lease_deadline(state, workload)) is not None and deadline <= state.now:
+        message = f"it sent no workload.started for {format_duration(workload.current.lease or 0)}"
+        evict(state, workload, EvictionReason.LEASE_EXPIRED, message)
     else:
         timeout = format_duration(state.settings.start_timeout_seconds * 1000)
         message = f"it was not reported as started within {timeout}"

@@ -14,6 +14,7 @@ from berth.engine.workloads.workload import Workload
 from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import Event
+from berth.model.replies import Answered
 from berth.model.rounds import Termination
 from berth.model.state import Phase
 
@@ -48,6 +49,8 @@ class State(Pool):
         self.awaiting_epoch: dict[QueueState, None] = {}
         self.changed_queues: dict[str, None] = {}
         self.decisions: list[Decision] = []
+        # Each with the tenant who asked, if any.
+        self.answers: list[tuple[str | None, Answered]] = []
         # About what the decisions so far take to publish.
         self.decision_bytes = 0
         self.unsaved = Unsaved()
@@ -92,7 +95,7 @@ class State(Pool):
 
     def drop_if_unused(self, node: Node) -> None:
         """A node that was never heard from is watched only for the sake of the work on it."""
-        if node.seen or node.residents:
+        if node.is_known():
             return
         self.fleet.heard.pop(node, None)
         self.fleet.silent.pop(node, None)

@@ -8,6 +8,7 @@ from berth.engine.lifecycle.table import CLAIMING, NEW, Cause, move
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import Outcome
 from berth.model.events import NODE_FAULT
+from berth.model.limits import to_millis
 from berth.model.state import Ending, PastAttempt, Run
 
 _ADMIT, _FINISH, _REQUEUE, _FAILED = Cause.ADMIT, Cause.FINISH, Cause.REQUEUE, Outcome.FAILED
@@ -28,6 +29,9 @@ def admit(state: State, workload: Workload) -> None:
     if workload.phase is CLAIMING:
         run = replace(run, time=state.now, order=state.next_order(), victims=())
     workload.attempt += 1
+    run.seq = state.counters.seq + 1
+    if (lease := state.queue_of(workload).spec.lease_seconds) and not workload.loads:
+        run.lease = to_millis(lease)
     move(state, workload, Cause.ADOPT if adopted else _ADMIT, run)
     announce.admitted(state, workload, run, adopted)
 
@@ -73,6 +77,7 @@ def finish(
         workload.priority,
         workload.submitted,
         workload.past,
+        digest=workload.sent_digest(),
     )
     if run is not None and outcome is _FAILED:
         ending.exit_code = run.exit_code

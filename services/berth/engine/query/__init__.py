@@ -26,7 +26,11 @@ class View:
         return status.workloads(self._state)
 
     def nodes(self) -> list[NodeStatus]:
-        return [status.node(node) for _, node in sorted(self._state.fleet.nodes.items())]
+        return sorted(map(status.node, self._state.fleet.known()), key=lambda each: each.node)
+
+    def absent_cordons(self) -> list[str]:
+        """The names that are cordoned, though no node reports under them."""
+        return sorted(name for name, n in self._state.fleet.nodes.items() if not n.is_known())
 
     def pool(self) -> PoolStatus:
         return status.pool(self._state)

@@ -26,7 +26,7 @@ def node_finding(request: Request, unplaced: Unplaced) -> NodeFinding:
         needed=needed,
         fitted=unplaced.fitted,
         usable=counts[None],
-        total=len(fleet.nodes),
+        total=counts.total(),
         excluded=[ExcludedNodes(reason=r, key=key or None, nodes=-n) for n, r, key in excluded],
     )
 
@@ -35,7 +35,7 @@ def _count(
     fleet: Fleet, kind: PodKind, label: str | None, held: Overlay
 ) -> Counter[Exclusion | None]:
     counts: Counter[Exclusion | None] = Counter()
-    counts.update((closed, None) for node in fleet.nodes.values() if (closed := node.closed()))
+    counts.update((closed, None) for node in fleet.known() if (closed := node.closed()))
     names = fleet.index.matcher.all()
     for reason, key, test in fleet.index.matcher.filters(kind.constraints):
         left = names & test.names if test.keeps else names - test.names

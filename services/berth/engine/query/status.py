@@ -223,7 +223,7 @@ def node(node: Node) -> NodeStatus:
 def pool(state: State) -> PoolStatus:
     fleet, queues = state.fleet, state.tree.queues.values()
     nodes = dict.fromkeys(_NODE_STATES.values(), 0)
-    for each in fleet.nodes.values():
+    for each in fleet.known():
         nodes[_NODE_STATES[each.closed()]] += 1
     reserved: Counter[str] = Counter()
     for waiting in queues:

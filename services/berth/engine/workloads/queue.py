@@ -147,6 +147,11 @@ class QueueState(Member):
         self.evicting = 0
         self.held_by_class: dict[tuple[str, str], int] = {}
 
+    def priority_problem(self, priority: int) -> str | None:
+        if (highest := self.spec.max_priority) is None or priority <= highest:
+            return None
+        return f"{self.name} has a maxPriority of {highest}: ask for no more"
+
     def is_gone(self) -> bool:
         """Whether it was removed from the config, and its last workload has ended."""
         return self.retired and not (self.pending or self.admitted)

@@ -49,6 +49,9 @@ class Workload(Progress, kw_only=True):
         assert self.run is not None, f"{self} has no attempt"
         return self.run
 
+    def sent_digest(self) -> int:
+        return self.spec.digest() if self.digest is None else self.digest
+
     def drop_derived(self) -> None:
         """Forget what followed from its run."""
         self.demand, self.loads, self.node_count = NO_DEMAND, (), 0
