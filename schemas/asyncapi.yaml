@@ -27,6 +27,10 @@ channels:
         $ref: '#/components/messages/node.removed'
       workload.adopted:
         $ref: '#/components/messages/workload.adopted'
+      workload.held:
+        $ref: '#/components/messages/workload.held'
+      workload.released:
+        $ref: '#/components/messages/workload.released'
   workloads:
     address: '{pool}.workloads'
     description: Written by producers. Key by id to keep order.
@@ -41,6 +45,10 @@ channels:
         $ref: '#/components/messages/workload.cancelled'
       workload.reprioritized:
         $ref: '#/components/messages/workload.reprioritized'
+      workload.held:
+        $ref: '#/components/messages/workload.held'
+      workload.released:
+        $ref: '#/components/messages/workload.released'
   workloadsOfTenant:
     address: '{pool}.workloads.{tenant}'
     description: The same, for one tenant.
@@ -57,6 +65,10 @@ channels:
         $ref: '#/components/messages/workload.cancelled'
       workload.reprioritized:
         $ref: '#/components/messages/workload.reprioritized'
+      workload.held:
+        $ref: '#/components/messages/workload.held'
+      workload.released:
+        $ref: '#/components/messages/workload.released'
   reports:
     address: '{pool}.reports'
     description: Written by downstream systems. Key by id.
@@ -101,6 +113,10 @@ channels:
         $ref: '#/components/messages/workload.finished'
       workload.rejected:
         $ref: '#/components/messages/workload.rejected'
+      array.queued:
+        $ref: '#/components/messages/array.queued'
+      array.finished:
+        $ref: '#/components/messages/array.finished'
       config.accepted:
         $ref: '#/components/messages/config.accepted'
       config.rejected:
@@ -149,6 +165,28 @@ channels:
         $ref: '#/components/messages/summary.queue'
       summary.class:
         $ref: '#/components/messages/summary.class'
+  replies:
+    address: '{pool}.replies'
+    description: The answers to inputs that had a `requestId`.
+    parameters:
+      pool:
+        description: The pool's name.
+        default: berth
+    messages:
+      request.answered:
+        $ref: '#/components/messages/request.answered'
+  repliesOfTenant:
+    address: '{pool}.replies.{tenant}'
+    description: The same, for one tenant.
+    parameters:
+      pool:
+        description: The pool's name.
+        default: berth
+      tenant:
+        description: The tenant that a queue names.
+    messages:
+      request.answered:
+        $ref: '#/components/messages/request.answered'
   invalid:
     address: '{pool}.invalid'
     description: Messages that could not be used.
@@ -210,6 +248,16 @@ operations:
     summary: The recorder writes this topic.
     channel:
       $ref: '#/channels/summaries'
+  sendReplies:
+    action: send
+    summary: The scheduler writes this topic.
+    channel:
+      $ref: '#/channels/replies'
+  sendRepliesOfTenant:
+    action: send
+    summary: The scheduler writes this topic.
+    channel:
+      $ref: '#/channels/repliesOfTenant'
   sendInvalid:
     action: send
     summary: Any service writes this topic.
@@ -245,9 +293,23 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./workload.adopted.json
+    workload.held:
+      name: workload.held
+      summary: Adds a gate. Work that runs goes on, and only its next attempt waits.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./workload.held.json
+    workload.released:
+      name: workload.released
+      summary: Lifts a gate. One that came by the config topic can be lifted only there.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./workload.released.json
     workload.submitted:
       name: workload.submitted
-      summary: Asks for a gang of pods to be run. A repeat of `id` is ignored.
+      summary: Asks for a gang of pods to be run. A repeat of `id` changes nothing.
       payload:
         schemaFormat: application/schema+json;version=draft-07
         schema:
@@ -268,7 +330,7 @@ components:
           $ref: ./workload.reprioritized.json
     workload.started:
       name: workload.started
-      summary: The admitted attempt runs.
+      summary: The admitted attempt runs. Each repeat renews its lease.
       payload:
         schemaFormat: application/schema+json;version=draft-07
         schema:
@@ -336,6 +398,20 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./workload.rejected.json
+    array.queued:
+      name: array.queued
+      summary: An array was let in. Each of its tasks gets a `workload.queued` of its own.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./array.queued.json
+    array.finished:
+      name: array.finished
+      summary: All its tasks have finished. It has succeeded if every one has.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./array.finished.json
     config.accepted:
       name: config.accepted
       summary: This config is in force from here on.
@@ -378,6 +454,13 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./summary.class.json
+    request.answered:
+      name: request.answered
+      summary: The one answer to an input that had this `requestId`.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./request.answered.json
     event.invalid:
       name: event.invalid
       summary: A message that a service could not use. `topic` is its full name.

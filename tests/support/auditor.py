@@ -165,6 +165,7 @@ class Auditor:
         # their own millisecond, so each state that was in force during it is given the benefit.
         self.node_states = defaultdict(lambda: [(-1, None, False)])
         self.node_load = defaultdict(int)
+        self.arrays = {}
 
     def fail(self, problem):
         raise Violation(f"at seq {self.seq}: {problem}")
@@ -180,7 +181,8 @@ class Auditor:
             states = self.node_states[event["node"]]
             _, stats, cordoned = states[-1]
             if kind == "node.cordoned":
-                cordoned = event.get("cordoned", True)
+                is_planned = "startTime" in event or "endTime" in event
+                cordoned = event.get("cordoned", True) and (cordoned or not is_planned)
             else:
                 stats, cordoned = (event, cordoned) if kind == "node.stats" else (None, False)
             if states[-1][0] < self.event_time:
@@ -220,6 +222,13 @@ class Auditor:
     def on_config_rejected(self, decision):
         """It changes nothing."""
 
+    def on_array_queued(self, decision):
+        self.arrays[decision["id"]] = self.take_submission(decision["id"], self.time)
+        self.answered.add(decision["id"])
+
+    def on_array_finished(self, decision):
+        del self.arrays[decision["id"]]
+
     def on_workload_rejected(self, decision):
         if decision["id"] in self.open and decision["reason"] != "NotAllowed":
             self.fail(f"{decision['id']} is rejected while it is open")
@@ -234,7 +243,10 @@ class Auditor:
             until, ordinal = self.ended[name]
             if self.time < until and self.counts["workload.finished"] - ordinal < REMEMBERED_IDS:
                 self.fail(f"{name} is queued again while its id is remembered")
-        submission = self.take_submission(name, decision["submittedTime"])
+        if "array" in decision:
+            submission = self.arrays[decision["array"]]
+        else:
+            submission = self.take_submission(name, decision["submittedTime"])
         self.open[name] = Workload(decision["queue"], submission)
 
     def take_submission(self, name, time):

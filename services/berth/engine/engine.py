@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from berth.engine.admission.rules import RULES, Rule
 from berth.engine.handlers import nodes
 from berth.engine.handlers.dispatch import apply
-from berth.engine.lifecycle import clock, evictions
+from berth.engine.handlers.workflows import LOOKUPS_A_STEP
+from berth.engine.lifecycle import clock, eligibility, evictions
 from berth.engine.lifecycle.deadlines import next_deadline
+from berth.engine.lifecycle.follow_ups import follow_up
 from berth.engine.lifecycle.state import State
 from berth.engine.persistence import following, storage
 from berth.engine.query import View
@@ -22,10 +24,12 @@ from berth.model.events import ClockStepped, Event
 from berth.model.limits import to_millis
 from berth.model.replies import Answered
 from berth.model.rounds import Termination
-from berth.model.state import Cuts, Facts
+from berth.model.state import Cuts, Facts, Phase
 from berth.model.status import Tally
 
 _TIMER_UNITS = 5
+# So many follow-ups are done right after their events. The round does the rest.
+_ITEMS_WITH_EVENTS = 1000
 
 
 class Engine:
@@ -162,8 +166,12 @@ class Engine:
         clock.pass_time(state, now - state.counters.clock_offset)
         cutoff = state.now - to_millis(state.settings.id_retention_seconds)
         state.workloads.expire(cutoff, state.unsaved)
+        state.lookups_left, items = LOOKUPS_A_STEP, _ITEMS_WITH_EVENTS
         for event in events:
+            had_none = not state.follow_ups.due
             apply(state, event)
+            if had_none and state.follow_ups.due:
+                items = follow_up(state, items)
 
     def _decide(
         self, allowance: Allowance, timers: bool, picks: list[str] | None
@@ -204,7 +212,10 @@ class Engine:
             workload = timers.first()
             if (deadline := next_deadline(state, workload)) == time:
                 allowance.begin_action()
-                evictions.on_timer(state, workload)
+                if workload.phase is Phase.INELIGIBLE or workload.phase is Phase.ARRAY:
+                    eligibility.on_timer(state, workload)
+                else:
+                    evictions.on_timer(state, workload)
                 state.effort.units += _TIMER_UNITS
             else:
                 timers.set(workload, workload.arrival, deadline)

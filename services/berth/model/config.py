@@ -135,6 +135,8 @@ class Settings(Section, frozen=True):
     id_retention_seconds: Seconds = 86400
     paused: bool = False
     max_stored_bytes: Amount = Amount((512 << 20) * MILLI)
+    # How long a workload waits for an id in its `after` that the pool does not know.
+    dependency_wait_seconds: Seconds = 300
 
 
 class Config(Section, frozen=True):

@@ -39,6 +39,18 @@ class RejectionReason(OpenEnum):
     UNKNOWN_PRIORITY_CLASS = "UnknownPriorityClass"
     QUEUE_FULL = "QueueFull"
     NOT_ALLOWED = "NotAllowed"
+    DEPENDENCY_CYCLE = "DependencyCycle"
+    INVALID_DEPENDENCY = "InvalidDependency"
+    ID_IN_USE = "IdInUse"
+
+
+class CancelReason(OpenEnum):
+    """Why Berth itself cancelled a workload."""
+
+    DEPENDENCY_FAILED = "DependencyFailed"
+    UNKNOWN_DEPENDENCY = "UnknownDependency"
+    DEPENDENCY_CYCLE = "DependencyCycle"
+    TOO_MANY_FAILURES = "TooManyFailures"
 
 
 class Output(Struct, tag_field="type", rename="camel", omit_defaults=True, kw_only=True, gc=False):
@@ -77,6 +89,11 @@ class Queued(WorkloadDecision, tag="workload.queued"):
     submitted_time: int
     user: str | None = None
     adopted: bool = False
+    # It does not wait for room yet, but for a dependency, a gate, a time or its array's limit.
+    ineligible: bool = False
+    # Of a task: its array's id.
+    array: str | None = None
+    index: int | None = None
 
 
 class AdmittedPodSet(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -111,6 +128,10 @@ class Admitted(WorkloadDecision, tag="workload.admitted"):
     uniformity_label: str | None = None
     # Send `workload.started` at least this often, from now on.
     lease_seconds: float | None = None
+    # When its wait for room began, if it may have been ineligible before.
+    eligible_time: int | None = None
+    array: str | None = None
+    index: int | None = None
 
 
 class Evicted(WorkloadDecision, tag="workload.evicted"):
@@ -145,10 +166,14 @@ class Finished(WorkloadDecision, tag="workload.finished"):
     forced: bool = False
     exit_code: int | None = None
     message: str | None = None
-    # Why it failed, where more is known than an exit code, such as `OutOfMemory`.
+    # Why it failed, such as `OutOfMemory`, or why Berth cancelled it, such as `DependencyFailed`.
     reason: str | None = None
     name: str | None = None
     user: str | None = None
+    # The dependency that it was cancelled for.
+    by: str | None = None
+    array: str | None = None
+    index: int | None = None
 
 
 class Rejected(WorkloadDecision, tag="workload.rejected"):
@@ -156,6 +181,42 @@ class Rejected(WorkloadDecision, tag="workload.rejected"):
 
     reason: RejectionReason
     message: str
+
+
+class ArrayQueued(WorkloadDecision, tag="array.queued"):
+    """An array was let in. Each of its tasks gets a `workload.queued` of its own."""
+
+    indexes: str
+    tasks: int
+    name: str
+    user: str | None = None
+
+
+class TaskCounts(Struct, rename="camel", omit_defaults=True, gc=False):
+    """Where an array's tasks stand. `failed` includes those that an eviction ended."""
+
+    tasks: int
+    waiting: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+
+    def __str__(self) -> str:
+        states = "running", "waiting", "succeeded", "failed", "cancelled"
+        return ", ".join(f"{count:,} {name}" for name in states if (count := getattr(self, name)))
+
+
+class ArrayFinished(WorkloadDecision, tag="array.finished"):
+    """All its tasks have finished. It has succeeded if every one has."""
+
+    outcome: Outcome
+    counts: TaskCounts
+    # The indexes that did not succeed, written as `indexes` is.
+    unsuccessful: str = ""
+    reason: str | None = None
+    message: str | None = None
+    by: str | None = None
 
 
 class ConfigAccepted(Sequenced, tag="config.accepted"):
@@ -175,7 +236,16 @@ class ConfigRejected(Sequenced, tag="config.rejected"):
 
 
 Decision = (
-    Queued | Admitted | Evicted | Requeued | Finished | Rejected | ConfigAccepted | ConfigRejected
+    Queued
+    | Admitted
+    | Evicted
+    | Requeued
+    | Finished
+    | Rejected
+    | ArrayQueued
+    | ArrayFinished
+    | ConfigAccepted
+    | ConfigRejected
 )
 
 

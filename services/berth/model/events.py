@@ -3,16 +3,20 @@
 from collections.abc import Collection
 from hashlib import blake2b
 from operator import attrgetter
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Raw, Struct, field, json
 from msgspec.structs import replace
 
 from berth.model.config import Config
 from berth.model.constraints import Affinity, Taint, Toleration
+from berth.model.indexes import read_ranges, task_id
 from berth.model.limits import (
     FORMAT_VERSION,
+    MAX_DEPENDENCIES,
     MAX_DEVICES_PER_NODE,
+    MAX_GATES,
+    MAX_NAME_LENGTH,
     MAX_POD_SETS,
     MAX_PODS,
     Count,
@@ -31,6 +35,9 @@ from berth.model.quantity import NO_RESOURCES, Resources
 NO_PAYLOAD = Raw(b"null")
 NODE_FAULT = "NodeFault"
 OUT_OF_MEMORY = "OutOfMemory"
+DEFAULT_GATE = "hold"
+
+When = Literal["Succeeded", "NotSucceeded", "Finished", "Started"]
 
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
 
@@ -39,6 +46,10 @@ _SHARED_TEXTS = 8
 _BYTES_BESIDE_A_TEXT = 32
 _BYTES_BESIDE_AN_UNSHARED_TEXT = 160
 _BYTES_A_FURTHER_POD_SET = 2000
+_BYTES_A_DEPENDENCY = 600
+_BYTES_A_LISTED_INDEX = 128
+# A task that has dependencies of its own is kept whole from the start.
+_BYTES_A_WHOLE_TASK = 600
 # One wide letter makes Python keep four bytes for each, and then their UTF-8 too.
 _BYTES_A_WIDE_LETTER = 8
 
@@ -146,14 +157,61 @@ class Submission(Input, kw_only=True):
         return int.from_bytes(blake2b(content, digest_size=6).digest())
 
 
-class Submitted(Submission, tag="workload.submitted"):
+class Dependency(Part):
+    id: Name
+    when: When = "Succeeded"
+    # Between arrays: each task waits only for the task of `id` that has its index.
+    same_index: bool = False
+
+
+class ArraySpec(Part):
+    """Makes a workload `ID-INDEX` for each index."""
+
+    # Such as `0-99`, `0-99:10` or `1,5,20-22`.
+    indexes: str
+    max_running: Annotated[int, Meta(ge=1, le=(1 << 63) - 1)] | None = None
+    # Once more than these have failed, the rest are cancelled.
+    max_failures: Count | None = None
+
+    def most_tasks(self) -> int:
+        """It counts an index twice that is named twice."""
+        return sum(map(len, read_ranges(self.indexes)))
+
+
+class Submitted(Submission, tag="workload.submitted", kw_only=True):
     """Asks for a gang of pods to be run. A repeat of `id` changes nothing."""
+
+    # It is eligible once all of these hold, its time has come, and each gate has been released.
+    after: Annotated[tuple[Dependency, ...], Meta(max_length=MAX_DEPENDENCIES)] = ()
+    not_before_time: Millis | None = None
+    gates: Annotated[tuple[Name, ...], Meta(max_length=MAX_GATES)] = ()
+    array: ArraySpec | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.array is not None:
+            highest = max([each[-1] for each in read_ranges(self.array.indexes)])
+            if len(task_id(self.id, highest)) > MAX_NAME_LENGTH:
+                raise ValueError(f"the ids of its tasks would pass {MAX_NAME_LENGTH} characters")
+
+    def size(self) -> int:
+        size = super().size()
+        if self.after or self.gates:
+            size += _BYTES_A_DEPENDENCY * len(self.after) + _size_of(self.gates)
+        if self.array is not None:
+            each = _BYTES_A_LISTED_INDEX if "," in self.array.indexes else 1
+            if own := sum([dependency.same_index for dependency in self.after]):
+                each += _BYTES_A_WHOLE_TASK + _BYTES_A_DEPENDENCY * own
+            size += len(self.array.indexes) + each * self.array.most_tasks()
+        return size
 
 
 class Adopted(Submission, tag="workload.adopted", kw_only=True):
     """Work that already runs. It is charged as told."""
 
     started_time: Millis | None = None
+    after: ClassVar[tuple[Dependency, ...]] = ()
+    array: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,6 +235,22 @@ class Reprioritized(Input, tag="workload.reprioritized"):
     id: Name
     priority: Integer
     tenant: TenantName | None = None
+
+
+class GateChange(Input):
+    id: Name
+    gate: Name = DEFAULT_GATE
+    tenant: TenantName | None = None
+    # In a file this stands for the config topic. On the bus it is replaced by whether it came so.
+    operator: bool = False
+
+
+class Held(GateChange, tag="workload.held"):
+    """Adds a gate. Work that runs goes on, and only its next attempt waits."""
+
+
+class Released(GateChange, tag="workload.released"):
+    """Lifts a gate. One that came by the config topic can be lifted only there."""
 
 
 class _AboutAttempt(Input):
@@ -272,6 +346,15 @@ class NodeCordoned(Input, tag="node.cordoned"):
     node: NodeName
     cordoned: bool = True
     drain: bool = False
+    # Until then it takes only work that will have ended, and then it is drained.
+    start_time: Millis | None = None
+    # When it reopens by itself.
+    end_time: Millis | None = None
+    reason: Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.end_time is not None and self.end_time <= (self.start_time or 0):
+            raise ValueError("`endTime` must be later than `startTime`")
 
 
 class NodeRemoved(Input, tag="node.removed"):
@@ -315,6 +398,8 @@ Event = (
     | Adopted
     | Cancelled
     | Reprioritized
+    | Held
+    | Released
     | Started
     | Stopped
     | Completed

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
-from berth.model.decisions import EvictionReason, Outcome, PodsByNode
+from berth.model.decisions import CancelReason, EvictionReason, Outcome, PodsByNode, TaskCounts
 from berth.model.quantity import Amount, Resources
 from berth.model.status import ExcludedNodes, View, WaitReason, WorkloadState
 
@@ -76,7 +76,8 @@ class Explanation(View, kw_only=True):
     # One sentence, which starts with the id.
     summary: str
     # Why it waits or, while it is being evicted or if an eviction ended it, why it was evicted.
-    reason: WaitReason | EvictionReason | None
+    # Or why Berth cancelled it.
+    reason: WaitReason | EvictionReason | CancelReason | None
     time: int
     priority: int
     attempt: int
@@ -89,8 +90,14 @@ class Explanation(View, kw_only=True):
     node_findings: list[NodeFinding] = []
     # A sentence on what it could or could not preempt.
     preemption: str | None = None
-    # Whom it waits for: its victims, the head of its line, or the holder of the room.
+    # Whom it waits for: its dependencies, its victims, the head of its line, or the room's holder.
     waits_for: list[str] = []
+    # The nearest of its dependencies, or of theirs, that waits for something else or runs.
+    root_cause: str | None = None
+    gates: list[str] = []
+    not_before_time: int | None = None
+    # Of an array. Its `state` is that of its furthest task that has not finished.
+    counts: TaskCounts | None = None
     # When room is or will be held for it, and the latest start that this promises, if known.
     reserved_from: int | None = None
     latest_start: int | None = None

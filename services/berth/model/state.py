@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from berth.model.config import Config, Queue
 from berth.model.constraints import Taint
-from berth.model.decisions import Outcome, PodsByNode
+from berth.model.decisions import CancelReason, Outcome, PodsByNode, TaskCounts
 from berth.model.events import Adopted, Event, Submitted
 from berth.model.explanation import Eviction, Usage
 from berth.model.quantity import NO_RESOURCES, Resources
@@ -29,6 +29,10 @@ class Phase(IntEnum):
     FINISHED = 5
     # It has yet to be let in. This is never stored.
     NEW = 6
+    # It is not in line: it waits for a dependency, a gate or a time, or for its turn in its array.
+    INELIGIBLE = 7
+    # It stands for an array, and never runs itself.
+    ARRAY = 8
 
     def __init__(self, number: int) -> None:
         # An attribute, as a property of an enum is slow. Never compare phases by their numbers.
@@ -84,6 +88,44 @@ class PastAttempt(Stored, gc=False):
     usage: Usage | None = None
 
 
+class Cancellation(Stored, gc=False):
+    """A user's has no reason."""
+
+    reason: CancelReason | None = None
+    message: str | None = None
+    by: str | None = None
+
+
+class Tasks(Stored):
+    """What is stored of an array. Only the tasks that have been woken are stored as workloads."""
+
+    # A byte for each task, compressed.
+    states: bytes = b""
+    # Since when nothing but room has held its next task back. None while something else does.
+    since: int | None = None
+    # The position from which its tasks have yet to be announced, cancelled or given its priority.
+    swept: int = 0
+    has_new_priority: bool = False
+    cancellation: Cancellation | None = None
+    # By gate of the array, the tasks for which it was lifted alone.
+    lifted: dict[str, list[str]] = {}
+
+
+class Waits(Stored):
+    """What keeps a workload, or all of an array, from being eligible."""
+
+    # Among those that await one id, the lowest hears of it first.
+    order: int = 0
+    # A bit for each entry of `after` that is not met yet.
+    unmet: int = 0
+    # Since when it has awaited an id that may be unknown.
+    unknown_since: int | None = None
+    not_before: int | None = None
+    # For each gate, whether it is an operator's.
+    gates: dict[str, bool] = {}
+    tasks: Tasks | None = None
+
+
 class Progress(Stored):
     """All that changes about a workload after its submission."""
 
@@ -108,6 +150,7 @@ class Progress(Stored):
     past: tuple[PastAttempt, ...] = ()
     # Of its submission as it was sent, if its queue's defaults have changed that since.
     digest: int | None = None
+    waits: Waits | None = None
 
 
 class Ending(Stored, gc=False):
@@ -124,6 +167,47 @@ class Ending(Stored, gc=False):
     exit_code: int | None = None
     message: str | None = None
     digest: int | None = None
+    cancellation: Cancellation | None = None
+    # Of an array.
+    indexes: str | None = None
+    counts: TaskCounts | None = None
+    all_started: bool = False
+
+
+class Job(IntEnum):
+    """What a follow-up has to do."""
+
+    TELL_DEPENDENTS = 0
+    SWEEP_ARRAY = 1
+    SEEK_CYCLE = 2
+
+
+class FollowUp(Stored, gc=False):
+    """Work that an event has left, as it may be too much for one step."""
+
+    job: Job
+    id: str
+    # It concerns only those that came before this place in the order.
+    before: int
+    # For dependents: which condition is settled, how, and the indexes if `id` is an array's.
+    when: str = ""
+    is_met: bool = False
+    indexes: str | None = None
+
+
+class Maintenance(Stored, gc=False):
+    start: int
+    end: int | None
+    reason: str | None = None
+    has_begun: bool = False
+
+
+class EarlyGates(Stored, gc=False):
+    """Holds and releases that overtook their submission."""
+
+    time: int
+    # For each gate, whether it was held or released.
+    held: dict[str, bool]
 
 
 class NodeFacts(Stored):
@@ -150,6 +234,8 @@ class NodeFacts(Stored):
     version: str | None = None
     # Why it cannot start anything.
     fault: str | None = None
+    cordon_reason: str | None = None
+    maintenance: Maintenance | None = None
 
 
 class Bucket(Stored, gc=False):
@@ -172,6 +258,8 @@ class Counters(Stored):
     bucket: Bucket | None = None
     # Stored times count elapsed time only. The clock reads this much more.
     clock_offset: int = 0
+    # How many picks may be made before the follow-ups have their next turn.
+    picks_left: int = 0
 
 
 class Cuts(Struct, omit_defaults=True, rename="camel"):
@@ -179,7 +267,7 @@ class Cuts(Struct, omit_defaults=True, rename="camel"):
 
     # After how many timers, claims and picks it stopped, if it left some for the next step.
     after: int | None = None
-    # The workloads that it picked, if it had put off the search for any other.
+    # The workloads that it picked, if it had put off any search. "" is a turn of follow-ups.
     picks: list[str] | None = None
 
 
@@ -202,3 +290,7 @@ class Facts(Struct, omit_defaults=True, rename="camel"):
     buckets: dict[str, Bucket | None] = {}
     # (tenant, id, time) of cancellations that overtook their submission.
     early_cancels: list[tuple[str | None, str, int | None]] = []
+    # (tenant, whether an operator asked, id, gates)
+    early_gates: list[tuple[str | None, bool, str, EarlyGates | None]] = []
+    # By their place in the order.
+    follow_ups: dict[int, FollowUp | None] = {}

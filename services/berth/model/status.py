@@ -29,6 +29,11 @@ class WaitReason(OpenEnum):
     AWAITING_VICTIMS = "AwaitingVictims"
     SEARCH_CUT_SHORT = "SearchCutShort"
     DECISION_TOO_LARGE = "DecisionTooLarge"
+    # With these it is ineligible, and does not wait for room.
+    GATED = "Gated"
+    AWAITING_DEPENDENCY = "AwaitingDependency"
+    NOT_BEFORE_TIME = "NotBeforeTime"
+    ARRAY_LIMIT = "ArrayLimit"
 
 
 class NodeReason(OpenEnum):
@@ -42,6 +47,7 @@ class NodeReason(OpenEnum):
     TAINT = "Taint"
     SELECTOR_MISMATCH = "SelectorMismatch"
     AFFINITY_MISMATCH = "AffinityMismatch"
+    MAINTENANCE = "Maintenance"
     NO_UNIFORMITY_LABEL = "NoUniformityLabel"
     TOO_SMALL = "TooSmall"
     INSUFFICIENT = "Insufficient"
@@ -90,6 +96,8 @@ class QueueStatus(Output, tag="queue.status", kw_only=True):
     reserved: ByFlavor
     # What waiting work asks for, under the first flavor that could take it.
     unmet_demand: ByFlavor
+    # Of the pending: those that do not wait for room yet, and so count in no amount or time above.
+    ineligible: int = 0
 
 
 class WorkloadStatus(View, kw_only=True):
@@ -110,6 +118,9 @@ class WorkloadStatus(View, kw_only=True):
     position: int | None = None
     reason: WaitReason | None = None
     nodes: PodsByNode = {}
+    # Of a task: its array's id.
+    array: str | None = None
+    index: int | None = None
 
 
 class NodeStatus(View, kw_only=True):
@@ -126,6 +137,10 @@ class NodeStatus(View, kw_only=True):
     # Its agent's, if that says.
     version: str | None = None
     runs_commands: bool = True
+    # Why it is or will be cordoned, and for planned maintenance, from when and until when.
+    reason: str | None = None
+    start_time: int | None = None
+    end_time: int | None = None
 
 
 class PoolStatus(View, kw_only=True):

@@ -33,6 +33,8 @@ TOPIC_OF_EVENT: dict[type[events.Input], str] = {
     events.Submitted: WORKLOADS,
     events.Cancelled: WORKLOADS,
     events.Reprioritized: WORKLOADS,
+    events.Held: WORKLOADS,
+    events.Released: WORKLOADS,
     events.Started: REPORTS,
     events.Stopped: REPORTS,
     events.Completed: REPORTS,
@@ -54,7 +56,9 @@ def tenant_of(topic: str) -> str | None:
 
 def topic_of(event: events.Input, tenant: str | None = None) -> str:
     """Where to send an event. `tenant` takes the place of the event's own."""
-    topic = CONFIG if isinstance(event, events.ConfigRefused) else TOPIC_OF_EVENT[type(event)]
+    if isinstance(event, events.ConfigRefused) or getattr(event, "operator", False):
+        return CONFIG
+    topic = TOPIC_OF_EVENT[type(event)]
     if topic == WORKLOADS:
         return workloads_topic(tenant or getattr(event, "tenant", None))
     return topic

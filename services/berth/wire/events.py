@@ -95,7 +95,10 @@ def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
     event = decode_event(data)
     tenant = topics.tenant_of(topic)
     home = topics.TOPIC_OF_EVENT.get(type(event))
-    if isinstance(event, events.ConfigRefused):
+    if isinstance(event, events.GateChange):
+        event.operator, event.tenant = topic == topics.CONFIG, tenant
+        home = topics.CONFIG if event.operator else home
+    elif isinstance(event, events.ConfigRefused):
         home = topics.CONFIG
     if home != (topic if tenant is None else topics.WORKLOADS):
         belongs = f"belongs on the {home} topic" if home else "is only for `berth decide`"

@@ -62,6 +62,8 @@ class Channel(NamedTuple):
 
 def _input(topic: str, description: str) -> Channel:
     kinds = tuple(kind for kind, home in topics.TOPIC_OF_EVENT.items() if home == topic)
+    if topic == topics.CONFIG:
+        kinds += (events.Held, events.Released)
     return Channel(description, kinds, "scheduler", "receive")
 
 

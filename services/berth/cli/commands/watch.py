@@ -129,6 +129,10 @@ def _details(decision: AnyDecision) -> list[str | None]:
             return [decision.outcome, decision.reason, exit_code, decision.message, forced]
         case decisions.Rejected():
             return [decision.reason, decision.message]
+        case decisions.ArrayQueued():
+            return [counted(decision.tasks, "task")]
+        case decisions.ArrayFinished():
+            return [decision.outcome, str(decision.counts), decision.message]
         case decisions.ConfigAccepted():
             return [f"revision {decision.revision}", counted(len(decision.config.queues), "queue")]
         case decisions.ConfigRejected():

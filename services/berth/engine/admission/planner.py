@@ -89,9 +89,8 @@ def awaits_free_room(request: Request) -> list[Condition]:
     counting, found = partial(PodsThatFit, request.pool.fleet), []
     for choice in request.shape.minimums:
         lacking = [at_least(Free(a), n) for a, n in choice.demand.items() if not a.fits(n)]
-        if choice.gang and (
-            room := lack_of_room(choice.gang, choice.gang.uniformity_label, counting)
-        ):
+        gang = request.gang_of(choice)
+        if gang and (room := lack_of_room(gang, gang.uniformity_label, counting)):
             lacking.append(room)
         found.append(all_of(lacking) if lacking else NEVER)
     return found

@@ -3,10 +3,11 @@
 from msgspec import Struct
 
 from berth.engine.backfill.holds import Holds
+from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.support.budget import Effort
-from berth.engine.workloads.queue import QueueState
-from berth.engine.workloads.shape import Shape
+from berth.engine.workloads.queue import QueueState, Scope
+from berth.engine.workloads.shape import Choice, Shape
 from berth.engine.workloads.tree import QueueTree
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Config, Settings
@@ -30,12 +31,20 @@ class Pool:
     def queue_of(self, workload: Workload) -> QueueState:
         return self.tree.queues[workload.queue_name]
 
+    def is_timed(self, scope: Scope) -> bool:
+        """Whether time alone can spoil a plan, as a holder's start or a maintenance draws near."""
+        return bool(scope.holding_trees or self.fleet.index.matcher.closings)
+
 
 class Request(Struct):
     pool: Pool
     queue: QueueState
     workload: Workload
     shape: Shape
+
+    def gang_of(self, choice: Choice) -> Gang | None:
+        """Its pods, if they are to be placed and started now."""
+        return self.pool.fleet.until(choice.gang, self.workload.release_by(self.pool.now))
 
     def may_preempt(self) -> bool:
         """Not if it chose victims, lost its own place, and nothing else has happened since.

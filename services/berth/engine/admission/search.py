@@ -130,7 +130,7 @@ class Search:
         eager = self._request.queue.spec.flavor_fungibility.when_can_preempt == "MayStopSearch"
         needy: list[tuple[Assignment, Gang, Overlay]] = []
         for assignment in filter(None, self._assignments(counts)):
-            gang = assignment.choice.gang
+            gang = self._request.gang_of(assignment.choice)
             assert gang is not None
             held = self._backfilling.held_nodes(assignment.level) if self._backfilling else {}
             if not assignment.short and (plan := self._place(assignment, gang, held)):

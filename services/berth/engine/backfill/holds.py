@@ -11,6 +11,7 @@ from collections.abc import Hashable
 
 from berth.engine.backfill.reservation import Reservation
 from berth.engine.fleet.dry_run import has_room_when_empty, packs_when_empty
+from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.quota.accounts import Account, Cohort, Member, fits
 from berth.engine.support.ordered import KeyedHeap, discard
@@ -30,11 +31,13 @@ _MAX_FORECAST_ITEMS = 300_000
 
 
 class Hold:
-    def __init__(self, queue: QueueState, workload: Workload, choice: Choice) -> None:
+    def __init__(
+        self, queue: QueueState, workload: Workload, choice: Choice, gang: Gang | None
+    ) -> None:
         self.queue = queue
         self.workload = workload
         self.demand = demand = choice.demand
-        self.gang = choice.gang
+        self.gang = gang
         self.roots = [account.root for account, amount in demand.items() if amount]
         borrows = any(account.level(amount) for account, amount in demand.items())
         shares = (queue.share(),) if queue.scope.fair else ()
@@ -107,11 +110,11 @@ class Holds:
         while index < len(contenders) and len(unpacked) <= _MAX_UNPACKED_SHAPES:
             group, has_room = contenders[index], False
             for choice in group.shape.choices:
-                if choice.gang is None:
+                if (gang := fleet.until(choice.gang, group.first.release_by(self.now))) is None:
                     return group.first, choice
-                if has_room_when_empty(fleet, choice.gang):
+                if has_room_when_empty(fleet, gang):
                     has_room = True
-                    if packs_when_empty(fleet, choice.gang):
+                    if packs_when_empty(fleet, gang):
                         return group.first, choice
             if has_room:
                 unpacked.add(group.shape.key)
@@ -175,8 +178,12 @@ class Holds:
             workload, choice = target
             ready = rate.ready_at(queue.spec.rate_limit, queue.bucket, sum(choice.counts), self.now)
             begins = max(workload.since + self._after, ready)
+            end = workload.release_by(self.now)
+            if end is not None and (closing := self.fleet.next_closing(end)) is not None:
+                # From then on it would run into that maintenance, and must look elsewhere.
+                self.timers.lower(queue, queue.index, self.now + closing - end + 1)
             if begins <= self.now:
-                return Hold(queue, workload, choice)
+                return Hold(queue, workload, choice, self.fleet.until(choice.gang, end))
         if self.timers.get(queue, begins + 1) > begins:
             self.timers.set(queue, queue.index, begins)
         return None

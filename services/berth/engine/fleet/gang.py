@@ -17,6 +17,8 @@ class Constraints(Struct, frozen=True, cache_hash=True):
     affinity: Affinity
     tolerations: tuple[Toleration, ...]
     has_command: bool
+    # It could still run then, so it must keep off nodes whose maintenance starts by that time.
+    outlasts: int | None = None
 
     @classmethod
     def of(cls, pods: PodSet, flavors: Iterable[Flavor], has_command: bool) -> "Constraints":

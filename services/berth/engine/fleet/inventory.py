@@ -1,9 +1,12 @@
 """All the nodes of a pool, with the indexes and totals that follow from them."""
 
+from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.node import Loads, Node
@@ -35,6 +38,7 @@ class Fleet:
         self.reshaped = False
         self._altered: dict[Node, None] = {}
         self.fits_when_empty: WeakKeyDictionary[Gang, bool] = WeakKeyDictionary()
+        self._outlasting: WeakKeyDictionary[Gang, dict[int, Gang]] = WeakKeyDictionary()
         self.index = NodeIndex(effort, Scoring(True, {}))
         self._sizes: Counter[Resources] = Counter()
         self._name_lengths: Counter[int] = Counter()
@@ -59,6 +63,27 @@ class Fleet:
     def known(self) -> list[Node]:
         return [node for node in self.nodes.values() if node.is_known()]
 
+    def until(self, gang: Gang | None, end: int | None) -> Gang | None:
+        """The same gang, kept off the nodes whose maintenance starts before `end`."""
+        closings = self.index.matcher.closings
+        if gang is None or not closings or (end is not None and end <= closings[0]):
+            return gang
+        last = closings[-1 if end is None else bisect_left(closings, end) - 1]
+        variants = self._outlasting.setdefault(gang, {})
+        if last not in variants:
+            parts = [
+                (replace(kind, constraints=replace(kind.constraints, outlasts=last)), count)
+                for kind, count in gang.parts
+            ]
+            variants[last] = Gang(tuple(parts), gang.uniformity_label)
+        return variants[last]
+
+    def next_closing(self, time: int) -> int | None:
+        """The first start of maintenance at that time or later."""
+        closings = self.index.matcher.closings
+        place = bisect_left(closings, time)
+        return closings[place] if place < len(closings) else None
+
     def search_budget(self, units: int | None = None) -> Budget:
         nodes = len(self.index.matcher.open)
         return Budget(self.effort, units or SEARCH_UNITS + _SEARCH_UNITS_A_NODE * nodes)
@@ -78,6 +103,7 @@ class Fleet:
         """Bring what depends on the whole fleet up to date, and give the nodes that changed."""
         altered, self._altered, self.reshaped = list(self._altered), {}, False
         self.fits_when_empty.clear()
+        self._outlasting.clear()
         self._sizes = +self._sizes
         self.longest_name = max(+self._name_lengths, default=0)
         self.capacity = {}

@@ -1,5 +1,6 @@
 """Which open nodes suit a pod's constraints, worked out on sets and not node by node."""
 
+from bisect import bisect_right, insort
 from collections.abc import Hashable, Iterable, Iterator, Set
 from typing import NamedTuple, TypeVar
 
@@ -30,6 +31,9 @@ class Matcher:
         self.by_label: dict[str, dict[str, set[str]]] = {}
         self._by_taint: dict[Taint, set[str]] = {}
         self._run_no_commands: set[str] = set()
+        # By when their maintenance starts, and those times in order.
+        self._by_closing: dict[int, set[str]] = {}
+        self.closings: list[int] = []
         self._all: frozenset[str] | None = None
 
     def add(self, node: Node) -> None:
@@ -40,6 +44,10 @@ class Matcher:
             self._by_taint.setdefault(taint, set()).add(node.name)
         if not node.runs_commands:
             self._run_no_commands.add(node.name)
+        if window := node.maintenance:
+            if window.start not in self._by_closing:
+                insort(self.closings, window.start)
+            self._by_closing.setdefault(window.start, set()).add(node.name)
 
     def remove(self, node: Node) -> None:
         del self.open[node.name]
@@ -51,6 +59,10 @@ class Matcher:
         for taint in set(node.taints):
             _discard(self._by_taint, taint, node.name)
         self._run_no_commands.discard(node.name)
+        if window := node.maintenance:
+            _discard(self._by_closing, window.start, node.name)
+            if window.start not in self._by_closing:
+                self.closings.remove(window.start)
 
     def all(self) -> frozenset[str]:
         if self._all is None:
@@ -74,6 +86,10 @@ class Matcher:
         if constraints.affinity:
             terms = (self._apply(map(self._filter, term)) for term in constraints.affinity)
             yield NodeReason.AFFINITY_MISMATCH, None, Filter(self._union(terms), True)
+        if constraints.outlasts is not None:
+            times = self.closings[: bisect_right(self.closings, constraints.outlasts)]
+            closing = self._union(map(self._by_closing.__getitem__, times))
+            yield NodeReason.MAINTENANCE, None, Filter(closing, False)
 
     def _filter(self, rule: Requirement) -> Filter:
         """The nodes that fare otherwise than one without the label."""

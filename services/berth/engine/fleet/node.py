@@ -26,11 +26,19 @@ class Node(NodeFacts, kw_only=True):
         """Why it takes no new work of any kind."""
         if self.closed_as_lost():
             return NodeReason.LOST
-        if self.cordoned:
+        if self.is_cordoned():
             return NodeReason.CORDONED
         if self.fault is not None:
             return NodeReason.FAULT
         return NodeReason.PRESSURE if self.pressure else None
+
+    def is_cordoned(self) -> bool:
+        return self.cordoned or (self.maintenance is not None and self.maintenance.has_begun)
+
+    def maintenance_deadline(self) -> int | None:
+        if (window := self.maintenance) is None:
+            return None
+        return window.end if window.has_begun else window.start
 
     def closed_as_lost(self) -> bool:
         return not self.seen or self.silent or self.lost_since is not None
@@ -40,14 +48,18 @@ class Node(NodeFacts, kw_only=True):
             setattr(self, field, getattr(facts, field))
 
     def forget(self, keep_cordon: bool) -> None:
-        self.take_facts(NodeFacts(self.name, cordoned=self.cordoned and keep_cordon))
+        facts = NodeFacts(self.name)
+        if keep_cordon:
+            facts.cordoned, facts.cordon_reason = self.cordoned, self.cordon_reason
+            facts.maintenance = self.maintenance
+        self.take_facts(facts)
 
     def is_known(self) -> bool:
         """A name that has only been cordoned is no part of the fleet."""
         return self.seen or bool(self.residents)
 
     def is_unused(self) -> bool:
-        return not (self.is_known() or self.cordoned)
+        return not (self.is_known() or self.cordoned or self.maintenance)
 
     def room_with(self, *phases: Phase, start: Room | None = None) -> Room:
         residents = self.residents.items()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from berth.engine.handlers import changes, config, nodes, reports, submissions
+from berth.engine.handlers import changes, config, cordons, nodes, reports, submissions
 from berth.engine.handlers.verdicts import DONE, Verdict, refused
 from berth.engine.lifecycle import announce
 from berth.engine.lifecycle.state import State
@@ -13,7 +13,7 @@ from berth.model.decisions import RejectionReason
 from berth.model.replies import Answered, Cause, Result
 
 _MAX_BEFORE_CONFIG = Queue().max_pending
-_NEED_A_CONFIG = (ev.Submission, ev.Cancelled, ev.Reprioritized, ev.Report)
+_NEED_A_CONFIG = (ev.Submission, ev.Cancelled, ev.Reprioritized, ev.GateChange, ev.Report)
 
 
 def apply(state: State, event: ev.Event) -> None:
@@ -34,8 +34,8 @@ def apply(state: State, event: ev.Event) -> None:
             reason=verdict.cause if is_refused else None,
             warning=None if is_refused else verdict.cause,
         )
-        tenant = None if isinstance(event, ev.Adopted) else getattr(event, "tenant", None)
-        state.answers.append((tenant, answer))
+        is_operators = isinstance(event, ev.Adopted) or getattr(event, "operator", False)
+        state.answers.append((None if is_operators else getattr(event, "tenant", None), answer))
 
 
 def _keep_for_first_config(state: State, event: ev.Event) -> Verdict | None:
@@ -87,11 +87,13 @@ _HANDLERS: dict[type, Callable[[State, Any], Verdict | None]] = {
     ev.Adopted: _on_adopted,
     ev.Cancelled: changes.on_cancelled,
     ev.Reprioritized: changes.on_reprioritized,
+    ev.Held: changes.on_gate_change,
+    ev.Released: changes.on_gate_change,
     ev.Started: reports.on_started,
     ev.Stopped: reports.on_stopped,
     ev.Completed: reports.on_completed,
     ev.NodeStats: _on_stats,
-    ev.NodeCordoned: nodes.on_cordoned,
+    ev.NodeCordoned: cordons.on_cordoned,
     ev.NodeRemoved: nodes.on_removed,
     ev.ConfigApplied: _on_config,
     ev.ConfigRefused: config.on_refused,

@@ -1,9 +1,11 @@
-"""A node's life: heard from, restarted, short of memory, cordoned, drained, lost and forgotten."""
+"""A node's life: heard from, restarted, short of memory, in maintenance, lost and forgotten."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from berth.engine.fleet.node import Node
 from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
@@ -13,7 +15,7 @@ from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
-from berth.model.events import NodeCordoned, NodeRemoved, NodeStats
+from berth.model.events import NodeRemoved, NodeStats
 from berth.model.limits import to_millis
 from berth.model.replies import Cause
 from berth.model.state import Phase
@@ -40,7 +42,7 @@ def on_stats(state: State, stats: NodeStats) -> None:
         node.fault,
     )
     if not is_same or node.closed_as_lost():
-        with _altering(state, node):
+        with altering(state, node):
             for name in _TOLD:
                 setattr(node, name, getattr(stats, name))
             node.boot_id, node.fault = boot_id, fault
@@ -60,52 +62,28 @@ def on_stats(state: State, stats: NodeStats) -> None:
 def close_as_faulty(state: State, node: Node, fault: str) -> None:
     """Until a heartbeat comes without a fault."""
     if node.fault is None:
-        with _altering(state, node):
+        with altering(state, node):
             node.fault = fault[:_MAX_FAULT_LENGTH]
-
-
-def on_cordoned(state: State, event: NodeCordoned) -> Verdict:
-    """A node can be closed before it first reports, so that it joins the pool closed."""
-    node = state.fleet.node(event.node)
-    is_known, had_cordon, running = node.is_known(), node.cordoned, len(_evictable(state, node))
-    with _altering(state, node):
-        node.cordoned, node.drain = event.cordoned, event.cordoned and event.drain
-    if node.drain:
-        _evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
-    state.drop_if_unused(node)
-    if not event.cordoned:
-        if had_cordon:
-            return applied(f"{node.name} is no longer cordoned")
-        return repeated(f"{node.name} was not cordoned") if is_known else _unknown(node.name)
-    if not is_known:
-        message = f"there is no node {node.name} so far: it will be cordoned if it reports"
-        return applied(message, Cause.UNKNOWN_NODE)
-    if not state.placing:
-        message = f"{node.name} is cordoned, but settings.placement is None, so that stops nothing"
-        return applied(message, Cause.NO_PLACEMENT)
-    fate = "will be evicted" if event.drain else "may finish there"
-    work = f", and its {counted(running, 'workload')} {fate}" if running else ""
-    return applied(f"{node.name} is cordoned{work}")
 
 
 def on_removed(state: State, event: NodeRemoved) -> Verdict:
     if (node := state.fleet.nodes.get(event.node)) is None:
-        return _unknown(event.node)
-    running = len(_evictable(state, node))
-    _evict_all(state, node, EvictionReason.NODE_LOST, f"node {node.name} was removed")
+        return unknown(event.node)
+    running = len(evictable(state, node))
+    evict_all(state, node, EvictionReason.NODE_LOST, f"node {node.name} was removed")
     _forget(state, node, keep_cordon=False)
     work = f", and its {counted(running, 'workload')} will be evicted" if running else ""
     return applied(f"{node.name} is removed{work}")
 
 
-def _unknown(name: str) -> Verdict:
+def unknown(name: str) -> Verdict:
     return repeated(f"there is no node {name}: `berth nodes` lists them", Cause.UNKNOWN_NODE)
 
 
 def on_configured(state: State) -> None:
     for node in list(state.fleet.nodes.values()):
         if node.pressure and (not state.placing or state.settings.node_pressure is None):
-            with _altering(state, node):
+            with altering(state, node):
                 node.pressure = node.short_since = node.relieved_since = None
         _set_timer(state, node)
 
@@ -137,7 +115,7 @@ def expect(state: State, workload: Workload) -> None:
     for node, _ in workload.loads:
         is_watched = node.seen or node in state.fleet.heard or node in state.fleet.silent
         if not is_watched or node.lost_since is not None:
-            with _altering(state, node):
+            with altering(state, node):
                 node.seen, node.lost_since = False, None
             _hear(state, node)
 
@@ -163,19 +141,37 @@ def fire_timers(state: State, begin_action: Callable[[], None]) -> None:
             if not together:
                 begin_action()
             del fleet.heard[node]
-            with _altering(state, node):
+            with altering(state, node):
                 node.silent, node.lost_since = together, None if together else state.now
             if together:
                 fleet.silent[node] = None
             elif state.placing:
                 message = f"node {node.name} sent no heartbeat for {format_duration(timeout)}"
-                _evict_all(state, node, EvictionReason.NODE_LOST, message)
-    for node in state.node_timers.take_through(state.now):
-        if node.lost_since is not None:
+                evict_all(state, node, EvictionReason.NODE_LOST, message)
+    while (due := state.node_timers.lowest()) is not None and due <= state.now:
+        node = state.node_timers.first()
+        if due == node.maintenance_deadline():
+            begin_action()
+            advance_maintenance(state, node)
+        elif node.lost_since is not None:
             _forget(state, node, keep_cordon=True)
         else:
-            with _altering(state, node):
+            with altering(state, node):
                 node.pressure = node.relieved_since = node.pressure_victim = None
+
+
+def advance_maintenance(state: State, node: Node, drains: bool = True) -> None:
+    """Begin it, or end it if it has begun or its whole time has passed."""
+    window = node.maintenance
+    assert window is not None
+    is_over = window.end is not None and window.end <= state.now
+    with altering(state, node):
+        node.maintenance = None if is_over else replace(window, has_begun=True)
+    if drains and not is_over:
+        why = f": {window.reason}" if window.reason else ""
+        message = f"node {node.name} is drained for maintenance{why}"
+        evict_all(state, node, EvictionReason.NODE_DRAINED, message)
+    state.drop_if_unused(node)
 
 
 def _timeout(state: State) -> int:
@@ -204,7 +200,7 @@ def _end_silence_if_over(state: State) -> None:
 
 
 @contextmanager
-def _altering(state: State, node: Node) -> Iterator[None]:
+def altering(state: State, node: Node) -> Iterator[None]:
     """A claim on a node that changes is planned afresh."""
     for work in list(node.residents):
         lifecycle.withdraw_claim(state, state.workloads.live[work.id])
@@ -224,13 +220,15 @@ def _set_timer(state: State, node: Node) -> None:
         time = node.lost_since + to_millis(state.settings.forget_nodes_after_seconds)
     elif node.relieved_since is not None and rules is not None:
         time = node.relieved_since + to_millis(rules.reopen_after_seconds)
+    if (maintenance := node.maintenance_deadline()) is not None:
+        time = maintenance if time is None else min(time, maintenance)
     state.node_timers.set(node, node.name, time)
 
 
 def _forget(state: State, node: Node, keep_cordon: bool) -> None:
     state.fleet.heard.pop(node, None)
     state.fleet.silent.pop(node, None)
-    with _altering(state, node):
+    with altering(state, node):
         node.forget(keep_cordon)
     _end_silence_if_over(state)
     state.drop_if_unused(node)
@@ -241,21 +239,21 @@ def _admitted(state: State, node: Node) -> list[Workload]:
     return [live[work.id] for work in node.residents if work.phase is Phase.ADMITTED]
 
 
-def _evictable(state: State, node: Node) -> list[Workload]:
+def evictable(state: State, node: Node) -> list[Workload]:
     """The work that still has pods on the node, oldest first. Pods that have ended are no loss."""
     found = [w for w in _admitted(state, node) if node.name not in (w.current.reported or ())]
     return sorted(found, key=lambda workload: workload.current.order)
 
 
-def _evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
-    for workload in _evictable(state, node):
+def evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
+    for workload in evictable(state, node):
         evict(state, workload, reason, message)
 
 
 def _evict_lost_work(state: State, node: Node, stats: NodeStats, restarted: bool) -> None:
     running = {(entry.id, entry.attempt) for entry in stats.running or ()}
     missing_since, node.missing_since = node.missing_since, {}
-    for workload in _evictable(state, node):
+    for workload in evictable(state, node):
         run, attempt = workload.current, (workload.id, workload.attempt)
         if attempt in running:
             continue
@@ -288,7 +286,7 @@ def _follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
                 _save(state, node)
         return
     if node.pressure != short or node.short_since is None:
-        with _altering(state, node):
+        with altering(state, node):
             node.pressure, node.short_since, node.relieved_since = short, state.now, None
     elif state.now - node.short_since >= to_millis(rules.evict_after_seconds):
         _relieve(state, node, short, stats)
@@ -310,7 +308,7 @@ def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
         request = sum(load.requests.get(RESOURCE_OF[signal], 0) * load.count for load in loads)
         return not workload.preemptible, workload.priority, -request, -workload.expendability()
 
-    if victim := min(_evictable(state, node), key=victim_order, default=None):
+    if victim := min(evictable(state, node), key=victim_order, default=None):
         node.pressure_victim = victim.id
         _save(state, node)
         evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")

@@ -3,6 +3,7 @@
 from berth.engine.handlers.nodes import close_as_faulty
 from berth.engine.handlers.verdicts import DONE, Verdict, refused, repeated
 from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.dependencies import note_start
 from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import ADMITTED
@@ -29,6 +30,7 @@ def on_started(state: State, report: Started) -> Verdict:
     if run.started is not None:
         return DONE if run.lease is not None else repeated("it had started already")
     run.started = state.now
+    note_start(state, workload)
     state.activity.note_start(state.now - run.time)
     state.unsaved.workloads[workload] = None
     if workload.phase is ADMITTED:

@@ -3,13 +3,16 @@
 import sys
 
 from berth.engine.fleet.dry_run import has_room_when_empty
+from berth.engine.handlers import workflows
 from berth.engine.handlers.adoption import adopted_run
 from berth.engine.handlers.changes import foreign_id
 from berth.engine.handlers.defaults import add_default_requests
 from berth.engine.handlers.verdicts import DONE, Verdict, applied, refused, repeated
-from berth.engine.lifecycle import announce
+from berth.engine.handlers.workflows import Refusal
+from berth.engine.lifecycle import announce, eligibility
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.evictions import cancel, evict
+from berth.engine.lifecycle.dependencies import tell_dependents
+from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.restore import bind
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import NEW, Cause, move
@@ -22,8 +25,6 @@ from berth.model.limits import to_millis
 from berth.model.quantity import MILLI, format_amount
 from berth.model.state import Ending, Phase
 from berth.model.status import WaitReason
-
-Refusal = tuple[RejectionReason, str]
 
 _SUBMIT = Cause.SUBMIT
 _NEVER_FITS = {
@@ -44,6 +45,10 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if earlier := known.live.get(spec.id) or known.endings.get(spec.id):
         state.activity.tally.ignored["duplicate"] += 1
         return _on_repeat(spec, earlier) if is_asked else DONE
+    if known.find_task(spec.id):
+        state.activity.tally.ignored["duplicate"] += 1
+        message = f"{spec.id} is the id of a task of an array: choose another"
+        return foreign_id(spec.tenant, spec.id) or refused(replies.Cause.ID_IN_USE, message)
     queue = state.tree.resolve(spec.namespace, spec.queue)
     if queue is None:
         message = f"there is no queue or alias {spec.queue!r}: `berth queues` lists them"
@@ -57,23 +62,41 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if refusal := _refusal(state, queue, workload):
         return _reject(state, spec, *refusal)
 
-    workload.arrival, workload.digest = state.next_order(), digest
-    known.add(workload)
+    workload.digest = digest
+    if refusal := _let_in(state, queue, workload):
+        return _reject(state, spec, *refusal)
+    return _welcome(state, queue, workload) if is_asked else DONE
+
+
+def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | None:
+    known, spec, doom = state.workloads, workload.spec, None
+    workload.arrival = state.next_order()
+    workload.preemptible, workload.grace = state.tree.terms_of(workload.priority_class)
+    if isinstance(spec, Submitted) and workflows.has_any(spec):
+        outcome = workflows.enrol(state, workload, spec)
+        if isinstance(outcome, tuple):
+            return outcome
+        doom = outcome
+    else:
+        known.add(workload)
     state.unsaved.submitted.append(workload)
     state.advance_epoch()
-    announce.queued(state, workload, isinstance(spec, Adopted))
-    if isinstance(spec, Adopted):
+    if workload.waits is not None:
+        workflows.let_in(state, workload)
+    elif isinstance(spec, Adopted):
+        announce.queued(state, workload, True, False)
         workload.run = adopted_run(state, spec, queue)
         bind(state, queue, workload)
         lifecycle.admit(state, workload)
         drain_if_stopped(state, workload)
     else:
-        workload.preemptible, workload.grace = state.tree.terms_of(workload.priority_class)
+        announce.queued(state, workload, False, False)
         move(state, workload, _SUBMIT)
-    if known.early_cancels and known.early_cancels.pop((spec.tenant, spec.id), None) is not None:
-        state.unsaved.early_cancels.append((spec.tenant, spec.id, None))
-        cancel(state, workload)
-    return _welcome(state, workload) if is_asked else DONE
+    if state.dependents.of:
+        tell_dependents(state, workload.id)
+    if doom or known.early_cancels or known.early_gates:
+        eligibility.catch_up(state, workload, doom)
+    return None
 
 
 def _reject(state: State, spec: Submission, reason: RejectionReason, message: str) -> Verdict:
@@ -93,10 +116,10 @@ def _on_repeat(spec: Submission, earlier: Workload | Ending) -> Verdict:
     return refused(replies.Cause.ID_IN_USE, f"{spec.id} is the id of {whose}: choose another")
 
 
-def _welcome(state: State, workload: Workload) -> Verdict:
-    if workload.group is None:
+def _welcome(state: State, queue: QueueState, workload: Workload) -> Verdict:
+    if workload.run is not None or workload.phase is Phase.FINISHED:
         return applied(f"{workload.id} is accepted")
-    shape = workload.group.shape
+    shape = queue.shape_of(workload)
     reason = shape.hopeless
     if reason is None and not any(
         choice.gang is None or has_room_when_empty(state.fleet, choice.gang)
@@ -172,15 +195,17 @@ def _refusal(state: State, queue: QueueState, workload: Workload) -> Refusal | N
     if limits.max_runtime_seconds and (spec.max_runtime_seconds or 0) > limits.max_runtime_seconds:
         message = f"{queue.name} allows a maxRuntimeSeconds of {limits.max_runtime_seconds:g}"
         return RejectionReason.NOT_ALLOWED, message
-    if problem := _lack_of_space(state, queue, workload.size):
+    if problem := _lack_of_space(state, queue, workload):
         return RejectionReason.QUEUE_FULL, f"{problem}: submit it later"
     return None
 
 
-def _lack_of_space(state: State, queue: QueueState, size: int) -> str | None:
-    limits, most = queue.spec, state.settings.max_stored_bytes
-    if len(queue.pending) >= limits.max_pending:
+def _lack_of_space(state: State, queue: QueueState, workload: Workload) -> str | None:
+    limits, most, size = queue.spec, state.settings.max_stored_bytes, workload.size
+    if (waiting := queue.waiting()) >= limits.max_pending:
         return f"{queue.name} has its maxPending of {limits.max_pending:,} waiting"
+    if (array := workload.spec.array) and waiting + array.most_tasks() > limits.max_pending:
+        return f"its tasks would take {queue.name} past its maxPending of {limits.max_pending:,}"
     if (queue.pending_bytes + size) * MILLI > limits.max_pending_bytes:
         limit = format_amount(limits.max_pending_bytes)
         return f"its {size:,} bytes would take {queue.name} past its maxPendingBytes of {limit}"

@@ -75,11 +75,14 @@ class Activity:
             tally.evaluated_nodes[max(evaluated, len(loads))] += 1
             tally.feasible_nodes[len(loads)] += 1
 
-    def note_admitted(self, queue: QueueState, workload: Workload, now: int, adopted: bool) -> None:
+    def note_admitted(
+        self, queue: QueueState, workload: Workload, now: int, adopted: bool, was_ineligible: bool
+    ) -> None:
         if self.is_kept:
             self.note_movement(workload, None)
             if not adopted:
-                wait = queue.spec.class_, workload.attempt, workload.submitted, workload.since, now
+                first = workload.since if was_ineligible else workload.submitted
+                wait = queue.spec.class_, workload.attempt, first, workload.since, now
                 self.tally.admissions.append(wait)
 
     def note_movement(self, workload: Workload, reason: EvictionReason | None) -> None:

@@ -4,14 +4,16 @@ from itertools import repeat
 
 from berth.engine.fleet.gang import Constraints
 from berth.engine.lifecycle.state import State
+from berth.engine.workloads.array import STARTED, SUCCEEDED, Array
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model import decisions
 from berth.model.decisions import AdmittedPodSet, Outcome, RejectionReason
 from berth.model.events import PodSet, Submission
 from berth.model.explanation import Eviction
+from berth.model.indexes import write_ranges
 from berth.model.quantity import ByFlavor, Resources
-from berth.model.state import Grant, Run
+from berth.model.state import Cancellation, Grant, Run
 
 # About what a decision takes beside its submission, and what each node adds to that.
 _DECISION_BYTES, _NODE_BYTES = 256, 32
@@ -23,7 +25,7 @@ def _next_seq(state: State, workload: Workload) -> int:
     return state.counters.seq
 
 
-def queued(state: State, workload: Workload, adopted: bool) -> None:
+def queued(state: State, workload: Workload, adopted: bool, ineligible: bool) -> None:
     spec = workload.spec
     state.decisions.append(
         decisions.Queued(
@@ -33,14 +35,60 @@ def queued(state: State, workload: Workload, adopted: bool) -> None:
             workload.queue_name,
             workload.spec.class_,
             namespace=spec.namespace,
-            name=spec.name or spec.id,
+            name=spec.name or workload.id,
             priority=workload.priority,
             submitted_time=workload.submitted,
             user=spec.user,
             adopted=adopted,
+            ineligible=ineligible,
         )
     )
+    if spec.array is not None:
+        _name_array(state, workload)
     state.activity.note_enqueued(workload, "submitted")
+
+
+def _name_array(state: State, task: Workload) -> None:
+    decision = state.decisions[-1]
+    assert isinstance(decision, decisions.Queued | decisions.Admitted | decisions.Finished)
+    decision.array, decision.index = task.spec.id, task.index()
+
+
+def array_queued(state: State, array: Array) -> None:
+    head, spec = array.head, array.head.spec
+    state.decisions.append(
+        decisions.ArrayQueued(
+            _next_seq(state, head),
+            state.now,
+            head.id,
+            head.queue_name,
+            spec.class_,
+            indexes=array.spec.indexes,
+            tasks=len(array.states),
+            name=spec.name or head.id,
+            user=spec.user,
+        )
+    )
+
+
+def array_finished(state: State, array: Array, outcome: Outcome, why: Cancellation | None) -> None:
+    head, states = array.head, zip(array.indexes, array.states, strict=True)
+    others = () if outcome is Outcome.SUCCEEDED else states
+    state.decisions.append(
+        decisions.ArrayFinished(
+            _next_seq(state, head),
+            state.now,
+            head.id,
+            head.queue_name,
+            head.spec.class_,
+            outcome=outcome,
+            counts=array.counts(),
+            unsuccessful=write_ranges(i for i, byte in others if byte != SUCCEEDED + STARTED),
+            reason=why.reason if why else None,
+            message=why.message if why else None,
+            by=why.by if why else None,
+        )
+    )
 
 
 def rejected(state: State, spec: Submission, reason: RejectionReason, message: str) -> None:
@@ -55,7 +103,8 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
     spec, grants = workload.spec, run.grants
     queue = state.tree.queues[workload.queue_name]
     borrowed = borrowed_by(queue, workload)
-    state.decision_bytes += workload.size
+    state.decision_bytes += workload.size or Submission.size(spec)
+    was_ineligible = workload.waits is not None or spec.array is not None
     state.decisions.append(
         decisions.Admitted(
             _next_seq(state, workload),
@@ -65,7 +114,7 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
             workload.spec.class_,
             attempt=workload.attempt,
             namespace=spec.namespace,
-            name=spec.name or spec.id,
+            name=spec.name or workload.id,
             priority=workload.priority,
             borrowing=bool(borrowed),
             borrowed=borrowed,
@@ -77,9 +126,12 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
             max_runtime_seconds=spec.max_runtime_seconds,
             uniformity_label=spec.uniformity_label,
             lease_seconds=queue.spec.lease_seconds if run.lease else None,
+            eligible_time=workload.since if was_ineligible else None,
         )
     )
-    state.activity.note_admitted(queue, workload, state.now, adopted)
+    if spec.array is not None:
+        _name_array(state, workload)
+    state.activity.note_admitted(queue, workload, state.now, adopted, was_ineligible)
 
 
 def borrowed_by(queue: QueueState, workload: Workload) -> ByFlavor:
@@ -156,9 +208,15 @@ def _why_requeued(run: Run) -> str:
     return run.reason or "Stopped"
 
 
-def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -> None:
+def finished(
+    state: State, workload: Workload, outcome: Outcome, forced: bool, why: Cancellation | None
+) -> None:
     run = workload.run
     message, reason = (run.message, run.reason) if run else (None, None)
+    if why is not None:
+        message, reason = why.message, why.reason
+    elif outcome is not Outcome.FAILED:
+        reason = None
     if message is None and run and run.eviction and outcome is not Outcome.SUCCEEDED:
         message = run.eviction.message
     state.decisions.append(
@@ -174,8 +232,11 @@ def finished(state: State, workload: Workload, outcome: Outcome, forced: bool) -
             forced=forced,
             exit_code=run.exit_code if run else None,
             message=message,
-            reason=reason if reason and outcome is Outcome.FAILED else None,
+            reason=reason,
             name=workload.spec.name or workload.id,
             user=workload.spec.user,
+            by=why.by if why else None,
         )
     )
+    if workload.spec.array is not None:
+        _name_array(state, workload)

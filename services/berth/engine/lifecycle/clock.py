@@ -2,7 +2,7 @@
 
 from berth.engine.lifecycle.ledgers import end_protections
 from berth.engine.lifecycle.state import State
-from berth.model.decisions import Decision, Evicted, Queued
+from berth.model.decisions import Admitted, Decision, Evicted, Queued
 
 
 def pass_time(state: State, now: int) -> None:
@@ -23,3 +23,5 @@ def stamp(state: State, decisions: list[Decision]) -> None:
             decision.submitted_time = state.on_clock(decision.submitted_time)
         elif isinstance(decision, Evicted):
             decision.deadline = state.on_clock(decision.deadline)
+        elif isinstance(decision, Admitted) and decision.eligible_time is not None:
+            decision.eligible_time = state.on_clock(decision.eligible_time)

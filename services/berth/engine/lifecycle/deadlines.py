@@ -3,7 +3,7 @@
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.workload import Workload
 from berth.model.limits import to_millis
-from berth.model.state import Phase
+from berth.model.state import Phase, Waits
 
 # After an outage, this long is left for a report that the work ended within its limit.
 _REPORT_ALLOWANCE = 15_000
@@ -33,14 +33,28 @@ def lease_deadline(state: State, workload: Workload) -> int | None:
     return max(run.renewed or run.time, state.counters.resumed) + max(run.lease, to_millis(seconds))
 
 
+def unknown_deadline(state: State, waits: Waits) -> int | None:
+    if waits.unknown_since is None or not waits.unmet:
+        return None
+    patience = to_millis(state.settings.dependency_wait_seconds)
+    return max(waits.unknown_since, state.counters.resumed) + patience
+
+
 def next_deadline(state: State, workload: Workload) -> int | None:
     """While its phase lasts this only ever gets later, so its timer may be left to ring early."""
     if not workload.phase.holds_resources:
-        return workload.backoff_until if workload.phase is Phase.BACKOFF else None
+        if workload.phase is Phase.BACKOFF:
+            return workload.backoff_until
+        waits = workload.waits
+        return _earliest([waits.not_before, unknown_deadline(state, waits)]) if waits else None
     run = workload.run
     if run and run.eviction is not None and run.deadline is not None:
         return run.deadline + max(0, state.counters.resumed - run.eviction.time)
     if not (workload.runtime_limit or state.settings.start_timeout_seconds or (run and run.lease)):
         return None
-    times = [each(state, workload) for each in (runtime_deadline, start_deadline, lease_deadline)]
+    deadlines = runtime_deadline, start_deadline, lease_deadline
+    return _earliest([deadline(state, workload) for deadline in deadlines])
+
+
+def _earliest(times: list[int | None]) -> int | None:
     return min([time for time in times if time is not None], default=None)

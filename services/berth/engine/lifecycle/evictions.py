@@ -6,6 +6,7 @@ from berth.engine.lifecycle.deadlines import lease_deadline, runtime_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import (
     ADMITTED,
+    ARRAY,
     BACKOFF,
     CLAIMING,
     EVICTING,
@@ -16,8 +17,10 @@ from berth.engine.lifecycle.table import (
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
 from berth.model.explanation import Eviction
+from berth.model.state import Cancellation
 from berth.model.timetext import format_duration
 
+_WITHDRAWN = Cancellation()
 _OUTCOMES = {
     EvictionReason.CANCELLED: Outcome.CANCELLED,
     EvictionReason.RUNTIME_EXCEEDED: Outcome.FAILED,
@@ -51,15 +54,17 @@ def evict(
         lifecycle.release(state, workload, forced=True)
 
 
-def cancel(state: State, workload: Workload) -> None:
+def cancel(state: State, workload: Workload, why: Cancellation = _WITHDRAWN) -> None:
     if workload.phase is ADMITTED:
-        evict(state, workload, EvictionReason.CANCELLED, "it was withdrawn")
+        evict(state, workload, EvictionReason.CANCELLED, why.message or "it was withdrawn")
     elif workload.phase is EVICTING:
         workload.current.outcome, workload.current.may_retry = Outcome.CANCELLED, False
         state.unsaved.workloads[workload] = None
+    elif workload.phase is ARRAY:
+        lifecycle.cancel_array(state, state.workloads.arrays[workload.id], why)
     elif workload.phase is not FINISHED:
         lifecycle.withdraw_claim(state, workload)
-        lifecycle.finish(state, workload, Cause.CANCEL, Outcome.CANCELLED)
+        lifecycle.finish(state, workload, Cause.CANCEL, Outcome.CANCELLED, cancellation=why)
 
 
 def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: Workload) -> None:

@@ -7,6 +7,7 @@
     ADMITTED                       x            x
     EVICTING                                    x
 
+Ineligible work and arrays have an index each, and an array has its own of its tasks.
 A change of phase is a `leave` and an `enter`, and a restart is just `enter`.
 """
 
@@ -16,11 +17,12 @@ from berth.engine.lifecycle.deadlines import next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.support.conditions import ALWAYS
 from berth.engine.support.ordered import discard
+from berth.engine.workloads.array import Array
 from berth.engine.workloads.queue import Booking, QueueState
-from berth.engine.workloads.workload import Workload
+from berth.engine.workloads.workload import Workload, rank_of
 from berth.model.state import Phase
 
-WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, *_ = Phase
+WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, _, _, INELIGIBLE, ARRAY = Phase
 
 
 def enter(state: State, queue: QueueState, workload: Workload) -> None:
@@ -33,13 +35,23 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
     else:
         if phase is BACKOFF:
             queue.aside[workload] = None
+        elif phase is INELIGIBLE:
+            reason = queue.ineligible[workload] = workload.own_obstacle()
+            queue.obstacles[reason] += 1
+        elif phase is ARRAY:
+            array = state.workloads.arrays[workload.id]
+            queue.arrays[array] = None
+            queue.asleep += array.asleep()
         else:
             _book_run(state, queue, workload, 1)
         if (deadline := next_deadline(state, workload)) is not None:
             state.workload_timers.set(workload, workload.arrival, deadline)
     if not phase.holds_resources:
-        queue.pending[workload] = None
         queue.pending_bytes += workload.size
+        if phase is not INELIGIBLE and phase is not ARRAY:
+            queue.pending[workload] = None
+    if workload.spec.array is not None and phase is not ARRAY:
+        _book_task(state.workloads.arrays[workload.spec.id], workload, 1)
     queue.stored_bytes += workload.size
     state.touch(queue)
 
@@ -52,6 +64,12 @@ def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bo
     else:
         if phase is BACKOFF:
             del queue.aside[workload]
+        elif phase is INELIGIBLE:
+            queue.obstacles[queue.ineligible.pop(workload)] -= 1
+        elif phase is ARRAY:
+            array = state.workloads.arrays[workload.id]
+            del queue.arrays[array]
+            queue.asleep -= array.asleep()
         else:
             _book_run(state, queue, workload, -1)
         if workload in state.workload_timers:
@@ -59,8 +77,26 @@ def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bo
     if not phase.holds_resources:
         queue.pending_bytes -= workload.size
         if not keeps_waiting:
-            del queue.pending[workload]
+            queue.pending.pop(workload, None)
+    if workload.spec.array is not None and phase is not ARRAY:
+        _book_task(state.workloads.arrays[workload.spec.id], workload, -1)
     queue.stored_bytes -= workload.size
+
+
+def _book_task(array: Array, task: Workload, sign: int) -> None:
+    phase = task.phase
+    if phase.holds_resources:
+        array.holding += sign
+    elif sign < 0:
+        for tasks in array.ready, array.in_line, array.claiming:
+            tasks.pop(task, None)
+    elif phase is CLAIMING:
+        array.claiming[task] = None
+    elif phase is not BACKOFF:
+        if phase is WAITING:
+            array.in_line[task] = None
+        if task.own_obstacle() is None:
+            array.ready.set(task, 0, rank_of(task.priority, task.arrival))
 
 
 def end_protections(state: State) -> None:

@@ -29,6 +29,8 @@ def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
     state.holds = Holds(state.fleet, config.settings, state.now)
     state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
     state.holding = 0
+    for array in state.workloads.arrays.values():
+        array.clear_ledgers()
     state.changed_scopes, state.unsettled_scopes, state.awaiting_epoch = {}, {}, {}
     for name, queue in state.tree.queues.items():
         if queue.spec.rate_limit and name in earlier:

@@ -7,6 +7,7 @@ from berth.engine.admission.request import Pool
 from berth.engine.admission.rules import Rule
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.activity import Activity
+from berth.engine.lifecycle.dependents import Dependents, FollowUps
 from berth.engine.lifecycle.registry import Registry, Unsaved
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.queue import QueueState, Scope
@@ -16,7 +17,7 @@ from berth.model.decisions import Decision
 from berth.model.events import Event
 from berth.model.replies import Answered
 from berth.model.rounds import Termination
-from berth.model.state import Phase
+from berth.model.state import FollowUp, Phase
 
 
 class State(Pool):
@@ -28,6 +29,10 @@ class State(Pool):
         # Gives all that those rules read of a workload.
         self.read_by_rules: Callable[[Workload], Hashable] = id
         self.workloads = Registry()
+        self.dependents = Dependents()
+        self.follow_ups = FollowUps()
+        # What the events of this step may still spend on searches for cycles and for ids in use.
+        self.lookups_left = 0
         self.last_submitted: int | None = None
         # How many of them hold resources.
         self.holding = 0
@@ -71,6 +76,18 @@ class State(Pool):
         self.counters.order += 1
         return self.counters.order
 
+    def leave_for_later(self, follow_up: FollowUp) -> None:
+        place = self.next_order()
+        self.follow_ups.put(place, follow_up)
+        self.unsaved.follow_ups[place] = follow_up
+
+    def take_follow_up(self) -> FollowUp:
+        place, follow_up = next(iter(self.follow_ups.due.items()))
+        self.follow_ups.put(place, None)
+        if self.unsaved.follow_ups.pop(place, None) is None:
+            self.unsaved.follow_ups[place] = None
+        return follow_up
+
     def elapsed(self, time: int | None) -> int:
         """The time that an event gives by the clock, as elapsed time and no later than now."""
         if time is None:
@@ -99,8 +116,8 @@ class State(Pool):
             return
         self.fleet.heard.pop(node, None)
         self.fleet.silent.pop(node, None)
-        self.node_timers.set(node, node.name, None)
         node.forget(keep_cordon=True)
+        self.node_timers.set(node, node.name, node.maintenance_deadline())
         if node.is_unused():
             self.fleet.nodes.pop(node.name, None)
         self.unsaved.nodes[node.name] = None
@@ -109,6 +126,7 @@ class State(Pool):
         """Have each owner work out its indexes afresh from the facts, and compare."""
         live = self.workloads.live.values()
         self.workloads.check()
+        self.dependents.check(live)
         self.tree.check(live, self.protected)
         self.fleet.check([(workload, workload.loads) for workload in live])
         self.holds.check(list(self.tree.queues.values()))

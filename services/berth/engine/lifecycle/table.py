@@ -4,11 +4,12 @@ from enum import Enum, auto
 
 from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.state import State
+from berth.engine.workloads.array import AWAKE, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.state import Phase, Run
 
 # On Python 3.11 each `Phase.X` costs as much as a call, and this is the hottest path.
-WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, FINISHED, NEW = Phase
+WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, FINISHED, NEW, INELIGIBLE, ARRAY = Phase
 
 
 class Cause(Enum):
@@ -23,6 +24,11 @@ class Cause(Enum):
     FINISH = auto()
     CANCEL = auto()
     REPRIORITIZE = auto()
+    SUBMIT_ARRAY = auto()
+    HOLD_BACK = auto()
+    BECOME_ELIGIBLE = auto()
+    # What it waits for has changed.
+    REVIEW = auto()
 
     # An enum's own hash is a call in Python.
     __hash__ = object.__hash__
@@ -31,6 +37,17 @@ class Cause(Enum):
 TRANSITIONS = {
     (NEW, Cause.SUBMIT): WAITING,
     (NEW, Cause.ADOPT): ADMITTED,
+    (NEW, Cause.HOLD_BACK): INELIGIBLE,
+    (NEW, Cause.SUBMIT_ARRAY): ARRAY,
+    (ARRAY, Cause.FINISH): FINISHED,
+    (ARRAY, Cause.REPRIORITIZE): ARRAY,
+    (ARRAY, Cause.REVIEW): ARRAY,
+    (INELIGIBLE, Cause.BECOME_ELIGIBLE): WAITING,
+    (INELIGIBLE, Cause.CANCEL): FINISHED,
+    (INELIGIBLE, Cause.REPRIORITIZE): INELIGIBLE,
+    (INELIGIBLE, Cause.REVIEW): INELIGIBLE,
+    (WAITING, Cause.HOLD_BACK): INELIGIBLE,
+    (WAITING, Cause.REVIEW): WAITING,
     (WAITING, Cause.ADMIT): ADMITTED,
     (WAITING, Cause.CLAIM): CLAIMING,
     (WAITING, Cause.CANCEL): FINISHED,
@@ -64,9 +81,7 @@ def move(
     assert phase is not None, f"{workload} has no transition for {cause.name}"
     queue = state.tree.queues[workload.queue_name]
     if workload.phase is not NEW:
-        leave(
-            state, queue, workload, keeps_waiting=not (phase.holds_resources or phase is FINISHED)
-        )
+        leave(state, queue, workload, keeps_waiting=is_pending(phase))
     workload.phase = phase
     if run is not None:
         workload.run = run
@@ -82,3 +97,44 @@ def move(
     else:
         enter(state, queue, workload)
         state.unsaved.workloads[workload] = None
+    if workload.spec.array is not None:
+        bring_front_forward(state, state.workloads.arrays[workload.spec.id])
+    elif workload.waits is not None:
+        if phase is WAITING and workload.own_obstacle():
+            move(state, workload, Cause.HOLD_BACK)
+        elif phase is INELIGIBLE and not workload.own_obstacle():
+            workload.since = state.now
+            move(state, workload, Cause.BECOME_ELIGIBLE)
+
+
+def is_pending(phase: Phase) -> bool:
+    return phase is WAITING or phase is BACKOFF or phase is CLAIMING
+
+
+def bring_front_forward(state: State, array: Array) -> None:
+    """Each move comes back here, until the one task is in line that should be."""
+    facts, first = array.facts, array.first(state.workloads.live)
+    if (facts.since is None) == (array.obstacle() is None):
+        facts.since = state.now if facts.since is None else None
+        state.unsaved.workloads[array.head] = None
+    for task in array.in_line:
+        if task is not first:
+            move(state, task, Cause.HOLD_BACK)
+            return
+    if isinstance(first, int):
+        first = wake(state, array, first)
+        first.since = max(first.since, facts.since or 0)
+        move(state, first, Cause.SUBMIT)
+    elif first is not None and first.phase is INELIGIBLE:
+        first.since = state.now if facts.since is None else max(first.since, facts.since)
+        move(state, first, Cause.BECOME_ELIGIBLE)
+
+
+def wake(state: State, array: Array, position: int) -> Workload:
+    """Make a workload of a task. The caller gives it its first move."""
+    task = array.task(position)
+    array.mark(position, AWAKE)
+    state.workloads.add(task)
+    state.queue_of(task).asleep -= 1
+    state.unsaved.workloads[array.head] = None
+    return task

@@ -6,12 +6,15 @@ from msgspec.structs import astuple, replace
 
 from berth.engine.handlers.nodes import watch_nodes
 from berth.engine.lifecycle.clock import pass_time
+from berth.engine.lifecycle.dependencies import stop_awaiting
+from berth.engine.lifecycle.dependents import awaited_by, wait_order
 from berth.engine.lifecycle.ledgers import leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
+from berth.engine.lifecycle.table import is_pending
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Adopted, Submitted
-from berth.model.state import Facts, NodeFacts, Progress
+from berth.model.state import Facts, NodeFacts, Phase, Progress
 
 
 def follow(state: State, stored: Iterable[Facts]) -> None:
@@ -27,6 +30,7 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
             progress.pop(ending.id, None)
             if workload := live.get(ending.id):
                 leave(state, state.queue_of(workload), workload, keeps_waiting=False)
+                stop_awaiting(state, workload)
                 state.touch(state.queue_of(workload))
                 state.workloads.remove(workload)
         _remember(state, facts)
@@ -34,7 +38,11 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
         progress.update((entry.id, entry) for entry in facts.progress)
         _merge(merged, facts)
 
-    changed = [_renewed(state, entry, specs.get(id_)) for id_, entry in progress.items()]
+    # Arrays come first, as their tasks share their submissions.
+    entries = sorted(progress.values(), key=lambda entry: entry.phase is not Phase.ARRAY)
+    changed = [_renewed(state, entry, specs.get(entry.id)) for entry in entries]
+    for workload in sorted([each for each in changed if each.waits], key=wait_order):
+        state.dependents.add(workload, awaited_by(workload))
     if state.counters.epoch != merged.counters.epoch:
         state.advance_epoch()
     state.counters = replace(merged.counters)
@@ -76,20 +84,35 @@ def _remember(state: State, facts: Facts) -> None:
         known.early_cancels.pop((tenant, id_), None)
         if time is not None:
             known.early_cancels[tenant, id_] = time
+    for tenant, is_operator, id_, gates in facts.early_gates:
+        known.early_gates.pop((tenant, is_operator, id_), None)
+        if gates is not None:
+            known.early_gates[tenant, is_operator, id_] = gates
+    for place, follow_up in facts.follow_ups.items():
+        state.follow_ups.put(place, follow_up)
 
 
 def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) -> Workload:
     """A workload with this progress, in the registry but in no ledger."""
     if (workload := state.workloads.live.get(entry.id)) is None:
-        assert spec is not None, f"{entry.id} has progress but no submission"
-        workload = Workload(*astuple(entry), spec=spec, size=spec.size())
+        if spec is None:
+            task = state.workloads.find_task(entry.id)
+            assert task is not None, f"{entry.id} has progress but no submission"
+            spec = task[0].head.spec
+        size = spec.size() if spec.id == entry.id else 0
+        workload = Workload(*astuple(entry), spec=spec, size=size)
         state.workloads.add(workload)
         return workload
-    keeps_waiting = entry.since == workload.since and not entry.phase.holds_resources
+    keeps_waiting = entry.since == workload.since and is_pending(entry.phase)
     leave(state, state.queue_of(workload), workload, keeps_waiting)
+    awaited = awaited_by(workload)
     for name in Progress.__struct_fields__:
         setattr(workload, name, getattr(entry, name))
     workload.drop_derived()
+    if awaited:
+        state.dependents.remove(workload, awaited.keys() - awaited_by(workload).keys())
+    if entry.phase is Phase.ARRAY:
+        state.workloads.arrays[entry.id].unpack()
     return workload
 
 

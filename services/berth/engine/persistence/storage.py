@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.registry import Unsaved
 from berth.engine.lifecycle.state import State
-from berth.engine.lifecycle.table import FINISHED
+from berth.engine.lifecycle.table import ARRAY, FINISHED
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Queue
 from berth.model.state import Counters, Facts, NodeFacts, Progress
@@ -31,10 +31,12 @@ def changes(state: State) -> Facts:
         before_config=unsaved.before_config if state.config is None else [],
         endings=unsaved.endings,
         submissions=[w.spec for w in unsaved.submitted if w.phase is not FINISHED],
-        progress=[_progress(w) for w in unsaved.workloads if w.phase is not FINISHED],
+        progress=[_progress(state, w) for w in unsaved.workloads if w.phase is not FINISHED],
         nodes={name: _node_facts(nodes.get(name)) for name in unsaved.nodes},
         buckets={name: queues[name].bucket if name in queues else None for name in unsaved.buckets},
         early_cancels=unsaved.early_cancels,
+        early_gates=unsaved.early_gates,
+        follow_ups=unsaved.follow_ups,
     )
 
 
@@ -48,6 +50,10 @@ def snapshot(state: State) -> Iterator[Facts]:
         yield Facts(counters, endings=endings)
     for cancels in _parts(state.workloads.early_cancels.items()):
         yield Facts(counters, early_cancels=[(*key, time) for key, time in cancels])
+    for gates in _parts(state.workloads.early_gates.items()):
+        yield Facts(counters, early_gates=[(*key, early) for key, early in gates])
+    for follow_ups in _parts(state.follow_ups.due.items()):
+        yield Facts(counters, follow_ups=dict(follow_ups))
     for nodes in _parts(state.fleet.nodes.values()):
         yield Facts(
             counters,
@@ -56,8 +62,9 @@ def snapshot(state: State) -> Iterator[Facts]:
             missing=[(n.name, *run, time) for n in nodes for run, time in n.missing_since.items()],
         )
     for workloads in _parts(state.workloads.live.values()):
-        submissions = [workload.spec for workload in workloads]
-        yield Facts(counters, submissions=submissions, progress=list(map(_progress, workloads)))
+        submissions = [workload.spec for workload in workloads if workload.id == workload.spec.id]
+        progress = [_progress(state, workload) for workload in workloads]
+        yield Facts(counters, submissions=submissions, progress=progress)
 
 
 def _counters(state: State) -> Counters:
@@ -68,7 +75,9 @@ def _retired(state: State) -> dict[str, Queue]:
     return {name: queue.spec for name, queue in state.tree.queues.items() if queue.retired}
 
 
-def _progress(workload: Workload) -> Progress:
+def _progress(state: State, workload: Workload) -> Progress:
+    if workload.phase is ARRAY:
+        state.workloads.arrays[workload.id].pack()
     return Progress(*astuple(workload)[:_PROGRESS_FIELDS])
 
 

@@ -22,11 +22,15 @@ class View:
         return explain.on_clock(state, found) if found else None
 
     def workloads(self) -> Iterator[WorkloadStatus]:
-        """Queue by queue: the work that holds resources, then the waiting in order."""
+        """Queue by queue: the work that holds resources, then the waiting in order.
+
+        An array is listed as its tasks.
+        """
         return status.workloads(self._state)
 
     def nodes(self) -> list[NodeStatus]:
-        return sorted(map(status.node, self._state.fleet.known()), key=lambda each: each.node)
+        known = sorted(self._state.fleet.known(), key=lambda node: node.name)
+        return [status.node(self._state, node) for node in known]
 
     def absent_cordons(self) -> list[str]:
         """The names that are cordoned, though no node reports under them."""

@@ -1,19 +1,24 @@
 """Explains any workload: one that waits, runs, is being evicted, or has lately finished."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
 from berth.engine.lifecycle.announce import borrowed_by
 from berth.engine.lifecycle.state import State
+from berth.engine.query.ineligible import explain_ineligible, look_up, root_cause
+from berth.engine.query.reasons import ineligibility
 from berth.engine.query.status import state_of
 from berth.engine.query.waiting import explain_waiting
+from berth.engine.workloads.array import AWAKE, STARTED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import Outcome
 from berth.model.events import Submission
 from berth.model.explanation import Eviction, Explanation, HistoryEntry, Want
-from berth.model.state import Ending, PastAttempt
+from berth.model.state import Ending, PastAttempt, Phase
 from berth.model.status import WaitReason
+from berth.model.text import counted
 from berth.model.timetext import format_duration
 
 _ENDINGS = {
@@ -23,12 +28,23 @@ _ENDINGS = {
     Outcome.EVICTED: "ended with no requeues left",
 }
 _MAX_NAMED_NODES = 4
-_TIMES = "time", "submitted_time", "waiting_since", "reserved_from", "latest_start"
+_TIMES = (
+    "time",
+    "submitted_time",
+    "waiting_since",
+    "reserved_from",
+    "latest_start",
+    "not_before_time",
+)
+_OF_A_WAIT = "reason", "position", "line_length", "quota", "node_findings", "waits_for", "remedies"
 
 
 def explain(state: State, workload_id: str, now: int) -> Explanation | None:
-    if workload := state.workloads.live.get(workload_id):
-        return _live(state, workload, now)
+    if workload := look_up(state, workload_id):
+        found = _live(state, workload, now)
+        if found.reason is WaitReason.AWAITING_DEPENDENCY:
+            _add_root_cause(state, workload, found)
+        return found
     if ending := state.workloads.endings.get(workload_id):
         return _ended(ending, now)
     submissions = (event for event in state.before_config if isinstance(event, Submission))
@@ -68,11 +84,50 @@ def _live(state: State, workload: Workload, now: int) -> Explanation:
         usage=workload.past[-1].usage if workload.past else None,
         history=history,
     )
-    if not workload.phase.holds_resources:
-        explain_waiting(state, workload, explanation)
-    else:
+    if workload.phase.holds_resources:
         _explain_run(state, workload, explanation)
+    elif workload.phase is Phase.ARRAY:
+        _explain_array(state, state.workloads.arrays[workload.id], explanation)
+    elif workload.phase is Phase.INELIGIBLE and ineligibility(state, workload):
+        answer = explain_ineligible(state, workload, explanation)
+        explanation.summary = f"{workload.id} is waiting: {answer}."
+    else:
+        explain_waiting(state, workload, explanation)
     return explanation
+
+
+def _add_root_cause(state: State, workload: Workload, explanation: Explanation) -> None:
+    if workload.phase is Phase.ARRAY and not workload.own_obstacle():
+        workload = _next_task(state, state.workloads.arrays[workload.id]) or workload
+    explanation.root_cause = cause_id = root_cause(state, workload)
+    if cause_id is not None and (cause := look_up(state, cause_id)):
+        found = _live(state, cause, explanation.time)
+        explanation.summary += f" {found.summary}"
+        explanation.remedies += [f"For {cause_id}: {remedy}" for remedy in found.remedies]
+
+
+def _explain_array(state: State, array: Array, explanation: Explanation) -> None:
+    """Its counts, and then what holds back all of it, or else its next task."""
+    head, counts = array.head, array.counts()
+    explanation.counts, explanation.state = counts, "running" if counts.running else "waiting"
+    explanation.summary = f"{head.id} has {counted(counts.tasks, 'task')}: {counts}."
+    if not counts.waiting:
+        return
+    if array.obstacle():
+        answer = explain_ineligible(state, head, explanation)
+        explanation.summary += f" Its tasks wait: {answer}."
+    elif task := _next_task(state, array):
+        found = _live(state, task, explanation.time)
+        explanation.summary += f" {found.summary}"
+        for name in _OF_A_WAIT:
+            setattr(explanation, name, getattr(found, name))
+
+
+def _next_task(state: State, array: Array) -> Workload | None:
+    unfinished = (p for p, byte in enumerate(array.states) if byte & ~STARTED <= AWAKE)
+    tasks = (look_up(state, array.id_at(position)) for position in unfinished)
+    waiting = (task for task in tasks if task and not task.phase.holds_resources)
+    return next(chain(array.in_line, waiting), None)
 
 
 def _explain_run(state: State, workload: Workload, explanation: Explanation) -> None:
@@ -111,6 +166,11 @@ def _ended(ending: Ending, now: int) -> Explanation:
     if ending.outcome is Outcome.SUCCEEDED:
         cause = None
     summary = f"{ending.id} {_ENDINGS[ending.outcome]} {format_duration(now - ending.time)} ago"
+    why = ending.cancellation
+    if ending.counts:
+        summary += f": {ending.counts}" + (f", as {why.message}" if why else "")
+    elif why:
+        summary += f": {why.message}"
     if ending.exit_code:
         summary += f", with exit code {ending.exit_code}"
     if ending.message:
@@ -123,7 +183,7 @@ def _ended(ending: Ending, now: int) -> Explanation:
         class_=ending.class_,
         state="finished",
         summary=f"{summary}.",
-        reason=cause.reason if cause else None,
+        reason=why.reason if why else cause.reason if cause else None,
         time=now,
         priority=ending.priority,
         attempt=last.attempt if last else 0,
@@ -131,6 +191,8 @@ def _ended(ending: Ending, now: int) -> Explanation:
         last_eviction=_last_eviction(ending.past),
         outcome=ending.outcome,
         usage=last.usage if last else None,
+        counts=ending.counts,
+        root_cause=why.by if why else None,
         history=history,
     )
 

@@ -16,10 +16,18 @@ _QUEUE_UNITS, _GROUP_UNITS = 400, 200
 _RULES_UNITS = 10
 
 
+def ineligibility(state: State, workload: Workload) -> WaitReason | None:
+    """None for a task that only waits for room behind its array's front."""
+    array = state.workloads.arrays.get(workload.spec.id) if workload.spec.array else None
+    return workload.own_obstacle() or (array.obstacle(workload) if array else None)
+
+
 def standing_reason(state: State, workload: Workload) -> WaitReason | None:
     """A reason that holds whatever room there is."""
     if workload.phase is Phase.CLAIMING:
         return WaitReason.AWAITING_VICTIMS
+    if workload.phase is Phase.INELIGIBLE and (reason := ineligibility(state, workload)):
+        return reason
     if state.settings.paused:
         return WaitReason.PAUSED
     if not state.queue_of(workload).active:

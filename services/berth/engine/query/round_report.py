@@ -112,7 +112,7 @@ def _queue(
         weight=queue.weight / MILLI,
         share=status.share(queue),
         tokens=_tokens(queue.spec.rate_limit, queue.bucket, state.now),
-        pending=len(queue.pending),
+        pending=queue.waiting(),
         usage=status.usage(queue),
         allocated_by_priority_class={name: Resources(held[name]) for name in sorted(held)},
         admitted=_totals(movements, evictions=False),

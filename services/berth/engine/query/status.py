@@ -6,8 +6,9 @@ from itertools import islice
 
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.state import State
-from berth.engine.query.reasons import group_reasons, standing_reason
+from berth.engine.query.reasons import group_reasons, ineligibility, standing_reason
 from berth.engine.quota.accounts import SHARE_BITS, WEIGHTLESS, Account, Member
+from berth.engine.workloads.array import Array
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import total_requests
 from berth.engine.workloads.workload import Workload
@@ -57,11 +58,18 @@ def usage(queue: QueueState) -> ByFlavor:
 
 
 def queue(state: State, queue: QueueState) -> QueueStatus:
-    blocked: Counter[WaitReason] = Counter()
-    for _, reason, size in group_reasons(state, queue):
+    reasons = group_reasons(state, queue)
+    held_back, fronts = _held_back(queue)
+    blocked, oldest = held_back.copy(), _oldest_wait(queue, fronts)
+    for _, reason, size in reasons:
         if reason:
             blocked[reason] += size
-    backlog = queue.line.backlog.totals()
+    by_group = {group: reason for group, reason, _ in reasons} if fronts else {}
+    for front, behind in fronts:
+        if front.group and (reason := by_group[front.group]):
+            blocked[reason] += behind
+    with queue.line.backlog.including([(queue.shape_of(front), n) for front, n in fronts]):
+        backlog = queue.line.backlog.totals()
     pods, resources = backlog.pods, Counter(backlog.resources)
     for workload in queue.aside:
         blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
@@ -69,28 +77,46 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         pods += count
         resources.update(dict(requests.pairs[: max(0, _MAX_RESOURCES - len(resources))]))
 
-    oldest = next(iter(queue.pending), None)
     return QueueStatus(
         queue=queue.name,
         class_=queue.spec.class_,
         cohort=queue.spec.cohort,
         time=state.on_clock(state.now),
         active=queue.active,
-        pending=len(queue.pending),
+        pending=queue.waiting(),
         admitted=queue.admitted,
         running=queue.running,
         evicting=queue.evicting,
         backoff=sum(workload.phase is Phase.BACKOFF for workload in queue.aside),
-        blocked=dict(blocked),
+        blocked=dict(+blocked),
         pending_pods=pods,
         pending_resources=Resources(resources),
-        oldest_pending_time=state.on_clock(oldest.since) if oldest else None,
+        oldest_pending_time=None if oldest is None else state.on_clock(oldest),
         share=share(queue),
         nominal={quota.flavor: _nominal(queue, quota.flavor) for quota in queue.spec.quotas},
         usage=usage(queue),
         reserved=by_flavor(islice(_reserved(state, queue).items(), _MAX_RESOURCES)),
         unmet_demand=by_flavor(backlog.unmet.items()),
+        ineligible=held_back.total(),
     )
+
+
+def _held_back(queue: QueueState) -> tuple[Counter[WaitReason], list[tuple[Workload, int]]]:
+    """The ineligible by reason, and each array's front with how many wait for room behind it."""
+    counts = Counter({reason: count for reason, count in queue.obstacles.items() if reason})
+    fronts = []
+    for array in queue.arrays:
+        eligible = array.eligible_behind() if array.in_line else 0
+        counts[array.obstacle() or WaitReason.ARRAY_LIMIT] += array.behind() - eligible
+        fronts += [(front, eligible) for front in array.in_line]
+    return counts, fronts
+
+
+def _oldest_wait(queue: QueueState, fronts: list[tuple[Workload, int]]) -> int | None:
+    """A task joins the pending only as its array's front, long after its wait began."""
+    others = (workload for workload in queue.pending if workload.spec.array is None)
+    candidates = [*islice(others, 1), *queue.aside, *(front for front, _ in fronts)]
+    return min([workload.since for workload in candidates], default=None)
 
 
 def _reserved(state: State, queue: QueueState) -> Counter[Account]:
@@ -125,16 +151,40 @@ def workloads(state: State) -> Iterator[WorkloadStatus]:
             holding.setdefault(state.queue_of(workload), []).append(workload)
     for queue in state.tree.queues.values():
         yield from (_workload(state, workload) for workload in holding.get(queue, ()))
-        if not queue.pending:
+        if queue.waiting():
+            yield from _waiting(state, queue)
+
+
+def _waiting(state: State, queue: QueueState) -> Iterator[WorkloadStatus]:
+    """Those that wait for room in the order of the line, and then the ineligible."""
+    reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
+    asleep = [sleeper(array, p) for array in queue.arrays for p in array.positions_asleep()]
+    ineligible, position, behind_head = [], 0, False
+    for workload in sorted([*queue.pending, *queue.ineligible, *asleep], key=line_order):
+        reason = standing_reason(state, workload)
+        if workload.phase is Phase.INELIGIBLE and ineligibility(state, workload):
+            ineligible.append(_workload(state, workload, None, reason))
             continue
-        reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
-        behind_head = False
-        for position, workload in enumerate(sorted(queue.pending, key=line_order), 1):
-            reason = standing_reason(state, workload)
-            if reason is None and workload.group is not None:
-                reason = WaitReason.BEHIND_HEAD if behind_head else reasons[workload.group]
-                behind_head = queue.strict
-            yield _workload(state, workload, position, reason)
+        if reason is None and (group := stand_in(state, workload).group):
+            reason = WaitReason.BEHIND_HEAD if behind_head else reasons[group]
+            behind_head = queue.strict
+        position += 1
+        yield _workload(state, workload, position, reason)
+    yield from ineligible
+
+
+def sleeper(array: Array, position: int) -> Workload:
+    """A task that is asleep, as the workload that it would be."""
+    task = array.task(position)
+    task.phase, task.since = Phase.INELIGIBLE, max(task.since, array.facts.since or 0)
+    return task
+
+
+def stand_in(state: State, workload: Workload) -> Workload:
+    """For a task that is not in line, its array's front, which waits for the same."""
+    if workload.phase is Phase.INELIGIBLE and workload.spec.array is not None:
+        return next(iter(state.workloads.arrays[workload.spec.id].in_line), workload)
+    return workload
 
 
 def line_order(workload: Workload) -> tuple[int, int]:
@@ -169,7 +219,9 @@ def _workload(
         since=state.on_clock(since),
         position=position,
         reason=reason,
-        nodes=workload.nodes() if position is None else {},
+        nodes=workload.nodes() if workload.phase.holds_resources else {},
+        array=workload.spec.id if workload.spec.array else None,
+        index=workload.index(),
     )
 
 
@@ -191,17 +243,20 @@ def _before_config(state: State, spec: Submission) -> WorkloadStatus:
     )
 
 
-def node(node: Node) -> NodeStatus:
+def node(state: State, node: Node) -> NodeStatus:
     holding = {w: loads for w, loads in node.residents.items() if w.phase.holds_resources}
     allocated: Counter[str] = Counter()
     for loads in holding.values():
         for load in loads:
             allocated.update({name: each * load.count for name, each in load.requests.pairs})
+    window = node.maintenance
     details = {
         "removed, or not yet heard from": not node.seen,
         "fell silent with most of the fleet": node.silent,
-        "cordoned": node.cordoned and node.closed_as_lost(),
+        "cordoned": node.is_cordoned() and node.closed_as_lost(),
         "draining" if holding else "drained": node.drain,
+        "in maintenance": window is not None and window.has_begun,
+        "maintenance is planned": window is not None and not window.has_begun,
         f"cannot start work: {node.fault}": node.fault is not None,
         f"short of {node.pressure}": node.pressure is not None,
     }
@@ -217,6 +272,9 @@ def node(node: Node) -> NodeStatus:
         workloads=sorted(workload.id for workload in holding),
         version=node.version,
         runs_commands=node.runs_commands,
+        reason=node.cordon_reason or (window.reason if window else None),
+        start_time=state.on_clock(window.start) if window else None,
+        end_time=state.on_clock(window.end) if window and window.end else None,
     )
 
 
@@ -241,7 +299,7 @@ def pool(state: State) -> PoolStatus:
         reserved=Resources(reserved.most_common(_MAX_RESOURCES)),
         cohort_shares={name: share(cohort) for name, cohort in state.tree.cohorts.items()},
         objects={
-            "workloads": len(state.workloads.live),
+            "workloads": len(state.workloads.live) + sum(each.asleep for each in queues),
             "nodes": len(fleet.nodes),
             "shapes": sum(len(each.line.groups) for each in queues),
             "timers": len(state.workload_timers) + len(state.holds.timers) + len(state.node_timers),

@@ -10,7 +10,7 @@ from berth.engine.query.evidence import gather
 from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
 from berth.engine.query.reasons import planned_reason, standing_reason
-from berth.engine.query.status import line_order
+from berth.engine.query.status import line_order, stand_in
 from berth.engine.query.wording import word
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
@@ -24,13 +24,12 @@ _MAX_NAMED = 20
 
 
 def explain_waiting(state: State, workload: Workload, explanation: Explanation) -> None:
-    queue, order, spec = state.queue_of(workload), line_order(workload), workload.spec
+    queue = state.queue_of(workload)
     explanation.waiting_since = workload.since
-    explanation.position = 1 + sum(line_order(other) < order for other in queue.pending)
-    explanation.line_length = len(queue.pending)
+    explanation.position, explanation.line_length = _place_in_line(queue, workload)
 
-    group, catalog = workload.group, queue.catalog
-    shape = group.shape if group else catalog.shape_of(spec, catalog.key_of(spec), workload.size)
+    workload, subject = stand_in(state, workload), workload
+    group, shape = workload.group, queue.shape_of(workload)
     request, reason = Request(state, queue, workload, shape), standing_reason(state, workload)
     if workload.phase is Phase.CLAIMING:
         leaving = dict.fromkeys(other.id for other in queue.scope.leaving)
@@ -43,9 +42,23 @@ def explain_waiting(state: State, workload: Workload, explanation: Explanation) 
         if reason is None and queue.strict and head is not workload:
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
         reason = reason or planned
-        _add_hold(state, queue, workload, explanation)
+        _add_hold(state, queue, subject, explanation)
     explanation.reason = reason
     word(request, state.all_rules, explanation)
+
+
+def _place_in_line(queue: QueueState, workload: Workload) -> tuple[int, int]:
+    order = line_order(workload)
+    ahead, length = sum(line_order(other) < order for other in queue.pending), len(queue.pending)
+    for array in [array for array in queue.arrays if not array.obstacle()]:
+        length += array.behind()
+        ahead += sum(line_order(task) < order for task in array.ready if task not in array.in_line)
+        if (head := array.head).priority >= workload.priority:
+            end = (
+                workload.arrival - head.arrival - 1 if head.priority == workload.priority else None
+            )
+            ahead += array.asleep_before(end)
+    return 1 + ahead, length
 
 
 def _add_evidence(state: State, request: Request, explanation: Explanation) -> WaitReason | None:

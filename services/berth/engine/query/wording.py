@@ -16,7 +16,7 @@ def word(request: Request, rules: Sequence[Rule], explanation: Explanation) -> N
     if isinstance(reason, WaitReason):
         rule = next((rule for rule in rules if reason in rule.reasons), Rule())
         answer, remedies = _WORDS.get(reason, rule.explain)(request, explanation)
-    explanation.summary = f"{request.workload.id} is waiting: {answer}."
+    explanation.summary = f"{explanation.id} is waiting: {answer}."
     explanation.remedies = list(dict.fromkeys(remedies + explanation.remedies))
 
 

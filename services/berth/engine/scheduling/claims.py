@@ -21,10 +21,10 @@ def settle_claims(state: State, allowance: Allowance) -> None:
     for _, workload in merge(*[_due(state, scope) for scope in state.unsettled_scopes]):
         scope = state.queue_of(workload).scope
         state.effort.units += 2 + 2 * len(workload.loads)
-        if (until := room_awaited(workload)) is None:
+        if (until := room_awaited(workload)) is None and not _is_too_late(state, workload):
             allowance.begin_action()
             lifecycle.admit(state, workload)
-        elif scope.leaving:
+        elif until is not None and scope.leaving:
             scope.claims.put(workload, [((workload.current.order,), until)])
             state.effort.pause_if_spent()
         else:
@@ -45,6 +45,13 @@ def room_awaited(workload: Workload) -> Condition | None:
         if rooms[node].is_overfull(load):
             return at_least(_Departures(node), node.departures + 1)
     return None
+
+
+def _is_too_late(state: State, workload: Workload) -> bool:
+    """Whether it has waited so long that it would now run into the maintenance of a node."""
+    end = workload.release_by(state.now)
+    windows = (node.maintenance for node, _ in workload.loads if node.maintenance)
+    return any(end is None or end > window.start for window in windows)
 
 
 def _due(state: State, scope: Scope) -> Iterator[tuple[Key, Workload]]:

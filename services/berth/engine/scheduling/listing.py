@@ -70,7 +70,7 @@ def entries(queue: QueueState, waits: list[Wait]) -> list[tuple[Key, Condition]]
 def _is_sure(head: Plan) -> bool:
     shape = head.request.shape
     return head.choice is shape.only and not (
-        head.victims or shape.slack or head.request.queue.scope.holding_trees
+        head.victims or shape.slack or head.request.pool.is_timed(head.request.queue.scope)
     )
 
 

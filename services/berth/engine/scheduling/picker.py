@@ -25,7 +25,7 @@ class IndexedPicker:
         # The same as a heap. An offer that no longer stands stays until it reaches the top.
         self._ranked: list[tuple[Key, int, Scope, Plan]] = []
         self._serials = count()
-        # Scopes in which a plan waits for its turn or for tokens while a hold's start draws nearer.
+        # Scopes in which a plan waits for its turn or for tokens while time may spoil it.
         self._perishable: dict[Scope, None] = {}
 
     def note_change(self, scope: Scope, queues: dict[QueueState, None]) -> None:
@@ -50,7 +50,7 @@ class IndexedPicker:
             except Paused:
                 undecided[scope] = None
                 raise
-            if scope.holding_trees and (offer or self._heads.awaits_tokens()):
+            if self._state.is_timed(scope) and (offer or self._heads.awaits_tokens()):
                 self._perishable[scope] = None
             if offer is None:
                 offers.pop(scope, None)

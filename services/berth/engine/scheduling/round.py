@@ -7,6 +7,7 @@ from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import preempt
+from berth.engine.lifecycle.follow_ups import follow_up
 from berth.engine.lifecycle.restore import absorb_fleet_changes
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import Cause, move
@@ -20,6 +21,7 @@ from berth.model.state import Run
 
 # Journals of version 1 have no cuts: their rounds stopped after this many starts and victims.
 _MAX_MOVES = 5000
+_ITEMS_A_TURN, _PICKS_A_TURN = 256, 64
 _IDLE, _BLOCKED = Termination.IDLE, Termination.BLOCKED
 
 
@@ -33,6 +35,7 @@ class Rounds:
         self.resume_at: int | None = None
         # Whom this step has picked.
         self.picks: list[str] = []
+        self._moves = 0
 
     def take_note_of_changes(self) -> None:
         """Bring the holds up to date with what has changed, and tell the picker."""
@@ -59,25 +62,40 @@ class Rounds:
                 raise
 
     def begin(self) -> None:
-        self.resume_at, self.picks = None, []
+        self.resume_at, self.picks, self._moves = None, [], 0
 
     def run(self, allowance: Allowance, picks: list[str] | None = None) -> Termination:
-        """With `picks`, it takes those of an earlier run and does not ask the picker."""
+        """With `picks`, it takes those of an earlier run and does not ask the picker.
+
+        Picks and follow-ups take turns, so that a vast array or cascade holds up nobody else.
+        """
+        state = self._state
+        while True:
+            termination = self._pick(allowance, picks)
+            if not state.follow_ups.due:
+                return termination
+            allowance.begin_action()
+            self.picks.append("")
+            self.resume_at = None
+            follow_up(state, _ITEMS_A_TURN)
+            state.counters.picks_left = _PICKS_A_TURN if state.follow_ups.due else 0
+
+    def _pick(self, allowance: Allowance, picks: list[str] | None) -> Termination:
         state = self._state
         if state.config is None or state.settings.paused:
             self.take_note_of_changes()
             state.unsettled_scopes.clear()
             return Termination.PAUSED if state.config else Termination.NO_CONFIG
-        limit, counters, moves = state.settings.rate_limit, state.counters, 0
-        while True:
+        limit, counters, due = state.settings.rate_limit, state.counters, state.follow_ups.due
+        while counters.picks_left or not due:
             if state.unsettled_scopes:
                 settle_claims(state, allowance)
             self.take_note_of_changes()
             plan = self.picker.best() if picks is None else self._next_of(picks)
             if plan is None:
-                is_idle = len(state.workloads.live) == state.holding
+                is_idle = len(state.workloads.live) == state.holding + len(state.workloads.arrays)
                 return _IDLE if is_idle else _BLOCKED
-            if moves >= _MAX_MOVES:
+            if self._moves >= _MAX_MOVES:
                 raise Paused
             if limit is None:
                 allowance.begin_action()
@@ -91,7 +109,9 @@ class Rounds:
             self.picks.append(plan.request.workload.id)
             self.picker.note_picked(plan)
             _carry_out(state, plan)
-            moves += 1 + len(plan.victims)
+            self._moves += 1 + len(plan.victims)
+            counters.picks_left = max(0, counters.picks_left - 1)
+        return _BLOCKED
 
     def _next_of(self, picks: list[str]) -> Plan | None:
         state, done = self._state, len(self.picks)
@@ -113,7 +133,10 @@ def _carry_out(state: State, plan: Plan) -> None:
 
     holding = state.holding
     for victim, reason in plan.victims.items():
-        preempt(state, victim, reason, workload)
+        if victim.run is not None:
+            preempt(state, victim, reason, workload)
+    if workload.group is None:
+        return  # A victim's end took an array past its failures, and with it all of its tasks.
     workload.run = Run(choice.grants(placement), state.now, state.next_order())
     workload.demand = choice.demand
     if placement:

@@ -82,7 +82,7 @@ class Tournament:
                 match.waitlist.drop(queue)
 
     def best(self) -> Plan | None:
-        if self._scope.holding_trees and self._were_sure:
+        if self._were_sure and self._state.is_timed(self._scope):
             were_sure, self._were_sure = self._were_sure, {}
             self.note_change(were_sure)
         top, readings = self._top, Readings()
@@ -146,9 +146,13 @@ class Tournament:
         return (key, offer) if best is None or key < best[0] else best
 
     def _offer(self, queue: QueueState, readings: Readings) -> Plan | None:
-        """What was found stands until the scope changes, or time passes under a hold."""
+        """What was found stands until the scope changes, or time passes where that counts."""
         scope, now, found = self._scope, self._state.now, self._found.get(queue)
-        if found and found[0] == scope.version and (found[1] == now or not scope.holding_trees):
+        if (
+            found
+            and found[0] == scope.version
+            and (found[1] == now or not self._state.is_timed(scope))
+        ):
             return found[2]
         heads = self._heads
         offer = (heads.head_with_tokens if queue.spec.rate_limit else heads.head)(queue, readings)
@@ -173,13 +177,13 @@ class Tournament:
         self._state.effort.units += _LOSING_UNITS * len(found)
         if head is not None:
             self._listed_for[queue] = head.request.workload
-            if not scope.holding_trees:
+            if not self._state.is_timed(scope):
                 self._were_sure[queue] = None
         else:
             self._listed_for.pop(queue, None)
             # What is met already has just been found wanting. Under a hold, though, time alone
             # can take its plan from a head that waits for tokens.
-            if not (queue.spec.rate_limit and scope.holding_trees):
+            if not (queue.spec.rate_limit and self._state.is_timed(scope)):
                 for index, (workload, demand, condition) in enumerate(found):
                     if condition.is_met(readings):
                         found[index] = workload, demand, all_of([condition, scope.any_change()])

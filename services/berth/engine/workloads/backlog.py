@@ -1,6 +1,8 @@
 """What the workloads of a line ask for in all, added up only when somebody wants to know."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.engine.quota.accounts import Account
@@ -66,6 +68,17 @@ class Backlog:
     def add(self, shape: Shape, change: int) -> None:
         if total := self._changes.pop(shape, 0) + change:
             self._changes[shape] = total
+
+    @contextmanager
+    def including(self, more: list[tuple[Shape, int]]) -> Iterator[None]:
+        """Count workloads that are not in the line too, for a moment."""
+        for shape, count in more:
+            self.add(shape, count)
+        try:
+            yield
+        finally:
+            for shape, count in more:
+                self.add(shape, -count)
 
     def totals(self) -> Totals:
         self._totals = self._totals or Totals()

@@ -1,7 +1,7 @@
 """A queue, with its line and its running work, and the scope in which it competes."""
 
 from bisect import insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from heapq import merge
 from itertools import groupby
@@ -13,13 +13,15 @@ from berth.engine.quota.accounts import Account, Cohort, Demand, Member
 from berth.engine.support.conditions import Condition, Gauge, at_least
 from berth.engine.support.ordered import ChangeLog, KeyedHeap, discard
 from berth.engine.support.waitlist import Waitlist
+from berth.engine.workloads.array import Array
 from berth.engine.workloads.line import Line
 from berth.engine.workloads.shape import Catalog, Shape
 from berth.engine.workloads.workload import LAST_RANK, Workload, rank_of
 from berth.model.config import Config, Queue
-from berth.model.events import Submitted
+from berth.model.events import Submission, Submitted
 from berth.model.limits import to_millis
 from berth.model.state import Bucket
+from berth.model.status import WaitReason
 
 _MAX_UNINDEXED = 64
 
@@ -85,16 +87,20 @@ class QueueState(Member):
         "_victims_by_slot",
         "active",
         "admitted",
+        "arrays",
         "aside",
+        "asleep",
         "bucket",
         "catalog",
         "config",
         "evicting",
         "exposed",
         "held_by_class",
+        "ineligible",
         "line",
         "may_preempt",
         "min_runtime",
+        "obstacles",
         "pending",
         "pending_bytes",
         "preempts_to_borrow",
@@ -126,10 +132,16 @@ class QueueState(Member):
         self.bucket: Bucket | None = None
 
         self.line = Line(self.strict, config.settings.backfill_order == "ShortestFirst")
-        # All that wait, for whatever reason, in the order in which their waits began.
+        # All that wait and are eligible, in the order in which their waits began.
         self.pending: dict[Workload, None] = {}
         # Those that wait outside the line: in a backoff, or with a claim.
         self.aside: dict[Workload, None] = {}
+        # The others, each with what holds it back, or None if that is its array. And how many.
+        self.ineligible: dict[Workload, WaitReason | None] = {}
+        self.obstacles: Counter[WaitReason | None] = Counter()
+        self.arrays: dict[Array, None] = {}
+        # Their tasks that are not workloads yet.
+        self.asleep = 0
         self.pending_bytes = 0
         self.stored_bytes = 0
 
@@ -154,20 +166,33 @@ class QueueState(Member):
 
     def is_gone(self) -> bool:
         """Whether it was removed from the config, and its last workload has ended."""
-        return self.retired and not (self.pending or self.admitted)
+        return self.retired and not (
+            self.pending or self.admitted or self.ineligible or self.arrays
+        )
+
+    def waiting(self) -> int:
+        return len(self.pending) + len(self.ineligible) + self.asleep
 
     def join_line(self, workload: Workload, reads: Hashable) -> Shape:
         """`reads` is all that the rules read of it, beside its shape and its place in line."""
         spec, shape_key = workload.spec, self.catalog.key_of(workload.spec)
         key = shape_key, reads
         group = self.line.groups.get(key)
-        shape = group.shape if group else self.catalog.shape_of(spec, shape_key, workload.size)
+        shape = (
+            group.shape if group else self.catalog.shape_of(spec, shape_key, _own_size(workload))
+        )
         if spec.pod_sets and isinstance(spec, Submitted):
             # Equal pod sets are kept once, however many workloads wait with them.
             spec.pod_sets = shape.pod_sets
         workload.rank = rank_of(workload.priority, workload.arrival)
         self.line.add(workload, key, shape)
         return shape
+
+    def shape_of(self, workload: Workload) -> Shape:
+        if workload.group is not None:
+            return workload.group.shape
+        spec = workload.spec
+        return self.catalog.shape_of(spec, self.catalog.key_of(spec), _own_size(workload))
 
     def charge(self, demand: Demand, sign: int) -> None:
         """Add a run to the planned use, or with a sign of -1 take it off."""
@@ -260,3 +285,8 @@ class QueueState(Member):
         if self._negated_ranks is not None:
             rank = rank_of(priority, workload.arrival)
             self._negated_ranks.set(workload, 0, -rank if sign > 0 else None)
+
+
+def _own_size(workload: Workload) -> int:
+    """Without what an array takes for its tasks."""
+    return workload.size if workload.spec.array is None else Submission.size(workload.spec)

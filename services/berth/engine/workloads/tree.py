@@ -170,7 +170,8 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
         return [workload for workload in workloads if workload.phase in phases]
 
     queue.line.check(having(Phase.WAITING))
-    pending = {workload for workload in workloads if not workload.phase.holds_resources}
+    pending = [workload for workload in workloads if not workload.phase.holds_resources]
+    ineligible = {workload: workload.own_obstacle() for workload in having(Phase.INELIGIBLE)}
     started = [
         workload for workload in having(Phase.ADMITTED) if workload.current.started is not None
     ]
@@ -180,7 +181,10 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
         if queue.exposed and workload.preemptible and workload not in protected
     ]
     expected = {
-        "pending": dict.fromkeys(pending),
+        "pending": dict.fromkeys(having(Phase.WAITING, Phase.BACKOFF, Phase.CLAIMING)),
+        "ineligible": ineligible,
+        "obstacles": Counter(ineligible.values()),
+        "asleep": sum(array.asleep() for array in queue.arrays),
         "aside": dict.fromkeys(having(Phase.BACKOFF, Phase.CLAIMING)),
         "admitted": len(workloads) - len(pending),
         "running": len(started),
@@ -188,6 +192,7 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
         "pending_bytes": sum(workload.size for workload in pending),
         "stored_bytes": sum(workload.size for workload in workloads),
     }
+    assert {array.head for array in queue.arrays} == set(having(Phase.ARRAY))
     _check_victims(queue, sorted(victims))
     for name, value in expected.items():
         assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"

@@ -1,7 +1,7 @@
 """A live workload: its stored progress, and what the engine derives from it."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from heapq import heapify, heappop, heappush
 from types import MappingProxyType
 
@@ -49,7 +49,24 @@ class Workload(Progress, kw_only=True):
         assert self.run is not None, f"{self} has no attempt"
         return self.run
 
+    def own_obstacle(self, lifted: Container[str] = ()) -> WaitReason | None:
+        """What makes it ineligible, its array aside."""
+        if (waits := self.waits) is None:
+            return None
+        if waits.gates and not all(gate in lifted for gate in waits.gates):
+            return WaitReason.GATED
+        if waits.unmet:
+            return WaitReason.AWAITING_DEPENDENCY
+        return None if waits.not_before is None else WaitReason.NOT_BEFORE_TIME
+
+    def index(self) -> int | None:
+        """Of a task, which shares its array's submission."""
+        return None if self.id == self.spec.id else int(self.id[len(self.spec.id) + 1 :])
+
     def sent_digest(self) -> int:
+        """No submission equals a task, which came as a part of its array."""
+        if self.id != self.spec.id:
+            return 0
         return self.spec.digest() if self.digest is None else self.digest
 
     def drop_derived(self) -> None:

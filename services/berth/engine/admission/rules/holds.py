@@ -89,7 +89,7 @@ class HeldNodes(HeldQuota):
         return super().applies(config) and config.settings.placement != "None"
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
-        queue, workload, gang = request.queue, request.workload, choice.gang
+        queue, workload, gang = request.queue, request.workload, request.gang_of(choice)
         if not queue.scope.holding_trees or gang is None:
             return None
         for position in holds_on(request, None):

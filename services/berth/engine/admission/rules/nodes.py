@@ -28,6 +28,8 @@ _REMEDIES = {
     NodeReason.PRESSURE: "Free memory or disk on {nodes} under pressure.",
     NodeReason.RUNS_NO_COMMANDS: "Start an agent that runs commands, with `berth agent --run`.",
     NodeReason.TAINT: "Tolerate the taint {key}, which keeps it off {nodes}.",
+    NodeReason.MAINTENANCE: "Submit it with a time limit that ends before {nodes} go into "
+    "maintenance: `berth nodes` says when.",
     NodeReason.NO_UNIFORMITY_LABEL: "Give the label {key} to {nodes} without it.",
 }
 # To how many bits a request is rounded down, in the search for a gauge that others share.
@@ -74,13 +76,13 @@ def may_evict(request: Request, choice: Choice) -> Condition:
 
 class Nodes(Rule):
     reasons = WaitReason.NO_NODE_FITS, WaitReason.NO_UNIFORM_DOMAIN
-    reads = ("avoid_nodes",)
+    reads = "avoid_nodes", "runtime_limit", "grace"
 
     def applies(self, config: Config) -> bool:
         return config.settings.placement != "None"
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
-        if (gang := choice.gang) is None:
+        if (gang := request.gang_of(choice)) is None:
             return None
         fleet = request.pool.fleet
         counting = partial(PodsThatFit, fleet)
@@ -137,6 +139,8 @@ class Nodes(Rule):
                     "it has a command, and the agents of the open nodes do not run commands",
                     remedies,
                 )
+            if NodeReason.MAINTENANCE in reasons:
+                return "it could still be running when its nodes go into maintenance", remedies
             too_small = [each.key for each in best.excluded if each.reason is NodeReason.TOO_SMALL]
             remedies += [
                 f"Ask for less {key} in each pod, and for more pods."

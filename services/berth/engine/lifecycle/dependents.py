@@ -1,0 +1,110 @@
+"""Who awaits which id, and the follow-ups that events have left."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+from berth.engine.workloads.workload import Workload
+from berth.model.events import When
+from berth.model.indexes import split_task_id, task_id
+from berth.model.state import FollowUp, Job
+
+# An array that pairs its tasks with another's first awaits that one's submission, to compare their
+# indexes. It then stays listed, so that a search for a cycle finds it.
+UNPAIRED, PAIRED = "Unpaired", "Paired"
+CONDITIONS: tuple[str, ...] = (UNPAIRED, *get_args(When))
+
+# An id, and a condition on it.
+Key = tuple[str, str]
+
+
+def awaited_by(workload: Workload) -> dict[Key, int]:
+    """Each with the bits of the entries of `after` that it stands for."""
+    keys: dict[Key, int] = {}
+    waits, index = workload.waits, workload.index()
+    if waits is None or (waits.tasks and waits.tasks.cancellation):
+        return keys
+    if waits.unmet or waits.tasks:
+        for place, dependency in enumerate(workload.spec.after):
+            key: Key = dependency.id, dependency.when
+            bit = waits.unmet & 1 << place
+            if dependency.same_index and index is None:
+                key = dependency.id, UNPAIRED if bit else PAIRED
+            elif not bit:
+                continue
+            elif index is not None:
+                key = task_id(dependency.id, index), dependency.when
+            keys[key] = keys.get(key, 0) | bit
+    return keys
+
+
+class Dependents:
+    def __init__(self) -> None:
+        # By id and condition, in the `order` of their waits.
+        self.of: dict[str, dict[str, OrderedDict[Workload, int]]] = {}
+        # The ids above that could be tasks', by their array's.
+        self.tasks_of: dict[str, dict[str, None]] = {}
+
+    def add(self, workload: Workload, keys: dict[Key, int]) -> None:
+        for (id_, condition), bits in keys.items():
+            if (conditions := self.of.get(id_)) is None:
+                conditions = self.of[id_] = {}
+                if task := split_task_id(id_):
+                    self.tasks_of.setdefault(task[0], {})[id_] = None
+            conditions.setdefault(condition, OrderedDict())[workload] = bits
+
+    def remove(self, workload: Workload, keys: Iterable[Key]) -> None:
+        for id_, condition in keys:
+            conditions = self.of[id_]
+            del conditions[condition][workload]
+            if not conditions[condition]:
+                del conditions[condition]
+            if not conditions:
+                del self.of[id_]
+                if task := split_task_id(id_):
+                    del self.tasks_of[task[0]][id_]
+                    if not self.tasks_of[task[0]]:
+                        del self.tasks_of[task[0]]
+
+    def first(self, id_: str, condition: str) -> tuple[Workload, int] | None:
+        waiters = self.of[id_].get(condition) if id_ in self.of else None
+        return next(iter(waiters.items())) if waiters else None
+
+    def all_of(self, id_: str) -> Iterator[Workload]:
+        for waiters in self.of.get(id_, {}).values():
+            yield from waiters
+
+    def check(self, workloads: Iterable[Workload]) -> None:
+        fresh = Dependents()
+        for workload in sorted(workloads, key=wait_order):
+            fresh.add(workload, awaited_by(workload))
+        for each in self, fresh:
+            for conditions in each.of.values():
+                if PAIRED in conditions:  # Nobody is told of anything in this order.
+                    paired = sorted(conditions[PAIRED], key=wait_order)
+                    conditions[PAIRED] = OrderedDict.fromkeys(paired, 0)
+        assert (self.of, self.tasks_of) == (fresh.of, fresh.tasks_of), "the dependents are off"
+
+
+def wait_order(workload: Workload) -> int:
+    return workload.waits.order if workload.waits else 0
+
+
+class FollowUps:
+    """They take turns: one that is not done after its turn goes to the back."""
+
+    def __init__(self) -> None:
+        self.due: OrderedDict[int, FollowUp] = OrderedDict()
+        # The ids that some dependent has yet to be told of.
+        self.untold: Counter[str] = Counter()
+
+    def put(self, place: int, follow_up: FollowUp | None) -> None:
+        """None takes it out."""
+        if follow_up is not None:
+            self.due[place] = follow_up
+            if follow_up.job is Job.TELL_DEPENDENTS:
+                self.untold[follow_up.id] += 1
+        elif (done := self.due.pop(place, None)) and done.job is Job.TELL_DEPENDENTS:
+            self.untold[done.id] -= 1
+            if not self.untold[done.id]:
+                del self.untold[done.id]

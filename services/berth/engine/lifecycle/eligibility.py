@@ -1,0 +1,182 @@
+"""What a workload waits for before it may wait for room: dependencies, gates and a time."""
+
+from berth.engine.lifecycle import announce
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.deadlines import unknown_deadline
+from berth.engine.lifecycle.dependencies import Standing, indexes_of, standing
+from berth.engine.lifecycle.dependents import PAIRED, UNPAIRED, Key, awaited_by
+from berth.engine.lifecycle.evictions import cancel
+from berth.engine.lifecycle.state import State
+from berth.engine.lifecycle.table import (
+    ARRAY,
+    INELIGIBLE,
+    WAITING,
+    Cause,
+    bring_front_forward,
+    move,
+    wake,
+)
+from berth.engine.workloads.array import DORMANT, UNANNOUNCED, Array
+from berth.engine.workloads.workload import Workload, rank_of
+from berth.model.decisions import CancelReason
+from berth.model.indexes import Indexes
+from berth.model.state import Cancellation, Waits
+from berth.model.timetext import format_duration
+
+_NEVER = {
+    "Succeeded": "did not succeed",
+    "NotSucceeded": "succeeded, and it was to run only otherwise",
+    "Started": "ended without having started",
+    UNPAIRED: "is no array with the same indexes",
+}
+
+
+def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellation | None:
+    """Record what is met already, and await the rest. Returns why it can never be, if so."""
+    workload.waits, waits.order, doom = waits, state.next_order(), None
+    for (id_, condition), bits in awaited_by(workload).items():
+        found = standing(state, id_, condition)
+        if found is Standing.MET and condition == UNPAIRED:
+            found = (
+                found if pairs_with(state, workload, indexes_of(state, id_)) else Standing.FAILED
+            )
+        if found is Standing.MET:
+            waits.unmet &= ~bits
+        elif found is Standing.FAILED:
+            doom = doom or failed((id_, condition))
+        elif found is Standing.UNKNOWN:
+            waits.unknown_since = state.now
+    state.dependents.add(workload, awaited_by(workload))
+    return doom
+
+
+def pairs_with(state: State, head: Workload, indexes: str | None) -> bool:
+    array = state.workloads.arrays[head.id]
+    return indexes == array.spec.indexes or bool(
+        indexes and array.indexes.matches(Indexes(indexes))
+    )
+
+
+def failed(key: Key) -> Cancellation:
+    message = f"it depends on {key[0]}, which {_NEVER[key[1]]}"
+    return Cancellation(CancelReason.DEPENDENCY_FAILED, message, key[0])
+
+
+def meet(state: State, workload: Workload, key: Key, bits: int) -> None:
+    """It is recorded in the dependent, so that forgetting or reusing the id changes nothing."""
+    assert workload.waits is not None
+    state.dependents.remove(workload, [key])
+    if key[1] == UNPAIRED:
+        state.dependents.add(workload, {(key[0], PAIRED): 0})
+    workload.waits.unmet &= ~bits
+    review(state, workload)
+
+
+def review(state: State, workload: Workload) -> None:
+    """Call it after a change of its `waits`. Work that runs is bound only in its next attempt."""
+    state.unsaved.workloads[workload] = None
+    if workload.phase is ARRAY:
+        array = state.workloads.arrays[workload.id]
+        for task in [task for task in array.claiming if array.condition(task)]:
+            lifecycle.withdraw_claim(state, task)
+    elif workload.own_obstacle():
+        lifecycle.withdraw_claim(state, workload)
+    elif workload.phase is INELIGIBLE and state.queue_of(workload).ineligible[workload]:
+        workload.since = state.now
+    if workload.phase in (ARRAY, INELIGIBLE, WAITING):
+        move(state, workload, Cause.REVIEW)
+
+
+def on_timer(state: State, workload: Workload) -> None:
+    waits = workload.waits
+    assert waits is not None
+    if waits.not_before is not None and waits.not_before <= state.now:
+        waits.not_before = None
+    if (deadline := unknown_deadline(state, waits)) is not None and deadline <= state.now:
+        waits.unknown_since = None
+        state.effort.units += len(workload.spec.after) // 2
+        for id_, condition in awaited_by(workload):
+            is_open = condition != PAIRED and id_ not in state.follow_ups.untold
+            if is_open and standing(state, id_, condition) is Standing.UNKNOWN:
+                patience = format_duration(state.settings.dependency_wait_seconds * 1000)
+                message = f"it depends on {id_}, which was still unknown after {patience}"
+                cancel(state, workload, Cancellation(CancelReason.UNKNOWN_DEPENDENCY, message, id_))
+                return
+    review(state, workload)
+
+
+def find(state: State, id_: str) -> Workload | None:
+    """A live workload. A task that is asleep is woken."""
+    if (workload := state.workloads.live.get(id_)) or not (task := state.workloads.find_task(id_)):
+        return workload
+    return task_at(state, *task)
+
+
+def task_at(state: State, array: Array, position: int) -> Workload | None:
+    """Awake, or None if it has finished."""
+    if array.states[position] == UNANNOUNCED:
+        announce_task(state, array, position)
+    if array.states[position] == DORMANT:
+        move(state, wake(state, array, position), Cause.HOLD_BACK)
+    return state.workloads.live.get(array.id_at(position))
+
+
+def announce_task(state: State, array: Array, position: int) -> None:
+    head, doom = array.head, None
+    task = array.task(position)
+    if is_whole := array.is_paired or was_overtaken(state, task):
+        task = wake(state, array, position)
+        own = sum([each.same_index << place for place, each in enumerate(head.spec.after)])
+        doom = begin_waiting(state, task, Waits(unmet=own))
+    is_past_limit = position >= (array.spec.max_running or len(array.states))
+    is_held = is_past_limit or bool(head.own_obstacle() or task.own_obstacle())
+    announce.queued(state, task, False, is_held)
+    state.unsaved.workloads[head] = None
+    if is_whole:
+        move(state, task, Cause.HOLD_BACK)
+        catch_up(state, task, doom)
+    else:
+        array.mark(position, DORMANT)
+        if not array.in_line or next(iter(array.in_line)).rank > rank_of(
+            task.priority, task.arrival
+        ):
+            bring_front_forward(state, array)
+
+
+def was_overtaken(state: State, workload: Workload) -> bool:
+    known, tenant, id_ = state.workloads, workload.spec.tenant, workload.id
+    return (tenant, id_) in known.early_cancels or (
+        (tenant, False, id_) in known.early_gates or (None, True, id_) in known.early_gates
+    )
+
+
+def catch_up(state: State, workload: Workload, doom: Cancellation | None) -> None:
+    """Apply to new work the holds, releases and cancels that overtook it, and then its doom."""
+    known, tenant, id_ = state.workloads, workload.spec.tenant, workload.id
+    for key in ((tenant, False, id_), (None, True, id_)) if known.early_gates else ():
+        if early := known.early_gates.pop(key, None):
+            state.unsaved.early_gates.append((*key, None))
+            for gate, is_held in early.held.items():
+                set_gate(state, workload, gate, is_held, by_operator=key[1])
+    if known.early_cancels and known.early_cancels.pop((tenant, id_), None) is not None:
+        state.unsaved.early_cancels.append((tenant, id_, None))
+        cancel(state, workload)
+    elif doom is not None:
+        cancel(state, workload, doom)
+
+
+def set_gate(state: State, workload: Workload, gate: str, is_held: bool, by_operator: bool) -> None:
+    """What is said of a whole array replaces what was said of its tasks."""
+    waits = workload.waits = workload.waits or Waits()
+    if is_held:
+        waits.gates[gate] = by_operator or waits.gates.get(gate, False)
+    else:
+        waits.gates.pop(gate, None)
+    if waits.tasks is not None:
+        waits.tasks.lifted.pop(gate, None)
+    elif workload.spec.array is not None and not is_held:
+        array = state.workloads.arrays[workload.spec.id]
+        if gate in array.gates() and workload.id not in array.facts.lifted.get(gate, ()):
+            array.facts.lifted.setdefault(gate, []).append(workload.id)
+            state.unsaved.workloads[array.head] = None
+    review(state, workload)

@@ -1,0 +1,92 @@
+"""Does, piece by piece, what one event can mean for any number of workloads."""
+
+from berth.engine.lifecycle import eligibility
+from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.cycles import seek_cycle
+from berth.engine.lifecycle.dependents import UNPAIRED, wait_order
+from berth.engine.lifecycle.evictions import cancel
+from berth.engine.lifecycle.state import State
+from berth.engine.support.budget import NO_LIMIT
+from berth.engine.workloads.array import AWAKE, STARTED, UNANNOUNCED, Array
+from berth.model.decisions import CancelReason
+from berth.model.state import Cancellation, FollowUp, Job
+
+# An item is about one workload's move.
+_ITEMS_A_TURN = 64
+_UNITS_AN_ITEM = 6
+_ENTRIES_AN_ITEM = 16
+
+
+def follow_up(state: State, items: int) -> int:
+    """Returns how many of `items` are left."""
+    left = items
+    while left > 0 and state.follow_ups.due:
+        due = state.take_follow_up()
+        spent, is_done = _JOBS[due.job](state, due, min(left, _ITEMS_A_TURN))
+        left -= spent or 1
+        if not is_done:
+            state.leave_for_later(due)
+    state.effort.units += _UNITS_AN_ITEM * (items - left)
+    return left
+
+
+def _tell(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
+    key, spent = (due.id, due.when), 0
+    while (first := state.dependents.first(*key)) and wait_order(first[0]) < due.before:
+        if spent >= items:
+            return spent, False
+        dependent, bits = first
+        spent += 1
+        is_met = due.is_met
+        if due.when == UNPAIRED:
+            is_met, spent = eligibility.pairs_with(state, dependent, due.indexes), items
+        if is_met:
+            eligibility.meet(state, dependent, key, bits)
+        else:
+            spent += len(dependent.spec.after) // _ENTRIES_AN_ITEM
+            cancel(state, dependent, eligibility.failed(key))
+    return spent, True
+
+
+def _sweep(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
+    array, spent = state.workloads.arrays.get(due.id), 0
+    if array is None or array.head.arrival >= due.before:
+        return 0, True
+    facts, count = array.facts, len(array.states)
+    cost = 1 + array.is_paired * len(array.head.spec.after) // _ENTRIES_AN_ITEM
+    state.unsaved.workloads[array.head] = None
+    while facts.swept < count:
+        if spent >= items:
+            return spent, False
+        spent, position, cancellation = spent + cost, facts.swept, facts.cancellation
+        _bring_up_to_date(state, array, position)
+        if facts.cancellation is cancellation:  # Otherwise the sweep has just begun again.
+            facts.swept = position + 1
+    facts.has_new_priority = False
+    return spent, True
+
+
+def _bring_up_to_date(state: State, array: Array, position: int) -> None:
+    facts = array.facts
+    if array.states[position] == UNANNOUNCED:
+        eligibility.announce_task(state, array, position)
+    if facts.cancellation is not None:
+        if task := eligibility.task_at(state, array, position):
+            cancel(state, task, facts.cancellation)
+    elif facts.has_new_priority and array.states[position] & ~STARTED == AWAKE:
+        task = state.workloads.live[array.id_at(position)]
+        lifecycle.reprioritize(state, task, array.head.priority)
+
+
+def _seek_cycle(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
+    workload = state.workloads.live.get(due.id)
+    if workload is None or workload.arrival >= due.before:
+        return 0, True
+    is_cycle, edges = seek_cycle(state, workload, NO_LIMIT)
+    if is_cycle:
+        message = "it depends on itself, by way of others"
+        cancel(state, workload, Cancellation(CancelReason.DEPENDENCY_CYCLE, message))
+    return edges // _ENTRIES_AN_ITEM, True
+
+
+_JOBS = {Job.TELL_DEPENDENTS: _tell, Job.SWEEP_ARRAY: _sweep, Job.SEEK_CYCLE: _seek_cycle}
