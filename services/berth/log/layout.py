@@ -44,6 +44,7 @@ TOPICS = {
     topics.ROUNDS: TopicSettings(DAY),
     topics.SUMMARIES: TopicSettings(DAY, compacted=True),
     topics.INVALID: TopicSettings(14 * DAY),
+    topics.REPLIES: TopicSettings(DAY),
     topics.STATE: TopicSettings(HOUR, compacted=True, ordered=True),
     topics.JOURNAL: TopicSettings(35 * DAY, ordered=True),
     topics.RECORDER_STATE: TopicSettings(HOUR, compacted=True, ordered=True),
@@ -54,11 +55,11 @@ _LEGAL = "letters, digits, '.', '_' and '-'"
 
 def settings_of(topic: str) -> TopicSettings:
     """The settings of one of a pool's topics. Any other name is refused."""
-    tenant = topics.tenant_of(topic)
-    if tenant is not None:
+    if topic.startswith((topics.TENANT_PREFIX, topics.REPLIES_PREFIX)):
+        family, _, tenant = topic.partition(".")
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,128}", tenant):
             raise LogError(f"{tenant[:140]!r} cannot name a tenant. Use 1 to 128 {_LEGAL}.")
-        return TOPICS[topics.WORKLOADS]
+        return TOPICS[family]
     if topic not in TOPICS:
         raise LogError(f"A pool has no topic {topic!r}. It has {', '.join(TOPICS)}.")
     return TOPICS[topic]

@@ -125,6 +125,7 @@ ROLES = {
             topics.QUEUES,
             topics.ROUNDS,
             topics.INVALID,
+            topics.REPLIES,
             topics.STATE,
             topics.JOURNAL,
         ),

@@ -24,6 +24,7 @@ DECISIONS_PARTITION = (DECISIONS, 0)
 ANY_KEY = b""
 
 TENANT_PREFIX = f"{WORKLOADS}."
+REPLIES_PREFIX = f"{REPLIES}."
 
 TOPIC_OF_EVENT: dict[type[events.Input], str] = {
     events.ConfigApplied: CONFIG,
@@ -47,7 +48,16 @@ def workloads_topic(tenant: str | None) -> str:
 
 
 def replies_topic(tenant: str | None) -> str:
-    return REPLIES if tenant is None else f"{REPLIES}.{tenant}"
+    return REPLIES if tenant is None else REPLIES_PREFIX + tenant
+
+
+def of_tenant(tenant: str) -> tuple[str, str]:
+    return workloads_topic(tenant), replies_topic(tenant)
+
+
+def family(topic: str) -> str:
+    """Tenants' topics count as `workloads` and `replies`."""
+    return topic.partition(".")[0]
 
 
 def tenant_of(topic: str) -> str | None:

@@ -52,8 +52,7 @@ class InvalidMessages:
     def count(self, notice: InvalidNotice, topic: str | None = None) -> None:
         """Call once the notice is written. `topic` replaces the notice's own as the label."""
         if topic is None:
-            topic = notice.topic.removeprefix(f"{self._context.pool}.")
-            topic = topics.WORKLOADS if topics.tenant_of(topic) else topic
+            topic = topics.family(notice.topic.removeprefix(f"{self._context.pool}."))
         self._counter.labels(topic, notice.reason).inc()
         # A flood of bad messages must not become a flood of log lines.
         if (now := self._context.uptime()) >= self._quiet_until:

@@ -106,6 +106,7 @@ class Committer:
             topics.JOURNAL, self._journal.add_step(events, now, timers, self._engine.cuts)
         )
         self.open.add_decisions(decisions)
+        self.open.add_answers(self._engine.take_answers())
         self.open.steps += 1
         self._changes_bytes += len(events)
         self._work.set()
@@ -141,7 +142,7 @@ class Committer:
             if self._closing:  # A step may have failed halfway, and left the engine unfit to save.
                 return
             transaction = self._seal(snapshot_offset)
-            for answer in transaction.answers:
+            for answer in transaction.configs:
                 if isinstance(answer, ConfigAccepted):
                     await self._create_tenant_topics(answer.config)
             await self._commit(writer, transaction)
@@ -216,7 +217,7 @@ class Committer:
             self._metrics.inflight.set(0)
         seconds, self._under_way = self._loop.time() - began, Transaction()
         self._metrics.count_commit(transaction, batch, seconds)
-        for answer in transaction.answers:
+        for answer in transaction.configs:
             if isinstance(answer, ConfigAccepted):
                 self._context.logger.info("accepted a config", revision=answer.revision)
             else:
@@ -230,7 +231,9 @@ class Committer:
             return
         self._tenants |= new
         try:
-            await self._log.ensure_topics([topics.workloads_topic(name) for name in sorted(new)])
+            await self._log.ensure_topics(
+                [t for name in sorted(new) for t in topics.of_tenant(name)]
+            )
         except LogError as error:
             self._context.logger.warning(
                 "cannot create tenants' topics: have an administrator run `berth init`",

@@ -10,6 +10,7 @@ from berth.log.base import Log, LogUnavailable, Partition, Positions, Reader, Re
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.events import Event, Submitted
+from berth.model.topics import family
 from berth.runtime.invalid import InvalidMessages
 from berth.scheduler.clock import PoolClock
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_record
@@ -22,11 +23,6 @@ _MAX_TENANT_LENGTH = 128
 _NEWS_MILLIS = 15_000
 # After a gap this long in our polls, the reader needs as long to learn what it has missed.
 _GAP_MILLIS = 2000
-
-
-def family(topic: str) -> str:
-    """Tenants' topics count as `workloads`."""
-    return topics.WORKLOADS if topic.startswith(topics.TENANT_PREFIX) else topic
 
 
 class _Paused:

@@ -8,11 +8,12 @@ from berth.log.base import Log, Reader, Writer
 from berth.log.layout import is_followed
 from berth.model.config import Config
 from berth.model.events import ClockStepped, ConfigApplied, Event, Resumed
+from berth.model.topics import family
 from berth.runtime.context import Context
 from berth.scheduler.clock import PoolClock
 from berth.scheduler.committer import Committer
 from berth.scheduler.horizon import Horizon
-from berth.scheduler.inbox import INPUT_TOPICS, Inbox, family
+from berth.scheduler.inbox import INPUT_TOPICS, Inbox
 from berth.scheduler.metrics import SchedulerMetrics
 from berth.scheduler.outputs import Outputs
 from berth.scheduler.pace import Pace

@@ -13,10 +13,11 @@ from berth.model import topics
 from berth.model.decisions import ConfigAccepted
 from berth.model.events import ConfigApplied, ConfigRefused
 from berth.model.rounds import Termination
+from berth.model.topics import family
 from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
 from berth.runtime.metrics import FAST_BUCKETS, SIZE_BUCKETS, BulkHistogram
-from berth.scheduler.inbox import INPUT_TOPICS, Inbox, family
+from berth.scheduler.inbox import INPUT_TOPICS, Inbox
 from berth.scheduler.outputs import MENDED_TOPICS
 from berth.scheduler.pool_counters import PoolCounters
 from berth.scheduler.pool_gauges import pool_gauges
@@ -100,7 +101,7 @@ class SchedulerMetrics(Collector):
         self._commit.observe(seconds)
         self._last_commit.set(now / 1000)
         for topic, messages in batch.items():
-            self._produced.labels(topic).inc(len(messages))
+            self._produced.labels(family(topic)).inc(len(messages))
         for event_type, count in transaction.consumed.items():
             kind = ConfigApplied if event_type is ConfigRefused else event_type
             if kind in topics.TOPIC_OF_EVENT:
@@ -108,7 +109,7 @@ class SchedulerMetrics(Collector):
                 self._consumed.labels(topics.TOPIC_OF_EVENT[kind], tag).inc(count)
         for notice in transaction.notices:
             self.invalid.count(notice)
-        for answer in transaction.answers:
+        for answer in transaction.configs:
             accepted = isinstance(answer, ConfigAccepted)
             self._configs.labels("accepted" if accepted else "rejected").inc()
         if transaction.decisions:

@@ -15,6 +15,7 @@ from berth.model.decisions import (
     Requeued,
 )
 from berth.model.events import Event
+from berth.model.replies import Answered
 from berth.model.status import Tally
 from berth.runtime.invalid import InvalidMessages
 from berth.wire.codec import encode
@@ -27,7 +28,8 @@ class Transaction:
         self.records = 0
         self.size = 0
         self.decisions: list[Decision] = []
-        self.answers: list[ConfigAccepted | ConfigRejected] = []
+        self.configs: list[ConfigAccepted | ConfigRejected] = []
+        self.answers: list[Answered] = []
         self.notices: list[InvalidNotice] = []
         self.consumed: Counter[type[Event]] = Counter()
         self.tally = Tally()
@@ -45,12 +47,17 @@ class Transaction:
         self.notices += notices
         self.add(topics.INVALID, [InvalidMessages.message(notice) for notice in notices])
 
+    def add_answers(self, answers: Sequence[tuple[str | None, Answered]]) -> None:
+        for tenant, answer in answers:
+            self.answers.append(answer)
+            self.add(topics.replies_topic(tenant), [(answer.request_id.encode(), encode(answer))])
+
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
         messages: list[Message] = []
         for decision in decisions:
             value = encode(decision)
             if type(decision) is ConfigAccepted or type(decision) is ConfigRejected:
-                self.answers.append(decision)
+                self.configs.append(decision)
                 messages.append((None, value))
                 continue
             key = decision.id.encode()  # type: ignore[union-attr]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from berth.log.layout import COMPACTION_LAG_MS, TOPICS, settings_of
 from berth.log.sqlite.chunks import Chunk, Topic, chunk_after, expire, keep_only, list_topics
 from berth.log.sqlite.database import Database
-from berth.model.topics import tenant_of
+from berth.model.topics import family
 
 _CHUNKS_PER_STEP = 32
 _KEYS_PER_PASS = 250_000
@@ -19,7 +19,7 @@ def trim(database: Database, pool: str, compacted: Collection[str], now: int) ->
     with database.reading():
         topics = list_topics(database, pool)
     for topic in topics:
-        if topic.name not in TOPICS and tenant_of(topic.name) is None:
+        if family(topic.name) not in TOPICS:
             continue  # A newer Berth's, whose settings we cannot know.
         if not settings_of(topic.name).compacted:
             yield from _expire(database, topic, now)
