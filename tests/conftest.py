@@ -9,7 +9,7 @@ import pytest
 
 from berth.log import Bus
 from tests.support.kafka import Broker, Cluster, shared_broker, watch_over
-from tests.support.processes import Berth
+from tests.support.processes import ROOT, Berth
 
 # Inherited by pytest-xdist's workers, so that they share one broker.
 BROKER_DIRECTORY = "BERTH_TEST_BROKER_DIRECTORY"
@@ -31,6 +31,8 @@ def pytest_itemcollected(item):
         or any(value is Broker or value is Cluster for value in imported)
     ):
         item.add_marker("kafka")
+    if item.path.is_relative_to(ROOT / "tests" / "integrations"):
+        item.add_marker("integration")
 
 
 @pytest.hookimpl(wrapper=True)

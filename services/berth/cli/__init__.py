@@ -43,6 +43,7 @@ COMMANDS = {
         "scheduler": "Decide who runs, when and where.",
         "recorder": "Fold decisions into summaries, and serve the live page.",
         "agent": "Report this machine's stats, and run its work if asked.",
+        "executor": "Run admitted work on Kubernetes or Nomad.",
         "bridge": "Join nodes on MQTT to the bus.",
     },
     "Try things out": {

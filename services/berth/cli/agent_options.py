@@ -16,20 +16,13 @@ from berth.agent.settings import (
     RunnerSettings,
 )
 from berth.cli.options import Command, add_options
-from berth.cli.values import checked, entries, name, pairs, taint_parts
+from berth.cli.values import checked, entries, name, node_name, pairs, taint_parts
 from berth.model.constraints import Taint
 from berth.model.quantity import MILLI, Resources, parse_quantity
-from berth.mqtt.topics import fits_a_level
 
 _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 86400
 _LEAST_OUTPUT_BYTES = 4096
-
-
-def _node(text: str) -> str:
-    if not fits_a_level(node := name(text)):
-        raise ValueError("a node's name cannot have /, + or #")
-    return node
 
 
 def _taint(text: str) -> Taint:
@@ -54,7 +47,7 @@ _OPTIONS = {
         "--node",
         default=socket.gethostname,
         metavar="NAME",
-        callback=checked(_node),
+        callback=checked(node_name),
         help="The node's name. Default: the host's.",
     ),
     "labels": click.option(

@@ -30,6 +30,14 @@ def name(text: str, *, may_be_empty: bool = False) -> str:
     return text
 
 
+def node_name(text: str) -> str:
+    from berth.mqtt.topics import fits_a_level
+
+    if not fits_a_level(node := name(text)):
+        raise ValueError("a node's name cannot have /, + or #")
+    return node
+
+
 def entries(texts: Iterable[str]) -> list[str]:
     """An option may be repeated, or list its entries with commas."""
     return [entry.strip() for text in texts for entry in text.split(",") if entry.strip()]

@@ -1,11 +1,18 @@
-"""What an executor needs of the thing that does the work, and that thing made from a function."""
+"""What an executor needs of the thing that does the work, and that thing made from a function.
+
+An attempt's calls come in this order: `start` (unless `list` gave it), `watch`, `forget`. `stop`
+may come at any time, even before the others. A new attempt of the same id waits for them all.
+"""
 
 import asyncio
-from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, NamedTuple
 
+from berth.client.admissions import Holding
 from berth.client.attempt import Attempt, Interrupted, Work, WorkFailed
 from berth.client.outages import logger
+from berth.client.values import Admission
 
 
 class Exit(NamedTuple):
@@ -22,24 +29,55 @@ class Exit(NamedTuple):
 INTERRUPTED = Exit("Interrupted")
 
 
-class Backend(Protocol):
+class Backend(ABC):
+    """It waits out its own outages. An error that it raises ends the executor."""
+
     # Whether work goes on when its executor stops, for the next one to take over.
-    keeps_work: bool
+    keeps_work = True
 
-    async def list(self, attempts: Sequence[Attempt]) -> Collection[Attempt]:
-        """Take over what an earlier executor left unfinished, and say which of it still runs."""
+    def accepts(self, holding: Holding) -> bool:
+        """Whether this is its work, of all that is in its executor's queues and on its node.
 
+        An eviction is asked about only if its attempt is unknown here, and a yes reports that as
+        stopped. So say no unless it could be nobody else's.
+        """
+        return True
+
+    @abstractmethod
+    async def list(self, remembered: Sequence[Attempt]) -> Collection[Attempt]:
+        """Take over what earlier executors started, and return it.
+
+        With a ledger, that is `remembered`. Without one, this list is the only record: it has a
+        `listed` attempt for all that was started and not forgotten, ended or not, and it is asked
+        for again from time to time.
+        """
+
+    @abstractmethod
     async def start(self, attempt: Attempt) -> Exit | None:
-        """Begin the work, or say why it could not begin. Called at most once for an attempt."""
+        """Hand the work over, or say why it cannot begin. Without a ledger, `list` now has it."""
 
-    async def watch(self, attempt: Attempt) -> Exit:
-        """Wait for the end of work that was started or taken over."""
+    @abstractmethod
+    async def watch(self, attempt: Attempt, on_running: Callable[[], None]) -> Exit:
+        """Return once nothing of it runs any more. Call `on_running` once its pods really run."""
 
+    @abstractmethod
     def stop(self, attempt: Attempt) -> None:
         """End the work by the attempt's deadline. Called again if that moves closer."""
 
+    async def forget(self, attempt: Attempt) -> None:
+        """Without a ledger: it has ended and holds no resources, so `list` may leave it out."""
+        return
 
-class FunctionBackend:
+
+def listed(id: str, number: int, seq: int, time: int) -> Attempt:
+    """An attempt known only by its admission's `seq` and `time`.
+
+    It gets the rest of its `admission` before `watch`, unless it has been evicted or released.
+    """
+    return Attempt(Admission(id, number, "", "", id, 0, seq, time, False, [], None))
+
+
+class FunctionBackend(Backend):
     """Runs `work` in a task. After a restart, `recover` runs in its place."""
 
     keeps_work = False
@@ -50,17 +88,18 @@ class FunctionBackend:
         self._tasks: dict[Attempt, asyncio.Task[Exit]] = {}
         self._cancelled: set[Attempt] = set()
 
-    async def list(self, attempts: Sequence[Attempt]) -> Collection[Attempt]:
-        return ()
+    async def list(self, remembered: Sequence[Attempt]) -> Collection[Attempt]:
+        return remembered
 
     async def start(self, attempt: Attempt) -> None:
         self._call(self._work, attempt)
 
-    async def watch(self, attempt: Attempt) -> Exit:
+    async def watch(self, attempt: Attempt, on_running: Callable[[], None]) -> Exit:
         if attempt not in self._tasks:
             if self._recover is None:
                 return INTERRUPTED
             self._call(self._recover, attempt)
+        on_running()
         try:
             end = await self._tasks[attempt]
             # Work that was told to stop is unfinished, however politely it returns.

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from berth.client.values import Admission
 from berth.log import KAFKA_SCHEME
 from berth.model.decisions import Admitted
 from berth.model.errors import BerthError
@@ -117,14 +118,14 @@ class Ledger:
         """Whether a power cut may have taken the record of this attempt's start."""
         return any(admitted.time in window for window in self._earlier_windows)
 
-    def end(self, admitted: Admitted, ending: Ending) -> None:
+    def end(self, admission: Admission, ending: Ending) -> None:
         with self._transaction() as db:
             query = "UPDATE held SET ending = ? WHERE seq = ? AND time = ?"
-            db.execute(query, (encode(ending), admitted.seq, admitted.time))
+            db.execute(query, (encode(ending), admission.seq, admission.time))
 
-    def release(self, admissions: Sequence[Admitted]) -> None:
+    def release(self, admissions: Sequence[Admission]) -> None:
         """Put away attempts that have ended and hold nothing any more."""
-        keys = [(admitted.seq, admitted.time) for admitted in admissions]
+        keys = [(admission.seq, admission.time) for admission in admissions]
         with self._transaction() as db:
             source = "FROM held WHERE seq = ? AND time = ?"
             db.executemany(f"INSERT INTO released SELECT seq, time, ending {source}", keys)

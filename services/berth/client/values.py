@@ -31,6 +31,7 @@ class PodSet(Struct, frozen=True, rename="camel"):
     tolerations: list[dict[str, str]]
     nodes: dict[str, int] = {}
     devices: dict[str, list[list[int]]] = {}
+    node_affinity: list[list[dict[str, Any]]] = []
 
 
 class Admission(Struct, frozen=True, rename="camel"):
@@ -49,6 +50,9 @@ class Admission(Struct, frozen=True, rename="camel"):
     payload: Any
     master_address: str | None = None
     user: str | None = None
+    # Of an array's task.
+    array: str | None = None
+    index: int | None = None
 
     @classmethod
     def of(cls, admitted: decisions.Admitted) -> Self:

@@ -107,6 +107,7 @@ class Role(NamedTuple):
 
 _VIEWS = (topics.STATE, topics.DECISIONS, topics.QUEUES, topics.ROUNDS)
 _WORK = (topics.ADMISSIONS, topics.DECISIONS)
+EXECUTOR = "executor"
 
 ROLES = {
     "scheduler": Role(
@@ -139,6 +140,8 @@ ROLES = {
     "operator": Role(reads=(*_VIEWS, topics.JOURNAL, topics.INVALID), writes=(topics.CONFIG,)),
     "producer": Role(reads=(topics.DECISIONS,), writes=(topics.WORKLOADS,)),
     "downstream": Role(reads=_WORK, writes=(topics.REPORTS,)),
+    # `berth executor`. Each kind and name has a seat of its own.
+    EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
     "agent": Role(writes=(topics.NODES,)),
     "agent-run": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
     "bridge": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS, topics.INVALID)),
@@ -163,6 +166,15 @@ def seat_name(pool: str, role: str) -> str:
     return f"{pool}.{role}"
 
 
+def executor_role(kind: str, name: str) -> str:
+    return f"{EXECUTOR}.{kind}.{name}"
+
+
+def written_in_seat(role: str) -> Sequence[str]:
+    """An executor's seat only elects. A transaction that it left open would stall all reports."""
+    return () if role.startswith(f"{EXECUTOR}.") else ROLES[role].writes
+
+
 def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
     """Read and Write each imply Describe. Only leaders join a group, so no reader needs one."""
     of_tenants = {
@@ -180,7 +192,8 @@ def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
             operations = [operation for operation, needed in granted.items() if needed]
             pattern: Pattern = "prefixed" if topic == topics.TENANT_PREFIX else "literal"
             yield Acl(name, principal, "topic", f"{pool}.{topic}", pattern, operations)
-        if role.has_seat:
-            seat = seat_name(pool, name)
-            yield Acl(name, principal, "group", seat, "literal", ["Read"])
-            yield Acl(name, principal, "transactional-id", seat, "literal", ["Write"])
+        if role.has_seat or name == EXECUTOR:
+            seat = seat_name(pool, name if role.has_seat else f"{name}.")
+            pattern = "literal" if role.has_seat else "prefixed"
+            yield Acl(name, principal, "group", seat, pattern, ["Read"])
+            yield Acl(name, principal, "transactional-id", seat, pattern, ["Write"])

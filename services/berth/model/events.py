@@ -269,6 +269,9 @@ class Report(_AboutAttempt, kw_only=True):
 class Started(Report, tag="workload.started"):
     """The admitted attempt runs. Each repeat renews its lease."""
 
+    # It does not run yet, and this only renews the lease.
+    pending: bool = False
+
 
 class EndReport(Report, kw_only=True):
     """A report that pods have ended, with what they used where that was measured."""

@@ -23,7 +23,7 @@ from berth.agent.runner.pods import Gang, Pod
 from berth.agent.runner.supervisors import Supervisors
 from berth.agent.settings import RunnerSettings
 from berth.client.attempt import Attempt, WorkFailed
-from berth.client.backend import INTERRUPTED, Exit
+from berth.client.backend import INTERRUPTED, Backend, Exit
 from berth.client.executor import SHUTDOWN_GRACE_SECONDS, Executor
 from berth.client.job_files import JobDirectory
 from berth.client.ledger import Ledger, LedgerError
@@ -52,7 +52,7 @@ async def _no_gpus() -> Gpus:
     return Gpus()
 
 
-class Runner:
+class Runner(Backend):
     """Runs the pods of `node`, with its files in `directory`, which no other agent may use."""
 
     def __init__(
@@ -122,8 +122,8 @@ class Runner:
             for pod in (pod for gang in gangs for pod in gang.pods):
                 pod.let_go()
 
-    async def list(self, attempts: Sequence[Attempt]) -> Collection[Attempt]:
-        found = {attempt: self._find_pods(attempt) for attempt in attempts}
+    async def list(self, remembered: Sequence[Attempt]) -> Collection[Attempt]:
+        found = {attempt: self._find_pods(attempt) for attempt in remembered}
         spared = tuple(pod.mark for live, _ in found.values() for pod in live)
         statuses = [files.status() for _, others in found.values() for files in others]
         unended = [status for status in statuses if not status.ended]
@@ -133,7 +133,7 @@ class Runner:
             self._gangs[attempt] = Gang(live, ended, is_alone=_is_alone(attempt))
             if live:
                 logger.info("took over", id=attempt.id, attempt=attempt.number)
-        return [attempt for attempt, (live, _) in found.items() if live]
+        return remembered
 
     async def start(self, attempt: Attempt) -> Exit | None:
         logger.info("starting", id=attempt.id, attempt=attempt.number)
@@ -153,8 +153,10 @@ class Runner:
         self.stop(attempt)
         return None
 
-    async def watch(self, attempt: Attempt) -> Exit:
+    async def watch(self, attempt: Attempt, on_running: Callable[[], None]) -> Exit:
         gang = self._gangs[attempt]
+        if gang.pods:
+            on_running()
         end = await asyncio.shield(gang.task)
         del self._gangs[attempt]
         if end.reason == "NodeFault":

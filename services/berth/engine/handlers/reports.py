@@ -27,7 +27,7 @@ def on_started(state: State, report: Started) -> Verdict:
     if run.lease is not None:
         run.renewed = state.now
         state.unsaved.workloads[workload] = None
-    if run.started is not None:
+    if run.started is not None or report.pending:
         return DONE if run.lease is not None else repeated("it had started already")
     run.started = state.now
     note_start(state, workload)

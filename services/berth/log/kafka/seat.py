@@ -11,7 +11,7 @@ from berth.log.kafka import admin, hanging
 from berth.log.kafka.cluster import GROUP, Cluster, abandon
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
-from berth.log.provisioning import ROLES, seat_name
+from berth.log.provisioning import seat_name, written_in_seat
 
 _SETTLE_SECONDS = 1.0
 _WATCH_SECONDS = 1.0
@@ -80,7 +80,7 @@ async def _watch(cluster: Cluster, role: str, producer: Producer | None = None) 
 
     The group's coordinator may be the one broker that is left, and then the election sees no fault.
     """
-    topics, failing_since = ROLES[role].writes, None
+    topics, failing_since = written_in_seat(role), None
     while True:
         # Taken before the pause, by the end of which every broker has heard of a new topic.
         known = set(topics).intersection(producer.topic_ids if producer else ())
@@ -111,7 +111,7 @@ async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer
     committed = await hanging.last_was_committed(cluster, seat)
     producer = await start_producer()
     cluster.committed.clear()
-    written = await cluster.patiently(partial(cluster.describe, ROLES[role].writes))
+    written = await cluster.patiently(partial(cluster.describe, written_in_seat(role)))
     ends = await cluster.uncommitted_ends(
         [(topic, n) for topic, info in written.items() if not info.error for n in info.leaders]
     )

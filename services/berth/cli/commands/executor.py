@@ -1,0 +1,99 @@
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from berth.cli.options import Command, bus_options
+from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.values import checked, entries, node_name, pairs
+from berth.executors.settings import ExecutorSettings
+from berth.log import Bus
+from berth.model.quantity import Resources
+
+if TYPE_CHECKING:
+    from berth.executors.service import OpenBackend
+
+
+@click.group()
+def executor() -> None:
+    """Run admitted work on another system. Stopping an executor disturbs no job.
+
+    Start several with one name for a standby: only one of them acts at a time.
+    """
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", text):
+        raise ValueError("give 1 to 40 small letters and digits, with '-' only between them")
+    return text
+
+
+def executor_options(kind: str) -> Callable[[Command], Command]:
+    """Add the options of every executor, and pass them on as `settings`, `bus` and `options`."""
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--name",
+            default="default",
+            show_default=True,
+            metavar="NAME",
+            callback=checked(_name),
+            help="Tells this cluster's executor from another's. It finds its jobs by this.",
+        )
+        @click.option(
+            "--queue",
+            "queues",
+            multiple=True,
+            metavar="NAME",
+            callback=checked(lambda texts: tuple(entries(texts)) or None),
+            help="Take only this queue's work. Repeatable. Default: every queue's.",
+        )
+        @click.option(
+            "--node",
+            metavar="NAME",
+            callback=checked(node_name),
+            help="In a pool that places work, stand for the cluster as a static node with the "
+            "label and the taint berth/executor=NAME.",
+        )
+        @click.option(
+            "--capacity",
+            multiple=True,
+            metavar="RESOURCE=AMOUNT",
+            callback=checked(lambda texts: Resources.parse(pairs(texts, "memory=16Gi"))),
+            help="What that node offers. Repeatable.",
+        )
+        @click.option(
+            "--label",
+            "labels",
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=checked(lambda texts: pairs(texts, "gpu=a100")),
+            help="A further label of that node. Repeatable.",
+        )
+        @bus_options
+        @service_options
+        @wraps(command)
+        def with_settings(**given: Any) -> Any:
+            names = ExecutorSettings._fields[1:]
+            settings = ExecutorSettings(kind, *(given.pop(name) for name in names))
+            if settings.node and not settings.capacity:
+                raise click.UsageError("--node needs --capacity, such as cpu=64,memory=256Gi")
+            if not settings.node and (settings.capacity or settings.labels):
+                raise click.UsageError("--capacity and --label describe a node: add --node NAME")
+            return command(settings=settings, **given)
+
+        return with_settings
+
+    return decorate
+
+
+def run_executor(
+    bus: Bus, settings: ExecutorSettings, options: ServiceOptions, open_backend: "OpenBackend"
+) -> None:
+    from berth.executors.service import serve
+
+    run_services(
+        bus, options, {"executor": lambda context: serve(bus, settings, open_backend, context)}
+    )

@@ -1,0 +1,120 @@
+"""The executor service: stand for the seat, drive a back end while it lasts, and stand again."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge
+
+from berth.client.backend import Backend
+from berth.client.executor import Executor
+from berth.client.transport import BusTransport
+from berth.executors.seat import Seat
+from berth.executors.settings import ExecutorSettings
+from berth.log import Bus
+from berth.log.base import Fenced, Log
+from berth.log.provisioning import executor_role
+from berth.model.events import Completed, Report, Started, Stopped
+from berth.model.topics import NODES
+from berth.runtime.context import Context
+from berth.runtime.retry import ride_out_outages
+from berth.runtime.tasks import run_together
+from berth.wire.codec import encode
+
+# A free seat is taken sooner than this, so whoever waits for longer is a standby.
+_STANDBY_AFTER_SECONDS = 5.0
+
+
+class Term(NamedTuple):
+    """What a back end has for as long as its executor holds the seat."""
+
+    log: Log
+    seat: Seat
+    settings: ExecutorSettings
+    context: Context
+
+
+class RemoteBackend(Backend):
+    """It is shown every admission in its executor's queues, and `accepts` picks its own.
+
+    It lives for one term. When that ends its calls are cancelled, and it must leave all work be.
+    """
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Follow the cluster until cancelled. It runs beside all other calls, `list` included."""
+
+
+OpenBackend = Callable[[Term], AbstractAsyncContextManager[RemoteBackend]]
+
+
+async def serve(
+    bus: Bus, settings: ExecutorSettings, open_backend: OpenBackend, context: Context
+) -> None:
+    """Run until cancelled, or until an error that no retry can mend."""
+    role, metrics = executor_role(settings.kind, settings.name), _Metrics(context)
+
+    async def act(term: Term) -> None:
+        if node := settings.static_node():
+            await term.log.publish({NODES: [(node.node.encode(), encode(node))]})
+        async with open_backend(term) as backend:
+            executor = metrics.executor = Executor(backend, queues=settings.queues)
+            try:
+                await run_together(backend.run(), executor.run(_Counted(term.log, metrics)))
+            finally:
+                metrics.executor = None
+
+    async def stand(log: Log, connected: Callable[[], None]) -> None:
+        await log.check_seat(role)
+        connected()
+        async with AsyncExitStack() as stack:
+            notice = asyncio.get_running_loop().call_later(
+                _STANDBY_AFTER_SECONDS, context.logger.info, "standing by until the seat is free"
+            )
+            try:
+                seat = Seat(await stack.enter_async_context(log.lead(role)), context.uptime)
+            finally:
+                notice.cancel()
+            context.logger.info("took the seat", seat=role)
+            await run_together(seat.keep(), act(Term(log, seat, settings, context)))
+
+    async def attempt(connected: Callable[[], None]) -> None:
+        while True:
+            try:
+                async with bus.open() as log:
+                    await stand(log, connected)
+            except Fenced:
+                context.logger.warning("lost the seat, and stands for it again")
+
+    await ride_out_outages(context, attempt)
+
+
+class _Metrics:
+    def __init__(self, context: Context) -> None:
+        self.executor: Executor | None = None
+        registry = context.registry
+        Gauge(
+            "berth_executor_active", "1 while this executor holds its seat.", registry=registry
+        ).set_function(lambda: self.executor is not None)
+        Gauge(
+            "berth_executor_attempts", "Its attempts that hold resources.", registry=registry
+        ).set_function(lambda: len(self.executor.running()) if self.executor else 0)
+        reports = Counter(
+            "berth_executor_reports_total", "Reports sent.", ["type"], registry=registry
+        )
+        self.reports: dict[type, Counter] = {
+            kind: reports.labels(kind.__name__.lower()) for kind in (Started, Stopped, Completed)
+        }
+
+
+class _Counted(BusTransport):
+    def __init__(self, log: Log, metrics: _Metrics) -> None:
+        super().__init__(log)
+        self._metrics = metrics
+
+    async def report(self, reports: Sequence[Report]) -> None:
+        await super().report(reports)
+        for report in reports:
+            self._metrics.reports[type(report)].inc()
