@@ -1,31 +1,17 @@
 """What the costliest legal inputs cost the engine, in all and in their longest step."""
 
-import gc
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from random import Random
-from time import process_time
 from typing import NamedTuple
 
-import orjson
-
-from benchmarks.audit import Audit
 from benchmarks.bench import Bench
-from benchmarks.figures import Figure, at_most
+from benchmarks.figures import Figure
 from benchmarks.hard_pools import HardPool, Traits, describe, draw_traits
-from benchmarks.traffic import Document
-from berth.engine import Engine
-from berth.model.decisions import Admitted, Finished, Requeued
-from berth.runtime.collector import collect_less_often
-from berth.scheduler.settings import SchedulerSettings
-from berth.wire.codec import encode
-from berth.wire.events import decode_event
+from benchmarks.stepper import LONGEST_STEP, Stepper, collecting_as_the_scheduler
 
-_LONGEST_STEP = at_most(250)
 _PAST_THE_HOLD = 400_000
-# As much as the scheduler reads for one step.
-_STEP_BYTES, _STEP_EVENTS = 256 << 10, SchedulerSettings().step_records
 
 _CROWD = {"queues": 200, "tree": "nested", "fair": True}
 _FLEET = {"placement": "Pack", "memory": "own", "limits": "few"}
@@ -63,96 +49,54 @@ class _OutOfPatience(Exception):
     pass
 
 
-class _Run:
-    """Steps as the scheduler does, and times each step."""
-
+class _Run(Stepper):
     def __init__(self, pool: HardPool, size: Size) -> None:
+        super().__init__()
         self.pool, self.size = pool, size
-        self.seconds = self.longest = 0.0
-        self.events = 0
         self._stop_at = math.inf
-        self._engine = Engine(())
-        self._audit = Audit()
-        self._running: dict[str, int] = {}
 
     def play(self) -> Iterator[str]:
         """Yields the parts that were stopped."""
         pool, size = self.pool, self.size
-        self._configure(paused=False)
-        self._send(map(pool.node, range(size.nodes)), 0)
+        self.configure(pool.config(paused=False))
+        self.send(map(pool.node, range(size.nodes)), 0)
         running = size.nodes * size.running_a_node
-        self._send((pool.filler(size.running_a_node) for _ in range(running)), 0)
+        self.send((pool.filler(size.running_a_node) for _ in range(running)), 0)
         # So the pool has its whole size before its costly rounds, however soon those are stopped.
-        self._configure(paused=True)
-        self._send((pool.work() for _ in range(size.waiting)), 0)
-        self._configure(paused=False)
-        for name, part in ("first round", self._settle), ("turns", self._take_turns):
+        self.configure(pool.config(paused=True))
+        self.send((pool.work() for _ in range(size.waiting)), 0)
+        self.configure(pool.config(paused=False))
+        for name, part in ("first round", self.settle), ("turns", self._take_turns):
             self._stop_at = self.seconds + size.patience
             try:
                 part()
             except _OutOfPatience:
                 yield name
 
-    def _configure(self, paused: bool) -> None:
-        before = self.seconds, self.longest
-        self._step([orjson.dumps(self.pool.config(paused))], 0)
-        self.seconds, self.longest = before
-
     def _take_turns(self) -> None:
         pool = self.pool
         for turn in range(self.size.turns):
             events = [pool.work()]
-            place = pool.random.randrange(max(1, len(self._running)))
-            for name, attempt in islice(self._running.items(), place, place + 1):
+            place = pool.random.randrange(max(1, len(self.running)))
+            for name, attempt in islice(self.running.items(), place, place + 1):
                 events.append({"type": "workload.completed", "id": name, "attempt": attempt})
             if pool.traits["nodes"] == "flapping" and turn % 10 == 0:
                 events.append({"type": "node.cordoned", "node": "n0", "cordoned": turn % 20 == 0})
             now = _PAST_THE_HOLD + 1000 * turn
-            self._send(events, now)
-            self._settle(now + 999)
+            self.send(events, now)
+            self.settle(now + 999)
 
-    def _send(self, events: Iterable[Document], now: int) -> None:
-        batch, size = [], 0
-        for line in map(orjson.dumps, events):
-            batch.append(line)
-            if (size := size + len(line)) > _STEP_BYTES or len(batch) == _STEP_EVENTS:
-                self._step(batch, now)
-                batch, size = [], 0
-        self._step(batch, now)
-        self._settle(now)
-
-    def _settle(self, until: int = 0) -> None:
-        while (deadline := self._engine.next_deadline()) is not None and deadline <= until:
-            self._step([], deadline)
-
-    def _step(self, lines: list[bytes], now: int) -> None:
-        events, began = list(map(decode_event, lines)), process_time()
-        decisions = self._engine.step(events, now)
-        encode(self._engine.changes())
-        self._engine.take_tally()
-        seconds = process_time() - began
-        self.seconds, self.longest = self.seconds + seconds, max(self.longest, seconds)
-        self.events += len(events)
-        self._audit.add_decisions(map(encode, decisions))
-        for decision in decisions:
-            if isinstance(decision, Admitted):
-                self._running[decision.id] = decision.attempt
-            elif isinstance(decision, Finished | Requeued):
-                self._running.pop(decision.id, None)
+    def step(self, lines: list[bytes], now: int) -> None:
+        super().step(lines, now)
         if self.seconds > self._stop_at:
             raise _OutOfPatience
 
 
 def _play(bench: Bench, traits: Traits, size: Size) -> _Run:
-    thresholds = gc.get_threshold()
-    collect_less_often()
-    run = _Run(HardPool(traits, size.nodes), size)
-    try:
+    with collecting_as_the_scheduler():
+        run = _Run(HardPool(traits, size.nodes), size)
         for part in run.play():
             bench.note(f"Stopped after {size.patience:g} s of its {part}: {describe(traits)}")
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.collect()
     return run
 
 
@@ -174,7 +118,7 @@ def kinds(bench: Bench) -> Iterator[Figure]:
         for name, traits in KINDS.items():
             run = _play(bench, traits, size)
             yield Figure(f"{name}: cost", _cost(run, plain), "x")
-            yield Figure(f"{name}: longest step", 1000 * run.longest, "ms", _LONGEST_STEP)
+            yield Figure(f"{name}: longest step", 1000 * run.longest, "ms", LONGEST_STEP)
 
 
 def search(bench: Bench) -> Iterator[Figure]:
@@ -186,7 +130,7 @@ def search(bench: Bench) -> Iterator[Figure]:
             run = _play(bench, traits, size)
             found.append((_cost(run, plain), 1000 * run.longest, describe(traits)))
             yield Figure("cost", found[-1][0], "x")
-    yield Figure("longest step of all", max(each[1] for each in found), "ms", _LONGEST_STEP)
+    yield Figure("longest step of all", max(each[1] for each in found), "ms", LONGEST_STEP)
     for cost, longest, text in [*sorted(found, reverse=True)[:3], max(found, key=lambda f: f[1])]:
         bench.note(f"{cost:.0f} x, {longest:.0f} ms: {text}")
 
@@ -201,4 +145,4 @@ def longest_step(bench: Bench) -> Iterator[Figure]:
             run = _play(
                 bench, {"placement": "Pack"} | traits | {"queues": bench.size(1000, 10)}, size
             )
-            yield Figure(name, 1000 * run.longest, "ms", _LONGEST_STEP)
+            yield Figure(name, 1000 * run.longest, "ms", LONGEST_STEP)

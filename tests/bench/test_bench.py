@@ -35,7 +35,7 @@ def test_cases_run(berth, kafka):
 
 
 def test_the_costly_cases_report_their_longest_steps():
-    names = ["costly", "costly-search", "longest-step"]
+    names = ["costly", "costly-search", "longest-step", "workflows"]
     script = [sys.executable, "-m", "benchmarks", *names, *TINY, "--json"]
     _, *results = subprocess.run(
         script, cwd=ROOT, capture_output=True, check=True

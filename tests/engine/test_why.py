@@ -84,10 +84,19 @@ WAITS = {
         [*LARGE, submission("job", podSets=[{"name": f"s{n}", "count": 700} for n in range(32)])],
         "than one message holds",
     ),
+    "Gated": ({"a": queue(cpu=1)}, {}, [JOB | {"gates": ["data"]}], "held at the gate data"),
+    "AwaitingDependency": (
+        {"a": queue(cpu=2)},
+        {},
+        [OTHER, JOB | {"after": [{"id": "other"}]}],
+        "needs other to succeed. other is admitted",
+    ),
+    "NotBeforeTime": ({"a": queue(cpu=1)}, {}, [JOB | {"notBeforeTime": 5000}], "another 5s"),
 }
 
 
-@pytest.mark.parametrize("reason", WaitReason)
+# Only a task can have the one that is left out, and test_arrays.py has that.
+@pytest.mark.parametrize("reason", [each for each in WaitReason if each != "ArrayLimit"])
 def test_why_gives_the_reason_for_waiting(pool, reason):
     *story, words = WAITS[reason]
     play(pool, *story)
@@ -128,6 +137,7 @@ EVICTIONS = {
     ),
     "QueueStopped": ({"a": queue(cpu=1)}, {}, [JOB, {"type": "config.applied", "config": DRAINED}]),
     "StartTimeout": ({"a": queue(cpu=1)}, {"startTimeoutSeconds": 5}, [JOB, 5]),
+    "LeaseExpired": ({"a": queue(cpu=1, more={"leaseSeconds": 5})}, {}, [JOB, 5]),
     "Cancelled": ({"a": queue(cpu=1)}, {}, [JOB, {"type": "workload.cancelled", "id": "job"}]),
     "RuntimeExceeded": ({"a": queue(cpu=1)}, {}, [JOB | {"maxRuntimeSeconds": 5}, 5]),
     "GangFailed": (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, groupby
 
 from berth.model.limits import MAX_ARRAY_SIZE
@@ -10,7 +11,9 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _TASK_ID = re.compile(r"(.+)-(0|[1-9][0-9]{0,17})", re.DOTALL)
 
 
-def read_ranges(text: str) -> list[range]:
+# A submission is asked for them several times, and a long list is slow to read.
+@lru_cache(maxsize=2)
+def read_ranges(text: str) -> Sequence[range]:
     """Read `0-99`, `0-99:10` or `1,5,20-22`, or raise `ValueError`."""
     ranges, count = [], 0
     for part in text.split(",", MAX_ARRAY_SIZE + 1):

@@ -16,7 +16,7 @@ Refusal = tuple[RejectionReason, str]
 
 # What one step's events may look up in all, and what each may whatever the others have.
 LOOKUPS_A_STEP, _OWN_LOOKUPS = 600_000, 500
-_LOOKUPS_AN_EDGE = 5
+_LOOKUPS_AN_EDGE = 12
 # A queue's status looks at each of them.
 _MAX_ARRAYS = 10_000
 
