@@ -1,12 +1,11 @@
 """What the scheduler is told: the messages of its input topics."""
 
 from collections.abc import Collection
-from hashlib import blake2b
 from operator import attrgetter
 from typing import Annotated, ClassVar, Literal
+from zlib import crc32
 
 from msgspec import Meta, Raw, Struct, field, json
-from msgspec.structs import replace
 
 from berth.model.config import Config
 from berth.model.constraints import Affinity, Taint, Toleration
@@ -62,6 +61,12 @@ def _size_of(texts: Collection[str]) -> int:
     if len(texts) > _SHARED_TEXTS:
         size += _BYTES_BESIDE_AN_UNSHARED_TEXT * (len(texts) - _SHARED_TEXTS)
     return size + _BYTES_BESIDE_A_TEXT * len(texts)
+
+
+def _size_of_names(requests: Resources) -> int:
+    if requests.size is None:
+        requests.size = _size_of(requests.amounts)
+    return requests.size
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -149,12 +154,14 @@ class Submission(Input, kw_only=True):
         if self.requests is None:
             size += _BYTES_A_FURTHER_POD_SET * (len(self.pod_sets) - 1)
             return size + sum([pods.size() for pods in self.pod_sets])
-        return size + _size_of(self.requests.amounts)
+        return size + _size_of_names(self.requests)
 
     def digest(self) -> int:
         """Equal for the same content, however and whenever it was sent. It is stored."""
-        content = _canonical(replace(self, time=None, request_id=None))
-        return int.from_bytes(blake2b(content, digest_size=6).digest())
+        sent, self.time, self.request_id = (self.time, self.request_id), None, None
+        content = _canonical(self)  # A copy would be checked again, which takes as long.
+        self.time, self.request_id = sent
+        return crc32(content)
 
 
 class Dependency(Part):
@@ -188,14 +195,14 @@ class Submitted(Submission, tag="workload.submitted", kw_only=True):
     array: ArraySpec | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Submission.__post_init__(self)
         if self.array is not None:
             highest = max([each[-1] for each in read_ranges(self.array.indexes)])
             if len(task_id(self.id, highest)) > MAX_NAME_LENGTH:
                 raise ValueError(f"the ids of its tasks would pass {MAX_NAME_LENGTH} characters")
 
     def size(self) -> int:
-        size = super().size()
+        size = Submission.size(self)
         if self.after or self.gates:
             size += _BYTES_A_DEPENDENCY * len(self.after) + _size_of(self.gates)
         if self.array is not None:

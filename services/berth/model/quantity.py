@@ -73,13 +73,16 @@ class Amount(int):
 class Resources(Mapping[str, int]):
     """Thousandths by resource name: immutable, hashable and sorted by name."""
 
-    __slots__ = ("_hash", "amounts", "pairs")
+    __slots__ = ("_hash", "amounts", "json", "pairs", "size")
 
     def __init__(self, milli: Mapping[str, int] | Iterable[tuple[str, int]] = ()) -> None:
         self.pairs = tuple(sorted(dict(milli).items()))
         # For hot loops, where the methods of a Mapping are too slow. Never change it.
         self.amounts = dict(self.pairs)
         self._hash = hash(self.pairs)
+        # Many workloads share one, so what it takes to write and to keep is worked out once.
+        self.json: object = None
+        self.size: int | None = None
 
     @classmethod
     def parse(cls, quantities: Mapping[str, object]) -> Self:

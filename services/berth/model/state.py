@@ -37,6 +37,8 @@ class Phase(IntEnum):
     def __init__(self, number: int) -> None:
         # An attribute, as a property of an enum is slow. Never compare phases by their numbers.
         self.holds_resources = self.name in ("ADMITTED", "EVICTING")
+        # It is eligible, and waits.
+        self.is_pending = self.name in ("WAITING", "BACKOFF", "CLAIMING")
 
 
 class Grant(Stored, gc=False):

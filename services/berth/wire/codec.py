@@ -58,18 +58,14 @@ def _read_sum(value: object) -> int:
     return parse_quantity(value)
 
 
-@lru_cache(maxsize=_CACHED_RESOURCES)
-def _shared_json(resources: Resources) -> msgspec.Raw:
-    return msgspec.Raw(encode(_numbers(resources)))
-
-
-def _numbers(resources: Resources) -> dict[str, int | Decimal]:
-    return {name: to_number(milli) for name, milli in resources.pairs}
-
-
 def _write_amounts(value: object) -> object:
     if type(value) is Resources:
-        return _shared_json(value) if len(value.pairs) <= _MAX_CACHED_NAMES else _numbers(value)
+        if value.json is None:
+            numbers = {name: to_number(milli) for name, milli in value.pairs}
+            if len(numbers) > _MAX_CACHED_NAMES:
+                return numbers
+            value.json = msgspec.Raw(encode(numbers))
+        return value.json
     if isinstance(value, Amount):
         return to_number(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")

@@ -54,6 +54,7 @@ for _kind in _KINDS:
 _decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
 _decode_any: Callable[[bytes], object] = decoder(Any)
 
+_OF_A_TENANT = events.Submission, events.Cancelled, events.Reprioritized
 _KIND_OF_TYPE = {str(kind.__struct_config__.tag): kind for kind in topics.TOPIC_OF_EVENT}
 EVENT_TYPES = sorted(_KIND_OF_TYPE)
 _KIND_OF_TYPE["tick"] = events.Tick
@@ -104,7 +105,7 @@ def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
         belongs = f"belongs on the {home} topic" if home else "is only for `berth decide`"
         raise InvalidEvent("wrong_topic", f"this type of event {belongs}, not on {topic}")
     event.time = timestamp
-    if isinstance(event, events.Submission | events.Cancelled | events.Reprioritized):
+    if isinstance(event, _OF_A_TENANT):
         event.tenant = tenant
     return event
 

@@ -215,7 +215,7 @@ def finished(
     message, reason = (run.message, run.reason) if run else (None, None)
     if why is not None:
         message, reason = why.message, why.reason
-    elif outcome is not Outcome.FAILED:
+    elif reason is not None and outcome is not Outcome.FAILED:
         reason = None
     if message is None and run and run.eviction and outcome is not Outcome.SUCCEEDED:
         message = run.eviction.message

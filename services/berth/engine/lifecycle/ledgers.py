@@ -48,7 +48,7 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
             state.workload_timers.set(workload, workload.arrival, deadline)
     if not phase.holds_resources:
         queue.pending_bytes += workload.size
-        if phase is not INELIGIBLE and phase is not ARRAY:
+        if phase.is_pending:
             queue.pending[workload] = None
     if workload.spec.array is not None and phase is not ARRAY:
         _book_task(state.workloads.arrays[workload.spec.id], workload, 1)

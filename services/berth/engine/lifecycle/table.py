@@ -81,7 +81,7 @@ def move(
     assert phase is not None, f"{workload} has no transition for {cause.name}"
     queue = state.tree.queues[workload.queue_name]
     if workload.phase is not NEW:
-        leave(state, queue, workload, keeps_waiting=is_pending(phase))
+        leave(state, queue, workload, phase.is_pending)
     workload.phase = phase
     if run is not None:
         workload.run = run
@@ -105,10 +105,6 @@ def move(
         elif phase is INELIGIBLE and not workload.own_obstacle():
             workload.since = state.now
             move(state, workload, Cause.BECOME_ELIGIBLE)
-
-
-def is_pending(phase: Phase) -> bool:
-    return phase is WAITING or phase is BACKOFF or phase is CLAIMING
 
 
 def bring_front_forward(state: State, array: Array) -> None:

@@ -42,7 +42,7 @@ def admit(state: State, workload: Workload) -> None:
         run = replace(run, time=state.now, order=state.next_order(), victims=())
     workload.attempt += 1
     run.seq = state.counters.seq + 1
-    if (lease := state.queue_of(workload).spec.lease_seconds) and not workload.loads:
+    if (lease := state.tree.queues[workload.queue_name].spec.lease_seconds) and not workload.loads:
         run.lease = to_millis(lease)
     move(state, workload, Cause.ADOPT if adopted else _ADMIT, run)
     announce.admitted(state, workload, run, adopted)
@@ -158,7 +158,8 @@ def _ending(
 
 
 def _retire(state: State, workload: Workload, ending: Ending) -> None:
-    stop_awaiting(state, workload)
+    if workload.waits is not None:
+        stop_awaiting(state, workload)
     state.workloads.remove(workload)
     state.workloads.remember(ending)
     state.unsaved.endings.append(ending)

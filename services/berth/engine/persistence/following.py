@@ -11,7 +11,6 @@ from berth.engine.lifecycle.dependents import awaited_by, wait_order
 from berth.engine.lifecycle.ledgers import leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
-from berth.engine.lifecycle.table import is_pending
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Adopted, Submitted
 from berth.model.state import Facts, NodeFacts, Phase, Progress
@@ -103,7 +102,7 @@ def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) ->
         workload = Workload(*astuple(entry), spec=spec, size=size)
         state.workloads.add(workload)
         return workload
-    keeps_waiting = entry.since == workload.since and is_pending(entry.phase)
+    keeps_waiting = entry.since == workload.since and entry.phase.is_pending
     leave(state, state.queue_of(workload), workload, keeps_waiting)
     awaited = awaited_by(workload)
     for name in Progress.__struct_fields__:

@@ -50,7 +50,7 @@ class IndexedPicker:
             except Paused:
                 undecided[scope] = None
                 raise
-            if self._state.is_timed(scope) and (offer or self._heads.awaits_tokens()):
+            if (offer or self._heads.awaits_tokens()) and self._state.is_timed(scope):
                 self._perishable[scope] = None
             if offer is None:
                 offers.pop(scope, None)
