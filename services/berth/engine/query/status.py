@@ -59,8 +59,8 @@ def usage(queue: QueueState) -> ByFlavor:
 
 def queue(state: State, queue: QueueState) -> QueueStatus:
     reasons = group_reasons(state, queue)
-    held_back, fronts = _held_back(queue)
-    blocked, oldest = held_back.copy(), _oldest_wait(queue, fronts)
+    blocked, fronts = _held_back(queue)
+    ineligible, oldest = blocked.total(), _oldest_wait(queue, fronts)
     for _, reason, size in reasons:
         if reason:
             blocked[reason] += size
@@ -68,8 +68,7 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
     for front, behind in fronts:
         if front.group and (reason := by_group[front.group]):
             blocked[reason] += behind
-    with queue.line.backlog.including([(queue.shape_of(front), n) for front, n in fronts]):
-        backlog = queue.line.backlog.totals()
+    backlog = queue.line.backlog.totals([(queue.shape_of(front), n) for front, n in fronts])
     pods, resources = backlog.pods, Counter(backlog.resources)
     for workload in queue.aside:
         blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
@@ -88,7 +87,7 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         running=queue.running,
         evicting=queue.evicting,
         backoff=sum(workload.phase is Phase.BACKOFF for workload in queue.aside),
-        blocked=dict(+blocked),
+        blocked={reason: count for reason, count in blocked.items() if count},
         pending_pods=pods,
         pending_resources=Resources(resources),
         oldest_pending_time=None if oldest is None else state.on_clock(oldest),
@@ -97,13 +96,16 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         usage=usage(queue),
         reserved=by_flavor(islice(_reserved(state, queue).items(), _MAX_RESOURCES)),
         unmet_demand=by_flavor(backlog.unmet.items()),
-        ineligible=held_back.total(),
+        ineligible=ineligible,
     )
 
 
 def _held_back(queue: QueueState) -> tuple[Counter[WaitReason], list[tuple[Workload, int]]]:
     """The ineligible by reason, and each array's front with how many wait for room behind it."""
-    counts = Counter({reason: count for reason, count in queue.obstacles.items() if reason})
+    counts: Counter[WaitReason] = Counter()
+    for reason, count in queue.obstacles.items():
+        if reason:
+            counts[reason] = count
     fronts = []
     for array in queue.arrays:
         eligible = array.eligible_behind() if array.in_line else 0

@@ -1,8 +1,6 @@
 """What the workloads of a line ask for in all, added up only when somebody wants to know."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.engine.quota.accounts import Account
@@ -69,20 +67,14 @@ class Backlog:
         if total := self._changes.pop(shape, 0) + change:
             self._changes[shape] = total
 
-    @contextmanager
-    def including(self, more: list[tuple[Shape, int]]) -> Iterator[None]:
-        """Count workloads that are not in the line too, for a moment."""
+    def totals(self, more: list[tuple[Shape, int]]) -> Totals:
+        """Until the next call, they also count `more`, which are not in the line."""
+        self._totals = self._totals or Totals()
         for shape, count in more:
             self.add(shape, count)
-        try:
-            yield
-        finally:
-            for shape, count in more:
-                self.add(shape, -count)
-
-    def totals(self) -> Totals:
-        self._totals = self._totals or Totals()
         for shape, change in self._changes.items():
             self._totals.add(shape, change)
         self._changes.clear()
+        for shape, count in more:
+            self.add(shape, -count)
         return self._totals
