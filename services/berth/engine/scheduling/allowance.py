@@ -3,7 +3,7 @@
 from berth.engine.lifecycle.state import State
 from berth.engine.support.budget import NO_LIMIT, Paused
 
-# With one try of a search on top, a step then takes up to about a sixth of a second.
+# With one try of a search on top, a step then takes up to about a fifth of a second.
 STEP_UNITS = 3000
 # More than these may cost as much as a round, which is then left to the next step.
 STEP_EVENTS = 128
