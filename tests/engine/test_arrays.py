@@ -114,6 +114,13 @@ def test_its_id_stands_for_all_of_it(pool):
     assert admitted(decided) == ["cleanup", "one"]
 
 
+def test_why_of_an_array_whose_tasks_all_have_their_room_but_must_wait_for_it(pool):
+    pool.apply({"a": queue(cpu=1, within="LowerPriority")})
+    pool.send(job("low"))
+    pool.send(array("s", "0", {"priority": 1}))
+    assert pool.why("s")["reason"] == "AwaitingVictims"
+
+
 def test_a_new_priority_goes_to_every_task(pool):
     pool.send(*(job(f"low{n}") for n in range(4)), array("s", "0-5"))
     assert admitted(pool.tell("reprioritized", "s", priority=1)) == ["s-0", "s-1", "s-2", "s-3"]

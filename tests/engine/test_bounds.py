@@ -35,7 +35,7 @@ def batches(pool):
 
 def lead_and_replay(pool, rng):
     """Events keep coming between the steps, and the replay often starts from a snapshot."""
-    leader, replay, cuts = Engine(()), Engine(()), []
+    leader, follower, replay, cuts = Engine(()), Engine(()), Engine(()), []
     for lines, now in batches(pool):
         for part in [lines, *[[]] * rng.randrange(3)]:
             if not any(not node.static for node in leader.view.nodes()) and rng.random() < 0.3:
@@ -46,8 +46,10 @@ def lead_and_replay(pool, rng):
             again = replay.replay(list(map(decode_event, part)), now, timers=timers, cuts=stored)
             assert encode(again) == encode(taken)
             leader.check()
+            follower.follow(decode_facts(encode(leader.changes())))
+            follower.check()
             cuts.append(stored)
-    assert facts_of(replay) == facts_of(leader)
+    assert facts_of(replay) == facts_of(leader) == facts_of(follower)
     return [each for each in cuts if each]
 
 

@@ -81,6 +81,11 @@ def test_a_release_that_overtakes_counts_only_for_its_own_tenant(pool):
     assert pool.submit("t/job", cpu=1, gates=["hold"], tenant="t") == ["queued t/job"]
 
 
+def test_a_release_that_overtakes_lifts_no_operators_hold_on_an_array(pool):
+    pool.send(gate("released", "s-0"), gate("held", "s", operator=True))
+    assert admitted(pool.send(array("s", "0-1"))) == []
+
+
 def test_the_topic_and_not_the_sender_says_who_is_an_operator():
     data = json.dumps(gate("released", "job", operator=True)).encode()
     found = [decode_record(data, topic, 0) for topic in ("workloads", "workloads.t", "config")]

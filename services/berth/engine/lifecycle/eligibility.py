@@ -137,9 +137,8 @@ def announce_task(state: State, array: Array, position: int) -> None:
         catch_up(state, task, doom)
     else:
         array.mark(position, DORMANT)
-        if not array.in_line or next(iter(array.in_line)).rank > rank_of(
-            task.priority, task.arrival
-        ):
+        rank = rank_of(task.priority, task.arrival)
+        if all(rank < front.rank for front in array.in_line):
             bring_front_forward(state, array)
 
 
@@ -166,7 +165,7 @@ def catch_up(state: State, workload: Workload, doom: Cancellation | None) -> Non
 
 
 def set_gate(state: State, workload: Workload, gate: str, is_held: bool, by_operator: bool) -> None:
-    """What is said of a whole array replaces what was said of its tasks."""
+    """A gate of an array can be lifted for one task, until it is set or lifted for all."""
     waits = workload.waits = workload.waits or Waits()
     if is_held:
         waits.gates[gate] = by_operator or waits.gates.get(gate, False)
@@ -176,7 +175,8 @@ def set_gate(state: State, workload: Workload, gate: str, is_held: bool, by_oper
         waits.tasks.lifted.pop(gate, None)
     elif workload.spec.array is not None and not is_held:
         array = state.workloads.arrays[workload.spec.id]
-        if gate in array.gates() and workload.id not in array.facts.lifted.get(gate, ()):
+        may_lift = gate in array.gates() and by_operator >= array.gates()[gate]
+        if may_lift and workload.id not in array.facts.lifted.get(gate, ()):
             array.facts.lifted.setdefault(gate, []).append(workload.id)
             state.unsaved.workloads[array.head] = None
     review(state, workload)

@@ -7,6 +7,7 @@ array's *front*. The others wait for room behind it, in the phase of ineligible 
 import zlib
 from collections.abc import Iterator, Mapping
 
+from berth.engine.quota.accounts import UNLIMITED
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.workload import Workload, rank_of
 from berth.model.decisions import Outcome, TaskCounts
@@ -115,7 +116,7 @@ class Array:
 
     def places(self) -> int:
         """How many more of its tasks may hold resources."""
-        return (self.spec.max_running or len(self.states)) - self.holding - len(self.claiming)
+        return (self.spec.max_running or UNLIMITED) - self.holding - len(self.claiming)
 
     def gates(self) -> dict[str, bool]:
         return self.head.waits.gates if self.head.waits else {}
