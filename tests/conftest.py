@@ -68,6 +68,12 @@ def _own_state_directory(_no_settings_of_the_user):
     os.environ["XDG_STATE_HOME"] = shared
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """However busy the machine is, the scheduler's answer to this process comes in time."""
+    monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 60)
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """The bootstrap address of a real broker. Never stop it: for that, start a `Broker`."""

@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from berth.client.api import Client
     from berth.client.attempt import Attempt, Interrupted, WorkFailed
     from berth.client.blocking import BlockingClient
-    from berth.client.submissions import Workload
+    from berth.client.requests import Refused
+    from berth.client.submissions import TaskIds, Workload
     from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
     from berth.model.errors import BerthError
 
@@ -23,7 +24,9 @@ __all__ = [
     "Interrupted",
     "NotAdmitted",
     "Output",
+    "Refused",
     "Result",
+    "TaskIds",
     "WorkFailed",
     "Workload",
 ]
@@ -39,7 +42,9 @@ _MODULES = {
     "Interrupted": "client.attempt",
     "NotAdmitted": "client.values",
     "Output": "client.values",
+    "Refused": "client.requests",
     "Result": "client.values",
+    "TaskIds": "client.submissions",
     "WorkFailed": "client.attempt",
     "Workload": "client.submissions",
 }

@@ -138,6 +138,11 @@ async def test_many_wait_at_once_and_the_blocking_form_works_inside_a_loop(pool)
         ({"payload": "x" * 300_000}, "256 KiB"),
         ({"payload": object()}, "no JSON form"),
         ({"command": ["\udcff"]}, "UTF-8"),
+        ({"array": "0-9%0"}, "not a limit"),
+        ({"array": {"indexes": "0-9", "limit": 2}}, "no field 'limit'"),
+        ({"after": [{"id": "a", "when": "Done"}]}, "when"),
+        ({"after": 7}, "not a workload's id"),
+        ({"gates": "approval"}, "list of names"),
     ],
 )
 def test_one_invalid_workload_raises_at_once_and_none_is_sent(pool, workload, message):

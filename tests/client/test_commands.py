@@ -1,9 +1,13 @@
 import getpass
 import json
+import time
+from datetime import datetime
 
 import pytest
 
-from berth.cli.workload_options import array_indexes, time_limit
+from berth.cli.workload_options import future_time, time_limit
+from berth.client.submissions import array_request
+from berth.model.errors import BerthError
 from tests.support.processes import wait_until
 
 
@@ -16,10 +20,11 @@ def test_submit_sends_what_its_options_say(pool, tmp_path):
     printed = [json.loads(line)["id"] for line in result.stdout.splitlines()]
     assert printed == ["t/sweep-3", "t/sweep-7"]
 
-    event = pool.events("workloads.t")[1]
+    (event,) = pool.events("workloads.t")
+    assert (event["id"], event["array"]) == ("t/sweep", {"indexes": "3-7:4"})
     requests = {"cpu": "500m", "memory": "2Gi", "nvidia.com/gpu": "2", "fpga": "1"}
     pods = {"count": 4, "minCount": 2, "requests": requests, "nodeSelector": {"zone": "a"}}
-    env = {"A": "b=c,d", "MINE": "1", "BERTH_ARRAY_INDEX": "7"}
+    env = {"A": "b=c,d", "MINE": "1"}
     assert event.pop("podSets") == [pods]
     assert event.pop("payload") == {"command": command, "env": env, "chdir": str(tmp_path)}
     expected = {"queue": "vision", "priority": -5, "class": "big", "name": "run", "maxRetries": 2}
@@ -87,16 +92,31 @@ def test_wrong_usage_is_explained_and_sends_nothing(pool, arguments, message):
 
 
 def test_arrays_and_times_are_spelled_as_for_slurm():
-    assert array_indexes("0-6:3, 9,1-3") == [0, 3, 6, 9, 1, 2]
+    array = array_request("0-6:3, 9,1-3%08")
+    assert (array["indexes"], array["max_running"]) == ("0-6:3,9,1-3", 8)
     seconds = {"5": 300, "5:10": 310, "1:00:01": 3601, "1-2": 93_600, "1-0:1": 86_460}
     seconds |= {"1-0:0:1": 86_401, "90s": 90, "1h30m": 5400}
     assert {text: time_limit(text) for text in seconds} == seconds
-    for text in ("", "3-1", "1-5:0", "0-9%2", "a", "-1"):
-        with pytest.raises(ValueError, match=r"range|LIMIT"):
-            array_indexes(text)
+    for text in ("", "3-1", "1-5:0", "0-9%0", "0-9%", "0-9%x", "%2", "a", "-1"):
+        with pytest.raises(BerthError, match=r"range|limit"):
+            array_request(text)
     for text in ("", "0", "soon", "-5"):
         with pytest.raises(ValueError, match="time"):
             time_limit(text)
+
+
+def test_a_time_in_the_future_is_a_delay_a_time_of_day_or_a_date():
+    for text in "+2h", "2h", "now+2hours", "NOW + 120minutes":
+        assert future_time(text) / 1000 - time.time() == pytest.approx(7200, abs=60)
+    for text in "0:05", "23:55:00":
+        moment = future_time(text) / 1000
+        assert -60 < moment - time.time() <= 25 * 3600
+        assert text.zfill(5) in time.strftime("%H:%M:%S", time.localtime(moment))
+    assert future_time("2031-01-01t00:00z") == future_time("1924992000000") == 1_924_992_000_000
+    assert future_time("2031-01-01 08:00") == datetime(2031, 1, 1, 8).astimezone().timestamp() * 1e3
+    for text in "", "soon", "25:00", "2031-13-01", "5", "-2h":
+        with pytest.raises(ValueError, match="is not a time"):
+            future_time(text)
 
 
 def test_wait_says_why_a_workload_was_rejected(pool):

@@ -226,7 +226,7 @@ def test_watch_can_be_filtered(busy):
     assert all(kind in line for kind, line in zip(kinds, lines, strict=True))
 
 
-def test_a_node_is_cordoned_drained_reopened_and_removed(live):
+def test_a_node_is_cordoned_drained_reopened_and_removed(live, patient):
     def becomes(*states):
         wait_until(lambda: tuple(status["state"] for status in live.json("nodes")) == states)
 

@@ -38,12 +38,6 @@ def pool(tmp_path_factory):
         yield pool
 
 
-@pytest.fixture
-def patient(monkeypatch):
-    """However busy the machine is, the scheduler's answer comes in time."""
-    monkeypatch.setattr("berth.cli.receipts._BEFORE_GIVING_UP", 60)
-
-
 @pytest.mark.parametrize(
     ("command", "status", "text"),
     [
@@ -62,14 +56,19 @@ def patient(monkeypatch):
         ("queues --cohort compny", 0, "Did you mean company?"),
         ("cancel --dry-run sweep", 0, "Did you mean sweep-9, sweep-10?"),
         ("cancel gone", 0, "gone has finished already"),
-        ("reprioritize fre 5", 0, "Did you mean free?"),
+        ("cancel fre", 0, "Did you mean free?"),
+        ("reprioritize fre 5", 1, "Did you mean free?"),
         ("publish pool.yaml", 1, "use `berth apply`"),
         ("logs --follow gone", 1, "gone has ended with no such output"),
         ("logs --follow refused", 1, "refused has ended with no such output"),
         ("submit -q visoin --id a", 1, "a was rejected: there is no queue or alias 'visoin'"),
         ("submit -q visoin --id a --array 1-2", 1, "a-1, a-2 were rejected"),
-        ("submit -q vision --id sweep-9", 0, "already has sweep-9"),
-        ("submit -q vision --id gone --wait", 1, "already has gone"),
+        ("submit -q vision --id sweep-9", 1, "sweep-9 is the id of another workload"),
+        ("submit -q vision --id gone --wait", 1, "another workload that has lately finished"),
+        ("retry free", 1, "free has not finished"),
+        ("retry refused", 1, "refused was rejected"),
+        ("retry fre", 1, "no decision about fre"),
+        ("wait fre --timeout 0.5", 1, "The work goes on"),
         ("submit -q speech --memory 16", 0, "Did you mean 16Gi"),
     ],
 )
@@ -80,7 +79,7 @@ def test_a_slip_is_named(pool, patient, command, status, text):
 
 
 def test_a_command_with_no_slip_warns_of_nothing(pool, patient):
-    for command in "submit -q speech --id ok", "reprioritize ok 1", "cancel ok":
+    for command in "submit -q speech --request gpu=1 --id ok", "reprioritize ok 1", "cancel ok":
         result = pool.run(*command.split())
         assert (result.stdout, result.stderr) == ("ok\n", "")
 
@@ -100,6 +99,7 @@ def test_a_queue_without_quotas_does_not_look_over_its_quota(pool):
 
 def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
     monkeypatch.setattr(pool_reading, "_OVERDUE_MILLIS", 0)
+    monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 0.1)
     pool = Pool(bus, tmp_path)
     assert "has decided nothing so far" in pool.run("submit", "-q", "speech").stderr
 
@@ -113,7 +113,9 @@ def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
     unanswered = pool.run("submit", "-q", "speech", "--id", "late", "--json")
     assert json.loads(unanswered.stdout)["id"] == "late"
     assert "no scheduler of the pool" in unanswered.stderr
-    for command in "queues", "workloads", "nodes", "why read", "config get", "cordon x":
+    for command in "cancel late", "reprioritize late 1", "hold late", "release late", "cordon x":
+        assert "no scheduler of the pool" in pool.run(*command.split()).stderr
+    for command in "queues", "workloads", "nodes", "why read", "config get":
         assert "input that no scheduler has read" in pool.run(*command.split()).stderr
 
 

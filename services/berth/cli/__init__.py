@@ -19,8 +19,12 @@ COMMANDS = {
     },
     "Submit work": {
         "submit": "Submit a workload, or an array of them.",
+        "wait": "Wait until workloads or arrays have ended.",
         "cancel": "Withdraw workloads, evicting those that run.",
         "reprioritize": "Change a workload's priority.",
+        "hold": "Keep work from starting.",
+        "release": "Let held work start.",
+        "retry": "Run a finished workload again, or an array's failed tasks.",
         "publish": "Send a file of events, each to its topic.",
         "logs": "Show the output of a command that ran on this machine.",
     },
@@ -36,7 +40,7 @@ COMMANDS = {
     "Operate": {
         "apply": "Put a config or Kueue manifests in force.",
         "config": "Print the config, or compare it with files.",
-        "cordon": "Close, drain, reopen or remove a node.",
+        "cordon": "Close, drain, reopen or remove a node, now or at a planned time.",
         "init": "Create the topics, or print them with their ACLs.",
     },
     "Run a service": {
@@ -62,6 +66,7 @@ _ELSEWHERE = {
     "why": ("describe", "explain"),
     "submit": ("run",),
     "cancel": ("kill", "delete", "rm", "stop"),
+    "retry": ("requeue", "rerun", "resubmit"),
     "up": ("start",),
     "cordon --drain": ("drain",),
     "cordon --undo": ("uncordon",),

@@ -1,14 +1,14 @@
 """What the commands that look at a pool have in common."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
 from berth.cli.terminal import note
 from berth.engine import Engine
 from berth.log import Bus
-from berth.log.base import Log, LogError, Positions, Record
+from berth.log.base import Log, LogError, Positions
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.timetext import format_duration
@@ -18,8 +18,7 @@ from berth.wire.problems import closest, show_name, show_names
 
 T = TypeVar("T")
 
-_FIRST_WINDOW = 200
-_LARGEST_WINDOW = 50_000
+_RECORDS_SAMPLED = 200
 _INPUTS = (topics.CONFIG, topics.WORKLOADS, topics.REPORTS, topics.NODES)
 _OVERDUE_MILLIS = 5000
 
@@ -58,7 +57,7 @@ async def _oldest_unread(log: Log, positions: Positions) -> int | None:
     async with log.follow(_INPUTS, start) as reader:
         ends = await reader.ends()
         while not reader.reached(ends):
-            if records := await reader.poll(_FIRST_WINDOW, 0.05):
+            if records := await reader.poll(_RECORDS_SAMPLED, 0.05):
                 return min(record.timestamp for record in records)
     return None
 
@@ -99,22 +98,3 @@ def check_nodes(bus: Bus, engine: Engine, names: Iterable[str]) -> None:
     for name in names:
         if name not in known:
             raise BerthError(f"The pool {bus.pool} has no node {name}.{suggest(name, known)}")
-
-
-async def read_backwards(log: Log, topic: str, limit: int | None = None) -> AsyncGenerator[Record]:
-    """The records of a topic of one partition, newest first, from its last `limit` offsets."""
-    partition = (topic, 0)
-    oldest, end = (await log.spans(topic)).get(partition, (0, 0))
-    if limit is not None:
-        oldest = max(oldest, end - limit)
-    window = _FIRST_WINDOW
-    while end > oldest:
-        start = max(oldest, end - window)
-        found: list[Record] = []
-        async with log.follow([topic], {partition: start}) as reader:
-            while not reader.reached({partition: end}):
-                records = await reader.poll(end - start, 0.05)
-                found += (r for r in records if r.partition == 0 and r.offset < end)
-        for record in reversed(found):
-            yield record
-        end, window = start, min(window * 10, _LARGEST_WINDOW)

@@ -6,18 +6,19 @@ from typing import Any, TypeVar, get_args
 import click
 
 from berth.model.constraints import Effect
+from berth.model.errors import BerthError
 from berth.model.limits import MAX_NAME_LENGTH
 
 T = TypeVar("T")
 
 
 def checked(parse: Callable[[Any], T]) -> Callable[[click.Context, click.Parameter, Any], T | None]:
-    """A callback that parses an option, if it was given. A `ValueError` is wrong usage."""
+    """A callback that parses an option, if it was given. What it refuses is wrong usage."""
 
     def callback(_: click.Context, __: click.Parameter, value: Any) -> T | None:
         try:
             return None if value is None else parse(value)
-        except ValueError as error:
+        except (ValueError, BerthError) as error:
             raise click.BadParameter(str(error)) from None
 
     return callback

@@ -16,6 +16,10 @@ _EXCLUSIONS = {
     NodeReason.TAINT: ("has the taint {}", "have the taint {}"),
     NodeReason.SELECTOR_MISMATCH: ("does not match the label {}", "do not match the label {}"),
     NodeReason.AFFINITY_MISMATCH: ("fails the node affinity {}", "fail the node affinity {}"),
+    NodeReason.MAINTENANCE: (
+        "has maintenance before it would end",
+        "have maintenance before it would end",
+    ),
     NodeReason.NO_UNIFORMITY_LABEL: ("lacks the label {}", "lack the label {}"),
     NodeReason.TOO_SMALL: (
         "has too little {} even when empty",

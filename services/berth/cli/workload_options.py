@@ -2,32 +2,41 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, time, timedelta
 
 from berth.cli.values import entries, taint_parts
+from berth.model.limits import to_millis
 from berth.model.quantity import parse_quantity
+from berth.runtime.clock import wall_clock
 
-MAX_ARRAY_SIZE = 100_000
+TIME_FORMS = "A TIME is 22:00, 2026-03-01T22:00 (local unless it has a zone), +2h or now."
 
-_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::(\d{1,18}))?)?", re.ASCII)
+_NODE_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
 _SLURM_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
+_UNIT_WORD = re.compile(r"(?<=[smhd])(?:econd|inute|our|ay)s?")
 
 
-def array_indexes(text: str) -> list[int]:
-    """Read `0-99`, `0-99:10` or `1,5,20-22`. An index that is named twice counts once."""
-    ranges = []
-    for part in text.split(","):
-        if "%" in part:
-            raise ValueError("there is no %LIMIT: the queue's quota decides how many run at once")
-        match = _RANGE.fullmatch(part.replace(" ", ""))
-        if match is None:
-            raise ValueError(f"{part[:40]!r} is not a range: write it like 0-99, 0-99:10 or 1,5,7")
-        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-        if last < first or not step:
-            raise ValueError(f"{part} is empty: a range goes up, in steps of 1 or more")
-        ranges.append(range(first, last + 1, step))
-    if sum(map(len, ranges)) > MAX_ARRAY_SIZE:
-        raise ValueError(f"the array is over the limit of {MAX_ARRAY_SIZE:,} workloads")
-    return list(dict.fromkeys(index for indexes in ranges for index in indexes))
+def future_time(text: str) -> int:
+    """Epoch milliseconds, from a date, the next such time of day, or `now+2h`, `+2h` or `2h`."""
+    from berth.importers.spellings import parse_duration
+
+    word, now = text.strip().lower(), wall_clock()
+    if word == "now":
+        return now
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", word):
+            clock = time.fromisoformat(word if word[2] == ":" else f"0{word}")
+            today = datetime.combine(datetime.now().astimezone().date(), clock)
+            days = timedelta(today.timestamp() * 1000 <= now)
+            return to_millis((today + days).timestamp())
+        if re.fullmatch(r"\d{13}", word):
+            return int(word)
+        if re.match(r"\d{4}-", word):
+            return max(0, to_millis(datetime.fromisoformat(word.upper()).timestamp()))
+        delay = word.removeprefix("now").strip().removeprefix("+").strip()
+        return now + parse_duration(_UNIT_WORD.sub("", delay))
+    raise ValueError(f"{text[:40]!r} is not a time. {TIME_FORMS}")
 
 
 def time_limit(text: str) -> float:
@@ -63,8 +72,8 @@ def memory_amount(text: str) -> str:
 
 def node_range(text: str) -> tuple[int, int]:
     """Read `4`, or `2-4` for the fewest and the most."""
-    match = _RANGE.fullmatch(text.strip())
-    if not match or match[3] or not 0 < int(match[1]) <= int(match[2] or match[1]):
+    match = _NODE_RANGE.fullmatch(text.strip())
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
         raise ValueError(f"{text[:40]!r} is not a number of nodes: write it like 4 or 2-4")
     return int(match[1]), int(match[2] or match[1])
 

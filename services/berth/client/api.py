@@ -12,24 +12,38 @@ from berth.client.backend import FunctionBackend
 from berth.client.decisions import follow_decision_records
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger, file_name, pool_file_name
-from berth.client.output import LOOK_AGAIN_SECONDS, OutputReader
+from berth.client.outages import logger
+from berth.client.output import OutputReader, agent_directory
+from berth.client.producer import Producer
+from berth.client.requests import Receipt, Refused, Request, refusals, warnings
+from berth.client.retries import rerun
 from berth.client.submissions import (
+    After,
+    TaskIds,
+    Time,
     Workload,
     array_of,
     cancellation,
+    cordoning,
     full_id,
+    gate_change,
     priority_change,
-    send,
     submission,
 )
-from berth.client.tracker import Story, Tracker
+from berth.client.tracker import is_rejection
 from berth.client.transport import BusTransport
-from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
+from berth.client.values import Admission, Decision, Output, Result
 from berth.log import DEFAULT_POOL, Bus, default_bus, state_directory
-from berth.model.decisions import Admitted
 from berth.model.errors import BerthError
+from berth.model.events import DEFAULT_GATE
+from berth.model.text import first_few, plain
 
 PathText = str | os.PathLike[str]
+
+
+def _log_warnings(receipts: Iterable[Receipt]) -> None:
+    if messages := [answer.message for answer in warnings(receipts).values()]:
+        logger.warning("%s", plain(first_few(messages, 1)))
 
 
 class Client:
@@ -55,7 +69,8 @@ class Client:
         )
         self._tenant = tenant or os.environ.get("BERTH_TENANT") or None
         self._log = self._bus.open()
-        self._tracker = Tracker(self._log)
+        self._producer = Producer(self._log)
+        self._tracker = self._producer.tracker
 
     async def __aenter__(self) -> Self:
         return self
@@ -64,38 +79,93 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._tracker.close()
+        await self._producer.close()
         await self._log.close()
 
     async def submit(self, **workload: Unpack[Workload]) -> str:
-        """Submit a workload and return its id, once the bus has it.
+        """Submit a workload or an array, and return its id once the scheduler has answered.
 
-        An invalid one raises `BerthError`. A repeat of an `id` is ignored, so with your own id it
-        is always safe to try again.
+        If no answer comes within seconds it returns all the same, and the bus keeps the submission.
+        An invalid one raises `BerthError`, and an `id` that other work has raises `Refused`.
+        A rejection is a result, which `wait` gives. The same submission twice runs once.
         """
         (id,) = await self.submit_many([workload])
         return id
 
     async def submit_many(self, workloads: Iterable[Workload]) -> list[str]:
         """Submit in batches and return the ids in order. If one is invalid, none is sent."""
-        workloads = list(workloads)
-        events = [submission(workload, self._tenant) for workload in workloads]
-        pairs = zip(events, workloads, strict=True)
-        if chosen := [event.id for event, workload in pairs if workload.get("id")]:
-            await self._tracker.note_submission(chosen)
-        await send(self._log, self._tenant, events)
-        return [event.id for event in events]
+        requests = [submission(workload, self._tenant) for workload in workloads]
+        await self._submit(requests)
+        return [request.id for request in requests]
 
-    async def submit_array(self, indexes: Iterable[int], **workload: Unpack[Workload]) -> list[str]:
-        """Submit a workload `ID-INDEX` for each index, which it finds in BERTH_ARRAY_INDEX."""
-        return await self.submit_many(array_of(workload, indexes))
+    async def submit_array(
+        self,
+        indexes: str | Iterable[int],
+        *,
+        max_running: int | None = None,
+        max_failures: int | None = None,
+        **workload: Unpack[Workload],
+    ) -> TaskIds:
+        """Submit a task `ID-INDEX` for each index, which it finds in BERTH_ARRAY_INDEX.
+
+        Returns the list of their ids, whose attribute `array` is the array's own.
+        """
+        workloads = array_of(workload, indexes, max_running, max_failures)
+        requests = [submission(each, self._tenant) for each in workloads]
+        await self._submit(requests)
+        return TaskIds.of(requests[0]) if len(requests) == 1 else TaskIds(r.id for r in requests)
+
+    async def retry(self, id: str, *, new_id: str | None = None, **after: Unpack[After]) -> str:
+        """Run a finished workload again, or an array's unsuccessful tasks. Returns the new id."""
+        request = await rerun(self._log, self._tracker, self._tenant, id, new_id, after)
+        await self._submit([request])
+        return request.id
 
     async def cancel(self, *ids: str) -> None:
-        """Withdraw workloads. Those that run are evicted first."""
-        await send(self._log, self._tenant, [cancellation(id, self._tenant) for id in ids])
+        """Withdraw workloads or arrays. Those that run are evicted first."""
+        await self._ask(cancellation(id, self._tenant) for id in ids)
 
     async def reprioritize(self, id: str, priority: int) -> None:
-        await send(self._log, self._tenant, [priority_change(id, priority, self._tenant)])
+        await self._ask([priority_change(id, priority, self._tenant)])
+
+    async def hold(self, *ids: str, gate: str = DEFAULT_GATE, operator: bool = False) -> None:
+        """Keep work from starting until the gate is released. What runs goes on."""
+        tenant = self._tenant
+        await self._ask(gate_change(id, gate, tenant, held=True, operator=operator) for id in ids)
+
+    async def release(self, *ids: str, gate: str = DEFAULT_GATE, operator: bool = False) -> None:
+        """Lift a gate. Only an `operator` can lift one that an operator set."""
+        tenant = self._tenant
+        await self._ask(gate_change(id, gate, tenant, held=False, operator=operator) for id in ids)
+
+    async def cordon(
+        self,
+        *nodes: str,
+        drain: bool = False,
+        start: Time | None = None,
+        end: Time | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Close nodes to new work now, or plan to drain them at `start`. They reopen at `end`."""
+        await self._ask(
+            cordoning(n, drain=drain, start=start, end=end, reason=reason) for n in nodes
+        )
+
+    async def uncordon(self, *nodes: str) -> None:
+        """Reopen nodes, and drop any maintenance that is planned for them."""
+        await self._ask(cordoning(node, cordoned=False) for node in nodes)
+
+    async def _submit(self, requests: list[Request]) -> None:
+        receipts = await self._producer.submit(requests)
+        _log_warnings(receipts)
+        if refused := {id: a for id, a in refusals(receipts).items() if not is_rejection(a)}:
+            raise Refused(refused)
+
+    async def _ask(self, requests: Iterable[Request]) -> None:
+        receipts = await self._producer.ask(list(requests))
+        _log_warnings(receipts)
+        if refused := refusals(receipts):
+            raise Refused(refused)
 
     async def wait_admitted(self, id: str, *, timeout: float | None = None) -> Admission:
         """The admission of the present attempt, or of the last one if the workload has ended.
@@ -103,13 +173,10 @@ class Client:
         Raises `NotAdmitted` if it ends without one, and `TimeoutError` after `timeout` seconds.
         """
         async with asyncio.timeout(timeout):
-            (answer,) = await self._tracker.wait([full_id(id, self._tenant)], Story.admission)
-        if not isinstance(answer, Admitted):
-            raise NotAdmitted(Result.of(answer))
-        return Admission.of(answer)
+            return await self._tracker.admission(full_id(id, self._tenant))
 
     async def wait(self, id: str, *, timeout: float | None = None) -> Result:
-        """How the workload ends, or ended. Raises `TimeoutError` after `timeout` seconds."""
+        """How a workload or array ends, or ended. Raises `TimeoutError` after `timeout` seconds."""
         (result,) = await self.wait_many([id], timeout=timeout)
         return result
 
@@ -118,8 +185,7 @@ class Client:
         if isinstance(ids, str):
             raise BerthError("`wait_many` takes a list of ids: for one id, call `wait`")
         async with asyncio.timeout(timeout):
-            ends = await self._tracker.wait([full_id(id, self._tenant) for id in ids], Story.end)
-        return [Result.of(end) for end in ends]
+            return await self._tracker.results([full_id(id, self._tenant) for id in ids])
 
     async def logs(
         self, id: str, *, follow: bool = False, work_dir: PathText | None = None
@@ -128,26 +194,14 @@ class Client:
 
         `work_dir` is the agent's, if it was given one.
         """
-        directory = work_dir or os.environ.get("BERTH_AGENT_DIR")
-        reader = OutputReader(
-            self._bus, full_id(id, self._tenant), Path(directory) if directory else None
-        )
+        reader = OutputReader(self._bus, full_id(id, self._tenant), agent_directory(work_dir))
         if follow:
-            try:
-                reader.expect(await self.wait_admitted(id))
-            except NotAdmitted:
-                return
-            end = asyncio.create_task(self.wait(id))
-            try:
-                while not end.done():
-                    for output in reader.read():
-                        yield output
-                    await asyncio.wait([end], timeout=LOOK_AGAIN_SECONDS)
-                end.result()
-            finally:
-                end.cancel()
-        for output in reader.read():
-            yield output
+            async with aclosing(reader.follow(self._tracker)) as source:
+                async for output in source:
+                    yield output
+        else:
+            for output in reader.read():
+                yield output
 
     async def decisions(
         self, from_seq: int | None = None, *, follow: bool = True

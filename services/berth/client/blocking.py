@@ -6,9 +6,10 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack
 
 from berth.client.api import Client, PathText
-from berth.client.submissions import Workload
+from berth.client.submissions import After, TaskIds, Time, Workload
 from berth.client.values import Admission, Decision, Output, Result
 from berth.model.errors import BerthError
+from berth.model.events import DEFAULT_GATE
 
 T = TypeVar("T")
 
@@ -46,14 +47,48 @@ class BlockingClient:
     def submit_many(self, workloads: Iterable[Workload]) -> list[str]:
         return self._call(self._client.submit_many(list(workloads)))
 
-    def submit_array(self, indexes: Iterable[int], **workload: Unpack[Workload]) -> list[str]:
-        return self._call(self._client.submit_array(list(indexes), **workload))
+    def submit_array(
+        self,
+        indexes: str | Iterable[int],
+        *,
+        max_running: int | None = None,
+        max_failures: int | None = None,
+        **workload: Unpack[Workload],
+    ) -> TaskIds:
+        indexes = indexes if isinstance(indexes, str) else list(indexes)
+        return self._call(
+            self._client.submit_array(
+                indexes, max_running=max_running, max_failures=max_failures, **workload
+            )
+        )
+
+    def retry(self, id: str, *, new_id: str | None = None, **after: Unpack[After]) -> str:
+        return self._call(self._client.retry(id, new_id=new_id, **after))
 
     def cancel(self, *ids: str) -> None:
         self._call(self._client.cancel(*ids))
 
     def reprioritize(self, id: str, priority: int) -> None:
         self._call(self._client.reprioritize(id, priority))
+
+    def hold(self, *ids: str, gate: str = DEFAULT_GATE, operator: bool = False) -> None:
+        self._call(self._client.hold(*ids, gate=gate, operator=operator))
+
+    def release(self, *ids: str, gate: str = DEFAULT_GATE, operator: bool = False) -> None:
+        self._call(self._client.release(*ids, gate=gate, operator=operator))
+
+    def cordon(
+        self,
+        *nodes: str,
+        drain: bool = False,
+        start: Time | None = None,
+        end: Time | None = None,
+        reason: str | None = None,
+    ) -> None:
+        self._call(self._client.cordon(*nodes, drain=drain, start=start, end=end, reason=reason))
+
+    def uncordon(self, *nodes: str) -> None:
+        self._call(self._client.uncordon(*nodes))
 
     def wait_admitted(self, id: str, *, timeout: float | None = None) -> Admission:
         return self._call(self._client.wait_admitted(id, timeout=timeout))

@@ -6,6 +6,7 @@ jobs/ID_HASH/attempt-N/rank-R.log   the pod's standard output and error
 jobs/ID_HASH/attempt-N/rank-R.json  its process and, once it has ended, how
 """
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from berth.client.ledger import file_name, pool_file_name
 from berth.client.pod_files import PodFiles
 from berth.log import state_directory
+from berth.model.indexes import task_id
 
 # For an agent that runs jobs as their submitters, who cannot enter root's home.
 SHARED_STATE = Path("/var/lib/berth-agent")
@@ -24,6 +26,18 @@ class JobDirectory(NamedTuple):
     @classmethod
     def of(cls, root: Path, id: str) -> "JobDirectory":
         return cls(root / f"jobs/{file_name(id)}")
+
+    @classmethod
+    def indexes(cls, root: Path, array: str) -> list[int]:
+        """Of the array's tasks that have a directory, if their ids are short enough to show."""
+        with suppress(OSError):
+            return [
+                int(match[1])
+                for path in (root / "jobs").iterdir()
+                if (match := re.search(r"-([0-9]+)_\w+\Z", path.name))
+                and cls.of(root, task_id(array, int(match[1]))).path == path
+            ]
+        return []
 
     @property
     def work(self) -> Path:

@@ -1,9 +1,10 @@
 """Reading what pods have written on this machine, while they may still write."""
 
+import asyncio
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,12 +13,30 @@ from berth.client.job_files import JobDirectory, default_directories
 from berth.client.output_names import output_name
 from berth.client.pod_files import PodFiles, read_from
 from berth.client.program import program_of
-from berth.client.values import Admission, Output
+from berth.client.tracker import Tracker
+from berth.client.values import Admission, NotAdmitted, Output
 from berth.log import Bus
 from berth.model.errors import BerthError
+from berth.model.indexes import task_id
 
 LOOK_AGAIN_SECONDS = 0.1
 _SKEW_SECONDS = 2.0
+
+
+def agent_directory(given: str | os.PathLike[str] | None = None) -> Path | None:
+    directory = given or os.environ.get("BERTH_AGENT_DIR")
+    return Path(directory) if directory else None
+
+
+def tasks_here(bus: Bus, array: str, work_dir: Path | None = None) -> list[str]:
+    """The tasks of an array that have files on this machine, by index."""
+    roots = _roots(bus, work_dir)
+    indexes = {index for root in roots for index in JobDirectory.indexes(root, array)}
+    return [task_id(array, index) for index in sorted(indexes)]
+
+
+def _roots(bus: Bus, work_dir: Path | None) -> list[Path]:
+    return [work_dir] if work_dir else default_directories(bus.pool, bus.address)
 
 
 class OutputReader:
@@ -41,11 +60,9 @@ class OutputReader:
         self._offsets: Counter[object] = Counter()
 
     def pods(self) -> list[PodFiles]:
-        bus, given = self._bus, self._work_dir
-        roots = [given] if given else default_directories(bus.pool, bus.address)
         return sorted(
             pod
-            for root in roots
+            for root in _roots(self._bus, self._work_dir)
             for pod in JobDirectory.of(root, self._id).pods()
             if self._attempt in (None, pod.attempt) and self._rank in (None, pod.rank)
         )
@@ -97,6 +114,24 @@ class OutputReader:
                     path = Path(program.chdir or "", output_name(pattern, admission, program, pod))
                     if path.is_absolute():
                         self._elsewhere.setdefault(str(path), (admission, pod.rank))
+
+    async def follow(self, tracker: Tracker) -> AsyncGenerator[Output]:
+        """Wait for the start, and read until the workload has ended."""
+        try:
+            self.expect(await tracker.admission(self._id))
+        except NotAdmitted:
+            return
+        end = asyncio.create_task(tracker.results([self._id]))
+        try:
+            while not end.done():
+                for output in self.read():
+                    yield output
+                await asyncio.wait([end], timeout=LOOK_AGAIN_SECONDS)
+            end.result()
+        finally:
+            end.cancel()
+        for output in self.read():
+            yield output
 
     def _read_named(
         self, path: str, attempt: int, rank: int, owner: int | None

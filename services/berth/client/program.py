@@ -7,8 +7,7 @@ from typing import Annotated
 import msgspec
 
 from berth.client.attempt import WorkFailed
-
-ARRAY_INDEX = "BERTH_ARRAY_INDEX"
+from berth.model.indexes import ARRAY_INDEX as ARRAY_INDEX
 
 # Others may read a payload, so `ALL` leaves out Berth's own secrets.
 _SECRETS = ("BERTH_TOKEN", "BERTH_MQTT", "BERTH_MQTT_PASSWORD")
@@ -72,7 +71,7 @@ def _shareable(environment: Mapping[str, str]) -> dict[str, str]:
     private = _OF_ONE_JOB if "BERTH_ATTEMPT" in environment else ()
     return {
         name: value
-        for name, value in environment.items()
+        for name, value in sorted(environment.items())  # So that a repeat has the same content.
         if name and name not in _SECRETS and not name.startswith(private)
         if _is_text(name + value)
     }

@@ -3,25 +3,35 @@
 import getpass
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
+from operator import index as as_integer
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Required, TypedDict
 
-import msgspec
-
-from berth.client.program import ARRAY_INDEX, exported
-from berth.log.base import Log
+from berth.client.program import exported
+from berth.client.requests import Request
+from berth.model import topics
 from berth.model.errors import BerthError
-from berth.model.topics import workloads_topic
-from berth.wire.codec import encode
-from berth.wire.events import InvalidEvent, decode_event
+from berth.model.events import DEFAULT_GATE, When
+from berth.model.indexes import ARRAY_INDEX, Indexes, read_ranges, task_id, write_ranges
+from berth.model.limits import MAX_MESSAGE_BYTES, to_millis
 from berth.wire.problems import closest
 
 DEFAULT_QUEUE = "default"
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
-_BATCH = 5000
 _OF_THE_PROGRAM = ("command", "env", "export", "chdir", "output", "error")
+_CONDITIONS: dict[str, dict[str, Any]] = {
+    "after": {},
+    "after_any": {"when": "Finished"},
+    "after_failure": {"when": "NotSucceeded"},
+    "after_each": {"same_index": True},
+}
+
+# A `datetime`, which is local unless it has a zone, or epoch milliseconds.
+Time = datetime | int
 
 
 class _Pods(TypedDict, total=False):
@@ -40,7 +50,28 @@ class PodSetRequest(_Pods, total=False):
     name: str
 
 
-class Workload(_Pods, total=False):
+class Dependency(TypedDict, total=False):
+    id: Required[str]
+    when: When
+    same_index: bool
+
+
+class ArrayRequest(TypedDict, total=False):
+    indexes: Required[str]
+    max_running: int | None
+    max_failures: int | None
+
+
+class After(TypedDict, total=False):
+    """What must first succeed, end, end without success, or succeed index by index."""
+
+    after: str | Sequence[str | Dependency] | None
+    after_any: str | Sequence[str] | None
+    after_failure: str | Sequence[str] | None
+    after_each: str | Sequence[str] | None
+
+
+class Workload(_Pods, After, total=False):
     """What to submit. Give either `pod_sets`, or the fields of one pod set directly."""
 
     id: str | None
@@ -58,6 +89,12 @@ class Workload(_Pods, total=False):
     retry_on_timeout: bool | None
     uniformity_label: str | None
     payload: Any
+    # Such as `0-199%8`.
+    array: str | ArrayRequest | None
+    not_before_time: Time | None
+    gates: Sequence[str] | None
+    # Short for the gate `hold`.
+    hold: bool | None
     # These go into `payload`, for an agent that runs commands. Paths count from `chdir`, which
     # like them counts from this process's directory.
     command: Sequence[str] | None
@@ -68,15 +105,27 @@ class Workload(_Pods, total=False):
     error: str | os.PathLike[str] | None
 
 
-class Checked(NamedTuple):
-    """A valid event about the workload `id`, ready to send."""
+class TaskIds(list[str]):
+    """The ids of an array's tasks. `array` is its own, or None if they were submitted singly."""
 
-    id: str
-    data: bytes
+    def __init__(self, ids: Iterable[str] = (), array: str | None = None) -> None:
+        super().__init__(ids)
+        self.array = array
+
+    @classmethod
+    def of(cls, request: Request) -> "TaskIds":
+        """For a submission that is no array, just its id."""
+        if request.indexes is None:
+            return cls([request.id])
+        return cls((task_id(request.id, index) for index in Indexes(request.indexes)), request.id)
+
+
+def random_letters(count: int) -> str:
+    return "".join(_ID_LETTERS[byte % 32] for byte in os.urandom(count))
 
 
 def new_id() -> str:
-    return "job-" + "".join(_ID_LETTERS[byte % 32] for byte in os.urandom(10))
+    return f"job-{random_letters(10)}"
 
 
 def full_id(id: str, tenant: str | None) -> str:
@@ -86,55 +135,180 @@ def full_id(id: str, tenant: str | None) -> str:
     return id if tenant is None or id.startswith(f"{tenant}/") else f"{tenant}/{id}"
 
 
-def submission(workload: Workload, tenant: str | None) -> Checked:
-    fields = _given(workload, Workload.__optional_keys__)
-    id = full_id(fields.pop("id") if "id" in fields else new_id(), tenant)
+def submission(workload: Workload, tenant: str | None) -> Request:
+    """The same arguments give the same content, by which the scheduler knows a repeat."""
+    fields = _given(workload, Workload)
+    has_new_id = "id" not in fields
+    id = full_id(new_id() if has_new_id else fields.pop("id"), tenant)
     pods = {name: fields.pop(name) for name in _Pods.__annotations__ if name in fields}
     if "pod_sets" in fields and pods:
         raise BerthError(f"{id}: `{min(pods)}` belongs inside each of the `pod_sets`")
     if "pod_sets" in fields:
-        known = PodSetRequest.__optional_keys__
-        fields["pod_sets"] = [_pod_set(id, _given(each, known)) for each in fields["pod_sets"]]
+        fields["pod_sets"] = [_pod_set(id, _given(p, PodSetRequest)) for p in fields["pod_sets"]]
     elif pods.keys() <= {"requests"}:
         fields["requests"] = pods.get("requests", {})
     else:
         fields["pod_sets"] = [_pod_set(id, pods)]
     if program := {name: fields.pop(name) for name in _OF_THE_PROGRAM if name in fields}:
         fields["payload"] = _with_program(id, fields.get("payload", {}), program)
+    _write_conditions(id, fields, tenant)
+    if "array" in fields:
+        fields["array"] = _array(id, fields["array"])
     defaults = {"queue": os.environ.get("BERTH_QUEUE") or DEFAULT_QUEUE}
-    if user := _own_name():
+    if user := own_name():
         defaults["user"] = user
-    return _checked("workload.submitted", id, tenant, defaults | _camel(fields))
+    return submitted(id, tenant, defaults | _camel(fields), has_new_id=has_new_id)
 
 
-def array_of(workload: Workload, indexes: Iterable[int]) -> list[Workload]:
+def submitted(
+    id: str, tenant: str | None, fields: Mapping[str, Any], *, has_new_id: bool
+) -> Request:
+    """A submission with the fields of the message."""
+    request = _about("workload.submitted", id, tenant, fields)
+    return request._replace(indexes=fields.get("array", {}).get("indexes"), has_new_id=has_new_id)
+
+
+def array_of(
+    workload: Workload,
+    indexes: str | Iterable[int],
+    max_running: int | None,
+    max_failures: int | None,
+) -> list[Workload]:
+    """One submission, or one for each index where an array cannot have those indexes."""
+    if not isinstance(indexes, str):
+        listed = list(indexes)
+        if text := _as_ranges(listed):
+            indexes = text
+        elif max_running is None and max_failures is None:
+            return _singly(workload, listed)
+        elif not listed:
+            return []
+        else:
+            raise BerthError("an array with a limit has up to 100,000 indexes, none negative")
+    return [{**workload, "array": array_request(indexes, max_running, max_failures)}]
+
+
+def array_request(
+    text: str, max_running: int | None = None, max_failures: int | None = None
+) -> ArrayRequest:
+    """Read `0-199`, or `0-199%8` for at most 8 at once."""
+    indexes, percent, limit = "".join(text.split()).partition("%")
+    if percent and max_running is not None:
+        raise BerthError("give the limit either as `%LIMIT` or as `max_running`")
+    if percent and not (limit.isascii() and limit.isdecimal() and limit[:18].strip("0")):
+        raise BerthError(f"%{limit[:20]} is not a limit of 1 or more: write it like 0-199%8")
+    try:
+        read_ranges(indexes)
+    except ValueError as error:
+        raise BerthError(str(error)) from None
+    most = int(limit[:19]) if percent else max_running
+    return {"indexes": indexes, "max_running": most, "max_failures": max_failures}
+
+
+def dependencies(conditions: Mapping[str, Any], tenant: str | None) -> list[dict[str, Any]]:
+    """The `after` of a message, from the fields of `After`."""
+    found = []
+    for name, given in sorted(_given(conditions, After).items()):
+        if isinstance(given, TaskIds) and given.array:
+            given = given.array
+        for each in (
+            given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+        ):
+            entry = _given(each, Dependency) if isinstance(each, Mapping) else {"id": each}
+            entry["id"] = full_id(entry.get("id", ""), tenant)
+            found.append(_camel(entry | _CONDITIONS[name]))
+    return found
+
+
+def cancellation(id: str, tenant: str | None) -> Request:
+    return _about("workload.cancelled", full_id(id, tenant), tenant, {})
+
+
+def priority_change(id: str, priority: int, tenant: str | None) -> Request:
+    return _about("workload.reprioritized", full_id(id, tenant), tenant, {"priority": priority})
+
+
+def gate_change(id: str, gate: str, tenant: str | None, *, held: bool, operator: bool) -> Request:
+    """An operator's goes by the config topic, where no producer can undo it."""
+    kind, id = "workload.held" if held else "workload.released", full_id(id, tenant)
+    if operator:
+        return Request.of(kind, id, topics.CONFIG, {"id": id, "gate": gate})
+    return _about(kind, id, tenant, {"gate": gate})
+
+
+def cordoning(
+    node: str,
+    *,
+    cordoned: bool = True,
+    drain: bool = False,
+    start: Time | None = None,
+    end: Time | None = None,
+    reason: str | None = None,
+) -> Request:
+    plan = {"startTime": _millis(start), "endTime": _millis(end), "reason": reason}
+    fields = {"node": node, "cordoned": cordoned, "drain": drain}
+    fields |= {name: value for name, value in plan.items() if value is not None}
+    return Request.of("node.cordoned", str(node), topics.CONFIG, fields)
+
+
+def removal(node: str) -> Request:
+    return Request.of("node.removed", node, topics.CONFIG, {"node": node})
+
+
+def _about(kind: str, id: str, tenant: str | None, fields: Mapping[str, Any]) -> Request:
+    fields = {"id": id, **fields, **({"tenant": tenant} if tenant else {})}
+    return Request.of(kind, id, topics.workloads_topic(tenant), fields)
+
+
+def _write_conditions(id: str, fields: dict[str, Any], tenant: str | None) -> None:
+    conditions = {name: fields.pop(name) for name in _CONDITIONS if name in fields}
+    if conditions and (after := dependencies(conditions, tenant)):
+        fields["after"] = after
+    if "not_before_time" in fields:
+        fields["not_before_time"] = _millis(fields["not_before_time"])
+    if not isinstance(gates := fields.get("gates", ()), list | tuple):
+        raise BerthError(f'{id}: `gates` must be a list of names, such as ["approval"]')
+    if fields.pop("hold", False) and DEFAULT_GATE not in gates:
+        fields["gates"] = [*gates, DEFAULT_GATE]
+
+
+def _millis(time: Time | None) -> int | None:
+    return to_millis(time.timestamp()) if isinstance(time, datetime) else time
+
+
+def _array(id: str, array: object) -> dict[str, Any]:
+    try:
+        return _camel(
+            _given(array_request(array) if isinstance(array, str) else array, ArrayRequest)
+        )
+    except BerthError as error:
+        raise BerthError(f"{id}: `array`: {error}") from None
+
+
+def _as_ranges(indexes: list[int]) -> str | None:
+    with suppress(TypeError, ValueError):
+        text = write_ranges(dict.fromkeys(map(as_integer, indexes)))
+        read_ranges(text)
+        if len(text) < MAX_MESSAGE_BYTES * 2 // 3:  # The rest is for the payload.
+            return text
+    return None
+
+
+def _singly(workload: Workload, indexes: Iterable[int]) -> list[Workload]:
     id, env = workload.get("id") or new_id(), workload.get("env") or {}
     if export := workload.get("export"):  # Once, and not for each.
         env = {**_exported(id, export), **env}
     return [
-        {**workload, "id": f"{id}-{index}", "export": None, "env": {**env, ARRAY_INDEX: str(index)}}
-        for index in indexes
+        {**workload, "id": task_id(id, n), "export": None, "env": {**env, ARRAY_INDEX: str(n)}}
+        for n in indexes
     ]
 
 
-def cancellation(id: str, tenant: str | None) -> Checked:
-    return _checked("workload.cancelled", full_id(id, tenant), tenant, {})
-
-
-def priority_change(id: str, priority: int, tenant: str | None) -> Checked:
-    return _checked("workload.reprioritized", full_id(id, tenant), tenant, {"priority": priority})
-
-
-async def send(log: Log, tenant: str | None, events: Sequence[Checked]) -> None:
-    for start in range(0, len(events), _BATCH):
-        messages = [(event.id.encode(), event.data) for event in events[start : start + _BATCH]]
-        await log.publish({workloads_topic(tenant): messages})
-
-
-def _given(fields: object, known: frozenset[str]) -> dict[str, Any]:
+def _given(fields: object, kind: Any) -> dict[str, Any]:
     """The fields that have a value. The scheduler would ignore a misspelt one in silence."""
     if not isinstance(fields, Mapping):
         raise BerthError(f"expected a dict of fields, not {type(fields).__name__}")
+    known = kind.__annotations__.keys()
     for name in fields.keys() - known:
         advice = closest(str(name), known) or f"one of {', '.join(sorted(known))}"
         raise BerthError(f"there is no field {name!r}: use {advice}")
@@ -147,7 +321,7 @@ def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _own_name() -> str | None:
+def own_name() -> str | None:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
@@ -210,14 +384,3 @@ def _absolute_pattern(pattern: str, directory: str | None) -> str:
     directory = directory or str(Path.cwd())
     # A backslash switches the patterns off, and otherwise the directory's name must not be one.
     return str(Path(directory if "\\" in pattern else directory.replace("%", "%%"), pattern))
-
-
-def _checked(kind: str, id: str, tenant: str | None, fields: Mapping[str, Any]) -> Checked:
-    try:
-        data = encode({"type": kind, "id": id, **fields, **({"tenant": tenant} if tenant else {})})
-        decode_event(data)
-    except UnicodeEncodeError:
-        raise BerthError(f"{id[:60]!a}: some text is not valid UTF-8") from None
-    except (InvalidEvent, TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
-        raise BerthError(f"{id[:60]}: {error}") from None
-    return Checked(id, data)

@@ -5,116 +5,241 @@ as it takes, so a recent workload costs little however long the history is.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Sequence
-from contextlib import aclosing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import count
+from time import monotonic
+from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
+from berth.client import requests
 from berth.client.decisions import decisions_span, follow_records, read_decision, read_records
 from berth.client.outages import persist
+from berth.client.requests import Receipt, Refused, Request
+from berth.client.values import Admission, End, NotAdmitted, Result
 from berth.log.base import Log, LogError, Record, Span
-from berth.model.config import Settings
+from berth.model import replies
 from berth.model.decisions import (
     Admitted,
-    ConfigAccepted,
+    ArrayQueued,
     Evicted,
     Finished,
     Queued,
     Rejected,
+    RejectionReason,
     WorkloadDecision,
 )
-from berth.model.limits import MAX_REMEMBERED_IDS, to_millis
-from berth.runtime.clock import wall_clock
+from berth.model.errors import BerthError
+from berth.model.indexes import Indexes, split_task_id
+from berth.model.limits import MAX_REMEMBERED_IDS
 
 T = TypeVar("T")
+Beginning = Queued | ArrayQueued | Rejected
 
 _FIRST_WINDOW = 1000
 _LARGEST_WINDOW = 50_000
 # Whoever waits for many workloads need not wake for each small commit.
 _MANY = 50
 _GATHER_SECONDS = 0.01
-# Berth writes `type` first.
-_FINISHED = b'{"type":"workload.finished"'
+_UNANSWERED_LOOK_SECONDS = 0.1
+# Where no answer can come, a submission that leads to no decision for this long was a repeat.
+_REPEAT_SECONDS = 5.0
+_REJECTIONS = {reason.value for reason in RejectionReason} - {RejectionReason.ID_IN_USE.value}
 
 
-class Sent(NamedTuple):
-    """When this client submitted an id: no decision before `offset` is an answer to that."""
-
-    offset: int
-    time: int
+def is_rejection(answer: replies.Answered) -> bool:
+    """Whether a refused submission has the result `Rejected`. An id in use is another's to end."""
+    return answer.reason in _REJECTIONS
 
 
 class Story:
-    """What one waiter knows of one id. Decisions may arrive in any order."""
+    """What one waiter knows of the latest use of one id. Decisions may arrive in any order."""
 
-    def __init__(self, sent: Sent | None) -> None:
-        self.sent = sent
+    def __init__(self, id: str, *, to_beginning: bool = False) -> None:
+        self.id, self.key = id, id.encode(errors="replace")
+        self.first: Beginning | None = None
+        self.first_offset = -1
         self.last: WorkloadDecision | None = None
         self.admitted: Admitted | None = None
         # Nothing further in the past matters.
         self.complete = False
         self.changed = asyncio.Event()
+        self._to_beginning = to_beginning
 
-    def add(self, decision: WorkloadDecision) -> None:
+    def add(self, decision: WorkloadDecision, offset: int) -> None:
         if self.last is None or decision.seq > self.last.seq:
             self.last = decision
-        if isinstance(decision, Admitted) and (
-            not self.admitted or decision.seq > self.admitted.seq
-        ):
-            self.admitted = decision
-        self.complete = self.complete or isinstance(decision, Queued | Rejected | Admitted)
+        if isinstance(decision, Admitted):
+            self.complete = self.complete or not self._to_beginning
+            if not self.admitted or decision.seq > self.admitted.seq:
+                self.admitted = decision
+        elif isinstance(decision, Beginning):
+            self.complete = True
+            if offset > self.first_offset:
+                self.first, self.first_offset = decision, offset
         self.changed.set()
 
-    def end(self) -> Finished | Rejected | None:
-        return self.last if isinstance(self.last, Finished | Rejected) else None
+    def end(self) -> End | None:
+        return self.last if isinstance(self.last, End) else None
 
-    def admission(self) -> Admitted | Finished | Rejected | None:
-        """The admission of the present or last attempt, or else the end."""
+    def admission(self) -> Admitted | ArrayQueued | End | None:
+        """The admission of the present or last attempt, or else the end. An array has none."""
         if isinstance(self.last, Admitted | Evicted | Finished) and self.last.attempt:
             if self.admitted and self.admitted.attempt == self.last.attempt:
                 return self.admitted
             if not self.complete:
                 return None
-        return self.end()
+        return self.last if isinstance(self.last, ArrayQueued) else self.end()
+
+
+class _Sent:
+    """One of this client's submissions, under an id that others may have used."""
+
+    __slots__ = ("decided", "indexes", "offset", "order", "receipt")
+
+    def __init__(self, receipt: Receipt, indexes: str | None, offset: int, order: int) -> None:
+        self.receipt = receipt
+        self.indexes = Indexes(indexes) if indexes else None
+        # The end of the decisions before it was sent.
+        self.offset = offset
+        self.order = order
+        # When a decision was first seen that may be its own, if no answer had come by then.
+        self.decided: float | None = None
+
+    def outcome(self, story: Story) -> int | Result | None:
+        """The `seq` after which decisions are about it, or its rejection. None: not known yet."""
+        if (answer := self.receipt.answer) is None:
+            return self._without_answer(story)
+        if answer.result is replies.Result.APPLIED:
+            return answer.after_seq
+        if answer.result is replies.Result.REPEATED:
+            return 0
+        if not is_rejection(answer):
+            raise Refused({story.id: answer})
+        return Result(story.id, "Rejected", 0, reason=str(answer.reason), message=answer.message)
+
+    def _without_answer(self, story: Story) -> int | Result | None:
+        first, last, receipt = story.first, story.last, self.receipt
+        if first is None or story.first_offset < self.offset:
+            # Berth 0.1 answers nothing, and shows itself by an end that has no `name`.
+            is_expected = receipt.is_expected and not (isinstance(last, Finished) and not last.name)
+            is_known = last is not None and not isinstance(last, Rejected)
+            return 0 if is_known and not is_expected and receipt.age > _REPEAT_SECONDS else None
+        # The decision may be a rival's, and then the refusal is just behind it.
+        self.decided = self.decided or monotonic()
+        if receipt.is_expected and monotonic() < self.decided + requests.PATIENCE_SECONDS:
+            return None
+        if self.indexes and isinstance(first, Queued):
+            raise BerthError(
+                f"the scheduler is too old for arrays, and took {story.id} for one workload: "
+                "cancel that, and upgrade the scheduler"
+            )
+        return Result.of(first) if isinstance(first, Rejected) else first.seq - 1
 
 
 class Tracker:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._sent: dict[str, Sent] = {}
+        self._sent: dict[str, _Sent] = {}
+        self._order = count()
         self._session: _Session | None = None
 
-    async def note_submission(self, ids: Sequence[str]) -> None:
-        """Call this before sending ids that may have been used before."""
-        try:
-            sent = Sent((await decisions_span(self._log)).end, wall_clock())
-        except LogError:
-            return  # A producer that may not read decisions can still submit.
-        for id in ids:
-            self._sent.pop(id, None)
-            self._sent[id] = sent
+    def note(self, request: Request, receipt: Receipt, offset: int) -> None:
+        """From now on, waiting for its id is waiting for this submission."""
+        self._sent.pop(request.id, None)
+        self._sent[request.id] = _Sent(receipt, request.indexes, offset, next(self._order))
         if len(self._sent) > 2 * MAX_REMEMBERED_IDS:
             self._sent = dict(list(self._sent.items())[-MAX_REMEMBERED_IDS:])
 
-    async def wait(self, ids: Sequence[str], answer: Callable[[Story], T | None]) -> list[T]:
-        """Wait until each id's story has an answer."""
-        if self._session is None or self._session.failure is not None:
-            self._session = _Session(self._log)
-        session = self._session
-        stories = [(id.encode(), Story(self._sent.get(id))) for id in ids]
-        session.watch(stories)
-        try:
-            return [await session.answer(story, answer) for _, story in stories]
-        finally:
-            session.forget(stories)
-            if not session.stories:
-                self._session = None if self._session is session else self._session
-                await session.close()
+    async def results(self, ids: Sequence[str]) -> list[Result]:
+        ends = await self._wait(ids, Story.end)
+        return [end if isinstance(end, Result) else Result.of(end) for end in ends]
+
+    async def admission(self, id: str) -> Admission:
+        (found,) = await self._wait([id], Story.admission)
+        if isinstance(found, Admitted):
+            return Admission.of(found)
+        if isinstance(found, ArrayQueued):
+            raise BerthError(f"{id} is an array: name one of its tasks, {id}-INDEX")
+        raise NotAdmitted(found if isinstance(found, Result) else Result.of(found))
+
+    async def reception(self, id: str) -> Result | None:
+        """Wait until it is let in, or return its rejection."""
+        (found,) = await self._wait([id], lambda story: story.last)
+        found = Result.of(found) if isinstance(found, Rejected) else found
+        return found if isinstance(found, Result) else None
+
+    async def histories(self, ids: Sequence[str]) -> list[Story]:
+        """All that has been decided so far. For an unknown id it reads every decision."""
+        stories = [Story(id, to_beginning=True) for id in ids]
+        async with self._watching(stories) as session:
+            for story in stories:
+                while not story.complete:
+                    await session.news(story)
+        return stories
 
     async def close(self) -> None:
         if self._session is not None:
             self._session.fail(LogError("the client was closed"))
             await self._session.close()
+
+    async def _wait(
+        self, ids: Sequence[str], pick: Callable[[Story], T | None]
+    ) -> list[T | Result]:
+        """Wait until `pick` finds something in each id's story, or it has been rejected."""
+        stories = [(Story(id), self._submission_of(id)) for id in ids]
+        own = {
+            sent: story if sent.receipt.answer else Story(sent.receipt.id, to_beginning=True)
+            for story, sent in stories
+            if sent
+        }
+        found: list[T | Result] = []
+        async with self._watching({*own.values(), *(story for story, _ in stories)}) as session:
+            for story, sent in stories:
+                outcome: int | Result | None = 0
+                while sent and (outcome := sent.outcome(own[sent])) is None:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_UNANSWERED_LOOK_SECONDS):
+                            await session.news(own[sent])
+                if isinstance(outcome, Result):
+                    found.append(replace(outcome, id=story.id))
+                    continue
+                while not (story.last and story.last.seq > (outcome or 0) and (it := pick(story))):
+                    await session.news(story)
+                found.append(it)
+        return found
+
+    def _submission_of(self, id: str) -> _Sent | None:
+        """The later of its own and its array's."""
+        own, task = self._sent.get(id), split_task_id(id)
+        array = self._sent.get(task[0]) if task else None
+        if task and array and array.indexes and array.indexes.position(task[1]) is not None:
+            return array if own is None or own.order < array.order else own
+        return own
+
+    @asynccontextmanager
+    async def _watching(self, stories: Collection[Story]) -> AsyncIterator["_Session"]:
+        if self._session is None or self._session.failure is not None:
+            self._session = _Session(self._log)
+        session = self._session
+        session.watch(stories)
+        try:
+            yield session
+        finally:
+            session.forget(stories)
+            if not session.stories:
+                self._session = None if self._session is session else self._session
+                await session.close()
 
 
 class _Session:
@@ -124,32 +249,30 @@ class _Session:
         self.stories: dict[bytes, list[Story]] = {}
         self.failure: BaseException | None = None
         self._log = log
-        self._unsearched: list[tuple[bytes, Story]] = []
+        self._unsearched: list[Story] = []
         # The follower will see all from this offset on.
         self._position: int | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._follow())
 
-    def watch(self, stories: Iterable[tuple[bytes, Story]]) -> None:
-        for key, story in stories:
-            self.stories.setdefault(key, []).append(story)
-            self._unsearched.append((key, story))
+    def watch(self, stories: Iterable[Story]) -> None:
+        for story in stories:
+            self.stories.setdefault(story.key, []).append(story)
+            self._unsearched.append(story)
         self._spawn(self._search())
 
-    def forget(self, stories: Iterable[tuple[bytes, Story]]) -> None:
-        for key, story in stories:
+    def forget(self, stories: Iterable[Story]) -> None:
+        for story in stories:
             story.complete = True
-            self.stories[key].remove(story)
-            if not self.stories[key]:
-                del self.stories[key]
+            self.stories[story.key].remove(story)
+            if not self.stories[story.key]:
+                del self.stories[story.key]
 
-    async def answer(self, story: Story, answer: Callable[[Story], T | None]) -> T:
-        while (found := answer(story)) is None:
-            if self.failure is not None:
-                raise self.failure
-            story.changed.clear()
-            await story.changed.wait()
-        return found
+    async def news(self, story: Story) -> None:
+        if self.failure is not None:
+            raise self.failure
+        story.changed.clear()
+        await story.changed.wait()
 
     def fail(self, failure: BaseException) -> None:
         self.failure = failure
@@ -180,9 +303,7 @@ class _Session:
             async for records in source:
                 self._position = records[-1].offset + 1
                 for record in records:
-                    for story in self.stories.get(record.key or b"", ()):
-                        if isinstance(decision := read_decision(record), WorkloadDecision):
-                            story.add(decision)
+                    _tell(self.stories.get(record.key or b"", ()), record)
                 if len(records) < _MANY < len(self.stories):
                     await asyncio.sleep(_GATHER_SECONDS)
 
@@ -190,81 +311,26 @@ class _Session:
         """Look up, in one pass, all the stories that were added since the last search began."""
         if self._position is None or not self._unsearched:
             return
-        search, self._unsearched = _Search(self._unsearched), []
+        stories, self._unsearched = self._unsearched, []
+        by_key: dict[bytes | None, list[Story]] = {}
+        for story in stories:
+            by_key.setdefault(story.key, []).append(story)
         async with aclosing(_backwards(self._log, self._position)) as source:
             async for records in source:
-                if not search.read(records):
+                for record in records:
+                    if record.key in by_key:
+                        _tell([story for story in by_key[record.key] if not story.complete], record)
+                if all(story.complete for story in stories):
                     return
-        search.finish()
-
-
-class _Search:
-    """One pass into the past.
-
-    An end from before this client's submission needs care. If the scheduler remembers the id, it
-    ignores the repeat and that end stands. If not, the id runs again. No decision tells which,
-    so the search goes on to the config and applies the scheduler's rule.
-    """
-
-    def __init__(self, stories: Iterable[tuple[bytes, Story]]) -> None:
-        self._open: dict[bytes, list[Story]] = {}
-        for key, story in stories:
-            self._open.setdefault(key, []).append(story)
-        # The decisions of an earlier use of the id, newest first, by the story they may answer.
-        self._earlier: dict[Story, list[WorkloadDecision]] = {}
-        self._later_ends = 0
-        self._settings: Settings | None = None
-        self._clock_offset: int | None = None
-
-    def read(self, newest_first: Iterable[Record]) -> bool:
-        """Take in a window of records. False: there is no need for more."""
-        for record in newest_first:
-            if self._clock_offset is None and (newest := read_decision(record)):
-                self._clock_offset = newest.clock_offset
-            if not record.key:
-                if not self._settings and isinstance(d := read_decision(record), ConfigAccepted):
-                    self._settings = d.config.settings
-                continue
-            for story in self._open.get(record.key, ()):
-                if not story.complete and isinstance(d := read_decision(record), WorkloadDecision):
-                    self._take(story, d, record.offset)
-            self._later_ends += (record.value or b"").startswith(_FINISHED)
-        if self._settings:
-            self._settle(self._settings)
-        return any(not story.complete for stories in self._open.values() for story in stories)
-
-    def finish(self) -> None:
-        self._settle(self._settings or Settings())
-        for stories in self._open.values():
-            for story in stories:
-                story.complete = True
-                story.changed.set()
-
-    def _take(self, story: Story, decision: WorkloadDecision, offset: int) -> None:
-        if story in self._earlier:
-            self._earlier[story].append(decision)
-        elif story.last or not story.sent or offset >= story.sent.offset:
-            story.add(decision)
-        elif isinstance(decision, Rejected):
+        for story in stories:
             story.complete = True
-        elif not isinstance(decision, Finished):
-            story.add(decision)
-        elif self._later_ends < MAX_REMEMBERED_IDS:
-            self._earlier[story] = [decision]
-        else:
-            story.complete = True
+            story.changed.set()
 
-    def _settle(self, settings: Settings) -> None:
-        for story, earlier in self._earlier.items():
-            # The scheduler moves an end's time with each step of its clock.
-            ended = earlier[0].time - earlier[0].clock_offset + (self._clock_offset or 0)
-            age = story.sent.time - ended if story.sent else 0
-            if max(age, 0) >= to_millis(settings.id_retention_seconds):
-                story.complete = True
-            for decision in earlier:
-                if not story.complete:
-                    story.add(decision)
-        self._earlier.clear()
+
+def _tell(stories: Sequence[Story], record: Record) -> None:
+    if stories and isinstance(decision := read_decision(record), WorkloadDecision):
+        for story in stories:
+            story.add(decision, record.offset)
 
 
 async def _backwards(log: Log, end: int) -> AsyncGenerator[list[Record]]:

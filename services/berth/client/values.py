@@ -7,8 +7,11 @@ from msgspec import Struct
 
 from berth.model import decisions
 from berth.model.errors import BerthError
+from berth.model.indexes import ARRAY_INDEX, Indexes
 from berth.model.limits import FORMAT_VERSION
 from berth.wire.codec import encode
+
+End = decisions.Finished | decisions.ArrayFinished | decisions.Rejected
 
 
 class Pod(Struct, frozen=True):
@@ -50,13 +53,20 @@ class Admission(Struct, frozen=True, rename="camel"):
     payload: Any
     master_address: str | None = None
     user: str | None = None
-    # Of an array's task.
+    # Of a task: its array's id.
     array: str | None = None
     index: int | None = None
 
     @classmethod
     def of(cls, admitted: decisions.Admitted) -> Self:
-        return msgspec.json.decode(encode(admitted), type=cls)
+        admission = msgspec.json.decode(encode(admitted), type=cls)
+        # Tasks share one payload, in which an executor of Berth 0.1 looks for each one's index.
+        payload = {} if admission.payload is None else admission.payload
+        if admission.index is None or not isinstance(payload, dict):
+            return admission
+        if isinstance(env := payload.setdefault("env", {}), dict):
+            env[ARRAY_INDEX] = str(admission.index)
+        return msgspec.structs.replace(admission, payload=payload)
 
     def pods(self) -> list[Pod]:
         """Every pod, in the order of their ranks."""
@@ -70,9 +80,9 @@ class Admission(Struct, frozen=True, rename="camel"):
 
 
 class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """How a workload ended. `attempt` is 0 if it never ran.
+    """How a workload or an array ended. `attempt` is 0 if it never ran, and for an array.
 
-    `reason` is a rejection's, or a failure's such as `OutOfMemory`.
+    `reason` is a rejection's, a failure's such as `OutOfMemory`, or Berth's own for a cancel.
     """
 
     id: str
@@ -81,13 +91,31 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
     exit_code: int | None = None
     reason: str | None = None
     message: str | None = None
+    # Of a task: its array's id.
+    array: str | None = None
+    index: int | None = None
+    # Of an array: the indexes of the tasks that did not succeed.
+    unsuccessful: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, end: decisions.Finished | decisions.Rejected) -> Self:
+    def of(cls, end: End) -> Self:
         if isinstance(end, decisions.Rejected):
             return cls(end.id, "Rejected", 0, reason=end.reason.value, message=end.message)
         outcome: Any = end.outcome.value
-        return cls(end.id, outcome, end.attempt, end.exit_code, end.reason, end.message)
+        if isinstance(end, decisions.ArrayFinished):
+            message = f"{end.counts}, as {end.message}" if end.message else str(end.counts)
+            indexes = tuple(Indexes(end.unsuccessful)) if end.unsuccessful else ()
+            return cls(end.id, outcome, 0, None, end.reason, message, unsuccessful=indexes)
+        return cls(
+            end.id,
+            outcome,
+            end.attempt,
+            end.exit_code,
+            end.reason,
+            end.message,
+            end.array,
+            end.index,
+        )
 
     @property
     def succeeded(self) -> bool:

@@ -7,6 +7,9 @@ from itertools import chain, groupby
 
 from berth.model.limits import MAX_ARRAY_SIZE
 
+# The variable in which a task finds its index.
+ARRAY_INDEX = "BERTH_ARRAY_INDEX"
+
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _TASK_ID = re.compile(r"(.+)-(0|[1-9][0-9]{0,17})", re.DOTALL)
 

@@ -9,9 +9,10 @@ import click
 from berth.cli.config_files import read_config
 from berth.cli.config_text import compare, to_yaml
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import load_pool, no_config, read_backwards
+from berth.cli.pool import load_pool, no_config
 from berth.cli.terminal import note, print_json, say
 from berth.client.decisions import read_decision
+from berth.client.history import read_backwards
 from berth.log import Bus
 from berth.model import topics
 from berth.model.config import Config

@@ -1,61 +1,90 @@
-"""`berth cordon`: close, drain, reopen or remove nodes."""
-
-import asyncio
+"""`berth cordon`: close, drain, reopen or remove nodes, now or at a planned time."""
 
 import click
 
+from berth.cli import workload_options as read
+from berth.cli.answers import ask
 from berth.cli.options import bus_options
-from berth.cli.pool import load_pool, suggest
-from berth.cli.terminal import note, say
-from berth.engine import Engine
+from berth.cli.terminal import say
+from berth.cli.values import checked
+from berth.client.submissions import cordoning, removal
 from berth.log import Bus
-from berth.log.base import Message
-from berth.model import topics
-from berth.model.events import NodeCordoned, NodeRemoved
-from berth.model.text import counted
-from berth.wire.codec import encode
-from berth.wire.events import InvalidEvent, decode_event
+from berth.model.errors import BerthError
+from berth.model.limits import to_millis
+from berth.runtime.clock import wall_clock
 
 
 @click.command()
 @click.argument("names", nargs=-1, required=True, metavar="NODE...")
 @click.option("--drain", is_flag=True, help="Also evict its work, which is then requeued.")
-@click.option("--undo", is_flag=True, help="Reopen it.")
+@click.option("--undo", is_flag=True, help="Reopen it, and drop any planned maintenance.")
 @click.option(
     "--remove", is_flag=True, help="Evict its work and forget it, until it reports again."
 )
+@click.option(
+    "--from",
+    "start",
+    metavar="TIME",
+    callback=checked(read.future_time),
+    help=f"Drain it then. Until then it takes only work that ends in time. {read.TIME_FORMS}",
+)
+@click.option(
+    "--for",
+    "seconds",
+    metavar="DURATION",
+    callback=checked(read.time_limit),
+    help="Reopen it after this long: 4h, 1h30m. A bare number is minutes.",
+)
+@click.option(
+    "--until", "end", metavar="TIME", callback=checked(read.future_time), help="Reopen it then."
+)
+@click.option("--reason", metavar="TEXT", help="For `berth nodes` to show.")
 @bus_options
-def cordon(names: tuple[str, ...], drain: bool, undo: bool, remove: bool, bus: Bus) -> None:
-    """Close nodes to new work. A cordon outlasts the node's restart."""
+def cordon(
+    names: tuple[str, ...],
+    drain: bool,
+    undo: bool,
+    remove: bool,
+    start: int | None,
+    seconds: float | None,
+    end: int | None,
+    reason: str | None,
+    bus: Bus,
+) -> None:
+    """Close nodes to new work, now or for planned maintenance. It outlasts the node's restart.
+
+    \b
+      berth cordon gpu-02 --drain
+      berth cordon gpu-02 --from 22:00 --for 4h --reason firmware
+    """
     if drain + undo + remove > 1:
         raise click.UsageError("Give only one of --drain, --undo and --remove.")
-    messages: list[Message] = []
-    for name in names:
-        try:
-            data = encode(NodeRemoved(name) if remove else NodeCordoned(name, not undo, drain))
-            decode_event(data)
-        except (InvalidEvent, UnicodeError) as error:
-            raise click.BadParameter(str(error), param_hint="NODE") from None
-        messages.append((name.encode(), data))
+    if (undo or remove) and (start, seconds, end, reason) != (None,) * 4:
+        raise click.UsageError("--undo and --remove take no times and no reason.")
+    if seconds is not None:
+        if end is not None:
+            raise click.UsageError("Give --for or --until, not both.")
+        end = (wall_clock() if start is None else start) + to_millis(seconds)
+    if end is not None and end <= (start or 0):
+        raise click.UsageError("--until must be later than --from.")
+    try:
+        requests = [
+            removal(name)
+            if remove
+            else cordoning(
+                name, cordoned=not undo, drain=drain, start=start, end=end, reason=reason
+            )
+            for name in dict.fromkeys(names)
+        ]
+    except BerthError as error:
+        raise click.UsageError(str(error)) from None
 
-    engine = asyncio.run(_send(bus, messages))
-    known = {status.node: status for status in engine.view.nodes()}
+    receipts, refusal = ask(bus, requests)
     verb = "remove" if remove else "reopen" if undo else "drain" if drain else "cordon"
-    for name in names:
-        work = ""
-        if name not in known:
-            note(f"Warning: the pool {bus.pool} has no node {name} so far.{suggest(name, known)}")
-        elif known[name].workloads and not undo:
-            fate = "will be evicted" if drain or remove else "may finish there"
-            work = f" Its {counted(len(known[name].workloads), 'workload')} {fate}."
-        say(f"Asked the scheduler to {verb} {name}.{work}")
-    if engine.config and engine.config.settings.placement == "None":
-        note("Warning: settings.placement is None, so Berth does not choose nodes.")
-
-
-async def _send(bus: Bus, messages: list[Message]) -> Engine:
-    """Returns the pool as it was before."""
-    async with bus.open() as log:
-        engine = await load_pool(log)
-        await log.publish({topics.CONFIG: messages})
-        return engine
+    for receipt in receipts:
+        if receipt.answer is None or receipt.answer.warning:
+            say(f"Asked the scheduler to {verb} {receipt.id}.")
+        elif not receipt.answer.reason:
+            say(f"{receipt.answer.message}.")
+    if refusal:
+        raise refusal

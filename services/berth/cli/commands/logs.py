@@ -1,7 +1,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -9,7 +8,7 @@ import click
 from berth.cli.job_output import output_writer
 from berth.cli.options import bus_options, tenant_option
 from berth.cli.terminal import note
-from berth.client.output import LOOK_AGAIN_SECONDS, OutputReader
+from berth.client.output import LOOK_AGAIN_SECONDS, OutputReader, tasks_here
 from berth.client.pod_files import PodFiles
 from berth.client.submissions import full_id
 from berth.log import Bus
@@ -43,12 +42,18 @@ def logs(
 ) -> None:
     """Show the output of a command that ran on this machine.
 
-    Where there are several attempts or pods, a line on standard error names each.
+    Where there are several attempts or pods, or an array's tasks, a line on standard error names
+    each.
     """
     id = full_id(id, tenant)
     reader = OutputReader(bus, id, work_dir, attempt, rank)
     find = reader.pods
     if not find():
+        if not follow and (tasks := tasks_here(bus, id, work_dir)):
+            for task in tasks:
+                note(f"==> {task} <==")
+                _show(OutputReader(bus, task, work_dir, attempt, rank), follow=False)
+            return
         if not follow:
             raise BerthError(
                 f"this machine has no such output of {id}. `berth why {id}` says whether and where "
@@ -56,8 +61,11 @@ def logs(
             )
         note(f"Waiting for {id} to start on this machine.")
         _await_start(bus, id, find)
+    _show(reader, follow)
 
-    write, shown = output_writer(), None
+
+def _show(reader: OutputReader, follow: bool) -> None:
+    write, find, shown = output_writer(), reader.pods, None
     while True:
         # Asked first, so that nothing written before the end is missed.
         ended = all(pod.status().ended for pod in find())
@@ -95,14 +103,16 @@ async def _standing(bus: Bus, id: str) -> tuple[bool, str | None]:
     from berth.model.explanation import Explanation
     from berth.store import load_engine
 
-    with suppress(BerthError):
+    try:
         async with bus.open() as log:
             engine = await load_engine(log)
             found = await find_workload(log, engine, id)
-        if isinstance(found, Explanation):
-            return found.state == "finished", found.summary
-        if found:
-            return True, None
-        if engine.config:
-            return False, unknown_workload(bus, engine, id)
-    return False, None
+    except BerthError:
+        return False, None
+    if getattr(found, "counts", None):
+        raise BerthError(f"{id} is an array: follow one of its tasks, {id}-INDEX")
+    if isinstance(found, Explanation):
+        return found.state == "finished", found.summary
+    if found:
+        return True, None
+    return False, unknown_workload(bus, engine, id) if engine.config else None

@@ -7,10 +7,10 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.pool import check_nodes, read_pool
 from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import used_of
+from berth.cli.wording import local_time, used_of
 from berth.log import Bus
 from berth.model.status import NodeState, NodeStatus
-from berth.model.text import natural_order
+from berth.model.text import first_few, natural_order
 
 _HEADER = ("node", "state", ">workloads", "allocated/capacity", "version")
 
@@ -59,6 +59,11 @@ def nodes(
     else:
         header = (*_HEADER, "labels", "taints") if verbose or names else _HEADER
         print_table(header, [_row(status)[: len(header)] for status in found])
+    if not names and (absent := engine.view.absent_cordons()):
+        note(
+            f"Cordoned, though no node of that name has reported: {first_few(absent, 10)}. "
+            "`berth cordon NAME --undo` drops a cordon."
+        )
     if engine.view.pool().nodes_silent:
         note(
             "Warning: most nodes fell silent together, so their work is not evicted. Check the bus."
@@ -70,10 +75,20 @@ def _has(status: NodeStatus, label: str) -> bool:
     return status.labels.get(key) == value if equals else key in status.labels
 
 
+def _state(status: NodeStatus) -> str:
+    detail = status.detail or ""
+    if status.start_time is not None:
+        detail += f" from {local_time(status.start_time)}"
+    if status.end_time is not None:
+        detail += f" until {local_time(status.end_time)}"
+    detail = ": ".join(filter(None, (detail, status.reason)))
+    return f"{status.state} ({detail})" if detail else status.state
+
+
 def _row(status: NodeStatus) -> tuple[object, ...]:
     return (
         status.node,
-        f"{status.state} ({status.detail})" if status.detail else status.state,
+        _state(status),
         len(status.workloads),
         used_of(status.allocated, status.capacity) or None,
         status.version,

@@ -7,9 +7,10 @@ from contextlib import aclosing
 import click
 
 from berth.cli.options import bus_options, json_option
-from berth.cli.pool import read_backwards, read_pool, resolve_queue
+from berth.cli.pool import read_pool, resolve_queue
 from berth.cli.terminal import note, print_json, say
 from berth.cli.wording import excluded_because, local_time
+from berth.client.history import read_backwards
 from berth.log import Bus
 from berth.model import topics
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals

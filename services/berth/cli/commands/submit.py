@@ -1,36 +1,41 @@
 import asyncio
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
 from berth.cli import workload_options as read
+from berth.cli.after_options import TakesTaskIds, after_options
+from berth.cli.answers import print_ids
 from berth.cli.options import bus_options, json_option, tenant_option
-from berth.cli.receipts import Receipts, next_decision_offset
-from berth.cli.terminal import note, print_json, say
+from berth.cli.submitting import exit_as, remark_on_delay, send
+from berth.cli.terminal import note
 from berth.cli.values import checked, pairs
+from berth.client.producer import Producer
 from berth.client.program import exported, variables
-from berth.client.submissions import DEFAULT_QUEUE, Workload, array_of, send, submission
+from berth.client.requests import Request
+from berth.client.submissions import (
+    DEFAULT_QUEUE,
+    ArrayRequest,
+    TaskIds,
+    Workload,
+    array_request,
+    submission,
+)
+from berth.client.values import Result
 from berth.log import Bus
-from berth.log.base import Log
-from berth.model.decisions import Rejected
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 
-if TYPE_CHECKING:
-    from berth.client.api import Client
-    from berth.client.values import Result
-
 _GPU = "nvidia.com/gpu"
-_PATIENCE_SECONDS = 10
 _LEAST_LIKELY_BYTES = 1 << 20
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=TakesTaskIds, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--queue",
     "-q",
@@ -119,7 +124,12 @@ _LEAST_LIKELY_BYTES = 1 << 20
     is_flag=True,
     help="Let --retries also cover running out of --time, to go on from a checkpoint.",
 )
-@click.option("--id", metavar="ID", help="Default: a new one. A repeat of an id is ignored.")
+@click.option(
+    "--id",
+    metavar="ID",
+    help="Default: a new one. The same submission twice runs once, and other work under an id that "
+    "the pool remembers is refused.",
+)
 @click.option("--name", metavar="NAME", help="A name for people. Default: the id.")
 @click.option("--class", "class_", metavar="NAME", help="Groups workloads in summaries.")
 @click.option(
@@ -151,9 +161,33 @@ _LEAST_LIKELY_BYTES = 1 << 20
 )
 @click.option(
     "--array",
-    metavar="INDEXES",
-    callback=checked(read.array_indexes),
-    help="One workload, ID-INDEX, for each of 0-99, 0-99:10 or 1,5,7. Sets BERTH_ARRAY_INDEX.",
+    metavar="INDEXES[%LIMIT]",
+    callback=checked(array_request),
+    help="One task, ID-INDEX, for each of 0-99, 0-99:10 or 1,5,7. With 0-199%8, at most 8 run at "
+    "once. Sets BERTH_ARRAY_INDEX.",
+)
+@click.option(
+    "--max-failures",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Cancel the rest of an array once more than this many tasks have failed.",
+)
+@click.option("--parsable", is_flag=True, help="Print an array's own id, in place of its tasks'.")
+@after_options
+@click.option("--hold", is_flag=True, help="Do not start before `berth release ID`.")
+@click.option(
+    "--gate",
+    "gates",
+    multiple=True,
+    metavar="NAME",
+    help="Do not start before `berth release ID --gate NAME`. Repeatable.",
+)
+@click.option(
+    "--begin",
+    "not_before_time",
+    metavar="TIME",
+    callback=checked(read.future_time),
+    help=f"Do not start before then. {read.TIME_FORMS}",
 )
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with the command's status.")
 @click.option("--follow", "-f", is_flag=True, help="As --wait, and show the output meanwhile.")
@@ -167,7 +201,7 @@ def submit(
     as_json: bool,
     wait: bool,
     follow: bool,
-    array: list[int] | None,
+    parsable: bool,
     **options: Any,
 ) -> None:
     """Submit a workload, or an array of them, and print each id.
@@ -178,29 +212,31 @@ def submit(
     \b
       berth submit --gpu 2 --chdir . -- python train.py
       berth submit --array 0-99 -- sh -c 'echo $BERTH_ARRAY_INDEX'
+      berth submit --after prepare --array 0-199%8 -- ./sweep.sh
 
-    Options after COMMAND are its own. A rejection gives exit status 1. With --wait, so does a
+    Options after COMMAND are its own. A refusal gives exit status 1. With --wait, so does a
     cancel or a final eviction, and otherwise it is the command's, or the highest of an array.
     """
-    workload = _workload(**options)
-    workloads = [workload] if array is None else array_of(workload, array)
-    may_repeat = options["id"] is not None
     if follow and as_json:
         raise click.UsageError("--follow prints the command's output: use --wait with --json.")
-    if not (wait or follow):
-        asyncio.run(_send(bus, tenant, workloads, may_repeat, as_json))
-        return
-    try:
-        results = asyncio.run(_send_and_wait(bus, tenant, workloads, may_repeat, as_json, follow))
-    except KeyboardInterrupt:
-        note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
-        raise
-    if as_json:
-        print_json(results)
-    failures = [result for result in results if not result.succeeded]
-    for failure in failures:
-        note(f"berth: {failure}")
-    sys.exit(max((_exit_status(failure.exit_code) for failure in failures), default=0))
+    workload = _workload(**options)
+    request = submission(workload, tenant)
+    ids = TaskIds.of(request)
+
+    def announce() -> None:
+        fields = {"queue": workload["queue"]} | ({"array": ids.array} if ids.array else {})
+        if follow:  # Standard output is the command's.
+            note(f"Submitted {first_few(ids)}")
+        else:
+            print_ids([request.id] if parsable else ids, as_json, **fields)
+            sys.stdout.flush()
+
+    if wait or follow:
+        exit_as(_send_and_wait(bus, request, ids, announce, follow), as_json)
+    rejection = asyncio.run(_send(bus, request))
+    announce()
+    if rejection:
+        raise BerthError(f"{first_few(ids)} {'were' if ids[1:] else 'was'} rejected: {rejection}")
 
 
 def _workload(
@@ -212,6 +248,8 @@ def _workload(
     env: dict[str, str],
     export: dict[str, str] | None,
     nodes: tuple[int, int] | None,
+    array: ArrayRequest | None,
+    max_failures: int | None,
     **fields: Any,
 ) -> Workload:
     for name, amount in (("cpu", cpu), ("memory", memory), (_GPU, gpu)):
@@ -230,9 +268,13 @@ def _workload(
                 "request for that pod all that you need of a node."
             )
         fields |= {"nodes": nodes[1], "min_count": nodes[0] if nodes[0] < nodes[1] else None}
+    if array:
+        fields["array"] = {**array, "max_failures": max_failures}
+    elif max_failures is not None or fields["after_each"]:
+        raise click.UsageError("--max-failures and --after-each need --array.")
     if fields["chdir"] is None:
         _warn_of_relative_files(command)
-    fields["retry_on_timeout"] = fields["retry_on_timeout"] or None
+    fields |= {name: fields[name] or None for name in ("retry_on_timeout", "gates")}
     fields |= {"command": command or None, "env": (export or {}) | env or None}
     fields["requests"] = requests or {"cpu": 1}
     return cast(Workload, fields)
@@ -251,104 +293,25 @@ def _warn_of_relative_files(command: Sequence[str]) -> None:
                 return
 
 
-def _announce(ids: list[str], queue: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"id": id, "queue": queue} for id in ids)
-        return
-    for id in ids:
-        say(id)
-    sys.stdout.flush()
-
-
-def _exit_status(code: int | None) -> int:
-    """A downstream system may report any integer, and a process can exit with only some."""
-    return code if code and 0 < code < 256 else 1
-
-
-async def _send(
-    bus: Bus, tenant: str | None, workloads: list[Workload], may_repeat: bool, as_json: bool
-) -> None:
-    events = [submission(workload, tenant) for workload in workloads]
-    ids = [event.id for event in events]
-    async with bus.open() as log:
-        offset = await next_decision_offset(log)
-        await send(log, tenant, events)
-        _announce(ids, workloads[0]["queue"], as_json)
-        # Where nothing was ever decided, an answer is too unlikely to wait for.
-        rejected = await _follow_up(bus, log, offset, ids, may_repeat) if offset else []
-    if offset == 0:
-        _warn_of_silence(bus, offset)
-    if rejected:
-        names = first_few(rejection.id for rejection in rejected)
-        verb = "was" if len(rejected) == 1 else "were"
-        raise BerthError(f"{names} {verb} rejected: {rejected[0].message}")
-
-
-async def _follow_up(
-    bus: Bus, log: Log, offset: int, ids: list[str], may_repeat: bool
-) -> list[Rejected]:
-    """Warn of submissions that the scheduler ignored or has not answered, and return rejections."""
-    receipts = Receipts(ids)
-    await receipts.collect(log, offset, may_repeat=may_repeat)
-    if receipts.repeated:
-        note(
-            f"Warning: the pool already has {first_few(receipts.repeated)}, and ignores a repeat. "
-            "To run the work again, give another --id."
-        )
-    if receipts.unanswered:
-        _warn_of_silence(bus, offset)
-    return receipts.rejected
-
-
-def _warn_of_silence(bus: Bus, offset: int) -> None:
-    if offset:
-        note(
-            f"Warning: no scheduler of the pool {bus.pool} has answered yet. The work is kept "
-            "until one does. Is `berth scheduler` or `berth up` running?"
-        )
-    else:
-        note(
-            f"Warning: the pool {bus.pool} at {bus.address} has decided nothing so far. The work "
-            "waits for a scheduler with a config, such as `berth up --run`."
-        )
+async def _send(bus: Bus, request: Request) -> str | None:
+    async with bus.open() as log, Producer(log) as producer:
+        return await send(bus, producer, request, will_wait=False)
 
 
 async def _send_and_wait(
-    bus: Bus,
-    tenant: str | None,
-    workloads: list[Workload],
-    may_repeat: bool,
-    as_json: bool,
-    follow: bool,
-) -> list["Result"]:
-    from berth.client.api import Client
-    from berth.client.values import NotAdmitted
-
-    client = Client(bus.address, bus.pool, kafka_config=bus.kafka_config, tenant=tenant)
-    async with client as pool, bus.open() as log:
-        offset = await next_decision_offset(log)
-        ids = await pool.submit_many(workloads)
-        if follow:  # Standard output is the command's.
-            note(f"Submitted {first_few(ids)}")
-        else:
-            _announce(ids, workloads[0]["queue"], as_json)
-        if offset:  # A pool that has decided nothing yet may only be starting.
-            await _follow_up(bus, log, offset, ids, may_repeat)
-        results = asyncio.create_task(pool.wait_many(ids))
+    bus: Bus, request: Request, ids: list[str], announce: Callable[[], None], follow: bool
+) -> list[Result]:
+    async with bus.open() as log, Producer(log) as producer:
+        await send(bus, producer, request, will_wait=True)
+        announce()
+        results = asyncio.create_task(producer.tracker.results(ids))
         try:
-            await pool.wait_admitted(ids[0], timeout=_PATIENCE_SECONDS)
-        except TimeoutError:
-            if await next_decision_offset(log) == 0:
-                _warn_of_silence(bus, 0)
-            else:
-                note(f"Not admitted yet. `berth why {ids[0]}` says what it waits for.")
-        except NotAdmitted:
-            pass
-        except BaseException:
+            await remark_on_delay(bus, producer, ids[0])
+            is_elsewhere = follow and not await _show_output(bus, producer, ids)
+            ends = await results
+        finally:
             results.cancel()
-            raise
-        is_elsewhere = follow and not await _show_output(pool, ids)
-        ends = await results
+            await asyncio.gather(results, return_exceptions=True)
     if is_elsewhere and any(end.exit_code is not None for end in ends):
         note(
             "No output was found on this machine. For a job on another node, give --output a "
@@ -357,13 +320,14 @@ async def _send_and_wait(
     return ends
 
 
-async def _show_output(pool: "Client", ids: list[str]) -> bool:
-    """Returns whether there was any. An array's workloads take turns, so their lines do not mix."""
+async def _show_output(bus: Bus, producer: Producer, ids: list[str]) -> bool:
+    """Returns whether there was any. An array's tasks take turns, so their lines do not mix."""
     from berth.cli.job_output import output_writer
+    from berth.client.output import OutputReader, agent_directory
 
     write, is_here = output_writer(), False
     for id in ids:
-        async for output in pool.logs(id, follow=True):
+        async for output in OutputReader(bus, id, agent_directory()).follow(producer.tracker):
             write(output.data)
             is_here = True
     return is_here

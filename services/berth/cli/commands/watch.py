@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import aclosing, suppress
 from typing import get_args
 
@@ -15,6 +15,7 @@ from berth.client.decisions import follow_decision_records
 from berth.log import Bus
 from berth.model import decisions
 from berth.model.decisions import AnyDecision, Decision
+from berth.model.indexes import split_task_id
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
@@ -26,7 +27,7 @@ _TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
 @click.option("--from-start", is_flag=True, help="Begin with the oldest decision that is kept.")
 @click.option("--from-seq", type=click.IntRange(1), metavar="N", help="Begin with this decision.")
 @click.option("--no-follow", is_flag=True, help="Print the decisions so far, and stop.")
-@click.option("--id", "ids", multiple=True, metavar="ID", help="Only about this workload.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Only about this workload or array.")
 @click.option(
     "--queue", "-q", "queues", multiple=True, metavar="NAME", help="Only about this queue."
 )
@@ -60,10 +61,14 @@ def watch(
     if from_seq is None and (from_start or no_follow):
         from_seq = 0
 
+    arrays: set[str] = set()
+
     def wanted(decision: AnyDecision) -> bool:
+        if (array := getattr(decision, "array", None)) in ids:
+            arrays.add(str(array))
         return (
             (not types or decision.type in types or decision.type.removeprefix(_PREFIX) in types)
-            and (not ids or getattr(decision, "id", None) in ids)
+            and (not ids or _is_about(decision, ids, arrays))
             and (not queues or getattr(decision, "queue", None) in queues)
         )
 
@@ -73,6 +78,13 @@ def watch(
         if not asyncio.run(_print(bus, from_seq, not no_follow, wanted, as_json)):
             which = "such " if ids or queues or types or from_seq else ""
             note(f"The pool {bus.pool} at {bus.address} has no {which}decisions yet.")
+
+
+def _is_about(decision: AnyDecision, ids: Container[str], arrays: Container[str]) -> bool:
+    """A task's eviction does not name its array, so `arrays` has those that were seen to be one."""
+    id = getattr(decision, "id", None) or ""
+    task = split_task_id(id)
+    return id in ids or (task is not None and task[0] in arrays)
 
 
 async def _print(
@@ -114,7 +126,11 @@ def _line(decision: AnyDecision) -> str:
 def _details(decision: AnyDecision) -> list[str | None]:
     match decision:
         case decisions.Queued():
-            return [f"priority {decision.priority}", "adopted" if decision.adopted else None]
+            return [
+                f"priority {decision.priority}",
+                "adopted" * decision.adopted,
+                "not yet eligible" * decision.ineligible,
+            ]
         case decisions.Admitted():
             pod_sets = first_few(map(_pod_set, decision.pod_sets), separator=" + ")
             return [f"attempt {decision.attempt}", pod_sets, "borrowing" * decision.borrowing]
@@ -122,7 +138,11 @@ def _details(decision: AnyDecision) -> list[str | None]:
             grace = format_duration(decision.deadline - decision.time)
             return [decision.reason, decision.message, f"{grace} to stop"]
         case decisions.Requeued():
-            return [f"after attempt {decision.attempt}", "forced" * decision.forced]
+            return [
+                f"after attempt {decision.attempt}",
+                decision.reason,
+                "forced" * decision.forced,
+            ]
         case decisions.Finished():
             exit_code = f"exit code {decision.exit_code}" if decision.exit_code else None
             forced = "forced" * decision.forced
@@ -130,7 +150,7 @@ def _details(decision: AnyDecision) -> list[str | None]:
         case decisions.Rejected():
             return [decision.reason, decision.message]
         case decisions.ArrayQueued():
-            return [counted(decision.tasks, "task")]
+            return [counted(decision.tasks, "task"), first_few(decision.indexes.split(","), 8, ",")]
         case decisions.ArrayFinished():
             return [decision.outcome, str(decision.counts), decision.message]
         case decisions.ConfigAccepted():

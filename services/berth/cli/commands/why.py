@@ -10,8 +10,9 @@ from berth.cli.options import bus_options, json_option
 from berth.cli.pool import load_pool
 from berth.cli.terminal import print_json, say
 from berth.cli.wording import excluded_because, local_time, pods_on_nodes
+from berth.client.values import End
 from berth.log import Bus
-from berth.model.decisions import Finished, Rejected
+from berth.model.decisions import ArrayFinished, Finished, Rejected
 from berth.model.errors import BerthError
 from berth.model.explanation import Explanation
 from berth.model.text import counted, first_few
@@ -25,6 +26,9 @@ from berth.model.timetext import format_duration
 def why(workload_id: str, as_json: bool, bus: Bus) -> None:
     """Explain why a workload waits, runs, was evicted or was rejected, and what would help.
 
+    For an array it counts the tasks, and for work that depends on other work it goes on to the
+    first ancestor that is really stuck.
+
     With --json, a workload that was rejected, or has been forgotten, gives its last decision.
     """
     found = asyncio.run(_find(bus, workload_id))
@@ -37,12 +41,14 @@ def why(workload_id: str, as_json: bool, bus: Bus) -> None:
     elif isinstance(found, Finished):
         say(f"{found.id} finished at {local_time(found.time)}: {found.outcome}.")
         say(f"`berth watch --no-follow --id {found.id}` shows its history.")
+    elif isinstance(found, ArrayFinished):
+        say(f"{found.id} finished at {local_time(found.time)}: {found.counts}.")
     else:
         for line in _lines(found):
             say(line)
 
 
-async def _find(bus: Bus, workload_id: str) -> Explanation | Rejected | Finished:
+async def _find(bus: Bus, workload_id: str) -> Explanation | End:
     async with bus.open() as log:
         engine = await load_pool(log)
         if found := await find_workload(log, engine, workload_id):
@@ -55,11 +61,13 @@ def _lines(found: Explanation) -> Iterator[str]:
     yield f"  {_standing(found)}"
     sections = {
         "Wants": _wants(found),
+        "Gates": [", ".join(found.gates)] if found.gates else [],
         "Runs on": [pods_on_nodes(found.nodes)] if found.nodes else [],
         "Quota": _quota(found),
         "Nodes": _nodes(found),
         "Preempt": [found.preemption] if found.preemption else [],
         "Awaits": [first_few(found.waits_for, 5)] if found.waits_for else [],
+        "Cause": [found.root_cause] if found.root_cause else [],
         "Next": _next(found),
         "Used": _used(found),
         "History": [f"{local_time(entry.time)} {entry.message}" for entry in found.history],
@@ -68,6 +76,8 @@ def _lines(found: Explanation) -> Iterator[str]:
         for index, line in enumerate(lines):
             yield f"  {'' if index else heading:<7} {line}"
     yield from found.remedies
+    if found.state == "finished" and found.counts and found.counts.failed:
+        yield f"`berth retry {found.id}` runs again the tasks that did not succeed."
 
 
 def _standing(found: Explanation) -> str:
@@ -123,6 +133,8 @@ def _used(found: Explanation) -> Iterator[str]:
 
 
 def _next(found: Explanation) -> Iterator[str]:
+    if found.not_before_time is not None:
+        yield f"It may not start before {local_time(found.not_before_time)}"
     if found.reserved_from is not None:
         if found.reserved_from > found.time:
             delay = format_duration(found.reserved_from - found.time)

@@ -1,0 +1,15 @@
+from typing import Any
+
+import click
+
+from berth.cli.gates import change_gates, gate_options
+
+
+@click.command()
+@gate_options
+def release(**options: Any) -> None:
+    """Lift a gate of workloads or arrays, and print each id.
+
+    A release that comes before its submission still counts.
+    """
+    change_gates(held=False, **options)

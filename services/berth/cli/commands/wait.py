@@ -1,0 +1,47 @@
+import asyncio
+
+import click
+
+from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.submitting import exit_as, with_exit_codes
+from berth.cli.terminal import note
+from berth.client.producer import Producer
+from berth.client.submissions import full_id
+from berth.client.values import Result
+from berth.log import Bus
+from berth.model.errors import BerthError
+from berth.model.text import first_few
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Give up after this long, with exit status 1. The work goes on.",
+)
+@tenant_option
+@json_option
+@bus_options
+def wait(
+    bus: Bus, tenant: str | None, ids: tuple[str, ...], timeout: float | None, as_json: bool
+) -> None:
+    """Wait until workloads or arrays have ended, and exit with the highest of their statuses.
+
+    A rejection, a cancel or a final eviction gives 1. It also answers for work that ended earlier.
+    An unknown id gets a warning and is waited for, as the scheduler may not have read it yet.
+    """
+    exit_as(_wait(bus, [full_id(id, tenant) for id in dict.fromkeys(ids)], timeout), as_json)
+
+
+async def _wait(bus: Bus, ids: list[str], timeout: float | None) -> list[Result]:
+    async with bus.open() as log, Producer(log) as producer:
+        try:
+            async with asyncio.timeout(timeout):
+                stories = await producer.tracker.histories(ids)
+                if unknown := [story.id for story in stories if story.last is None]:
+                    note(f"Warning: the pool {bus.pool} knows no {first_few(unknown)} so far.")
+                return await with_exit_codes(producer, await producer.tracker.results(ids))
+        except TimeoutError:
+            raise BerthError(f"stopped waiting after {timeout:g} s. The work goes on.") from None

@@ -1,0 +1,94 @@
+"""Sending one submission and waiting for work, for `submit`, `retry` and `wait`."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine, Sequence
+from typing import Any, NoReturn
+
+from berth.cli.answers import warn_of_new_pool, warn_of_silence
+from berth.cli.terminal import note, print_json
+from berth.client.producer import Producer
+from berth.client.requests import Refused, Request
+from berth.client.tracker import is_rejection
+from berth.client.values import NotAdmitted, Result
+from berth.log import Bus
+from berth.model import replies
+from berth.model.indexes import task_id
+
+_ADMISSION_SECONDS = 10
+
+
+async def send(bus: Bus, producer: Producer, request: Request, *, will_wait: bool) -> str | None:
+    """Warn of what may disappoint, raise if the id is another's, and return why it was rejected."""
+    (receipt,) = await producer.submit([request])
+    if receipt.answer is None:
+        reception = await producer.reception(receipt)
+        if isinstance(reception, Result):
+            return reception.message
+    if (answer := receipt.answer) is None:
+        if reception and receipt.is_readable:
+            note(
+                "Warning: it is queued, but the scheduler gave no answer. One of Berth 0.1 gives "
+                "none, and ignores dependencies, gates and start times."
+            )
+        elif not (will_wait and await producer.decisions_end() == 0):  # It may only be starting.
+            await warn_of_silence(bus, producer, request, receipt)
+    elif answer.result is replies.Result.REFUSED:
+        if not is_rejection(answer):
+            raise Refused({request.id: answer})
+        return answer.message
+    elif answer.result is replies.Result.REPEATED:
+        note(
+            f"Warning: the pool already has {request.id}, and ignores a repeat. "
+            "To run the work again, give another --id."
+        )
+    elif answer.warning:
+        note(f"Warning: {answer.message}.")
+    return None
+
+
+async def remark_on_delay(bus: Bus, producer: Producer, id: str) -> None:
+    try:
+        async with asyncio.timeout(_ADMISSION_SECONDS):
+            await producer.tracker.admission(id)
+    except TimeoutError:
+        if await producer.decisions_end() == 0:
+            warn_of_new_pool(bus)
+        else:
+            note(f"Not admitted yet. `berth why {id}` says what it waits for.")
+    except NotAdmitted:
+        pass
+
+
+async def with_exit_codes(producer: Producer, results: Sequence[Result]) -> list[Result]:
+    """Give each array the highest exit code of its tasks."""
+    from msgspec.structs import replace
+
+    found = []
+    for result in results:
+        if result.unsuccessful:
+            ids = [task_id(result.id, index) for index in result.unsuccessful]
+            codes = [task.exit_code for task in await producer.tracker.results(ids)]
+            result = replace(result, exit_code=max(filter(None, codes), default=None))
+        found.append(result)
+    return found
+
+
+def exit_as(waiting: Coroutine[Any, Any, list[Result]], as_json: bool) -> NoReturn:
+    """Wait for the results, name the failures, and exit with the highest status."""
+    try:
+        results = asyncio.run(waiting)
+    except KeyboardInterrupt:
+        note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
+        raise
+    if as_json:
+        print_json(results)
+    failures = [result for result in results if not result.succeeded]
+    for failure in failures:
+        note(f"berth: {failure}")
+    sys.exit(max((_exit_status(failure.exit_code) for failure in failures), default=0))
+
+
+def _exit_status(code: int | None) -> int:
+    """A downstream system may report any integer, and a process can exit with only some."""
+    return code if code and 0 < code < 256 else 1
