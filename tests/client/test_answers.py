@@ -143,8 +143,8 @@ def test_many_calls_share_one_reader(pool, monkeypatch):
 
 def test_a_refusal_that_comes_late_is_raised_by_wait(berth, bus, tmp_path, monkeypatch):
     pool, scheduler = Pool(bus, tmp_path), berth.start("scheduler", bus=bus)
-    pool.apply("queues: {default: }")
-    pool.publish(submit("train", "default", user="ann"))
+    pool.apply(CONFIG)
+    pool.publish(node("gpu-1"), submit("train", "default", user="ann"))
     succeed(pool, "train")
     scheduler.stop()
     monkeypatch.setattr("berth.client.tracker._REPEAT_SECONDS", 0)

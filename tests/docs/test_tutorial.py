@@ -1,6 +1,9 @@
 """Every command of the tutorial runs, in order, and the story comes out as the page tells it."""
 
+import pytest
+
 from tests.support.pages import blocks, open_shell
+from tests.support.pools import start_service
 from tests.support.processes import ROOT
 
 PAGE = "tutorial.md"
@@ -19,12 +22,14 @@ LOOKS = {
     "berth workloads -q language": ["llm language running"],
     "berth workloads -q robotics": ["grasp robotics running", "each is the same, byte for byte"],
     "berth why long": ["long was cancelled"],
+    "berth workloads\n": ["search-[1-6] default waiting", "Cause prepare"],
 }
 ACTIONS = {
     "mkdir week": ["Revision 1 is in force, with 5 queues.", "Published 25 events"],
     "kill $scheduler": ["no scheduler of the pool berth has answered"],
     "berth report": ["22 workloads over"],
     "export BERTH_BUS": ["hello from hello"],
+    "berth release prepare": ["score 16 with 4", "6 succeeded"],
 }
 
 
@@ -43,6 +48,16 @@ def test_the_week_runs(berth, tmp_path):
                 assert all(text in output for text in expected(ACTIONS, block)), output
         shell.run("wait")  # The tutorial leaves nothing running.
     assert (tmp_path / "week" / "usage" / "report.html").exists()
+    assert (tmp_path / "week" / "box.log").read_text().count("The live page is at") == 2
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_page_on_pipelines_run(berth, embedded_bus, tmp_path):
+    start_service(berth, "up", "--run", "--node", "gpu-02", bus=embedded_bus)
+    with open_shell(berth, tmp_path, embedded_bus) as shell:
+        output = shell.run("".join(blocks("pipelines.md", "sh")))
+    for text in "3 succeeded, 1 failed", "an array of 1 task", "maintenance is planned", "firmware":
+        assert text in output
 
 
 def test_what_is_checked_is_what_the_page_shows():

@@ -9,7 +9,7 @@ from berth.client.requests import Receipt, Request, refusals, warnings
 from berth.log import Bus
 from berth.model import topics
 from berth.model.errors import BerthError
-from berth.model.replies import Answered, Cause
+from berth.model.replies import Answered, Cause, Result
 
 _SHOWN = 10
 
@@ -33,6 +33,9 @@ def ask(bus: Bus, requests: Sequence[Request]) -> tuple[list[Receipt], BerthErro
 def ask_and_print(bus: Bus, requests: Sequence[Request], as_json: bool, **fields: object) -> None:
     """Print the id of each request that was not refused, and fail if any was."""
     receipts, error = ask(bus, requests)
+    answers = [receipt.answer for receipt in receipts if receipt.answer]
+    for answer in [a for a in answers if a.result is Result.REPEATED and not a.warning][:_SHOWN]:
+        note(f"{answer.message}.")
     refused = refusals(receipts)
     print_ids([receipt.id for receipt in receipts if receipt.id not in refused], as_json, **fields)
     if error:
