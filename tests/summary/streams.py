@@ -62,12 +62,15 @@ class Stream(list):
         fields = {"namespace": "default", "name": id, "priority": 0} | fields
         return self._add(Queued, time, **self._about[id], submitted_time=submitted, **fields)
 
-    def admitted(self, time, id, count=1, flavor="rf", flavors=None, adopted=False, **requests):
+    def admitted(
+        self, time, id, count=1, flavor="rf", flavors=None, adopted=False, eligible=None, **requests
+    ):
         self._attempts[id] += 1
         flavors = flavors or dict.fromkeys(requests, flavor)
         pods = AdmittedPodSet("main", count, Resources.parse(requests), flavors, {}, ())
         fields = {"namespace": "default", "name": id, "priority": 0, "payload": NO_PAYLOAD}
         fields |= {"borrowing": False, "borrowed": {}, "adopted": adopted}
+        fields["eligible_time"] = None if eligible is None else round(eligible * 1000)
         return self._attempt(Admitted, time, id, pod_sets=(pods,), **fields)
 
     def evicted(self, time, id, reason=EvictionReason.IN_QUEUE_PREEMPTION):
@@ -89,6 +92,8 @@ def on_a_clock(decision, offset, stated=True):
     moved = replace(decision, time=decision.time + offset, clock_offset=offset * stated)
     if isinstance(moved, Queued):
         moved.submitted_time += offset
+    elif isinstance(moved, Admitted) and moved.eligible_time is not None:
+        moved.eligible_time += offset
     return moved
 
 

@@ -68,12 +68,12 @@ def test_the_tables_start_with_kueues_columns_and_leave_the_unknown_empty(tmp_pa
     assert (tmp_path / "workloads.csv").read_text().splitlines() == [
         "id,class name,namespace,name,ms to admitted,ms to finish,num evictions,queue,priority,"
         "submitted time,ms to first admitted,ms waiting,ms wasted,attempts,outcome,"
-        "last eviction reason,user",
+        "last eviction reason,user,ms ineligible",
         "big,large,default,big,40000,80000,1,a,0,1970-01-01T00:00:10.000Z,0,10000,30000,2,"
-        "Succeeded,CohortReclamation,ada",
-        "starved,small,default,starved,,,0,a,0,1970-01-01T00:01:30.000Z,,10000,0,0,,,",
+        "Succeeded,CohortReclamation,ada,0",
+        "starved,small,default,starved,,,0,a,0,1970-01-01T00:01:30.000Z,,10000,0,0,,,,0",
         "urgent,small,default,urgent,12000,17000,0,b,0,1970-01-01T00:00:28.000Z,12000,12000,0,1,"
-        "Succeeded,,bo",
+        "Succeeded,,bo,0",
     ]
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["usedSecondsByUser"] == {"a": {"ada": {"cpu": 420}}, "b": {"bo": {"cpu": 20}}}

@@ -22,7 +22,7 @@ _IN_BYTES = re.compile("memory|storage|hugepages|disk")
 
 _WAIT_COLUMNS = (">workloads", ">mean wait", ">p95 wait", ">slowdown", ">evictions")
 _LEGEND = (
-    "A wait runs from submission to the last admission; 95% of waits are within p95.",
+    "A wait runs from submission to the last admission, less time ineligible; 95% are within p95.",
     "Slowdown is (wait + run) / run, with a run of at least 10s: 1 means no delay.",
 )
 
@@ -95,7 +95,8 @@ def print_comparison(comparison: Comparison) -> None:
 
 def _overview(pool: PoolSummary) -> Iterator[str]:
     states: list[tuple[str, int]] = [*pool.outcomes.items(), ("still running", pool.admitted)]
-    states += [("still waiting", pool.pending)]
+    states += [("still waiting", pool.pending - pool.ineligible)]
+    states += [("queued as ineligible and not admitted yet", pool.ineligible)]
     span = format_duration(pool.time - pool.first_event_time)
     if pool.count:
         parts = (f"{count:,} {state.lower()}" for state, count in states if count)

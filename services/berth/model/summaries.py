@@ -54,6 +54,7 @@ class WorkloadFigures(Output, kw_only=True):
     outcomes: dict[Outcome, int]
     rejections_by_reason: dict[RejectionReason, int]
     # All three start at the submission. The second ends at the last admission, as in Kueue.
+    # The first two, and the slowdown, leave out time spent ineligible.
     time_to_first_admission_ms: Distribution
     time_to_admission_ms: Distribution
     time_to_finish_ms: Distribution
@@ -62,6 +63,9 @@ class WorkloadFigures(Output, kw_only=True):
     wasted_seconds: dict[str, Amount]
     # How many of the least used resources a message leaves out. A report has them all.
     omitted_resources: int = 0
+    # Of the pending: those that were queued as ineligible. No decision says if they still are, so
+    # they count in no wait until they are admitted.
+    ineligible: int = 0
 
 
 class ClassSummary(WorkloadFigures, tag="summary.class", kw_only=True):

@@ -47,6 +47,7 @@ def merged(tallies: Iterable[Tally]) -> Tally:
     for tally in tallies:
         total.count += tally.count
         total.pending += tally.pending
+        total.ineligible += tally.ineligible
         total.admitted += tally.admitted
         total.never_admitted += tally.never_admitted
         total.admissions += tally.admissions
@@ -79,12 +80,12 @@ def amount_seconds(milli_ms: int) -> Amount:
 
 
 def _oldest_pending(ledger: Ledger) -> tuple[dict[str, int], dict[str, int]]:
-    """The longest time since a waiting workload was submitted, by queue and by class."""
+    """The greatest age of what waits for room, less its time ineligible, by queue and by class."""
     by_queue: dict[str, int] = {}
     by_class: dict[str, int] = {}
     for workload in ledger.workloads.values():
-        if workload is not None and workload.charges is None:
-            age = ledger.time - workload.submitted
+        if workload is not None and workload.charges is None and not workload.ineligible:
+            age = ledger.time - workload.submitted - workload.ineligible_ms
             if age > by_queue.get(workload.queue, -1):
                 by_queue[workload.queue] = age
             class_ = workload.class_ if workload.class_ in ledger.classes else OTHER_CLASS
@@ -151,6 +152,7 @@ def _workload_figures(ledger: Ledger, tally: Tally, oldest_pending: int | None) 
         "time": ledger.time + ledger.skew,
         "count": tally.count,
         "pending": tally.pending,
+        "ineligible": tally.ineligible,
         "admitted": tally.admitted,
         "unfinished": tally.pending + tally.admitted,
         "never_admitted": tally.never_admitted,

@@ -1,6 +1,7 @@
 """The fold over decisions. It goes by their own times, so live, restarted and simulated runs agree.
 
 It keeps the open workloads and a bounded tally for each queue and class, and nothing else.
+An array counts as its tasks, so the decisions about it as a whole change no figure.
 """
 
 from collections.abc import Callable, Iterable
@@ -43,7 +44,9 @@ _SHORTEST_RUN_MS = 10_000
 
 
 class Observer(Protocol):
-    """Hears of what the fold is about to forget."""
+    """Hears of what the fold is about to forget, or learns too late to keep."""
+
+    def backlog_corrected(self, queue: str, start: int, end: int, change: int) -> None: ...
 
     def released(self, workload: OpenWorkload, held_ms: int) -> None: ...
 
@@ -124,7 +127,7 @@ class Fold(Books):
             account.first_time = time
             account.first_active_time = time if account.active else None
             account.max_pending = account.tally.pending
-            account.pending_base = -account.tally.pending * time
+            account.pending_base = -account.tally.backlog * time
             for meter in account.meters.values():
                 meter.restart(time)
         self.changed_queues.update(self.queues)
@@ -154,24 +157,29 @@ class Fold(Books):
                 decision.name,
                 decision.user,
                 timed=not decision.adopted,
+                ineligible=decision.ineligible,
             ),
         )
 
     def _on_admitted(self, decision: Admitted) -> None:
         workload = self._find(decision, attempts=0)
         tallies = self._tallies(workload)
+        origin = earlier_origin = workload.submitted + workload.ineligible_ms
         if workload.charges is not None:
             self._release(workload, tallies, wasted=True)
         else:
+            if decision.eligible_time is not None or workload.ineligible:
+                self._date_wait(workload, tallies, decision.eligible_time)
+                origin = workload.submitted + workload.ineligible_ms
             self._stop_waiting(workload, tallies)
         if workload.timed:
-            wait = self.time - workload.submitted
+            wait = self.time - origin
             bucket = bucket_of(wait)
             earlier = workload.last_wait
             for tally in tallies:
                 if earlier is None:
                     tally.first_wait.add(wait, bucket)
-                elif workload.submitted + earlier >= self._window_start:
+                elif earlier_origin + earlier >= self._window_start:
                     tally.last_wait.withdraw(earlier)
                 tally.last_wait.add(wait, bucket)
             if earlier is None:
@@ -211,7 +219,7 @@ class Fold(Books):
         slowdown = 0
         if workload.timed and workload.charges is not None:
             run = max(self.time - workload.since, _SHORTEST_RUN_MS)
-            slowdown = max(SLOWDOWN_UNIT, elapsed * SLOWDOWN_UNIT // run)
+            slowdown = max(SLOWDOWN_UNIT, (elapsed - workload.ineligible_ms) * SLOWDOWN_UNIT // run)
         outcome = decision.outcome
         for tally in self._close(decision.id, workload, wasted=outcome is Outcome.EVICTED):
             tally.outcomes[outcome] = tally.outcomes.get(outcome, 0) + 1
@@ -263,6 +271,8 @@ class Fold(Books):
             self._changed_workloads.setdefault(id_, True)
         tallies = self._tallies(workload)
         if workload.charges is None:
+            if workload.ineligible:
+                self._date_wait(workload, tallies, None)
             self._stop_waiting(workload, tallies)
         else:
             self._release(workload, tallies, wasted=wasted)
@@ -273,9 +283,31 @@ class Fold(Books):
         for tally in tallies:
             tally.pending += 1
         account = self.queues[workload.queue]
-        account.pending_base -= self.time
+        if workload.ineligible:
+            for tally in tallies:
+                tally.ineligible += 1
+        else:
+            account.pending_base -= self.time
         if account.tally.pending > account.max_pending:
             account.max_pending = account.tally.pending
+
+    def _date_wait(
+        self, workload: OpenWorkload, tallies: tuple[Tally, Tally], eligible_time: int | None
+    ) -> None:
+        """The wait that is about to end was for room only from `eligible_time` on, if at all."""
+        began = self.time if eligible_time is None else eligible_time - self.skew
+        began = max(workload.since, min(began, self.time))
+        if workload.ineligible:
+            for tally in tallies:
+                tally.ineligible -= 1
+            self.queues[workload.queue].pending_base -= self.time
+            start, end, change = began, self.time, 1
+        else:  # It was held after it had been queued.
+            start, end, change = workload.since, began, -1
+        if self._observer and start < end:
+            self._observer.backlog_corrected(workload.queue, start, end, change)
+        workload.ineligible_ms += began - workload.since
+        workload.ineligible, workload.since = False, began
 
     def _stop_waiting(self, workload: OpenWorkload, tallies: tuple[Tally, Tally]) -> None:
         for tally in tallies:

@@ -97,11 +97,18 @@ class Tally(Struct, array_like=True, gc=False):
     first_wait: Histogram = field(default_factory=Histogram)
     last_wait: Histogram = field(default_factory=Histogram)
     finish: Histogram = field(default_factory=Histogram)
+    # Of the pending.
+    ineligible: int = 0
+
+    @property
+    def backlog(self) -> int:
+        """Those that are known to wait for room."""
+        return self.pending - self.ineligible
 
     def restarted(self) -> "Tally":
         """A tally of only the workloads that are open now."""
         count = self.pending + self.admitted
-        return Tally(self.name, count, self.pending, self.admitted)
+        return Tally(self.name, count, self.pending, self.admitted, ineligible=self.ineligible)
 
 
 class Account(Struct, array_like=True, gc=False):
@@ -114,13 +121,13 @@ class Account(Struct, array_like=True, gc=False):
     active: bool = False
     first_active_time: int | None = None
     max_pending: int = 0
-    # The base that goes with the level `tally.pending`.
+    # The base that goes with the level `tally.backlog`.
     pending_base: int = 0
     meters: dict[str, Meter] = {}
     unmetered_admissions: int = 0
 
 
-class OpenWorkload(Struct, array_like=True, gc=False):
+class OpenWorkload(Struct, array_like=True, omit_defaults=True, gc=False):
     queue: str
     class_: str
     # If its `queued` has expired, this is when it was first seen, and `priority` is None.
@@ -142,6 +149,9 @@ class OpenWorkload(Struct, array_like=True, gc=False):
     wasted: int = 0
     evictions: int = 0
     last_eviction: EvictionReason | None = None
+    # It was queued so. Only its admission will say since when it has waited for room.
+    ineligible: bool = False
+    ineligible_ms: int = 0
 
 
 class Ledger(Struct):

@@ -102,6 +102,10 @@ class Report:
             write_report_page(self._out / "report.html", run, self._title, self._notes)
         return run
 
+    def backlog_corrected(self, queue: str, start: int, end: int, change: int) -> None:
+        if self._timeline:
+            self._timeline.correct_backlog(queue, start, end, change)
+
     def released(self, workload: OpenWorkload, held_ms: int) -> None:
         if self._timeline is None:
             return

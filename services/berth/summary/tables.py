@@ -33,7 +33,7 @@ _RESOURCE_COLUMNS = ("quota", "mean usage", "max usage", "utilization")
 _WORKLOAD_COLUMNS = (
     *("id", "class name", "namespace", "name", "ms to admitted", "ms to finish", "num evictions"),
     *("queue", "priority", "submitted time", "ms to first admitted", "ms waiting", "ms wasted"),
-    *("attempts", "outcome", "last eviction reason", "user"),
+    *("attempts", "outcome", "last eviction reason", "user", "ms ineligible"),
 )
 
 
@@ -119,7 +119,8 @@ class WorkloadTable:
     def add(self, id_: str, workload: OpenWorkload, books: Books, end: Finished | None) -> None:
         """Add a workload that `end` has just finished, or that is still open."""
         time, seen = books.time, workload.priority is not None
-        waiting = time - workload.since if end is None and workload.charges is None else 0
+        pending = time - workload.since if end is None and workload.charges is None else 0
+        waiting, ineligible = (0, pending) if workload.ineligible else (pending, 0)
         self._rows.append(
             (
                 id_,
@@ -139,6 +140,7 @@ class WorkloadTable:
                 _text(end.outcome.value) if end else None,
                 _text(workload.last_eviction.value) if workload.last_eviction else None,
                 _text(workload.user),
+                workload.ineligible_ms + ineligible if seen else None,
             )
         )
         if len(self._rows) >= _ROWS_IN_MEMORY:

@@ -3,11 +3,13 @@
 Time is cut into equal intervals, which double in length whenever there are too many. At the end
 of an interval, only the queues that changed in it are noted. A note gives each sum over time as a
 straight line, which holds until the queue's next note, so the means of all intervals are exact.
+A wait that comes to light only at its end is kept apart, as a correction to those lines.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import add
 
 from msgspec import Struct
 
@@ -45,7 +47,13 @@ class Timeline:
         self._width = 1
         # By queue (None: the pool), then by the number of the boundary from which the note holds.
         self._notes: dict[str | None, dict[int, Note]] = defaultdict(dict)
+        # In the same way: what is added to the backlog's base and level from that boundary on.
+        self._corrections: dict[str, dict[int, Note]] = defaultdict(dict)
         self.next_boundary = start + 1
+
+    def correct_backlog(self, queue: str, start: int, end: int, change: int) -> None:
+        for time, level in (max(start, self._start), change), (max(end, self._start), -change):
+            self._correct(queue, -((self._start - time) // self._width), -level * time, level)
 
     def advance(self, time: int) -> None:
         """Call this before folding a decision whose steady time has reached `next_boundary`."""
@@ -61,6 +69,9 @@ class Timeline:
             self._width *= factor
             for name, notes in self._notes.items():
                 self._notes[name] = {-(-index // factor): note for index, note in notes.items()}
+            for queue in list(self._corrections):
+                for index, (base, level) in self._corrections.pop(queue).items():
+                    self._correct(queue, -(-index // factor), base, level)
         self.next_boundary = time - (time - self._start) % self._width + self._width
 
     def close(self) -> list[int]:
@@ -70,14 +81,22 @@ class Timeline:
 
     def series(self, boundaries: list[int]) -> Iterator[tuple[str, Series]]:
         for name, account in self._fold.queues.items():
-            last = _queue_note(account)
-            yield name, _series(boundaries, self._notes[name], last, account.meters)
+            series = _series(boundaries, self._notes[name], _queue_note(account), account.meters)
+            if corrections := self._corrections.get(name):
+                steps = (corrections.get(index, (0, 0)) for index in range(len(boundaries)))
+                lines = list(accumulate(steps, _add))
+                series.pending = list(map(add, series.pending, _means(boundaries, lines, 0, 1)))
+            yield name, series
 
     def pool_quotas(self, boundaries: list[int]) -> dict[str, list[float]]:
         """Cohorts own quota too, so this is more than the sum over the queues."""
         meters = self._fold.meters
         series = _series(boundaries, self._notes[None], _note((0, 0), meters), meters)
         return {name: resource.nominal for name, resource in series.resources.items()}
+
+    def _correct(self, queue: str, index: int, base: int, level: int) -> None:
+        corrections = self._corrections[queue]
+        corrections[index] = _add(corrections.get(index, (0, 0)), (base, level))
 
     def _note_changes(self) -> None:
         index = (self.next_boundary - self._start) // self._width
@@ -87,8 +106,12 @@ class Timeline:
         self._notes[None][index] = _note((0, 0), self._fold.meters)
 
 
+def _add(first: Note, second: Note) -> Note:
+    return first[0] + second[0], first[1] + second[1]
+
+
 def _queue_note(account: Account) -> Note:
-    return _note((account.pending_base, account.tally.pending), account.meters)
+    return _note((account.pending_base, account.tally.backlog), account.meters)
 
 
 def _note(note: Note, meters: dict[str, Meter]) -> Note:

@@ -66,7 +66,7 @@ document.body.append(
   h("div", { class: "cards" },
     card({ title: "All workloads", wide: true }, table(columns(true), rowsOf([data.pool]))),
     card({ title: "Usage", about: `${label} held by admitted workloads` }, timeChart("Usage over time", usageLayers())),
-    card({ title: "Backlog", about: "Workloads waiting" },
+    card({ title: "Backlog", about: "Workloads waiting for room" },
       timeChart("Backlog over time", runs.map((run) => ({ ...run, values: run.series.pending })))),
     card({ title: "Waits", about: "The share admitted within a given time" }, waitChart("Waits", runs)),
     card({ title: `Mean wait by ${kind}`, about: "Those that change most" },

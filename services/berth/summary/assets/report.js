@@ -31,7 +31,8 @@ function pageHeader() {
 
 function tiles(figures) {
   const usage = usageOf(figures), waits = figures.timeToAdmissionMs, label = labelOf(view.resource);
-  const states = [...largest(Object.entries(figures.outcomes), ([, count]) => count), ["running", figures.admitted], ["waiting", figures.pending]];
+  const states = [...largest(Object.entries(figures.outcomes), ([, count]) => count), ["running", figures.admitted],
+    ["waiting", figures.pending - (figures.ineligible ?? 0)], ["queued as ineligible", figures.ineligible]];
   const fates = states.filter(([, count]) => count).map(([state, count]) => `${number(count)} ${state.toLowerCase()}`);
   const starved = figures.neverAdmitted ? ` · ${number(figures.neverAdmitted)} never admitted` : "";
   return h("div", { class: "tiles" },
@@ -100,7 +101,7 @@ function drawOverview() {
     h("div", { class: "cards" },
       card({ title: "Usage against quota", about: `${label} held by admitted workloads${step}`, wide: true },
         series ? usageChart(series) : uncharted()),
-      card({ title: "Backlog", about: `Workloads waiting${step}` },
+      card({ title: "Backlog", about: `Workloads waiting for room${step}` },
         series ? backlogChart(series) : uncharted()),
       card({ title: "Waits by class", about: `The share admitted within a given time, over all queues${classes.length > 8 ? ", for the 8 largest classes" : ""}` },
         waitChart("Waits by class", curves, 196)),
@@ -163,6 +164,6 @@ drawOverview();
 drawLists();
 document.body.append(overview, lists, h("footer", {}, [
   ...data.notes,
-  "Usage is quota held, not load measured. A wait runs from submission to the last admission. " +
+  "Usage is quota held, not load measured. A wait runs from submission to the last admission, less time spent ineligible. " +
     "Slowdown is (wait + run) / run, with a run of at least 10 s.",
 ].map((note) => h("p", {}, note))));
