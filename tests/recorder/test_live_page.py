@@ -1,4 +1,6 @@
 import json
+import re
+import time
 from http.client import HTTPConnection
 from urllib.parse import quote
 
@@ -140,6 +142,57 @@ def test_a_thousand_queues_start_folded_and_can_be_searched(berth, bus):
         card(page, "Workloads").get_by_role("button", name="Next").click()
         expect(card(page, "Workloads")).to_contain_text("15 to 28 of 200")
         expect(card(page, "Nodes")).to_be_hidden()
+
+
+def test_ineligible_work_arrays_and_maintenance(berth, embedded_bus):
+    hostile, in_a_year = HOSTILE_NAMES[1], int(time.time() + 365 * 86400) * 1000
+    config = {"queues": {"vision": queue(cpu=4)}, "settings": {"placement": "Pack"}}
+    submissions = [
+        submission("runs", "vision", 1),
+        submission("large", "vision", 4),
+        submission("check", "vision", 1, gates=[hostile], notBeforeTime=in_a_year),
+        submission("train", "vision", 1, after=[{"id": "check"}]),
+        submission("eval", "vision", 1, after=[{"id": "train"}]),
+    ]
+    recorder = start_pool(berth, embedded_bus, config, submissions, ["gpu-1", "gpu-2", "gpu-3"])
+    window = {"startTime": in_a_year, "endTime": in_a_year + 3_600_000, "reason": "firmware"}
+    cordons = {"node": "gpu-2", **window}, {"node": "gpu-3", "reason": hostile}
+    write_topics(
+        embedded_bus,
+        config=[("node", {"type": "node.cordoned", **each}) for each in cordons],
+        workloads=[submission("sweep", "vision", 1, array={"indexes": "0-999", "maxRunning": 2})],
+    )
+    with open_page(recorder.url) as page:
+        expect(page.locator(".tile", has_text="Ineligible")).to_contain_text("1,001")
+        expect(page.locator(".node").first).to_contain_text(hostile)
+        expect(page.locator(".node").nth(1)).to_contain_text(re.compile("from .* until .*firmware"))
+        workloads, why = card(page, "Workloads"), page.get_by_role("dialog")
+        rows = workloads.locator("tbody tr")
+        expect(rows).to_contain_text(["Insufficient quota"])
+        expect(rows).to_have_count(1)
+
+        workloads.get_by_role("button", name="Ineligible").click()
+        reasons = ["Gated", "Awaiting dependency", "Awaiting dependency", "Array limit"]
+        expect(rows.locator("td:last-child")).to_have_text(reasons)
+        expect(rows.last).to_contain_text("1,000 tasks: 2 running, 998 waiting")
+
+        workloads.get_by_role("button", name="eval").click()
+        expect(why.locator("dt:text-is('Waits for') + dd")).to_have_text("train")
+        why.locator("dt:text-is('Root cause') + dd").get_by_role("button", name="check").click()
+        expect(why.locator("dt:text-is('Gates') + dd")).to_have_text(hostile)
+        expect(why).to_contain_text("Not before")
+        page.keyboard.press("Escape")
+
+        workloads.get_by_role("button", name="1,000 tasks").click()
+        expect(rows.first).to_contain_text("sweep-2")
+        expect(workloads).to_contain_text("1 to 14 of 200")
+        workloads.get_by_role("button", name="Admitted").click()
+        expect(rows.locator("td:first-child")).to_have_text(["sweep-0", "sweep-1"])
+        page.goto(f"{recorder.url}/#why=sweep")
+        expect(why).to_contain_text("1,000 in all: 2 running, 998 waiting")
+        assert page.locator("img").count() == 0
+    found = api(recorder, "workloads?state=ineligible&search=sweep-999")["items"]
+    assert [row["id"] for row in found] == ["sweep"]
 
 
 def test_names_stay_plain_text(berth, embedded_bus):

@@ -36,6 +36,14 @@ class WaitReason(OpenEnum):
     ARRAY_LIMIT = "ArrayLimit"
 
 
+INELIGIBLE_REASONS = (
+    WaitReason.GATED,
+    WaitReason.AWAITING_DEPENDENCY,
+    WaitReason.NOT_BEFORE_TIME,
+    WaitReason.ARRAY_LIMIT,
+)
+
+
 class NodeReason(OpenEnum):
     """Why a node cannot take a pod. The first that applies counts."""
 

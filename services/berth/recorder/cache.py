@@ -11,7 +11,7 @@ from berth.log import Bus
 from berth.log.base import Log, Partition, Span
 from berth.model import topics
 from berth.model.decisions import AnyDecision
-from berth.recorder.snapshot import PoolSnapshot
+from berth.recorder.snapshot import PoolSnapshot, fields_of
 from berth.runtime.context import Clock
 from berth.runtime.tasks import SingleFlight
 from berth.store import load_engine
@@ -24,7 +24,7 @@ _IDLE_SECONDS = 60
 _KEPT_ANSWERS = 64
 _RECENT_DECISIONS = 100
 # What can be large, or is for the workload's owner alone.
-_LEFT_OUT = {"payload", "pod_sets", "config", "nodes", "master_address"}
+_LEFT_OUT = {"payload", "pod_sets", "config", "nodes", "master_address", "indexes", "unsuccessful"}
 
 
 class Reading(NamedTuple):
@@ -126,6 +126,4 @@ async def _recent_decisions(log: Log, span: Span) -> list[dict[str, object]]:
 
 
 def _in_brief(decision: AnyDecision) -> dict[str, object]:
-    names = zip(decision.__struct_fields__, decision.__struct_encode_fields__, strict=True)
-    fields = {key: getattr(decision, name) for name, key in names if name not in _LEFT_OUT}
-    return {"type": decision.type, **fields}
+    return {"type": decision.type, **fields_of(decision, _LEFT_OUT)}

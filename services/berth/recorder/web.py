@@ -10,7 +10,7 @@ from aiohttp import web
 
 from berth.model.errors import BerthError
 from berth.recorder.cache import PoolCache, Reading
-from berth.recorder.snapshot import Query
+from berth.recorder.snapshot import LISTS, Query
 from berth.runtime.context import Context, Handler
 from berth.summary.page import asset
 from berth.wire.codec import encode
@@ -114,11 +114,10 @@ def _queues(reading: Reading, request: web.Request) -> object:
 
 def _workloads(reading: Reading, request: web.Request) -> object:
     state = request.query.get("state", "waiting")
-    if state not in ("waiting", "admitted"):
-        raise _Refusal(400, "`state` must be waiting or admitted")
-    return reading.snapshot.workloads(
-        _query(request.query), waiting=state == "waiting", queue=request.query.get("queue")
-    )
+    if state not in LISTS:
+        raise _Refusal(400, "`state` must be waiting, ineligible or admitted")
+    queue, array = request.query.get("queue"), request.query.get("array")
+    return reading.snapshot.workloads(_query(request.query), state, queue=queue, array=array)
 
 
 def _nodes(reading: Reading, request: web.Request) -> object:

@@ -1,7 +1,7 @@
 // The live page. Each panel asks for one page of rows, and nothing is asked while the tab is hidden.
 
 const POLL_MS = 2 * SECOND;
-const view = { pool: null, resource: null, toggled: new Set(), queue: null, state: "waiting" };
+const view = { pool: null, resource: null, toggled: new Set(), queue: null, array: null, state: "waiting" };
 
 const TONES = {
   queued: "waiting", waiting: "waiting", admitted: "own", running: "own", accepted: "own",
@@ -18,6 +18,9 @@ function pill(text) {
 const part = () => h("div", { class: "part" });
 const ago = (time) => duration(Math.round((view.pool.now - time) / SECOND) * SECOND);
 const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+const when = (time, timeStyle = "medium") => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle });
+const taskStates = (counts) =>
+  ["running", "waiting", "succeeded", "failed", "cancelled"].filter((name) => counts[name]).map((name) => `${number(counts[name])} ${name}`).join(", ");
 const of = (amounts) => own(amounts, view.resource);
 const inUnits = (value) => amount(value, view.resource);
 const whyLink = (id) => link(id, () => { location.hash = new URLSearchParams({ why: id }); });
@@ -64,7 +67,7 @@ function branchName(row) {
     if (!view.toggled.delete(row.name)) view.toggled.add(row.name);
     tree.load().catch(showProblem);
   };
-  const name = row.kind === "queue" ? link(row.name, () => showWorkloads({ queue: row.name }))
+  const name = row.kind === "queue" ? link(row.name, () => showWorkloads({ queue: row.name, array: null }))
     : row.open == null ? h("b", {}, row.name)
     : h("button", { class: "link fold", "aria-expanded": `${row.open}`, onclick: toggle }, row.name);
   const remarks = [row.queues != null && h("span", { class: "muted small" }, counted(row.queues, "queue")), !row.active && pill("stopped")];
@@ -89,33 +92,48 @@ const tree = panel({
     { name: labelOf(view.resource), text: true, value: usageMeter },
     { name: "In use / quota", value: (row) => [inUnits(of(row.usage) ?? 0), h("span", { class: "muted" }, ` / ${inUnits(of(row.nominal))}`)] },
     { name: "Admitted", value: (row) => number(row.admitted) },
-    { name: "Waiting", value: (row) => number(row.pending) },
-  ], rows),
+    { name: "Waiting", value: (row) => number(row.pending - (row.ineligible ?? 0)) },
+    view.pool.ineligible > 0 && { name: "Ineligible", value: (row) => number(row.ineligible ?? 0) },
+  ].filter(Boolean), rows),
 });
+
+function workloadName(row) {
+  if (!row.counts) return whyLink(row.id);
+  const open = link(counted(row.counts.tasks, "task"), () => showWorkloads({ array: row.id }));
+  return [whyLink(row.id), h("span", { class: "tasks muted small" }, open, `: ${taskStates(row.counts)}`)];
+}
 
 const workloadTools = part();
 const workloads = panel({
   name: "workloads", title: "Workloads", about: "Choose one to see why", size: 14, tools: workloadTools,
-  parameters: () => [["state", view.state], ...(view.queue == null ? [] : [["queue", view.queue]])],
+  parameters: () => [["state", view.state], ...filters().map((name) => [name, view[name]])],
   draw: (rows) => !rows.length ? empty(`Nothing is ${view.state}.`) : table([
-    { name: "Workload", text: true, value: (row) => whyLink(row.id) },
+    { name: view.array == null ? "Workload" : "First tasks", text: true, value: workloadName },
     { name: "Queue", text: true, value: (row) => row.queue },
     view.state === "waiting" && { name: "Place", value: (row) => number(row.position) },
-    { name: labelOf(view.resource), value: (row) => inUnits(of(row.requests)) },
+    { name: labelOf(view.resource), value: (row) => [inUnits(of(row.requests)), row.counts && h("span", { class: "muted" }, " each")] },
     { name: "For", value: (row) => ago(row.since) },
-    view.state === "waiting" ? { name: "Reason", text: true, value: (row) => words(row.reason) }
+    view.state !== "admitted" ? { name: "Reason", text: true, value: (row) => words(row.reason) }
       : { name: "State", text: true, value: (row) => pill(row.state) },
   ].filter(Boolean), rows),
 });
+
+const filters = () => ["queue", "array"].filter((name) => view[name] != null);
 
 function showWorkloads(change) {
   Object.assign(view, change);
   const tab = (state, text) =>
     h("button", { "aria-pressed": `${view.state === state}`, onclick: () => showWorkloads({ state }) }, text);
   update(workloadTools,
-    view.queue != null && h("button", { title: "Show all queues", onclick: () => showWorkloads({ queue: null }) }, `${view.queue} ×`),
-    h("div", { class: "tabs" }, tab("waiting", "Waiting"), tab("admitted", "Admitted")));
+    filters().map((name) => h("button", { title: `Show more than this ${name}`, onclick: () => showWorkloads({ [name]: null }) }, `${view[name]} ×`)),
+    h("div", { class: "tabs" }, tab("waiting", "Waiting"), tab("ineligible", "Ineligible"), tab("admitted", "Admitted")));
   if (view.pool) workloads.turn(0);
+}
+
+function closure({ startTime, endTime, reason }) {
+  const span = [startTime > view.pool.now && ` from ${when(startTime, "short")}`, endTime && ` until ${when(endTime, "short")}`].filter(Boolean).join("");
+  const text = [startTime != null && `Maintenance${span}`, reason].filter(Boolean).join(" · ");
+  return text !== "" && h("p", { class: "notice" }, text);
 }
 
 function nodeTile(node) {
@@ -123,6 +141,7 @@ function nodeTile(node) {
   const labels = Object.entries(node.labels).map((pair) => pair.join("=")).join(", ");
   return h("div", { class: "node", title: plain([node.node, node.detail, node.version && `agent ${node.version}`, labels].filter(Boolean).join(" · ")) },
     h("p", {}, h("b", {}, node.node), " ", node.state !== "ready" && pill(node.state)),
+    closure(node),
     meter([[used, node.state === "ready" ? "own" : "muted"]], Math.max(used, capacity ?? 0)),
     h("p", { class: "muted" }, capacity ? `${inUnits(used)} of ${inUnits(capacity)}` : "none", ` · ${node.held ? counted(node.held, "workload") : "idle"}`),
     h("p", {}, node.workloads.length ? node.workloads.map(whyLink) : "\u00a0"),
@@ -136,7 +155,9 @@ const nodes = panel({
 
 function detailOf(decision) {
   switch (decision.type) {
-    case "workload.queued": return `priority ${decision.priority}`;
+    case "workload.queued": return `priority ${decision.priority}${decision.ineligible ? ", ineligible" : ""}`;
+    case "array.queued": return `an array of ${counted(decision.tasks, "task")}`;
+    case "array.finished": return taskStates(decision.counts);
     case "workload.admitted": return [decision.attempt > 1 && `attempt ${decision.attempt}`, decision.borrowing && "borrowing"].filter(Boolean).join(", ");
     case "workload.evicted": return [words(decision.reason), decision.by && [" by ", whyLink(decision.by)]];
     case "workload.rejected": return words(decision.reason);
@@ -179,7 +200,7 @@ function drawOverview(pool) {
   ].filter(Boolean).map((text) => h("p", { class: "warning" }, text)));
 
   const used = of(pool.usage) ?? 0, quota = of(pool.nominal), limit = quota ?? of(status.capacity);
-  const [reason, blocked] = Object.entries(pool.blocked)[0] ?? [];
+  const commonest = (reasons) => Object.entries(reasons).slice(0, 1).map(([reason, count]) => `${words(reason).toLowerCase()}: ${number(count)}`);
   const states = Object.entries(status.nodes).filter(([, count]) => count);
   nodes.node.hidden = !states.length && pool.placement === "None";
   decisions.node.classList.toggle("wide", nodes.node.hidden);
@@ -187,8 +208,9 @@ function drawOverview(pool) {
     tile(`${labelOf(view.resource)} in use`, limit ? percent(used / limit) : inUnits(used),
       limit ? `${inUnits(used)} of ${quota == null ? "the fleet's" : "a quota of"} ${inUnits(limit)}` : ""),
     tile("Admitted", number(pool.admitted), pool.evicting ? `${number(pool.evicting)} being evicted` : "hold resources now"),
-    tile("Waiting", number(pool.pending), reason ? `${words(reason).toLowerCase()}: ${number(blocked)}` : ""),
-    tile("Longest wait", pool.oldestPendingTime == null ? "–" : ago(pool.oldestPendingTime), "of those that wait now"),
+    tile("Waiting", number(pool.pending - pool.ineligible), commonest(pool.blocked)),
+    pool.ineligible > 0 && tile("Ineligible", number(pool.ineligible), commonest(pool.heldBack)),
+    tile("Longest wait", pool.oldestPendingTime == null ? "–" : ago(pool.oldestPendingTime), "of those that wait for room"),
     !nodes.node.hidden && tile("Nodes", number(sum(states.map(([, count]) => count))),
       states.map(([state, count]) => `${number(count)} ${state}`).join(", ")),
   );
@@ -215,14 +237,18 @@ function whyFacts(why) {
     ...(each.excluded ?? []).map((group) => `${number(group.nodes)} excluded: ${words(group.reason).toLowerCase()} ${group.key ?? ""}`),
   ];
   const hosts = Object.entries(why.nodes ?? {}).slice(0, 100).map(([node, pods]) => `${node} (${counted(pods, "pod")})`).join(", ");
-  const eviction = why.lastEviction, when = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+  const eviction = why.lastEviction;
   return Object.entries({
     Queue: [`${why.queue}, priority ${why.priority}${place}`, `Submitted ${ago(why.submittedTime)} ago`],
+    Tasks: [why.counts && `${number(why.counts.tasks)} in all: ${taskStates(why.counts)}`],
     Wants: why.wants?.map(want),
     Quota: why.quota?.map((each) => [why.wants?.length > 1 && `${each.podSet}: `, each.flavor && h("b", {}, `${each.flavor}: `), each.message]),
     Nodes: [...(why.nodeFindings?.flatMap(finding) ?? []), hosts],
     Preemption: [why.preemption],
     "Waits for": why.waitsFor?.map(whyLink),
+    "Root cause": [why.rootCause && whyLink(why.rootCause)],
+    Gates: why.gates,
+    "Not before": [why.notBeforeTime && when(why.notBeforeTime)],
     Next: [why.reservedFrom && `Room is held from ${when(why.reservedFrom)}`, why.latestStart && `It starts by ${when(why.latestStart)}`],
     Evicted: [eviction && `${words(eviction.reason)}: ${eviction.message}`, eviction?.by && ["By ", whyLink(eviction.by)]],
     "Would help": why.remedies,
