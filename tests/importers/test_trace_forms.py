@@ -195,7 +195,7 @@ def test_date_spellings(kind, spelling, tmp_path):
         ("submit,runtime,cpu,id\n0,1,1,é\n".encode("latin-1"), ":2: .*save the file as UTF-8"),
         ("1|a|2024-01-01T00:00:00|00:01:00|4\n", "give --columns"),
         ("  JobID   Elapsed\n------- ---------\n      1  00:00:01\n", "--parsable2"),
-        ('{"type": "tick"}\n', "berth decide"),
+        ('{"type": "tick"}\n', "no usable jobs"),
         ("Dear reader\n", "no known source"),
         ("\n", "empty"),
     ],

@@ -1,9 +1,9 @@
 """Input events from a file of JSON Lines, and which of them are applied together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from berth.importers.text import FileName, place, scan_lines
+from berth.importers.text import FileName, Line, place, scan_lines
 from berth.model.events import Event, Tick
 from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES, InvalidEvent, decode_event
 
@@ -54,7 +54,11 @@ class Grouping:
 
 def read_events(path: FileName) -> Iterator[EventLine | BadLine]:
     """Stream the events of a file, and what is wrong with each line that holds none."""
-    for number, text, fault in scan_lines(path, MAX_CONFIG_MESSAGE_BYTES):
+    return events_in(path, scan_lines(path, MAX_CONFIG_MESSAGE_BYTES))
+
+
+def events_in(path: FileName, lines: Iterable[Line]) -> Iterator[EventLine | BadLine]:
+    for number, text, fault in lines:
         if fault:
             yield BadLine(path, number, fault)
         elif data := text.strip().encode():

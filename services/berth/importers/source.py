@@ -2,25 +2,49 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 
+import orjson
 from msgspec import Struct
 
 from berth.importers.table import Skip, Skipped
 from berth.model.config import Config, Queue, Quota
 from berth.model.constraints import Affinity
-from berth.model.events import NodeStats, PodSet, Submitted
+from berth.model.events import (
+    NO_PAYLOAD,
+    Cancelled,
+    Held,
+    NodeCordoned,
+    NodeRemoved,
+    NodeStats,
+    PodSet,
+    Released,
+    Reprioritized,
+    Submission,
+    Submitted,
+)
+from berth.model.indexes import Indexes
 from berth.model.limits import MAX_PODS
 from berth.model.quantity import MILLI, Resources
 
 GPU = "nvidia.com/gpu"
 MEBIBYTE = 1 << 20
+# A payload with this key says how long the work runs.
+RUNTIME_KEY = "runtimeMs"
+# Longer than any history, in milliseconds.
+FOR_EVER = 10**13
+
+Change = Cancelled | Reprioritized | Held | Released | NodeCordoned | NodeRemoved
 
 
 class Job(Struct, gc=False):
-    """A submission, whose `time` is when it arrives, and how long each attempt runs."""
+    """A submission, whose `time` is when it arrives, and how long each attempt runs.
+
+    Each task of an array runs that long.
+    """
 
     submission: Submitted
     # Milliseconds. None: it never ends by itself.
@@ -31,6 +55,11 @@ class Job(Struct, gc=False):
     @property
     def time(self) -> int:
         return self.submission.time or 0
+
+    @property
+    def workloads(self) -> int:
+        array = self.submission.array
+        return 1 if array is None else len(Indexes(array.indexes))
 
 
 @dataclass
@@ -46,6 +75,22 @@ class Source:
     credit: str | None = None
     # When the clock starts, if before the first arrival.
     start: int | None = None
+    # What else is asked of the pool, in the order of its `time`.
+    changes: Sequence[Change] = ()
+
+    @property
+    def workloads(self) -> int:
+        return sum(job.workloads for job in self.jobs)
+
+
+def declared_run(submission: Submission) -> int | None:
+    if submission.payload is not NO_PAYLOAD:
+        with suppress(orjson.JSONDecodeError):
+            payload = orjson.loads(bytes(submission.payload))
+            run = payload.get(RUNTIME_KEY) if isinstance(payload, dict) else None
+            if type(run) is int and 0 <= run <= FOR_EVER:
+                return run
+    return None
 
 
 @lru_cache(maxsize=16384)
@@ -69,10 +114,14 @@ def resources(amounts: Mapping[str, int | Decimal | str]) -> Resources:
 
 
 def total_requests(job: Job) -> Counter[str]:
+    """The most that it may hold at once."""
     total: Counter[str] = Counter()
+    array, copies = job.submission.array, job.workloads
+    if array and array.max_running:
+        copies = min(copies, array.max_running)
     for pods in job.submission.all_pod_sets():
         for name, milli in pods.requests.pairs:
-            total[name] += pods.count * milli
+            total[name] += copies * pods.count * milli
     return total
 
 

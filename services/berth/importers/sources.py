@@ -1,4 +1,4 @@
-"""Any trace or generator file, recognised from its content."""
+"""Any trace, generator file or file of events, recognised from its content."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, islice
 
 from berth.importers import job_csv, openb, sacct, swf
+from berth.importers.event_source import holds_events, read_event_source
 from berth.importers.source import Job, Source
 from berth.importers.table import (
     DELIMITERS,
@@ -37,7 +38,9 @@ def read_source(
     """
     lines = scan_lines(path)
     head = list(islice(lines, HEAD_LINES))
-    if any(_GENERATOR.search(line.text) for line in head):
+    if holds_events(head):
+        source = read_event_source(path, chain(head, lines), needs_runs=not at_once)
+    elif any(_GENERATOR.search(line.text) for line in head):
         from berth.importers.generator import read_generator
 
         source = read_generator(path, _whole_text(path, chain(head, lines)))
@@ -48,8 +51,11 @@ def read_source(
         why = f": skipped {source.skipped}" if source.skipped else ""
         raise FileError(path, None, f"this is {source.kind}, but it has no usable jobs{why}")
     if at_once:
+        source.start, source.changes = None, ()
         for job in source.jobs:
-            job.submission.time, job.submission.max_runtime_seconds, job.run = 0, None, None
+            submission = job.submission
+            submission.time, submission.max_runtime_seconds, job.run = 0, None, None
+            submission.after, submission.gates, submission.not_before_time = (), (), None
     source.jobs.sort(key=lambda job: job.time)
     return source
 
@@ -106,8 +112,6 @@ def _unrecognised(path: FileName, head: Sequence[Line]) -> FileError:
         return FileError(path, fault.number, str(fault.fault))
     if not texts:
         problem = "the file is empty"
-    elif texts[0].startswith("{") and '"type"' in texts[0]:
-        problem = "these are events, not a trace: give them to `berth decide`"
     elif any(re.fullmatch(r"(-{3,} +)+-{3,}", text) for text in texts):
         problem = f"sacct's aligned output cuts values short: use `{sacct.COMMAND}`"
     elif any(text.count("|") > 2 for text in texts):
@@ -118,7 +122,7 @@ def _unrecognised(path: FileName, head: Sequence[Line]) -> FileError:
     else:
         problem = (
             "this is no known source. Give a Kueue generator file, an SWF log, an Alibaba pod "
-            "list, `sacct --parsable2` output, or a table with a header such as "
+            "list, `sacct --parsable2` output, JSON Lines of events, or a table with a header like "
             "id,queue,submit,runtime,cpu"
         )
     return FileError(path, None, problem)

@@ -11,21 +11,21 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.client.outages import persist
 from berth.engine import Engine
-from berth.importers.source import Job, Source
-from berth.log.base import Log, Message
+from berth.importers.source import Source
+from berth.log.base import Log, Message, Positions
 from berth.model import events, topics
 from berth.model.config import Config
-from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected, Queued, Rejected
+from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError
+from berth.model.limits import LATEST_TIME
 from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.text import counted
+from berth.runtime.clock import wall_clock
 from berth.sim.downstream import Downstream
-from berth.sim.script import Behaviour, Cue, cue_for, start_of
+from berth.sim.script import Behaviour, Cue, Requests, start_of
 from berth.store.follower import read_state
 from berth.summary.report import Report
 from berth.wire.codec import encode
@@ -43,6 +43,7 @@ _PASSING = (
     WaitReason.RATE_LIMITED,
     WaitReason.QUEUE_RATE_LIMITED,
     WaitReason.AWAITING_VICTIMS,
+    WaitReason.NOT_BEFORE_TIME,
 )
 
 
@@ -87,7 +88,8 @@ class Load:
         self._wake = asyncio.Event()
         self._interrupted = False
         self._origin = asyncio.get_running_loop().time()
-        self._seq = self._submitted = self._answered = 0
+        self._seq = self._submitted = 0
+        self._cordoned: set[str] = set()
         self._stuck: list[WorkloadStatus] = []
 
     def interrupt(self) -> None:
@@ -114,6 +116,7 @@ class Load:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLEAN_UP_SECONDS):
                     await self._withdraw(self._config)
+                    await self._publish(events.NodeCordoned(n, False) for n in self._cordoned)
                     await self._publish(events.NodeRemoved(n.node) for n in self._source.nodes)
         finally:
             follower.cancel()
@@ -143,15 +146,24 @@ class Load:
         pool = engine.view.pool()
         return f"@{pool.seq}" if pool.objects["remembered_ids"] or pool.objects["workloads"] else ""
 
-    async def _idle_pool(self) -> Engine:
-        """The pool's state, once it holds no work. Unread submissions count as work too."""
+    async def _ends_of_requests(self) -> Positions:
         async with self._log.follow(
             [topics.WORKLOADS, topics.TENANT_PREFIX, topics.CONFIG]
         ) as reader:
-            ends = await reader.ends()
+            return await reader.ends()
+
+    async def _read_pool(self, ends: Positions) -> tuple[Engine, bool]:
+        """Its state, and whether a scheduler has read up to `ends`."""
+        saved = await read_state(self._log)
+        positions = saved.head.positions()
+        is_read = all(positions.get(key, 0) >= end for key, end in ends.items())
+        return saved.engine, saved.has_state and is_read
+
+    async def _idle_pool(self) -> Engine:
+        """The pool's state, once it holds no work. Unread submissions count as work too."""
+        ends = await self._ends_of_requests()
         while True:
-            saved = await read_state(self._log)
-            engine, positions = saved.engine, saved.head.positions()
+            engine, is_current = await self._read_pool(ends)
             workloads = list(engine.view.workloads())
             if others := [workload for workload in workloads if workload.user != USER]:
                 raise BerthError(
@@ -160,7 +172,7 @@ class Load:
                     "it needs a pool of its own: use another --pool."
                 )
             # A pool with no state has no scheduler yet, and must not be left a config for one.
-            if saved.has_state and all(positions.get(key, 0) >= end for key, end in ends.items()):
+            if is_current:
                 break
             self._check_interrupted()
             await asyncio.sleep(0.1)
@@ -175,6 +187,7 @@ class Load:
             await self._withdraw(
                 engine.config or Config(), (events.Stopped(w.id, w.attempt) for w in held)
             )
+            self._downstream = Downstream()
         return engine
 
     async def _apply_config(self, engine: Engine) -> None:
@@ -194,13 +207,24 @@ class Load:
 
     def _cues(self, began: int, suffix: str) -> Iterator[Cue]:
         start, speed = start_of(self._source), self._speed or 1
-        for job in self._source.jobs:
-            run = None if job.run is None else round(job.run / speed)
-            submission = replace(job.submission, time=None, user=USER)
-            if self._speed is not None:
-                submission.max_runtime_seconds = None  # Latency does not shrink with them.
-            cue = cue_for(Job(submission, run), self._config, suffix)
-            yield cue._replace(time=began + round((job.time - start) / speed))
+        began_on_clock = wall_clock() - (self._now() - began)
+
+        def on_clock(time: int | None) -> int | None:
+            if time is None:
+                return None
+            return min(began_on_clock + max(0, round((time - start) / speed)), LATEST_TIME - 1)
+
+        for cue in Requests(self._source, self._config, suffix).cues(speed):
+            event = cue.event
+            event.time = None
+            if isinstance(event, events.Submitted):
+                event.user, event.not_before_time = USER, on_clock(event.not_before_time)
+                if self._speed is not None:
+                    event.max_runtime_seconds = None  # Latency does not shrink with them.
+            elif isinstance(event, events.NodeCordoned):
+                event.start_time, end = on_clock(event.start_time), on_clock(event.end_time)
+                event.end_time = end and max(end, (event.start_time or 0) + 1)
+            yield cue._replace(time=began + round((cue.time - start) / speed))
 
     async def _play(self, cues: Iterator[Cue]) -> End:
         downstream = self._downstream
@@ -209,10 +233,12 @@ class Load:
             now = self._now()
             due: list[events.Input] = [*downstream.take_due(now)]
             while cue and cue.time <= now and len(due) < _BATCH:
-                assert isinstance(cue.event, events.Submitted) and cue.behaviour
-                downstream.expect(cue.event.id, cue.behaviour)
+                if isinstance(cue.event, events.Submitted) and cue.behaviour:
+                    downstream.expect(cue.event.id, cue.behaviour)
+                    self._submitted += 1
+                elif isinstance(cue.event, events.NodeCordoned):
+                    self._cordoned.add(cue.event.node)
                 due.append(cue.event)
-                self._submitted += 1
                 cue = next(cues, None)
             if due:
                 await self._publish(due)
@@ -225,9 +251,13 @@ class Load:
         return End.INTERRUPTED
 
     async def _is_stuck(self) -> bool:
-        if self._downstream.holding or self._answered < self._submitted:
+        if self._downstream.holding:
             return False
-        engine = (await persist(partial(read_state, self._log))).engine
+        ends = await persist(self._ends_of_requests)
+        engine, is_current = await persist(partial(self._read_pool, ends))
+        will_reopen = any(n.end_time for n in engine.view.nodes() if n.node in self._cordoned)
+        if not is_current or will_reopen:
+            return False
         waiting = [each for each in engine.view.workloads() if each.id in self._downstream]
         unsettled = any(each.reason is None or each.reason in _PASSING for each in waiting)
         if unsettled or engine.seq != self._seq or self._downstream.holding or not waiting:
@@ -237,6 +267,7 @@ class Load:
 
     async def _withdraw(self, config: Config, reports: Iterable[events.Report] = ()) -> None:
         tenants = {queue.tenant for queue in config.queues.values()}
+        tenants.update(job.submission.tenant for job in self._source.jobs)
         await self._publish(
             events.Cancelled(id_, tenant if (tenant := id_.partition("/")[0]) in tenants else None)
             for id_ in self._downstream.unfinished()
@@ -277,13 +308,11 @@ class Load:
         first = 0
         for index, decision in enumerate(decisions):
             self._seq = decision.seq
-            if isinstance(decision, Queued | Rejected):
-                self._answered += self._answer is not None and decision.id in self._downstream
-            elif isinstance(decision, ConfigAccepted | ConfigRejected) and (
+            if isinstance(decision, ConfigAccepted | ConfigRejected) and (
                 decision.request_id == self._request_id and self._answer is None
             ):
                 self._answer, self._report, first = decision, self._final_report, index
         self._downstream.react(decisions, self._now())
         if self._report:
             self._report.add(decisions[first:])
-            self._on_progress(self._submitted - len(self._downstream))
+            self._on_progress(self._downstream.finished)

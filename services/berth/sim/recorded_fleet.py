@@ -1,10 +1,13 @@
 """Recorded heartbeats as a few events about static nodes, which no other timing can upset."""
 
+from copy import copy
+
 from msgspec.structs import replace
 
 from berth.model.config import Settings
 from berth.model.events import NodeCordoned, NodeRemoved, NodeStats
 from berth.model.limits import to_millis
+from berth.model.status import NodeStatus
 from berth.sim.script import Cue
 
 
@@ -16,13 +19,31 @@ class RecordedFleet:
         self.timeout = to_millis(Settings().node_timeout_seconds)
         self._present: dict[str, NodeStats] = {}
         self._heard: dict[str, int] = {}
-        self._cordons: dict[str, NodeCordoned] = {}
+        # By node, then by whether it has times: a node may have one of each. To be lost is to be
+        # removed here, which forgets them, so they are given again when the node is back.
+        self._cordons: dict[str, dict[bool, NodeCordoned]] = {}
+
+    def inherit(self, node: NodeStatus, now: int) -> list[Cue]:
+        """Know of a node from before the record begins."""
+        name, cues = node.node, []
+        if node.state != "lost":
+            stats = NodeStats(name, node.capacity, node.labels, node.taints, static=node.static)
+            cues = self.add(stats, now)
+        if node.start_time is not None:
+            self.add(NodeCordoned(name, start_time=node.start_time, end_time=node.end_time), now)
+        if node.state == "cordoned" and (node.start_time is None or node.start_time > now):
+            self.add(NodeCordoned(name), now)
+        return cues
 
     def add(self, event: NodeStats | NodeCordoned | NodeRemoved, now: int) -> list[Cue]:
         """The cues for `now`. Those for nodes that were lost earlier gather in `cues`."""
         name = event.node
         if isinstance(event, NodeCordoned):
-            self._cordons[name] = event
+            if not event.cordoned:
+                self._cordons.pop(name, None)
+            elif event.end_time is None or event.end_time > now:
+                is_planned = event.start_time is not None or event.end_time is not None
+                self._cordons.setdefault(name, {})[is_planned] = event
             return [Cue(now, event)]
         self._lose_if_silent(name, now)
         self._heard.pop(name, None)
@@ -36,8 +57,8 @@ class RecordedFleet:
         node = event.as_static()
         self._present[name] = node
         cues = [] if node == before else [Cue(now, replace(node))]
-        if before is None and name in self._cordons:
-            cues.append(Cue(now, replace(self._cordons[name])))
+        if before is None:
+            cues += [Cue(now, copy(cordon)) for cordon in self._cordons.get(name, {}).values()]
         return cues
 
     def listened_until(self, time: int, resumed: int) -> None:

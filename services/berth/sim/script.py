@@ -1,20 +1,28 @@
 """A script: the events that come from outside, and how each workload behaves once admitted."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from heapq import merge
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from berth.importers.source import Job, Source
+from berth.importers.event_source import Ids
+from berth.importers.source import RUNTIME_KEY, Change, Job, Source
 from berth.model.config import Config
 from berth.model.errors import BerthError
-from berth.model.events import NO_PAYLOAD, ConfigApplied, Event, Submitted
+from berth.model.events import (
+    NO_PAYLOAD,
+    ConfigApplied,
+    Event,
+    NodeCordoned,
+    NodeRemoved,
+    Submitted,
+)
+from berth.model.indexes import Indexes, task_id
 from berth.model.limits import MAX_NAME_LENGTH
-
-# A payload with this key says how long the work runs, for a what-if in which it gets to start.
-RUNTIME_KEY = "runtimeMs"
 
 
 class Ending(NamedTuple):
@@ -29,6 +37,8 @@ class Behaviour(Struct, gc=False):
     endings: tuple[Ending, ...] = ()
     # Milliseconds from an eviction until it lets go.
     stop_after: int = 0
+    # Of an array, by index: the tasks that do not behave as the array says.
+    tasks: "dict[int, Behaviour] | None" = None
 
 
 class Cue(NamedTuple):
@@ -44,25 +54,78 @@ def start_of(source: Source) -> int:
 
 
 def script_of(source: Source, config: Config) -> Iterator[Cue]:
-    """The config, the nodes and then the jobs. The events are copies, for the engine to keep."""
+    """The config, the nodes and then the rest. The events are copies, for the engine to keep."""
     start = start_of(source)
-    yield Cue(start, ConfigApplied(config, time=start))
+    yield config_cue(config, start)
     for node in source.nodes:
         yield Cue(start, replace(node, time=start))
-    for job in source.jobs:
-        yield cue_for(job, config)
+    yield from Requests(source, config).cues()
 
 
-def cue_for(job: Job, config: Config, suffix: str = "") -> Cue:
-    """A job's submission, from its queue's tenant if it has one, with `suffix` after its id."""
-    submission: Submitted = replace(job.submission, payload=_payload(job.run))
-    if (queue := config.queues.get(submission.queue)) and queue.tenant:
-        submission.tenant = queue.tenant
-        submission.id = f"{queue.tenant}/{submission.id.removeprefix(queue.tenant + '/')}"
-    submission.id += suffix
-    if len(submission.id) > MAX_NAME_LENGTH:
-        raise BerthError(f"the id {submission.id} is over {MAX_NAME_LENGTH} characters: shorten it")
-    return Cue(job.time, submission, Behaviour(() if job.run is None else (Ending(job.run),)))
+def config_cue(config: Config, time: int) -> Cue:
+    """For virtual time, and so with no leases.
+
+    Renewals that are never late would change no decision, and would never let the clock rest.
+    """
+    queues = {name: replace(queue, lease_seconds=None) for name, queue in config.queues.items()}
+    return Cue(time, ConfigApplied(replace(config, queues=queues), time=time))
+
+
+class Requests:
+    """A source's jobs and changes, sent by their queues' tenants, with `suffix` after each id."""
+
+    def __init__(self, source: Source, config: Config, suffix: str = "") -> None:
+        self._source, self._config, self._suffix = source, config, suffix
+
+    def cues(self, speed: float = 1) -> Iterator[Cue]:
+        """At one instant the jobs come first. Only their run times are divided by `speed`."""
+        jobs = (self._submit(job, speed) for job in self._source.jobs)
+        return merge(jobs, map(self._change, self._source.changes), key=attrgetter("time"))
+
+    @cached_property
+    def _ids(self) -> Ids:
+        return Ids(job.submission for job in self._source.jobs)
+
+    def _submit(self, job: Job, speed: float) -> Cue:
+        run = job.run if job.run is None or speed == 1 else round(job.run / speed)
+        original = job.submission
+        submission = replace(original, payload=_payload(run))
+        submission.id, submission.tenant = self._name(original.id, original)
+        if original.after:
+            submission.after = tuple(
+                replace(each, id=self._name(each.id, self._ids.find(each.id) or original)[0])
+                for each in original.after
+            )
+        if original.array:
+            _checked(task_id(submission.id, max(Indexes(original.array.indexes))))
+        return Cue(job.time, submission, Behaviour(() if run is None else (Ending(run),)))
+
+    def _change(self, original: Change) -> Cue:
+        change = replace(original)
+        if not isinstance(change, NodeCordoned | NodeRemoved) and (
+            submission := self._ids.find(change.id)
+        ):
+            change.id, change.tenant = self._name(change.id, submission)
+        return Cue(change.time or 0, change)
+
+    def _name(self, id_: str, submission: Submitted) -> tuple[str, str | None]:
+        """What an id is called in this run, and who may speak of it."""
+        tenant = submission.tenant
+        if self._suffix:
+            # A task is named after its array.
+            is_task = submission.array is not None and id_.startswith(submission.id + "-")
+            stem = len(submission.id if is_task else id_)
+            id_ = id_[:stem] + self._suffix + id_[stem:]
+        if (queue := self._config.queues.get(submission.queue)) and queue.tenant:
+            tenant = queue.tenant
+            id_ = f"{tenant}/{id_.removeprefix(tenant + '/')}"
+        return _checked(id_), tenant
+
+
+def _checked(id_: str) -> str:
+    if len(id_) > MAX_NAME_LENGTH:
+        raise BerthError(f"the id {id_} is over {MAX_NAME_LENGTH} characters: shorten it")
+    return id_
 
 
 @lru_cache(maxsize=1024)

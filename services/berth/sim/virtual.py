@@ -47,7 +47,7 @@ def play(
         now = min((time for time in times if time is not None), default=None)
         if now is None or (cue is None and not downstream):
             return
-        now = max(now, previous)
+        now = max(now, previous, engine.now)
         events: list[Event] = []
         for report in downstream.take_due(now):
             report.time = now
@@ -79,14 +79,6 @@ def simulate(
     """Play a source. With `out`, write the report, the events and the decisions there."""
     report = Report(out, title=title, notes=notes)
     engine, downstream = Engine(), Downstream()
-    submitted = 0
-
-    def script() -> Iterator[Cue]:
-        nonlocal submitted
-        for cue in script_of(source, config):
-            yield cue
-            submitted += cue.behaviour is not None
-
     with ExitStack() as stack:
 
         def writer(name: str) -> Callable[[Sequence[object]], None] | None:
@@ -96,10 +88,10 @@ def simulate(
             return lambda messages: file.writelines(encode(each) + b"\n" for each in messages)
 
         write_decisions = writer(DECISIONS_FILE)
-        for decisions in play(script(), engine, downstream, writer(EVENTS_FILE)):
+        for decisions in play(script_of(source, config), engine, downstream, writer(EVENTS_FILE)):
             if decisions:
                 report.add(decisions)
                 if write_decisions:
                     write_decisions(decisions)
-                on_progress(max(0, submitted - len(downstream)))
+                on_progress(downstream.finished)
     return Played(report.finish(), engine)

@@ -15,17 +15,22 @@ from berth.log.base import Log
 from berth.model.config import Config
 from berth.model.decisions import AnyDecision, Finished, Rejected
 from berth.model.errors import BerthError
-from berth.model.events import ClockStepped, ConfigApplied, Event, NodeStats
+from berth.model.events import ClockStepped, Event, NodeCordoned, Submitted
 from berth.model.state import Facts
 from berth.model.text import counted
 from berth.sim import folder as folders
 from berth.sim.downstream import Downstream
 from berth.sim.history import History
-from berth.sim.script import Cue
+from berth.sim.script import Cue, config_cue
 from berth.sim.virtual import Played, play
 from berth.store.journal import Snapshot, Step, read_journal
 from berth.summary.report import Report
 from berth.wire.codec import decoder, encode
+
+_PLANNED_TIMES: dict[type, tuple[str, ...]] = {
+    Submitted: ("not_before_time",),
+    NodeCordoned: ("start_time", "end_time"),
+}
 
 
 class Recording:
@@ -46,12 +51,7 @@ class Recording:
             self.history.config_time = engine.now
             self.history.set_node_timeout(engine.config.settings.node_timeout_seconds)
         self._inherited = [(each, self.history.inherit(each)) for each in engine.view.workloads()]
-        nodes = [
-            NodeStats(node.node, node.capacity, node.labels, node.taints, static=node.static)
-            for node in engine.view.nodes()
-            if node.state != "lost"
-        ]
-        self.history.add_events(nodes, engine.now)
+        self.history.inherit_nodes(engine.view.nodes(), engine.now)
 
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()
@@ -62,9 +62,10 @@ class Recording:
     def undo_clock_steps(self, step: Step) -> None:
         self._stepped += sum(each.millis for each in step.events if isinstance(each, ClockStepped))
         step.now -= self._stepped
-        for event in step.events:
-            if event.time is not None:
-                event.time -= self._stepped
+        for event in step.events if self._stepped else ():
+            for name in "time", *_PLANNED_TIMES.get(type(event), ()):
+                if (time := getattr(event, name)) is not None:
+                    setattr(event, name, time - self._stepped)
 
     def take_before(self, time: int, decisions: deque[AnyDecision]) -> Iterator[AnyDecision]:
         while decisions and self.time_of(decisions[0]) < time:
@@ -98,7 +99,7 @@ class Recording:
             downstream.take_over(workload.id, behaviour, attempt, workload.since)
         # With work in flight, nothing is known past the end. Go only as far as is needed to see
         # the work finish that did finish. A simulation ends only once what waits can never start.
-        in_flight = history.has_open_work() if self._is_live else history.has_running_work()
+        in_flight = history.has_open_work() if self._is_live else history.has_work_in_flight()
         awaited = set(history.ended) if in_flight else None
         for decisions in play(self._script(config, on_progress), engine, downstream):
             if awaited is not None:
@@ -115,10 +116,11 @@ class Recording:
         cues, time = self.history.cues, self.history.config_time
         time = cues[0].time if time is None else time
         before = bisect_left(cues, time, key=lambda cue: cue.time)
-        applied = Cue(time, ConfigApplied(config, time=time))
-        for done, cue in enumerate([*cues[:before], applied, *cues[before:]]):
+        for done, cue in enumerate([*cues[:before], config_cue(config, time), *cues[before:]]):
             on_progress(done)
-            yield cue._replace(event=copy(cue.event))
+            event = copy(cue.event)
+            event.request_id = None  # Nobody is there to take an answer.
+            yield cue._replace(event=event)
 
 
 def read_folder(folder: Path, out: Path | None, title: str) -> Recording:

@@ -71,7 +71,7 @@ def load(
 
     async def play() -> Result:
         async with bus.open() as log:
-            with progress("Finished", len(source.jobs)) as bar:
+            with progress("Finished", source.workloads) as bar:
                 run = Load(log, source, config, report, speed=speed, on_progress=bar, on_note=note)
 
                 def interrupt(number: int) -> None:

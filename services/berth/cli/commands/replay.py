@@ -49,8 +49,9 @@ def replay(
     Each decision is verified byte for byte. At the first difference, both versions are shown and
     the exit status is 1.
 
-    With --config, the recorded submissions, run times, cancels and nodes are played under that
-    config, and the two outcomes are shown side by side. Nothing is ever written to the pool.
+    With --config, the recorded submissions, run times, cancels, holds and nodes are played under
+    that config, and the two outcomes are shown side by side. A workload that depends on another
+    follows that one's new end. Nothing is ever written to the pool.
     """
     if folder:
         check_folder(folder)

@@ -43,9 +43,10 @@ def simulate(
 ) -> None:
     """Play SOURCE in virtual time, on the scheduler's own engine. It needs no pool.
 
-    SOURCE is a Kueue generator file, an SWF log, an Alibaba pod list, Slurm's sacct output or a
-    CSV of jobs, gzipped or not. Work left waiting is named, and is no error. With several configs,
-    each run gets a folder in DIR, and DIR/report.html compares them with the first.
+    SOURCE is a Kueue generator file, an SWF log, an Alibaba pod list, Slurm's sacct output, a
+    CSV of jobs or JSON Lines of events, gzipped or not. Work left waiting is named, and is no
+    error. With several configs, each run gets a folder in DIR, and DIR/report.html compares them
+    with the first.
     """
     configs = sources.open_configs(config_files, taken=("report.html", "comparison.json"))
     source = sources.open_source(source_file, nodes_file, columns, at_once=at_once)
@@ -57,7 +58,7 @@ def simulate(
     title, comparing = Path(source_file).name, len(configs) > 1
     played = {}
     for name, config in configs.items():
-        with progress(f"Simulating with {name}", len(source.jobs)) as on_progress:
+        with progress(f"Simulating with {name}", source.workloads) as on_progress:
             played[name] = virtual.simulate(
                 source,
                 config,
@@ -85,7 +86,7 @@ def simulate(
             if comparing:
                 remark(f"With {name}:")
             if at_once:
-                total = counted(len(source.jobs), "workload")
+                total = counted(source.workloads, "workload")
                 remark(f"Admitted {run.summary.pool.admitted:,} of {total}.")
                 _show_packing(engine.view.pool(), remark)
             sources.name_waiting(engine.view.workloads(), remark)

@@ -1,0 +1,86 @@
+"""A file of events as a source: its submissions are the jobs, whose runs are then played."""
+
+from collections.abc import Iterable, Sequence
+
+from berth.importers.event_lines import BadLine, events_in
+from berth.importers.source import RUNTIME_KEY, Change, Job, Source, config_for_peak, declared_run
+from berth.importers.table import Skipped
+from berth.importers.text import FileError, FileName, Line
+from berth.model.config import Config
+from berth.model.events import ConfigApplied, NodeStats, Report, Submitted
+from berth.model.indexes import Indexes, split_task_id
+
+
+def holds_events(head: Sequence[Line]) -> bool:
+    first = next((line.text.strip() for line in head if line.text.strip()), "")
+    return first.startswith("{") and '"type"' in first
+
+
+class Ids:
+    """Which submission an id belongs to: its own, or its array's."""
+
+    def __init__(self, submissions: Iterable[Submitted] = ()) -> None:
+        self._submissions: dict[str, Submitted] = {}
+        self._indexes: dict[str, Indexes] = {}
+        for submission in submissions:
+            self.add(submission)
+
+    def add(self, submission: Submitted) -> None:
+        self._submissions[submission.id] = submission
+        if submission.array:
+            self._indexes[submission.id] = Indexes(submission.array.indexes)
+
+    def find(self, id_: str) -> Submitted | None:
+        if id_ in self._submissions:
+            return self._submissions[id_]
+        array, index = split_task_id(id_) or ("", 0)
+        is_task = array in self._indexes and self._indexes[array].position(index) is not None
+        return self._submissions[array] if is_task else None
+
+
+def read_event_source(path: FileName, lines: Iterable[Line], *, needs_runs: bool) -> Source:
+    """A bad line is an error, since others may depend on what it would have submitted."""
+    jobs: list[Job] = []
+    changes: list[Change] = []
+    nodes: dict[str, NodeStats] = {}
+    config: Config | None = None
+    ids, skipped, time = Ids(), Skipped(), 0
+    for line in events_in(path, lines):
+        if isinstance(line, BadLine):
+            raise FileError(*line)
+        event = line.event
+        time = event.time = time if event.time is None else event.time
+        event.request_id = None
+        if isinstance(event, Submitted):
+            run = declared_run(event)
+            if ids.find(event.id):
+                skipped.add("with an id that is in use", line.number)
+            elif run is None and needs_runs:
+                problem = f'say how long it runs, as in "payload": {{"{RUNTIME_KEY}": 60000}}'
+                remedy = "To play the file's own reports instead, use `berth decide`"
+                raise FileError(path, line.number, f"{problem}. {remedy}")
+            else:
+                ids.add(event)
+                jobs.append(Job(event, run))
+        elif isinstance(event, Change):
+            changes.append(event)
+        elif isinstance(event, NodeStats):
+            nodes.setdefault(event.node, event.as_static())
+        elif isinstance(event, ConfigApplied) and config is None:
+            config = event.config
+        elif not isinstance(event, Report) and (kind := event.__struct_config__.tag) != "tick":
+            skipped.add(f"of the type {kind}, which is not played", line.number)
+
+    changes.sort(key=lambda change: change.time or 0)
+    config, note = (config, None) if config else config_for_peak(jobs)
+    start = min([job.time for job in jobs] + [each.time or 0 for each in changes], default=0)
+    return Source(
+        "a file of events",
+        jobs,
+        config,
+        list(nodes.values()),
+        skipped,
+        config_note=note,
+        start=start,
+        changes=changes,
+    )
