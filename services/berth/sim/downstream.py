@@ -83,7 +83,7 @@ class Downstream:
         for decision in decisions:
             work = self._work.get(getattr(decision, "id", ""))
             if type(decision) is Queued:
-                if decision.array in self._work:
+                if decision.array in self._work and not (work and work.queued):
                     self._expect_task(decision)
                 elif work is not None:
                     work.queued = True
