@@ -141,6 +141,14 @@ def test_many_calls_share_one_reader(pool, monkeypatch):
     assert followed == ["replies"]
 
 
+def test_a_client_that_was_idle_reads_answers_again(pool, monkeypatch):
+    monkeypatch.setattr("berth.client.requests._IDLE_SECONDS", 0)
+    with client_of(pool) as client:
+        for _ in range(3):
+            with pytest.raises(Refused):
+                client.reprioritize("first", 11)
+
+
 def test_a_refusal_that_comes_late_is_raised_by_wait(berth, bus, tmp_path, monkeypatch):
     pool, scheduler = Pool(bus, tmp_path), berth.start("scheduler", bus=bus)
     pool.apply(CONFIG)
@@ -161,6 +169,10 @@ def test_a_refusal_that_comes_late_is_raised_by_wait(berth, bus, tmp_path, monke
         with pytest.raises(Refused, match="another workload"):
             client.wait("train", timeout=120)
         assert {result.outcome for result in client.wait_many(ids)} == {"Rejected"}
+    with client_of(pool) as client:  # On Kafka, the topic has several partitions to search.
+        assert client.wait_admitted(client.retry("train"), timeout=120).pod_sets[0].requests == {
+            "gpu": 1
+        }
 
 
 def test_without_the_right_to_read_answers_the_decisions_still_tell(pool, monkeypatch):

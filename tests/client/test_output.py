@@ -110,6 +110,7 @@ def test_submit_and_the_client_follow_a_job_to_its_end(pool, tmp_path):
         ids = client.submit_array([4, 5], command=command, env={"SEED": "x"})
         outputs = [b"".join(each.data for each in client.logs(id, follow=True)) for id in ids]
     assert outputs == [b"4 x\n", b"5 x\n"]
+    assert pool.run("logs", ids.array).stdout == "4 x\n5 x\n"
 
 
 def test_follow_points_to_other_nodes_only_for_a_job_that_ran(pool, tmp_path):

@@ -216,6 +216,8 @@ class Tracker:
                     continue
                 while not (story.last and story.last.seq > (outcome or 0) and (it := pick(story))):
                     await session.news(story)
+                if sent and sent.receipt.answer:  # However late a refusal came, it counts.
+                    sent.outcome(own[sent])
                 found.append(it)
         return found
 
