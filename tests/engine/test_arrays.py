@@ -90,6 +90,7 @@ def test_past_max_failures_the_rest_are_cancelled(pool):
         "finished s-5 TooManyFailures Cancelled",
         "array.finished s TooManyFailures Failed",
     ]
+    assert "finished s-3#1 TooManyFailures Cancelled" in decided
     assert pool.decisions[-1]["unsuccessful"] == "0,2-5"
     assert "1 succeeded, 2 failed, 3 cancelled" in pool.why("s")["summary"]
 

@@ -109,7 +109,7 @@ class PoolSnapshot:
         self._queues = [queue for queue in map(view.queue, view.queue_names()) if queue]
         self._total = _Sums()
         self._branches = self._grow_tree()
-        self._lists = _lists(view.workloads())
+        self._lists = _lists(view.workloads(_LISTED_TASKS))
 
     @cached_property
     def overview(self) -> dict[str, object]:

@@ -8,7 +8,7 @@ from berth.engine.workloads.array import STARTED, SUCCEEDED, Array
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model import decisions
-from berth.model.decisions import AdmittedPodSet, Outcome, RejectionReason
+from berth.model.decisions import AdmittedPodSet, CancelReason, Outcome, RejectionReason
 from berth.model.events import PodSet, Submission
 from berth.model.explanation import Eviction
 from berth.model.indexes import write_ranges
@@ -17,6 +17,7 @@ from berth.model.state import Cancellation, Grant, Run
 
 # About what a decision takes beside its submission, and what each node adds to that.
 _DECISION_BYTES, _NODE_BYTES = 256, 32
+_CANCEL_REASONS = frozenset(CancelReason)
 
 
 def _next_seq(state: State, workload: Workload) -> int:
@@ -216,7 +217,7 @@ def finished(
     if why is not None:
         message, reason = why.message, why.reason
     elif reason is not None and outcome is not Outcome.FAILED:
-        reason = None
+        reason = reason if outcome is Outcome.CANCELLED and reason in _CANCEL_REASONS else None
     if message is None and run and run.eviction and outcome is not Outcome.SUCCEEDED:
         message = run.eviction.message
     state.decisions.append(

@@ -55,6 +55,8 @@ def evict(
 
 
 def cancel(state: State, workload: Workload, why: Cancellation = _WITHDRAWN) -> None:
+    if workload.phase.holds_resources and why.reason:
+        workload.current.reason = why.reason.value
     if workload.phase is ADMITTED:
         evict(state, workload, EvictionReason.CANCELLED, why.message or "it was withdrawn")
     elif workload.phase is EVICTING:

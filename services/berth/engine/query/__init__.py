@@ -21,12 +21,12 @@ class View:
         )
         return explain.on_clock(state, found) if found else None
 
-    def workloads(self) -> Iterator[WorkloadStatus]:
+    def workloads(self, most_asleep: int | None = None) -> Iterator[WorkloadStatus]:
         """Queue by queue: the work that holds resources, then the waiting in order.
 
-        An array is listed as its tasks.
+        An array is listed as its tasks. Of those that are asleep, only the first `most_asleep` are.
         """
-        return status.workloads(self._state)
+        return status.workloads(self._state, most_asleep)
 
     def nodes(self) -> list[NodeStatus]:
         known = sorted(self._state.fleet.known(), key=lambda node: node.name)

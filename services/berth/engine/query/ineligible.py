@@ -1,5 +1,6 @@
 """Explains why a workload or an array does not wait for room yet."""
 
+import shlex
 from collections.abc import Iterator
 
 from berth.engine.lifecycle.deadlines import unknown_deadline
@@ -113,7 +114,7 @@ def _gates(state: State, workload: Workload) -> dict[str, bool]:
 
 
 def _release(id_: str, gate: str, is_operators: bool) -> str:
-    command = f"berth release {id_}" + (f" --gate {gate}" if gate != DEFAULT_GATE else "")
+    command = shlex.join(["berth", "release", id_, *["--gate", gate] * (gate != DEFAULT_GATE)])
     if is_operators:
         return f"Ask an operator to run `{command} --operator`."
     return f"Release it with `{command}`."

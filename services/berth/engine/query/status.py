@@ -143,7 +143,7 @@ def state_of(workload: Workload) -> WorkloadState:
     return "admitted" if workload.current.started is None else "running"
 
 
-def workloads(state: State) -> Iterator[WorkloadStatus]:
+def workloads(state: State, most_asleep: int | None) -> Iterator[WorkloadStatus]:
     for event in state.before_config:
         if isinstance(event, Submission):
             yield _before_config(state, event)
@@ -154,13 +154,19 @@ def workloads(state: State) -> Iterator[WorkloadStatus]:
     for queue in state.tree.queues.values():
         yield from (_workload(state, workload) for workload in holding.get(queue, ()))
         if queue.waiting():
-            yield from _waiting(state, queue)
+            yield from _waiting(state, queue, most_asleep)
 
 
-def _waiting(state: State, queue: QueueState) -> Iterator[WorkloadStatus]:
+def _waiting(state: State, queue: QueueState, most_asleep: int | None) -> Iterator[WorkloadStatus]:
     """Those that wait for room in the order of the line, and then the ineligible."""
     reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
-    asleep = [sleeper(array, p) for array in queue.arrays for p in array.positions_asleep()]
+    asleep: list[Workload] = []
+    # By the last task that is listed of an array: how many more have their places behind it.
+    unlisted: dict[Workload, int] = {}
+    for array in queue.arrays:
+        if tasks := [sleeper(array, p) for p in islice(array.positions_asleep(), most_asleep)]:
+            asleep += tasks
+            unlisted[tasks[-1]] = array.asleep() - len(tasks)
     ineligible, position, behind_head = [], 0, False
     for workload in sorted([*queue.pending, *queue.ineligible, *asleep], key=line_order):
         reason = standing_reason(state, workload)
@@ -172,6 +178,7 @@ def _waiting(state: State, queue: QueueState) -> Iterator[WorkloadStatus]:
             behind_head = queue.strict
         position += 1
         yield _workload(state, workload, position, reason)
+        position += unlisted.get(workload, 0)
     yield from ineligible
 
 
