@@ -10,12 +10,15 @@ from msgspec.structs import replace
 from berth.engine import Engine
 from berth.log.base import LogError
 from berth.model.errors import BerthError
+from berth.model.state import Facts
 from berth.store import load_engine
 from berth.store.documents import STORED_VERSION
 from berth.store.follower import read_state
 from berth.store.journal import read_journal
 from berth.store.replay import verify_history
-from berth.wire.codec import encode
+from berth.store.snapshot import Capture
+from berth.wire.codec import decoder, encode
+from berth.wire.events import decode_event
 from tests.faults.run import Run, in_virtual_time
 from tests.scheduler.pool import config, heartbeat, queue, report, story, submitted
 from tests.support.samples import stored_sample
@@ -78,6 +81,20 @@ async def test_a_snapshot_that_spans_commits_can_be_cut_short_anywhere(run):
     assert unfinished > 2
     assert counts == sorted(counts)
     assert counts[-1] == 52
+
+
+def test_a_snapshot_keeps_tasks_which_have_no_submission_of_their_own():
+    large = {"payload": "x" * 200_000}
+    events = [config(main=queue(6000)), submitted("few", array={"indexes": "0-2"})]
+    more = [submitted(f"w{number}", **large) for number in range(5)]
+    # Enough tasks for a part of the snapshot to hold nothing else.
+    vast = [submitted("vast", array={"indexes": "0-5499"})]
+    engine = Engine([])
+    for step in events, more, vast:
+        engine.advance([decode_event(json.dumps(event).encode()) for event in step], 0)
+    restored = Engine(map(decoder(Facts), Capture(engine.snapshot()).documents()))
+    assert restored.view.queue("main").admitted == 5508
+    restored.check()
 
 
 @in_virtual_time

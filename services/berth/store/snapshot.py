@@ -33,14 +33,23 @@ class _Part:
 def _parts(facts: Facts) -> Iterator[_Part]:
     """The engine's parts are bounded in count, and these in bytes too."""
     counters = facts.counters
-    rest = replace(facts, submissions=[], progress=[], before_config=[])
+    progress = [] if facts.submissions else facts.progress
+    rest = replace(facts, submissions=[], progress=progress, before_config=[])
     if rest != Facts(counters) or not (facts.submissions or facts.before_config):
         yield _Part(rest, 0)
     for some, size in _slices(facts.before_config):
         yield _Part(Facts(counters, before_config=facts.before_config[some]), size)
+    start = 0
     for some, size in _slices(facts.submissions):
-        part = Facts(counters, submissions=facts.submissions[some], progress=facts.progress[some])
+        # A task has progress but no submission of its own, so the two lists are not parallel.
+        end = len(facts.progress)
+        if following := facts.submissions[some.stop : some.stop + 1]:
+            end = next(n for n in range(start, end) if facts.progress[n].id == following[0].id)
+        part = Facts(
+            counters, submissions=facts.submissions[some], progress=facts.progress[start:end]
+        )
         yield _Part(part, size)
+        start = end
 
 
 def _slices(events: Sequence[Event]) -> Iterator[tuple[slice, int]]:
