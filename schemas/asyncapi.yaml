@@ -95,7 +95,8 @@ channels:
         $ref: '#/components/messages/node.stats'
   decisions:
     address: '{pool}.decisions'
-    description: Every decision, once and in order, if read with isolation.level=read_committed.
+    description: Every decision, once and in order, if read with isolation.level=read_committed. The headers
+      `type` and `queue` repeat those fields.
     parameters:
       pool:
         description: The pool's name.
@@ -123,7 +124,8 @@ channels:
         $ref: '#/components/messages/config.rejected'
   admissions:
     address: '{pool}.admissions'
-    description: 'What holds resources now. Compacted by id: a null value ends an entry.'
+    description: 'What holds resources now. Compacted and partitioned by id: a null value ends an entry.
+      The headers `type` and `queue` are those of the decision.'
     parameters:
       pool:
         description: The pool's name.
@@ -167,7 +169,7 @@ channels:
         $ref: '#/components/messages/summary.class'
   replies:
     address: '{pool}.replies'
-    description: The answers to inputs that had a `requestId`.
+    description: The answers to inputs that had a `requestId`, keyed by it.
     parameters:
       pool:
         description: The pool's name.

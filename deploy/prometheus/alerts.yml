@@ -125,6 +125,16 @@ groups:
         annotations:
           summary: "Invalid messages keep arriving on {{ $labels.topic }} of {{ $labels.pool }}."
           description: "The topic {{ $labels.pool }}.invalid has each one with its cause."
+      - alert: BerthAnswersDropped
+        expr: |
+          sum by (pool, service) (
+            increase(berth_dropped_answers_total[15m]) > 0
+            or (berth_dropped_answers_total > 0 unless berth_dropped_answers_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.service }} of {{ $labels.pool }} cannot write its answers to requests."
+          description: "Its log names the replies topic. Add what `berth init --print` shows."
       - alert: BerthConfigRejected
         expr: |
           sum by (pool) (
@@ -214,6 +224,17 @@ groups:
         annotations:
           summary: "Evicted work in {{ $labels.queue }} of {{ $labels.pool }} did not report by its deadline."
           description: "It may still run on resources that were given away. Check the downstream system."
+      - alert: BerthLeasesExpired
+        expr: |
+          sum by (pool, queue) (
+            increase(berth_evicted_workloads_total{reason="LeaseExpired"}[15m]) > 0
+            or (berth_evicted_workloads_total{reason="LeaseExpired"} > 0
+              unless berth_evicted_workloads_total{reason="LeaseExpired"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Work in {{ $labels.queue }} of {{ $labels.pool }} was evicted, since nobody renewed its lease."
+          description: "Check the downstream system."
       - alert: BerthSlowStarts
         expr: |
           histogram_quantile(0.95,

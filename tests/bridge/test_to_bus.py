@@ -41,7 +41,7 @@ def test_good_messages_pass_and_bad_ones_are_answered(bus, mosquitto, start_brid
         b"": "json",
     }
     bad_reports = [
-        completed("theirs", node="n2"),
+        completed("theirs", node="n2", requestId="asked"),
         {"type": "workload.cancelled", "id": "theirs"},
         {"type": "config.applied", "config": {}},
     ]
@@ -54,6 +54,8 @@ def test_good_messages_pass_and_bad_ones_are_answered(bus, mosquitto, start_brid
     assert wait_for_messages(bus, "reports") == [completed("ours", later=[1], node="n1")]
     assert wait_for_messages(bus, "nodes") == [largest]
     notices = wait_for_messages(bus, "invalid", 12)
+    [answer] = wait_for_messages(bus, "replies")
+    assert (answer["requestId"], answer["id"], answer["reason"]) == ("asked", "theirs", "Invalid")
     on_stats = [notice for notice in notices if notice["topic"] == f"{topic}/stats"]
     assert [notice["reason"] for notice in on_stats] == list(bad_stats.values())
     assert on_stats[0]["message"] == "`node` is 'n2', but the topic is that of 'n1'"

@@ -27,8 +27,10 @@ ADMISSIONS = 'berth_admitted_workloads_total{queue="q"}'
 RECORDER = 'berth_decision_seq{service="recorder"}'
 LOST = 'berth_nodes{state="lost"}'
 FAULTY = 'berth_nodes{state="faulty"}'
+LEASES = 'berth_evicted_workloads_total{reason="LeaseExpired"}'
 
 HEALTHY = {
+    'berth_ineligible_workloads{queue="q",reason="Gated"}': steady(5),
     'up{job="berth"}': steady(1),
     "berth_ready{}": steady(1),
     "berth_leader{}": steady(1),
@@ -67,6 +69,7 @@ TROUBLE = {
     "BerthCommitsAborted": {'berth_commits_total{result="aborted"}': "0+0x75 1+0x15"},
     "BerthEventLoopStalls": slow("event_loop_lag", 2.5),
     "BerthInvalidEvents": {"berth_invalid_events_total{}": RISING},
+    "BerthAnswersDropped": {"berth_dropped_answers_total{}": RISING},
     "BerthConfigRejected": {'berth_config_updates_total{result="rejected"}': "0+0x75 1+0x15"},
     "BerthBridgeDisconnected": {"berth_bridge_connected{}": steady(0)},
     "BerthBacklog": BACKLOG,
@@ -77,6 +80,7 @@ TROUBLE = {
     "BerthRejections": {"berth_rejected_workloads_total{}": RISING},
     "BerthEvictionChurn": {'berth_evicted_workloads_total{reason="FairSharing"}': RISING},
     "BerthForcedReleases": {"berth_forced_releases_total{}": "0+0x75 1+0x15"},
+    "BerthLeasesExpired": {LEASES: "0+0x75 1+0x15"},
     "BerthSlowStarts": slow("start_delay", 300),
     "BerthQuotaExhausted": BACKLOG,
     "BerthQueueStopped": BACKLOG | {'berth_queue_active{queue="q"}': steady(0)},
@@ -95,6 +99,8 @@ AFTER_AN_OUTAGE = [
     ("BerthTopicRemade", {"berth_remade_topics_total{}": BACK_ABOVE_ZERO}),
     ("BerthCommitsAborted", {'berth_commits_total{result="aborted"}': BACK_ABOVE_ZERO}),
     ("BerthConfigRejected", {'berth_config_updates_total{result="rejected"}': BACK_ABOVE_ZERO}),
+    ("BerthAnswersDropped", {"berth_dropped_answers_total{}": BACK_ABOVE_ZERO}),
+    ("BerthLeasesExpired", {LEASES: BACK_ABOVE_ZERO}),
     ("BerthForcedReleases", {"berth_forced_releases_total{}": BACK_ABOVE_ZERO}),
     ("BerthLeaderFlapping", {'process_start_time_seconds{service="scheduler"}': RISING}),
 ]

@@ -27,6 +27,7 @@ from tests.faults.virtual_time import Host, run_in_virtual_time
 STORM_SECONDS = 40
 HEALING_SECONDS = 400
 WORKLOADS = 30
+TASKS = 3
 NODE_TIMEOUT = 12
 HOUR = 3_600_000
 # Longer than any run, and shorter than a step of a clock.
@@ -40,6 +41,7 @@ class World:
         self.cluster.fencing = fencing
         self.submitted = set()
         self.garbage = 0
+        self.asked = []
         self.held = {}
         self.downstream = Downstream()
         self.hosts = [Host("a"), Host("b", ahead=random.choice([0, 0, 3000, HOUR, -HOUR]))]
@@ -113,10 +115,15 @@ class World:
 
     async def send(self, topic, *events):
         await self.cluster.until_up()
+        if topic != "nodes":
+            ids = [f"r{len(self.asked) + number}" for number in range(len(events))]
+            events = [event | {"requestId": id} for event, id in zip(events, ids, strict=True)]
+            self.asked += ids
         self.cluster.append({topic: [(None, json.dumps(event).encode()) for event in events]})
 
     async def submit(self, event, times=1):
-        self.submitted.add(event["id"])
+        tasks = [f"{event['id']}-{index}" for index in range(TASKS)]
+        self.submitted.update(tasks if "array" in event else [event["id"]])
         await self.send("workloads", *[event] * times)
 
     async def produce(self):
@@ -132,12 +139,28 @@ class World:
             event = submission(f"w{number}", queue, random) | {"maxRuntimeSeconds": AMPLE_SECONDS}
             if number == 0:  # It never reports, so only a timer can end it.
                 event |= {"id": "endless", "maxRuntimeSeconds": 3}
+            elif random.random() < 0.3:
+                parent = random.choice(sorted(self.submitted))
+                event |= random.choice(
+                    [
+                        {
+                            "after": [
+                                {"id": parent, "when": random.choice(["Succeeded", "Finished"])}
+                            ]
+                        },
+                        {"array": {"indexes": f"0-{TASKS - 1}", "maxRunning": 2}},
+                        {"gates": ["hold"]},
+                    ]
+                )
             if random.random() < 0.02:
                 self.cluster.faults["oversized work"] += 1
                 await self.send("workloads", event | {"payload": "x" * MAX_PAYLOAD_BYTES})
                 self.garbage += 1
                 event["payload"] = "x" * (MAX_PAYLOAD_BYTES - 2)
             await self.submit(event, random.choice([1, 1, 2]))
+            if "gates" in event:
+                release = {"type": "workload.released", "id": event["id"]}
+                await self.send(random.choice(["workloads", "config"]), release)
             if random.random() < 0.1:
                 await self.send("workloads", {"type": "workload.cancelled", "id": event["id"]})
             if random.random() < 0.1:
@@ -188,6 +211,8 @@ class World:
             return f"never ended: {sorted(waiting)}"
         if len(cluster.values("invalid")) < self.garbage:
             return "an invalid message got no notice"
+        if len(cluster.values("replies")) < len(self.asked):
+            return "a request got no answer"
         if any(self.held.values()):
             return "a reader of the admissions has work that ended"
         for status in map(json.loads, cluster.latest("queues").values()):
@@ -205,6 +230,9 @@ class World:
         assert cluster.latest("admissions") == {}
         self.check_times()
         assert len(cluster.values("invalid")) == self.garbage
+        answers = [json.loads(value) for value in cluster.values("replies")]
+        assert sorted(answer["requestId"] for answer in answers) == sorted(self.asked)
+        assert "IdInUse" not in {answer.get("reason") for answer in answers}
         log = Process(cluster).open()
         assert (await load_engine(log)).seq == len(decisions)
         replay = await verify_history(log)

@@ -4,18 +4,38 @@ import json
 import subprocess
 from itertools import pairwise
 
+import pytest
+
+from berth.log.base import LogError
 from berth.log.layout import TOPICS
 from berth.log.provisioning import kafka_configs, risks
 
 
 def test_it_creates_the_topics_and_can_be_run_again(berth, bus):
-    assert f"has its {len(TOPICS) + 1} topics" in berth.run("init", "--tenant", "a", bus=bus).stdout
+    assert f"has its {len(TOPICS) + 2} topics" in berth.run("init", "--tenant", "a", bus=bus).stdout
     again = berth.run("init", "--tenant", "a", "--json", bus=bus)
     assert again.stderr == ""
+    shared = {"admissions": 6} if bus.address.startswith("kafka:") else {}
     assert [json.loads(line) for line in again.stdout.splitlines()] == [
-        {"type": "topic", "name": f"{bus.pool}.{topic}", "partitions": 1}
-        for topic in (*TOPICS, "workloads.a")
+        {"type": "topic", "name": f"{bus.pool}.{topic}", "partitions": shared.get(topic, 1)}
+        for topic in (*TOPICS, "workloads.a", "replies.a")
     ]
+
+
+async def test_it_gives_a_tenant_that_is_not_named_its_replies(berth, bus):
+    async with bus.open() as log:
+        await log.publish({"workloads.old": [(None, b"{}")]})
+        berth.run("init", bus=bus)
+        assert await log.spans("replies.old")
+
+
+async def test_a_name_that_clashes_with_replies_is_refused_unless_the_pool_exists(bus):
+    async with bus._replace(pool=f"{bus.pool}.replies.a").open() as log:
+        with pytest.raises(LogError, match=r"Choose a name without '\.replies'"):
+            await log.ensure_topics()
+        await log.publish({"state": [(b"head", None)]})
+        [warning] = await log.ensure_topics()
+        assert f"in a pool {bus.pool}." in warning
 
 
 def test_the_printed_script_does_what_the_json_says(berth, tmp_path):
@@ -49,9 +69,10 @@ def test_the_printed_script_does_what_the_json_says(berth, tmp_path):
         for r in records
         for operation in r.get("operations", ())
     }
-    assert [grant for grant in granted if grant[0] == "User:p-tenant-a."] == [
-        ("User:p-tenant-a.", "topic", "p.workloads.a.", False, "Write")
-    ]
+    assert {grant[1:] for grant in granted if grant[0] == "User:p-tenant-a."} == {
+        ("topic", "p.workloads.a.", False, "Write"),
+        ("topic", "p.replies.a.", False, "Read"),
+    }
 
 
 def test_a_name_that_could_break_out_of_the_script_is_refused(berth):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 from base64 import b64encode
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from confluent_kafka.admin import NewTopic
 from berth.log import Bus
 from berth.model.limits import MAX_PAYLOAD_BYTES
 from tests.log.helpers import administer, values_of
-from tests.support.kafka import Broker, libraries
+from tests.support.kafka import Broker, compile_java
 from tests.support.pools import read_topic, start_service, wait_for_messages, write_topics
 
 pytestmark = pytest.mark.slow
@@ -21,11 +20,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     directory = tmp_path_factory.mktemp("managed")
-    source = Path(__file__).with_name("ManagedPolicy.java")
-    # Debian's runtime has the compiler, but not its command.
-    javac = ["java", "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]
-    jars = ":".join(map(str, libraries().glob("kafka-clients-*.jar")))
-    subprocess.run([*javac, "-cp", jars, "-d", directory, source], check=True)
+    compile_java(Path(__file__).with_name("ManagedPolicy.java"), directory)
     policy = {"create.topic.policy.class.name": "ManagedPolicy"}
     with Broker(directory / "broker", policy, env={"CLASSPATH": str(directory)}) as broker:
         yield f"kafka://{broker.address}"

@@ -5,10 +5,13 @@ import json
 import re
 import sys
 import time
+from itertools import count
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     NewTopic,
     ScramCredentialInfo,
     ScramMechanism,
@@ -19,10 +22,12 @@ from berth.log import Bus
 from berth.log.base import LogError, LogUnavailable
 from tests.log.helpers import administer, values_of
 from tests.log.issuer import Issuer, token_for
+from tests.scheduler.pool import Pool, config, queue, submitted, total
+from tests.scheduler.test_deleted_topics import delete
 from tests.support.kafka import Broker
 from tests.support.mosquitto import Mosquitto
 from tests.support.pools import start_service, wait_for_messages
-from tests.support.processes import Berth, free_port, wait_until
+from tests.support.processes import Berth, eventually, free_port, wait_until
 
 CONFIG = """
 queues:
@@ -71,10 +76,12 @@ class Secured:
         self.broker = Broker(directory / "broker", properties, self.ports["LOGIN"])
         self.admin = Bus(f"kafka://127.0.0.1:{self.ports['ADMIN']}")
 
-    def provision(self):
-        tenants = ("--tenant", "red", "--tenant", "blue")
-        printed = Berth(self.directory).run("init", "--print", "--json", "--replicas", 1, *tenants)
-        records = list(map(json.loads, printed.stdout.splitlines()))
+    def printed(self, pool):
+        options = ("--pool", pool, "--tenant", "red", "--tenant", "blue", "--replicas", 1)
+        printed = Berth(self.directory).run("init", "--print", "--json", *options)
+        return list(map(json.loads, printed.stdout.splitlines()))
+
+    def provision(self, records):
         acls = [record for record in records if record["type"] == "acl"]
         bindings = [
             AclBinding(
@@ -106,9 +113,10 @@ class Secured:
 
         # The broker applies changes in order, so once it has the topics it has the rest.
         async def applied():
-            async with self.admin.open() as log:
-                return await log.spans("workloads.blue")
+            async with self.admin._replace(pool=pool).open() as log:
+                return await log.spans(last)
 
+        pool, _, last = topics[-1].topic.partition(".")
         wait_until(lambda: asyncio.run(applied()))
 
     def bus(self, listener, *lines):
@@ -117,15 +125,15 @@ class Secured:
         file.write_text("\n".join([trust, *lines]))
         return Bus(f"kafka://127.0.0.1:{self.ports[listener]}", "berth", file)
 
-    def login(self, role, *lines, password=PASSWORD):
+    def login(self, role, *lines, password=PASSWORD, pool="berth"):
         return self.bus(
             "LOGIN",
             "security.protocol=SASL_SSL",
             "sasl.mechanism=SCRAM-SHA-512",
             "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required "
-            f'username="berth-{role}" password="{password}";',
+            f'username="{pool}-{role}" password="{password}";',
             *lines,
-        )
+        )._replace(pool=pool)
 
     def oauth(self, url, *lines):
         sasl = "security.protocol=SASL_SSL", "sasl.mechanism=OAUTHBEARER"
@@ -152,7 +160,7 @@ def issuer(certificates):
 def cluster(tmp_path_factory, certificates):
     secured = Secured(tmp_path_factory.mktemp("secured"), certificates)
     with secured.broker:
-        secured.provision()
+        secured.provision(secured.printed("berth"))
         yield secured
 
 
@@ -268,16 +276,26 @@ def test_a_service_with_a_wrong_password_stops_and_logs_no_secret(berth, cluster
 async def test_a_role_can_do_nothing_beyond_its_rights(cluster):
     async with cluster.login("tenant-red").open() as log:
         assert await log.ensure_topics() == []
-        for topic in ("workloads.blue", "workloads", "config", "reports", "decisions"):
+        for topic in (
+            "workloads.blue",
+            "workloads",
+            "config",
+            "reports",
+            "decisions",
+            "replies.red",
+        ):
             with pytest.raises(LogError, match=f"does not allow this user to write berth.{topic}"):
                 await log.publish({topic: [(None, b"{}")]})
-        for topic in ("decisions", "workloads.red"):
+        for topic in ("decisions", "workloads.red", "replies", "replies.blue"):
             with pytest.raises(LogError, match=f"does not allow this user to read berth.{topic}"):
                 async with log.follow([topic]) as reader:
                     await reader.poll(1, 60)
         with pytest.raises(LogError, match=r"to join the group berth\.scheduler"):
             async with log.lead("scheduler"):
                 pytest.fail("A tenant took the scheduler's seat.")
+    async with cluster.login("producer").open() as log:
+        with pytest.raises(LogError, match=r"does not allow this user to read berth\.replies\.red"):
+            await log.spans("replies.red")
     async with cluster.login("viewer").open() as log:
         with pytest.raises(LogError, match="does not allow this user to write"):
             await log.publish({"decisions": [(None, b"{}")]})
@@ -359,3 +377,61 @@ def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, t
         run("operator", "cordon", "edge")
     assert [service.poll() for service in services] == [None] * 4
     assert not [service for service in services if PASSWORD in service.output()]
+
+
+async def test_a_pool_that_berth_0_1_set_up_decides_and_says_what_it_lacks(cluster, caplog):
+    """The sample is what that release's `berth init --print --json` gave for the pool `old`."""
+    lines = Path(__file__).with_name("init-0.1.jsonl").read_text().splitlines()
+    released = list(map(json.loads, lines))
+    await asyncio.to_thread(cluster.provision, released)
+    admin = cluster.admin._replace(pool="old")
+
+    def warnings(text):
+        return [record for record in caplog.records if text in record.getMessage()]
+
+    async def ask(id, tenant=None):
+        topic = f"workloads.{tenant}" if tenant else "workloads"
+        await pool.send(submitted(id, requestId=id), topic=topic)
+        await pool.wait_for(f"admitted {id}")
+
+    async def is_answered(bus, topic, tenant=None):
+        await ask(f"{tenant or 'plain'}/{next(numbers)}", tenant)
+        async with bus.open() as log:
+            return await values_of(log, topic)
+
+    async with Pool.on(admin) as pool:
+        pool.bus, numbers = cluster.login("scheduler", pool="old"), count()
+        pool.start()
+        await pool.send(config(main=queue(9999), red=queue(1, tenant="red")) | {"requestId": "r"})
+        assert (await pool.wait_for("accepted config"))["requestId"] == "r"
+        await ask("first")
+        await ask("red/first", "red")
+        await ask("blue/first", "blue")
+        assert len(await pool.latest("admissions")) == 3
+        for option in "", " --tenant red", " --tenant blue":
+            assert len(warnings(f"`berth init --print{option}` shows")) == 1
+        await pool.wait_until(pool.metrics, lambda s: total(s, "berth_dropped_answers_total") == 4)
+
+        # The same leader takes up what an administrator adds.
+        topics = {record["name"] for record in released if record["type"] == "topic"}
+        printed = cluster.printed("old")
+        added = [r for r in printed if r["type"] == "acl" or r["name"] not in topics]
+        await asyncio.to_thread(cluster.provision, added)
+        producer, red = (cluster.login(role, pool="old") for role in ("producer", "tenant-red"))
+        await eventually(lambda: is_answered(producer, "replies"))
+        await eventually(lambda: is_answered(red, "replies.red", "red"))
+        assert total(await pool.metrics(), "berth_leader_changes_total") == 1
+
+        # It can still see a topic that it may no longer write, and cannot make a deleted one.
+        write = AclBindingFilter("topic", "old.replies.", "prefixed", None, None, "write", "allow")
+        await asyncio.to_thread(administer, admin, "delete_acls", [write])
+
+        async def is_warned_again():
+            await ask(f"red/{next(numbers)}", "red")
+            return len(warnings("--tenant red")) > 1
+
+        await eventually(is_warned_again)
+        await delete(Pool(admin, pool.log), "replies")
+        await ask("last")
+        assert "does not exist" in warnings("--print` shows")[-1].fields["cause"]
+    caplog.clear()

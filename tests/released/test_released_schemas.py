@@ -28,7 +28,8 @@ def as_accepted(config):
 def later_defaults(section):
     now = json.loads((SCHEMAS / "config.json").read_text())["definitions"][section]["properties"]
     released = RELEASED["config"].schema["definitions"][section]["properties"]
-    return {name: now[name].get("default", {}) for name in now.keys() - released.keys()}
+    later = {name: now[name] for name in now.keys() - released.keys()}
+    return {name: s.get("default", None if "anyOf" in s else {}) for name, s in later.items()}
 
 
 def test_a_later_field_is_left_out_even_if_its_default_is_spelled_out():

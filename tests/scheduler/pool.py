@@ -16,6 +16,8 @@ TOPIC_BY_TYPE = {
     "node.stats": "nodes",
     "workload.submitted": "workloads",
     "workload.cancelled": "workloads",
+    "workload.held": "workloads",
+    "workload.released": "workloads",
 }
 
 

@@ -69,3 +69,39 @@ async def test_a_removed_queue_loses_its_series(embedded_pool):
     await pool.wait_until(
         pool.metrics, lambda scraped: {s.labels.get("queue") for s in scraped} == {None, "main"}
     )
+
+
+async def test_ineligible_work_is_no_backlog_and_has_figures_of_its_own(embedded_pool):
+    pool = embedded_pool
+    pool.start()
+    await pool.send(
+        config(main=queue(1), leased=queue(1, leaseSeconds=0.01)),
+        submitted("parent", 0.5),
+        submitted("child", after=[{"id": "parent"}]),
+        submitted("gated", 9, gates=["review"]),
+        submitted("later", notBeforeTime=10**13),
+        submitted("sweep", 0.5, array={"indexes": "0-2", "maxRunning": 1}),
+    )
+    await pool.wait_for("admitted sweep-0")
+    value = partial(total, await pool.metrics())
+    waits = {"AwaitingDependency": 1, "Gated": 1, "NotBeforeTime": 1, "ArrayLimit": 2}
+    assert {why: value("berth_ineligible_workloads", reason=why) for why in waits} == waits
+    for state in "ready", "blocked", "backoff":
+        assert value("berth_pending_workloads", state=state) == 0
+    assert value("berth_oldest_pending_age_seconds") == value("berth_pending_pods") == 0
+    assert "berth_blocked_workloads" not in {sample.name for sample in await pool.metrics()}
+
+    await pool.send(
+        report("completed", "parent", outcome="Failed", reason="DependencyCycle"),
+        report("completed", "sweep-0"),
+        {"type": "workload.cancelled", "id": "sweep"},
+        submitted("silent", queue="leased"),
+    )
+    await pool.wait_for("evicted silent")
+    await pool.send(report("stopped", "sweep-1"))
+    scraped = await pool.wait_until(
+        pool.metrics, lambda scraped: any("finished_arrays" in each.name for each in scraped)
+    )
+    cancelled = [s.labels["reason"] for s in scraped if s.name == "berth_cancelled_workloads_total"]
+    assert cancelled == ["DependencyFailed"]
+    assert total(scraped, "berth_finished_arrays_total", queue="main") == 1

@@ -190,6 +190,16 @@ def libraries():
     return Path(subprocess.check_output([ROOT / "scripts/kafka", "--fetch"], text=True).strip())
 
 
+def compile_java(source, directory):
+    """Against Kafka's client and Jackson. Returns the class path that runs it."""
+    folder, wanted = libraries(), ("kafka-clients-*", "slf4j-api-*", "jackson-*")
+    jars = ":".join(str(jar) for pattern in wanted for jar in folder.glob(pattern))
+    # Debian's runtime has the compiler, but not its command.
+    javac = ["java", *JVM_OPTIONS.split(), "-m", "jdk.compiler/com.sun.tools.javac.Main"]
+    subprocess.run([*javac, "-proc:none", "-cp", jars, "-d", directory, source], check=True)
+    return f"{directory}:{jars}"
+
+
 def _admin(address):
     return AdminClient({"bootstrap.servers": address, "log_level": 0})
 

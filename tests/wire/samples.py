@@ -112,4 +112,18 @@ EVENTS = [
     {"type": "workload.completed", "id": "old", "attempt": 1, "outcome": "Failed", "exitCode": 3},
     {"type": "workload.cancelled", "id": "train"},
     {"type": "node.removed", "node": "gpu-07"},
+    {
+        "type": "workload.submitted",
+        "id": "sweep",
+        "queue": "vision",
+        "requests": {"cpu": 1},
+        "after": [{"id": "train", "when": "Finished"}],
+        "gates": ["review"],
+        "notBeforeTime": 1,
+        "array": {"indexes": "0-2", "maxRunning": 1, "maxFailures": 0},
+        "requestId": "asked",
+    },
+    {"type": "workload.held", "id": "sweep"},
+    {"type": "workload.released", "id": "sweep", "gate": "review"},
+    {"type": "workload.cancelled", "id": "sweep"},
 ]

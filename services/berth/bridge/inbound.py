@@ -11,7 +11,9 @@ from berth.model import topics
 from berth.model.events import NodeStats, Report
 from berth.mqtt.connection import Broker, Connection, Incoming
 from berth.mqtt.topics import EVERY_NODE, Topics
+from berth.runtime.context import Context
 from berth.runtime.invalid import invalid_notice
+from berth.runtime.replies import Reply, ReplyTopics, message_of, refusal
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_event
 
@@ -23,8 +25,9 @@ _QUEUE_END_SECONDS = 10
 
 
 class Inbound:
-    def __init__(self, log: Log, metrics: BridgeMetrics) -> None:
-        self._log, self._metrics = log, metrics
+    def __init__(self, log: Log, metrics: BridgeMetrics, context: Context) -> None:
+        self._log, self._metrics, self._clock = log, metrics, context.clock
+        self._replies = ReplyTopics(log, context, metrics.replies)
         self._topics = Topics(log.pool)
         self.filters = [self._topics.of(EVERY_NODE, name) for name in ("stats", "reports")]
 
@@ -54,6 +57,7 @@ class Inbound:
         """Without `on_heartbeat`, heartbeats are dropped."""
         batch: dict[str, list[Message]] = defaultdict(list)
         notices: list[tuple[InvalidNotice, str]] = []
+        replies: list[Reply] = []
         for message in messages:
             node, channel = self._topics.split(message.topic) or ("", "")
             # A retained heartbeat may be years old, and says nothing about the node now.
@@ -63,7 +67,9 @@ class Inbound:
             try:
                 record = checked_message(node, channel, message.payload)
             except InvalidEvent as error:
-                notices.append((_notice(message, error), f"mqtt/{channel}"))
+                notices.append((notice := _notice(message, error), f"mqtt/{channel}"))
+                if answer := refusal(message.payload, notice, self._clock()):
+                    replies.append((None, answer))
                 continue
             batch[_BUS_TOPICS[channel]].append(record)
             if channel == "stats" and on_heartbeat:
@@ -72,8 +78,11 @@ class Inbound:
         if notices:
             batch[topics.INVALID] = [self._metrics.invalid.message(notice) for notice, _ in notices]
 
-        if batch:
-            await self._log.publish(batch)
+        async with self._replies.writing(replies) as unwritable:
+            if replies and not unwritable:
+                batch[topics.REPLIES] = [message_of(answer) for _, answer in replies]
+            if batch:
+                await self._log.publish(batch)
         # Only now: whatever fails before this line, the broker sends again.
         connection.acknowledge(messages)
 

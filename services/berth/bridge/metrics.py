@@ -6,6 +6,7 @@ from prometheus_client import Counter, Gauge
 
 from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
+from berth.runtime.replies import ReplyMetrics
 
 Direction = Literal["to_bus", "to_mqtt"]
 Result = Literal["forwarded", "invalid", "dropped"]
@@ -14,6 +15,7 @@ Result = Literal["forwarded", "invalid", "dropped"]
 class BridgeMetrics:
     def __init__(self, context: Context) -> None:
         self.invalid = InvalidMessages(context)
+        self.replies = ReplyMetrics(context)
         self.connected = Gauge(
             "berth_bridge_connected",
             "1 while the bridge is connected to its MQTT broker.",

@@ -25,7 +25,8 @@ async def serve(bus: Bus, mqtt: MqttSettings, max_packet_bytes: int, context: Co
     sender = client_id(session, "out")
 
     async with bus.open() as log:
-        inbound, decisions = Inbound(log, metrics), DecisionFeed(log, metrics, session)
+        inbound = Inbound(log, metrics, context)
+        decisions = DecisionFeed(log, metrics, session)
 
         async def relay(from_nodes: Connection, connected: Callable[[], None]) -> None:
             limit = await packet_limit(broker, sender, max_packet_bytes)

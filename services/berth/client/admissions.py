@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from berth.client.decisions import read_decision
 from berth.client.outages import Outage, logger
-from berth.log.base import Log, LogUnavailable, Reader, Record
+from berth.log.base import Log, LogUnavailable, Positions, Reader, Record
 from berth.model.decisions import Admitted, Evicted
 from berth.model.topics import ADMISSIONS, ANY_KEY
 from berth.runtime.clock import uptime
@@ -26,6 +26,8 @@ T = TypeVar("T")
 _BATCH = 5000
 # Compaction may remove a deletion before a reader that was suspended gets to it.
 _REREAD_AFTER_MILLIS = 60_000
+# A partition that stays silent for so long after the others were filled was added later.
+_SILENT_MILLIS = 30_000
 
 
 class Entry(NamedTuple):
@@ -89,18 +91,46 @@ async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[En
             await outage.pause(error)
 
 
+class _Filling:
+    """How far the scheduler has written the topic again. That shows partition by partition."""
+
+    def __init__(self, is_remade: bool) -> None:
+        self._is_remade = is_remade
+        # Of each partition that we have heard from: whether it is whole.
+        self._is_whole: dict[int, bool] = {}
+        self._heard = uptime()
+
+    def note(self, records: Sequence[Record]) -> bool:
+        """Says whether the ends may have moved."""
+        has_news = False
+        for record in records:
+            if record.key == ANY_KEY:
+                self._is_whole[record.partition] = record.value is None
+                has_news = True
+            elif self._is_remade and record.partition not in self._is_whole:
+                has_news = self._is_whole[record.partition] = True
+        if has_news:
+            self._heard = uptime()
+        return has_news
+
+    def is_over(self, ends: Positions) -> bool:
+        if not all(self._is_whole.values()):
+            return False
+        if not (self._is_remade and self._is_whole):
+            return not self._is_remade
+        return len(self._is_whole) >= len(ends) or uptime() - self._heard > _SILENT_MILLIS
+
+
 async def _read_present(
     reader: Reader, node: str | None, known: dict[str, Entry], is_remade: bool
 ) -> dict[str, Entry]:
     """A topic that was deleted and made again says nothing until the scheduler has filled it."""
     view: dict[str, Entry] = {}
-    is_partial = False
+    filling = _Filling(is_remade)
     ends = await reader.ends()
-    while is_remade or is_partial or not reader.reached(ends):
+    while not (filling.is_over(ends) and reader.reached(ends)):
         if records := await reader.poll(_BATCH, 0.05):
-            marks = [record.value is not None for record in records if record.key == ANY_KEY]
-            if is_remade or marks:
-                is_remade, is_partial = False, bool(marks) and marks[-1]
+            if filling.note(records):
                 ends = await reader.ends()
             _apply(view, records, node, known)
     reader.take_losses()
@@ -131,7 +161,8 @@ def _apply(
     view.update((id, known.pop(id)) for id in unknown if id in known)
 
     changes: dict[str, Entry | None] = {}
-    for id, entry in reversed(latest.items()):
+    # Partitions share no order. Ends go first, since they make the room for what starts.
+    for id, entry in sorted(latest.items(), key=_seq_or_first):
         if entry and (node is None or node in nodes_of(entry.holding)):
             changes[id] = view[id] = entry
         elif view.pop(id, None) is not None:
@@ -139,6 +170,10 @@ def _apply(
         elif entry and _is_unplaced(entry.holding):
             _warn_of_no_placement()
     return changes
+
+
+def _seq_or_first(item: tuple[str, Entry | None]) -> int:
+    return item[1].holding.seq if item[1] else 0
 
 
 def _is_unplaced(holding: Holding) -> bool:

@@ -20,6 +20,7 @@ Positions = dict[Partition, int]
 Message = tuple[bytes | None, bytes | None]
 # Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
 Batch = Mapping[str, Sequence[Message]]
+Headers = list[tuple[str, bytes]]
 
 POLL_BYTES = 16 << 20
 
@@ -34,6 +35,17 @@ class LogUnavailable(BerthError):
 
 class Fenced(LogUnavailable):
     """This writer has lost its seat and can commit nothing more."""
+
+
+class WithHeaders(list[Message]):
+    """Messages for a batch, each with headers for Kafka's consumers. Berth's readers get none."""
+
+    def __init__(self) -> None:
+        self.headers: list[Headers] = []
+
+    def add(self, message: Message, headers: Headers) -> None:
+        self.append(message)
+        self.headers.append(headers)
 
 
 class Record(Struct, gc=False):
@@ -108,6 +120,10 @@ class Writer(ABC):
         Once a topic of the role has been deleted, it raises `Fenced`, and writes none of that name.
         """
 
+    def keep_to(self, topic: str, partitions: int) -> None:
+        """Spread keys over only so many of the topic's partitions, however many it gets."""
+        return
+
 
 class Log(ABC):
     """A pool's topics. Every call has a deadline, past which it raises `LogUnavailable`."""
@@ -127,9 +143,14 @@ class Log(ABC):
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         """Create the pool's missing topics and the `extra` ones, such as tenants' topics.
 
+        It does without `replies` if that is not among them and cannot be created.
         Returns warnings about existing topics whose settings would lose data.
         Raises `LogUnavailable` if the log answers, but has too few replicas up to take a write.
         """
+
+    async def unwritable(self, topics: Sequence[str]) -> dict[str, str]:
+        """Create those that are missing, if we may. Returns those that we cannot write, and why."""
+        return {}
 
     async def check_seat(self, role: str) -> None:
         """Raise `LogUnavailable` if the log answers, but could give the seat to nobody."""

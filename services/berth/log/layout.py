@@ -26,6 +26,8 @@ class TopicSettings(NamedTuple):
     is_input: bool = False
     # Its readers need one order, so it must never get a second partition.
     ordered: bool = False
+    # Of a new topic on Kafka. With more than one, a message whose key is empty goes to each.
+    partitions: int = 1
 
 
 def _input(retention_ms: int, limit: int, *, ordered: bool = False) -> TopicSettings:
@@ -39,7 +41,7 @@ TOPICS = {
     topics.REPORTS: _input(14 * DAY, MAX_MESSAGE_BYTES),
     topics.NODES: _input(6 * HOUR, MAX_MESSAGE_BYTES),
     topics.DECISIONS: TopicSettings(90 * DAY, ordered=True),
-    topics.ADMISSIONS: TopicSettings(DAY, compacted=True),
+    topics.ADMISSIONS: TopicSettings(DAY, compacted=True, partitions=6),
     topics.QUEUES: TopicSettings(DAY, compacted=True),
     topics.ROUNDS: TopicSettings(DAY),
     topics.SUMMARIES: TopicSettings(DAY, compacted=True),
@@ -53,11 +55,15 @@ TOPICS = {
 _LEGAL = "letters, digits, '.', '_' and '-'"
 
 
+def is_tenant(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9._-]{1,128}", name) is not None
+
+
 def settings_of(topic: str) -> TopicSettings:
     """The settings of one of a pool's topics. Any other name is refused."""
     if topic.startswith((topics.TENANT_PREFIX, topics.REPLIES_PREFIX)):
         family, _, tenant = topic.partition(".")
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,128}", tenant):
+        if not is_tenant(tenant):
             raise LogError(f"{tenant[:140]!r} cannot name a tenant. Use 1 to 128 {_LEGAL}.")
         return TOPICS[family]
     if topic not in TOPICS:
@@ -71,13 +77,34 @@ def check_pool(pool: str) -> str:
             f"{pool[:140]!r} cannot name a pool. Use 1 to 100 {_LEGAL}, "
             "and start with a letter or a digit."
         )
-    owner, clash, _ = f"{pool}.".partition(f".{topics.TENANT_PREFIX}")
-    if clash:
-        raise LogError(
-            f"{pool!r} cannot name a pool: its topics would be those of a tenant of the pool "
-            f"{owner!r}. Choose a name without '.{topics.WORKLOADS}'."
-        )
+    if owner := _owner(pool, topics.WORKLOADS):
+        raise _clash(pool, owner, topics.WORKLOADS)
     return pool
+
+
+def name_warnings(pool: str, *, is_new: bool) -> list[str]:
+    """Berth 0.1 had no replies, so a pool whose name clashes with them is refused only if new."""
+    if not (owner := _owner(pool, topics.REPLIES)):
+        return []
+    if is_new:
+        raise _clash(pool, owner, topics.REPLIES)
+    return [
+        f"The topics of {pool} have the names of tenants' replies in a pool {owner}. "
+        "Make no pool of that name here."
+    ]
+
+
+def _owner(pool: str, family: str) -> str | None:
+    """The pool whose tenants' topics of this family would have the names of this pool's."""
+    owner, clash, _ = f"{pool}.".partition(f".{family}.")
+    return owner if clash else None
+
+
+def _clash(pool: str, owner: str, family: str) -> LogError:
+    return LogError(
+        f"{pool!r} cannot name a pool: its topics would be those of a tenant of the pool "
+        f"{owner!r}. Choose a name without '.{family}'."
+    )
 
 
 def is_followed(topic: str, followed: Sequence[str]) -> bool:

@@ -103,9 +103,12 @@ class Role(NamedTuple):
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
     has_seat: bool = False
+    # For consumers that divide a topic's partitions among them.
+    has_group: bool = False
 
 
 _VIEWS = (topics.STATE, topics.DECISIONS, topics.QUEUES, topics.ROUNDS)
+_PREFIXES = (topics.TENANT_PREFIX, topics.REPLIES_PREFIX)
 _WORK = (topics.ADMISSIONS, topics.DECISIONS)
 EXECUTOR = "executor"
 
@@ -127,6 +130,7 @@ ROLES = {
             topics.ROUNDS,
             topics.INVALID,
             topics.REPLIES,
+            topics.REPLIES_PREFIX,
             topics.STATE,
             topics.JOURNAL,
         ),
@@ -137,14 +141,18 @@ ROLES = {
         writes=(topics.SUMMARIES, topics.RECORDER_STATE, topics.INVALID),
         has_seat=True,
     ),
-    "operator": Role(reads=(*_VIEWS, topics.JOURNAL, topics.INVALID), writes=(topics.CONFIG,)),
-    "producer": Role(reads=(topics.DECISIONS,), writes=(topics.WORKLOADS,)),
-    "downstream": Role(reads=_WORK, writes=(topics.REPORTS,)),
+    "operator": Role(
+        reads=(*_VIEWS, topics.JOURNAL, topics.INVALID, topics.REPLIES), writes=(topics.CONFIG,)
+    ),
+    "producer": Role(reads=(topics.DECISIONS, topics.REPLIES), writes=(topics.WORKLOADS,)),
+    "downstream": Role(reads=(*_WORK, topics.REPLIES), writes=(topics.REPORTS,), has_group=True),
     # `berth executor`. Each kind and name has a seat of its own.
     EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
     "agent": Role(writes=(topics.NODES,)),
     "agent-run": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
-    "bridge": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS, topics.INVALID)),
+    "bridge": Role(
+        reads=_WORK, writes=(topics.NODES, topics.REPORTS, topics.INVALID, topics.REPLIES)
+    ),
     "viewer": Role(reads=(*_VIEWS, topics.SUMMARIES)),
 }
 
@@ -176,9 +184,10 @@ def written_in_seat(role: str) -> Sequence[str]:
 
 
 def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
-    """Read and Write each imply Describe. Only leaders join a group, so no reader needs one."""
+    """Read and Write each imply Describe. Berth's readers join no group, so they need none."""
     of_tenants = {
-        f"tenant-{tenant}": Role(writes=(topics.workloads_topic(tenant),)) for tenant in tenants
+        f"tenant-{tenant}": Role([topics.replies_topic(tenant)], [topics.workloads_topic(tenant)])
+        for tenant in tenants
     }
     for name, role in (ROLES | of_tenants).items():
         principal = f"User:{pool}-{name}"
@@ -190,8 +199,10 @@ def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
                 "DescribeConfigs": role.has_seat,
             }
             operations = [operation for operation, needed in granted.items() if needed]
-            pattern: Pattern = "prefixed" if topic == topics.TENANT_PREFIX else "literal"
+            pattern: Pattern = "prefixed" if topic in _PREFIXES else "literal"
             yield Acl(name, principal, "topic", f"{pool}.{topic}", pattern, operations)
+        if role.has_group:
+            yield Acl(name, principal, "group", f"{pool}.{name}", "literal", ["Read"])
         if role.has_seat or name == EXECUTOR:
             seat = seat_name(pool, name if role.has_seat else f"{name}.")
             pattern = "literal" if role.has_seat else "prefixed"

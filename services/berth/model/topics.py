@@ -20,7 +20,8 @@ RECORDER_STATE = "recorder-state"
 # Decisions have one order, and so one partition.
 DECISIONS_PARTITION = (DECISIONS, 0)
 
-# On `admissions`, this key has a value only while the topic is being written again. No id is empty.
+# In each partition of `admissions`, this key has a value only while the topic is being written
+# again. No id is empty.
 ANY_KEY = b""
 
 TENANT_PREFIX = f"{WORKLOADS}."

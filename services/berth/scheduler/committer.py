@@ -3,11 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from berth.log.base import Fenced, Log, LogError, LogUnavailable, Writer
+from berth.log.base import Batch, Fenced, Log, LogError, LogUnavailable, Writer
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted, Decision
 from berth.runtime.context import Context
+from berth.runtime.replies import ReplyTopics
 from berth.scheduler.clock import PoolClock
 from berth.scheduler.horizon import ABSENCE_MILLIS, Horizon
 from berth.scheduler.inbox import Inbox
@@ -58,6 +59,7 @@ class Committer:
         self._state = StateWriter(head)
         self._journal = JournalWriter(head.journal)
         self._tenants: set[str] = set()
+        self._replies = ReplyTopics(log, context, metrics.replies)
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
         # A guess at the changes that the open transaction will get: as large as its events.
@@ -65,6 +67,7 @@ class Committer:
         self._closing = False
         self._busy_since: int | None = None
         self._task: asyncio.Task[None]
+        self.open.add_replies(copy.unconfirmed_replies)
         if head.journal.step == 0 or head.journal.is_broken:
             self._journal.begin_snapshot(Capture(engine.snapshot()), clock.now())
             self.open.add(topics.JOURNAL, self._journal.continue_snapshot(pace.share))
@@ -106,7 +109,7 @@ class Committer:
             topics.JOURNAL, self._journal.add_step(events, now, timers, self._engine.cuts)
         )
         self.open.add_decisions(decisions)
-        self.open.add_answers(self._engine.take_answers())
+        self.open.add_replies(self._engine.take_answers())
         self.open.steps += 1
         self._changes_bytes += len(events)
         self._work.set()
@@ -118,8 +121,10 @@ class Committer:
     def remains(self) -> Copy:
         """What the steps have led to, whether or not it was committed."""
         unconfirmed = (*self._under_way.decisions, *self.open.decisions)
+        replies = (*self._under_way.replies, *self.open.replies)
         self._update_head()
-        return Copy(self._engine, self._state.head, self._context.uptime(), True, unconfirmed)
+        heard = self._context.uptime()
+        return Copy(self._engine, self._state.head, heard, True, unconfirmed, replies)
 
     def wake(self) -> None:
         self._work.set()
@@ -134,6 +139,7 @@ class Committer:
         )
 
     async def _commit_forever(self, writer: Writer, horizon: Horizon) -> None:
+        await self._replies.prepare([None])
         await self._create_tenant_topics(self._engine.config)
         while True:
             await self._wait_for_work()
@@ -145,7 +151,8 @@ class Committer:
             for answer in transaction.configs:
                 if isinstance(answer, ConfigAccepted):
                     await self._create_tenant_topics(answer.config)
-            await self._commit(writer, transaction)
+            async with self._replies.writing(transaction.replies) as unwritable:
+                await self._commit(writer, transaction, transaction.batch(without=unwritable))
             if self.is_stalled():
                 horizon.note_absence()
             self._busy_since = None
@@ -204,8 +211,8 @@ class Committer:
         if self._journal.stale(now) or self._journal.outgrown(capture.size):
             self._journal.begin_snapshot(capture, now)
 
-    async def _commit(self, writer: Writer, transaction: Transaction) -> None:
-        began, batch = self._loop.time(), transaction.batch()
+    async def _commit(self, writer: Writer, transaction: Transaction, batch: Batch) -> None:
+        began = self._loop.time()
         self._metrics.inflight.set(sum(map(len, batch.values())))
         try:
             with self._pace.timing(transaction.size):
@@ -230,10 +237,9 @@ class Committer:
         if not new:
             return
         self._tenants |= new
+        await self._replies.prepare(new)
         try:
-            await self._log.ensure_topics(
-                [t for name in sorted(new) for t in topics.of_tenant(name)]
-            )
+            await self._log.ensure_topics([topics.workloads_topic(name) for name in sorted(new)])
         except LogError as error:
             self._context.logger.warning(
                 "cannot create tenants' topics: have an administrator run `berth init`",

@@ -12,6 +12,7 @@ from berth.model.config import Config
 from berth.model.events import Event, Submitted
 from berth.model.topics import family
 from berth.runtime.invalid import InvalidMessages
+from berth.runtime.replies import Reply, refusal
 from berth.scheduler.clock import PoolClock
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_record
 
@@ -39,6 +40,8 @@ class _Paused:
 class Delivery(NamedTuple):
     events: list[Event]
     notices: list[InvalidNotice]
+    # To the invalid messages that asked for one. Their `after_seq` is yet to be filled in.
+    refusals: list[Reply]
     decode_seconds: float = 0
 
 
@@ -214,7 +217,7 @@ class Inbox:
         began, now = loop.time(), self._clock.now()
         # Each may depend on those before it: a report on a workload, a workload on the config.
         by_family: dict[str, list[Event]] = {family(topic): [] for topic in INPUT_TOPICS}
-        notices, timestamp, time = [], None, now
+        notices, refusals, timestamp, time = [], [], None, now
         for record in records:
             topic = record.topic
             if record.offset < self._read_ahead_to and (topic, record.partition) == _CONFIG:
@@ -229,8 +232,10 @@ class Inbox:
                 by_family[kind].append(decode_record(record.value, topic, time))
             except InvalidEvent as error:
                 notices.append(self._invalid.notice(record, error))
+                if answer := refusal(record.value, notices[-1], now):
+                    refusals.append((topics.tenant_of(topic), answer))
         events = [event for group in by_family.values() for event in group]
-        return Delivery(events, notices, loop.time() - began)
+        return Delivery(events, notices, refusals, loop.time() - began)
 
 
 def _size(records: list[Record]) -> int:

@@ -90,7 +90,7 @@ class Term:
         self._hold_workloads(inbox, engine.config is None, committer.stored_bytes)
         share = self._pace.share
         limit = min(self._settings.step_records, 1 + share // _LEAST_BYTES_A_RECORD)
-        events, notices, decode_seconds = await inbox.take(
+        events, notices, refusals, decode_seconds = await inbox.take(
             limit, min(share, _POLL_BYTES), patience, engine.config
         )
         # Nothing is awaited from here on, so a commit holds all of this step or none of it.
@@ -110,6 +110,9 @@ class Term:
         committer.note_read(inbox)
         if notices:
             committer.open.add_notices(notices)
+            for _, answer in refusals:
+                answer.after_seq = engine.seq
+            committer.open.add_replies(refusals)
             committer.wake()
         if events or timers:
             self._metrics.stage.observe(decode_seconds, "decode")

@@ -17,6 +17,7 @@ from berth.model.topics import family
 from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
 from berth.runtime.metrics import FAST_BUCKETS, SIZE_BUCKETS, BulkHistogram
+from berth.runtime.replies import ReplyMetrics
 from berth.scheduler.inbox import INPUT_TOPICS, Inbox
 from berth.scheduler.outputs import MENDED_TOPICS
 from berth.scheduler.pool_counters import PoolCounters
@@ -31,6 +32,7 @@ class SchedulerMetrics(Collector):
         self._pool = PoolCounters()
         self._seq = 0
         self.invalid = InvalidMessages(context)
+        self.replies = ReplyMetrics(context)
         registry = context.registry
         registry.register(self)
 

@@ -2,14 +2,16 @@
 
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
+from typing import cast
 
 from prometheus_client import Counter
 
 from berth.engine import Engine
-from berth.log.base import Log, Message, Record, Span, Writer
+from berth.log.base import Headers, Log, Record, Span, WithHeaders, Writer
 from berth.model import topics
-from berth.model.decisions import Admitted, Evicted, UnknownDecision
+from berth.model.decisions import Admitted, Decision, Evicted, UnknownDecision
 from berth.runtime.logs import Logger
+from berth.scheduler.headers import headers_of, type_header
 from berth.scheduler.pace import Pace
 from berth.store.state import Head, StateWriter
 from berth.wire.codec import UNREADABLE, decode_decision, encode
@@ -19,6 +21,8 @@ MENDED_TOPICS = (topics.STATE, topics.DECISIONS, topics.ADMISSIONS, topics.JOURN
 _HOLDING_STATES = ("admitted", "running", "evicting")
 _FIRST_TAIL_OFFSETS = 1000
 _IDS_LOGGED = 10
+_UNKNOWN = "admission.unknown"
+_UNKNOWN_HEADERS = type_header(_UNKNOWN)
 
 
 class Outputs:
@@ -47,6 +51,7 @@ class Outputs:
             await self._writer.commit({topics.STATE: StateWriter(head).close_commit()})
             remade.add(topics.ADMISSIONS)
 
+        await self._fix_partitions(head, is_remade=topics.ADMISSIONS in remade)
         if topics.DECISIONS in remade:
             head.first_seq = await self._oldest_seq() or engine.seq + 1
             self._report(topics.DECISIONS, "`seq` goes on, and the earlier decisions are lost")
@@ -57,6 +62,22 @@ class Outputs:
             await self._write_admissions(engine)
             self._report(topics.ADMISSIONS, "it has been written again from the decisions")
         known |= ids
+
+    async def _fix_partitions(self, head: Head, *, is_remade: bool) -> None:
+        """If a key moved to an added partition, its old entry would stay where it was, for ever."""
+        spans = await self._log.spans(topics.ADMISSIONS)
+        is_new = is_remade or not any(span.end for span in spans.values())
+        if is_new or not 0 < head.admissions_partitions <= len(spans):
+            head.admissions_partitions = len(spans)
+        if used := head.admissions_partitions:
+            self._writer.keep_to(topics.ADMISSIONS, used)
+        if used < len(spans):
+            self._logger.warning(
+                "partitions were added to a topic, and stay unused: to use them, stop the "
+                "schedulers, delete the topic, and create it with as many as you want",
+                topic=f"{self._log.pool}.{topics.ADMISSIONS}",
+                used=used,
+            )
 
     def _report(self, topic: str, consequence: str) -> None:
         self._remade.labels(topic).inc()
@@ -71,22 +92,24 @@ class Outputs:
 
     async def _write_admissions(self, engine: Engine) -> None:
         """In one commit if they fit. If not, readers are told that the topic is not whole yet."""
-        messages: list[Message] = []
-        size = 0
+        messages, size = WithHeaders(), 0
         async with aclosing(self._admissions(engine)) as entries:
-            async for key, value in entries:
+            async for key, value, headers in entries:
                 if size >= self._pace.commit_bytes:
-                    await self._commit([(topics.ANY_KEY, _unknown(engine)), *messages], size)
-                    messages, size = [], 0
-                messages.append((key, value))
+                    messages.insert(0, (topics.ANY_KEY, _unknown(engine)))
+                    messages.headers.insert(0, _UNKNOWN_HEADERS)
+                    await self._commit(messages, size)
+                    messages, size = WithHeaders(), 0
+                messages.add((key, value), headers)
                 size += len(value)
-        await self._commit([*messages, (topics.ANY_KEY, None)], size)
+        messages.add((topics.ANY_KEY, None), [])
+        await self._commit(messages, size)
 
-    async def _commit(self, admissions: list[Message], size: int) -> None:
+    async def _commit(self, admissions: WithHeaders, size: int) -> None:
         with self._pace.timing(size):
             await self._writer.commit({topics.ADMISSIONS: admissions})
 
-    async def _admissions(self, engine: Engine) -> AsyncGenerator[tuple[bytes, bytes]]:
+    async def _admissions(self, engine: Engine) -> AsyncGenerator[tuple[bytes, bytes, Headers]]:
         """The very bytes of each decision, or an executor would take it for another attempt."""
         holders = _holders(engine)
         offsets = await self._find_decisions(holders)
@@ -96,7 +119,8 @@ class Outputs:
                 async for record in records:
                     if record.key and record.value and record.offset == offsets[record.key]:
                         holders.remove(record.key)
-                        yield record.key, record.value
+                        decision = cast(Decision, _decision_in(record))
+                        yield record.key, record.value, headers_of(decision)
         if holders:
             self._logger.error(
                 "the decisions that admitted some work are gone: an executor that knows of that "
@@ -105,7 +129,7 @@ class Outputs:
                 ids=[key.decode() for key in sorted(holders)[:_IDS_LOGGED]],
             )
         for key in sorted(holders):
-            yield key, _unknown(engine, key.decode())
+            yield key, _unknown(engine, key.decode()), _UNKNOWN_HEADERS
 
     async def _find_decisions(self, holders: set[bytes]) -> dict[bytes, int]:
         """The offset of each one's last admission or eviction, in ever longer tails."""
@@ -153,4 +177,4 @@ def _decision_in(record: Record) -> object:
 
 def _unknown(engine: Engine, id: str | None = None) -> bytes:
     """To a reader it is of no type that it knows, and so it leaves what the reader knew."""
-    return encode(UnknownDecision(type="admission.unknown", seq=engine.seq, time=engine.now, id=id))
+    return encode(UnknownDecision(type=_UNKNOWN, seq=engine.seq, time=engine.now, id=id))

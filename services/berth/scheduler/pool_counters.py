@@ -10,10 +10,14 @@ from prometheus_client.registry import Collector
 from berth.model.config import Config
 from berth.model.decisions import (
     Admitted,
+    ArrayFinished,
+    CancelReason,
     ConfigAccepted,
     Decision,
     Evicted,
+    EvictionReason,
     Finished,
+    Outcome,
     Rejected,
     RejectionReason,
     Requeued,
@@ -27,6 +31,8 @@ _COUNTERS = {
     "enqueued_pods": ("Entries to any line, in pods.", "cause"),
     "admitted_workloads": ("Admissions.", "queue"),
     "finished_workloads": ("Workloads that ended.", "queue", "outcome"),
+    "cancelled_workloads": ("Workloads that Berth itself cancelled.", "queue", "reason"),
+    "finished_arrays": ("Arrays that ended.", "queue", "outcome"),
     "rejected_workloads": ("Submissions that were refused.", "reason"),
     "evicted_workloads": ("Evictions.", "queue", "reason"),
     "preemptions": ("Victims, by the preemptor's queue.", "queue", "reason"),
@@ -35,6 +41,7 @@ _COUNTERS = {
     "preemption_attempts": ("Searches for victims.", "result"),
     "ignored_events": ("Valid events that changed nothing.", "reason"),
 }
+_CANCEL_REASONS: frozenset[str] = frozenset(CancelReason)
 
 
 class PoolCounters(Collector):
@@ -74,22 +81,31 @@ class PoolCounters(Collector):
                     del counts[key]
         for name in "admitted_workloads", "forced_releases":
             self._counts[name].update({(queue,): 0 for queue in queues})
+        leased = [name for name, queue in queues.items() if queue.lease_seconds]
+        self._counts["evicted_workloads"].update(
+            {(name, EvictionReason.LEASE_EXPIRED): 0 for name in leased}
+        )
 
     def count(self, decisions: Sequence[Decision], tally: Tally, now: int) -> None:
         admitted, finished = self._counts["admitted_workloads"], self._counts["finished_workloads"]
-        label = self._label
+        cancelled, label = self._counts["cancelled_workloads"], self._label
         for decision in decisions:
             if type(decision) is Admitted:
                 admitted[label(decision.queue),] += 1
             elif type(decision) is Finished or type(decision) is Requeued:
                 if type(decision) is Finished:
                     finished[label(decision.queue), decision.outcome] += 1
+                    # A failure's reason is any text that a downstream system sent.
+                    if decision.outcome is Outcome.CANCELLED and decision.reason in _CANCEL_REASONS:
+                        cancelled[label(decision.queue), decision.reason] += 1
                 if decision.forced:
                     self._counts["forced_releases"][label(decision.queue),] += 1
             elif type(decision) is Evicted:
                 self._counts["evicted_workloads"][label(decision.queue), decision.reason] += 1
             elif type(decision) is Rejected:
                 self._counts["rejected_workloads"][decision.reason,] += 1
+            elif type(decision) is ArrayFinished:
+                self._counts["finished_arrays"][label(decision.queue), decision.outcome] += 1
             elif type(decision) is ConfigAccepted:
                 self.follow(decision.config)
         self._count_tally(tally)

@@ -8,16 +8,17 @@ from prometheus_client.core import GaugeMetricFamily
 
 from berth.engine import Engine
 from berth.model.quantity import MILLI, Resources
-from berth.model.status import NodeState, PoolStatus, QueueStatus, WaitReason
+from berth.model.status import INELIGIBLE_REASONS, NodeState, PoolStatus, QueueStatus, WaitReason
 
 _QUOTA = ("queue", "flavor", "resource")
 
 # By name: the help text and the labels.
 _GAUGES = {
-    "pending_workloads": ("Workloads that wait.", "queue", "state"),
+    "pending_workloads": ("Workloads that wait for room.", "queue", "state"),
     "pending_pods": ("Pods that wait.", "queue"),
     "pending_resources": ("What waiting work asks for.", "queue", "resource"),
     "blocked_workloads": ("Workloads that wait, by why.", "queue", "reason"),
+    "ineligible_workloads": ("Workloads that do not wait for room yet, by why.", "queue", "reason"),
     "oldest_pending_age_seconds": ("The longest wait still going on.", "queue"),
     "active_workloads": ("Workloads that hold resources.", "queue", "state"),
     "queue_usage": ("What admitted work holds.", *_QUOTA),
@@ -98,15 +99,19 @@ class _Gauges:
 
     def add_queue(self, status: QueueStatus, now: int) -> None:
         queue, oldest = status.queue, status.oldest_pending_time
+        # Ineligible work is no backlog, so the alerts on `pending_workloads` must not see it.
+        pending = status.pending - status.ineligible
         blocked = sum(status.blocked.values()) - status.blocked.get(WaitReason.BACKOFF, 0)
-        self.add("pending_workloads", status.pending - blocked - status.backoff, queue, "ready")
+        blocked -= status.ineligible
+        self.add("pending_workloads", pending - blocked - status.backoff, queue, "ready")
         self.add("pending_workloads", blocked, queue, "blocked")
         self.add("pending_workloads", status.backoff, queue, "backoff")
         self.add("pending_pods", status.pending_pods, queue)
         self.add_amounts("pending_resources", status.pending_resources, queue)
         for reason, count in status.blocked.items():
             if count:
-                self.add("blocked_workloads", count, queue, reason)
+                kind = "ineligible" if reason in INELIGIBLE_REASONS else "blocked"
+                self.add(f"{kind}_workloads", count, queue, reason)
         age = 0 if oldest is None else max(0, now - oldest) / 1000
         self.add("oldest_pending_age_seconds", age, queue)
         starting = status.admitted - status.running - status.evicting

@@ -14,6 +14,7 @@ from berth.model import topics
 from berth.model.decisions import Decision
 from berth.runtime.collector import collect_less_often
 from berth.runtime.context import Context
+from berth.runtime.replies import Reply
 from berth.scheduler.pace import Pace
 from berth.scheduler.transaction import Transaction
 from berth.store.follower import Follower, Headless, find_head
@@ -36,6 +37,8 @@ class Copy(NamedTuple):
     is_prompt: bool = False
     # The engine's last decisions, if their commit may not have happened.
     unconfirmed: tuple[Decision, ...] = ()
+    # And its answers. With the state topic lost, nothing says if they were written, so they are.
+    unconfirmed_replies: tuple[Reply, ...] = ()
 
     def missing_after(self, last: bytes) -> tuple[Decision, ...] | None:
         """What the log lacks if `last` is its last decision. None: this copy does not fit it."""
@@ -140,6 +143,8 @@ class Recovery:
         while state.busy:
             with self._pace.timing(size := self._pace.commit_bytes):
                 await writer.commit({topics.STATE: state.continue_snapshot(size)})
+        if used := state.head.admissions_partitions:
+            writer.keep_to(topics.ADMISSIONS, used)
         transaction = Transaction()
         transaction.add_decisions(missing)
         transaction.add(topics.STATE, state.close_commit())

@@ -1,9 +1,9 @@
 """All that the steps since the last commit have to write, and to count once it is written."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from berth.log.base import Batch, Message
+from berth.log.base import Batch, Headers, Message, WithHeaders
 from berth.model import topics
 from berth.model.decisions import (
     Admitted,
@@ -15,9 +15,10 @@ from berth.model.decisions import (
     Requeued,
 )
 from berth.model.events import Event
-from berth.model.replies import Answered
 from berth.model.status import Tally
 from berth.runtime.invalid import InvalidMessages
+from berth.runtime.replies import Reply, message_of
+from berth.scheduler.headers import headers_of
 from berth.wire.codec import encode
 from berth.wire.events import InvalidNotice
 
@@ -29,13 +30,15 @@ class Transaction:
         self.size = 0
         self.decisions: list[Decision] = []
         self.configs: list[ConfigAccepted | ConfigRejected] = []
-        self.answers: list[Answered] = []
+        self.replies: list[Reply] = []
         self.notices: list[InvalidNotice] = []
         self.consumed: Counter[type[Event]] = Counter()
         self.tally = Tally()
         self._messages: dict[str, list[Message]] = defaultdict(list)
-        # Readers see a transaction whole, so only each id's last value is worth writing.
-        self._admissions: dict[bytes, bytes | None] = {}
+        self._decided = WithHeaders()
+        # Readers see a transaction whole, so only each id's last value is worth writing. It is
+        # by queue too, or a reader that filters on one could miss the end of an id that is reused.
+        self._admissions: dict[tuple[bytes, str], tuple[Message, Headers]] = {}
 
     def add(self, topic: str, messages: Sequence[Message]) -> None:
         if messages:
@@ -47,30 +50,37 @@ class Transaction:
         self.notices += notices
         self.add(topics.INVALID, [InvalidMessages.message(notice) for notice in notices])
 
-    def add_answers(self, answers: Sequence[tuple[str | None, Answered]]) -> None:
-        for tenant, answer in answers:
-            self.answers.append(answer)
-            self.add(topics.replies_topic(tenant), [(answer.request_id.encode(), encode(answer))])
+    def add_replies(self, replies: Sequence[Reply]) -> None:
+        self.replies += replies
+        for tenant, answer in replies:
+            self.add(topics.replies_topic(tenant), [message_of(answer)])
 
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        messages: list[Message] = []
+        messages, admissions = self._decided, self._admissions
         for decision in decisions:
-            value = encode(decision)
+            value, headers = encode(decision), headers_of(decision)
+            self.size += len(value)
             if type(decision) is ConfigAccepted or type(decision) is ConfigRejected:
                 self.configs.append(decision)
-                messages.append((None, value))
+                messages.add((None, value), headers)
                 continue
             key = decision.id.encode()  # type: ignore[union-attr]
-            messages.append((key, value))
+            message: Message = key, value
+            messages.add(message, headers)
             if type(decision) is Admitted or type(decision) is Evicted:
-                self._admissions[key] = value
                 self.size += len(value)
             elif type(decision) is Requeued or (type(decision) is Finished and decision.attempt):
-                self._admissions[key] = None
+                message = key, None
+            else:
+                continue
+            admissions.pop(entry := (key, decision.queue), None)
+            admissions[entry] = message, headers
         self.decisions += decisions
-        self.add(topics.DECISIONS, messages)
+        self.records += len(decisions)
 
-    def batch(self) -> Batch:
-        if not self._admissions:
-            return self._messages
-        return {**self._messages, topics.ADMISSIONS: list(self._admissions.items())}
+    def batch(self, without: Container[str] = ()) -> Batch:
+        admissions = WithHeaders()
+        for message, headers in self._admissions.values():
+            admissions.add(message, headers)
+        whole = {topics.DECISIONS: self._decided, **self._messages, topics.ADMISSIONS: admissions}
+        return {topic: part for topic, part in whole.items() if part and topic not in without}

@@ -68,6 +68,8 @@ class Head(Versioned):
     topic_ids: dict[str, str] = {}
     # The decisions before this one went with a topic that was deleted.
     first_seq: int = 1
+    # Over how many partitions the keys of `admissions` are spread. 0: not known yet.
+    admissions_partitions: int = 0
 
     def positions(self) -> Positions:
         return {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -47,12 +48,19 @@ class _UncheckedConfig(events.Input, tag="config.applied"):
     if_revision: limits.Count | None = None
 
 
+class _Request(msgspec.Struct, rename="camel"):
+    request_id: limits.Name
+    id: msgspec.Raw = events.NO_PAYLOAD
+
+
 _KINDS: list[Any] = [kind for kind in topics.TOPIC_OF_EVENT if kind is not events.ConfigApplied]
 _union: Any = _UncheckedConfig | events.Tick
 for _kind in _KINDS:
     _union |= _kind
 _decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
 _decode_any: Callable[[bytes], object] = decoder(Any)
+_decode_request: Callable[[bytes], _Request] = decoder(_Request)
+_decode_name: Callable[[bytes], str] = decoder(limits.Name)
 
 _OF_A_TENANT = events.Submission, events.Cancelled, events.Reprioritized
 _KIND_OF_TYPE = {str(kind.__struct_config__.tag): kind for kind in topics.TOPIC_OF_EVENT}
@@ -108,6 +116,16 @@ def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
     if isinstance(event, _OF_A_TENANT):
         event.tenant = tenant
     return event
+
+
+def request_in(data: bytes | None) -> tuple[str | None, str | None]:
+    """The `requestId` and the `id` of an invalid message, as far as they can be read."""
+    request_id = id = None
+    with suppress(*UNREADABLE):
+        request = _decode_request(data or b"")
+        request_id = request.request_id
+        id = _decode_name(bytes(request.id))
+    return request_id, id
 
 
 def nests_too_deep(data: bytes) -> bool:

@@ -78,19 +78,23 @@ CHANNELS = {
     topics.REPORTS: _input(topics.REPORTS, "Written by downstream systems. Key by id."),
     topics.NODES: _input(topics.NODES, "Written by agents and the MQTT bridge. Key by node."),
     topics.DECISIONS: _output(
-        "Every decision, once and in order, if read with isolation.level=read_committed.",
+        "Every decision, once and in order, if read with isolation.level=read_committed. "
+        "The headers `type` and `queue` repeat those fields.",
         *get_args(Decision),
     ),
     topics.ADMISSIONS: _output(
-        "What holds resources now. Compacted by id: a null value ends an entry.", Admitted, Evicted
+        "What holds resources now. Compacted and partitioned by id: a null value ends an entry. "
+        "The headers `type` and `queue` are those of the decision.",
+        Admitted,
+        Evicted,
     ),
     topics.QUEUES: _output("Each queue's state. Compacted by queue.", QueueStatus),
     topics.ROUNDS: _output("What the scheduling rounds did.", RoundReport),
     topics.SUMMARIES: _output(
         "Figures by queue and by class. Compacted.", QueueSummary, ClassSummary, service="recorder"
     ),
-    topics.REPLIES: _output("The answers to inputs that had a `requestId`.", Answered),
-    topics.REPLIES + ".{tenant}": _output("The same, for one tenant.", Answered),
+    topics.REPLIES: _output("The answers to inputs that had a `requestId`, keyed by it.", Answered),
+    topics.REPLIES_PREFIX + "{tenant}": _output("The same, for one tenant.", Answered),
     topics.INVALID: _output("Messages that could not be used.", InvalidNotice, service="any"),
 }
 

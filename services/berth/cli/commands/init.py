@@ -10,9 +10,10 @@ import click
 from berth.cli.options import bus_options, json_option
 from berth.cli.terminal import note, print_json, say
 from berth.log import KAFKA_SCHEME, Bus
-from berth.log.layout import TOPICS, check_pool
+from berth.log.base import Log
+from berth.log.layout import TOPICS, check_pool, is_tenant, name_warnings, settings_of
 from berth.log.provisioning import REPLICAS, Acl, kafka_configs, least_acls, managed_configs
-from berth.model.topics import workloads_topic
+from berth.model.topics import TENANT_PREFIX, of_tenant, replies_topic, tenant_of
 
 
 @click.command()
@@ -21,7 +22,7 @@ from berth.model.topics import workloads_topic
     "tenants",
     multiple=True,
     metavar="NAME",
-    help="Include this tenant's topic. Repeatable.",
+    help="Include this tenant's two topics. Repeatable.",
 )
 @click.option(
     "--print",
@@ -58,13 +59,16 @@ def init(
         raise click.UsageError(f"{option} goes with --print. Without it, the cluster decides.")
     check_pool(bus.pool)
     tenants = tuple(dict.fromkeys(tenants))
-    topics = [*TOPICS, *map(workloads_topic, tenants)]
+    topics = [*TOPICS, *(topic for tenant in tenants for topic in of_tenant(tenant))]
     replicas = replicas or REPLICAS
     configs_of = managed_configs if managed else kafka_configs
     configs = {topic: configs_of(topic, replicas) for topic in topics}
     if not only_print:
         asyncio.run(_create(bus, topics, as_json))
-    elif as_json:
+        return
+    for warning in name_warnings(bus.pool, is_new=False):
+        note(f"Warning: {warning}")
+    if as_json:
         print_json(_topic_record(bus.pool, topic, replicas, configs[topic]) for topic in topics)
         print_json(least_acls(bus.pool, tenants))
     else:
@@ -73,6 +77,7 @@ def init(
 
 async def _create(bus: Bus, topics: list[str], as_json: bool) -> None:
     async with bus.open() as log:
+        topics = list(dict.fromkeys([*topics, *await _replies_of_known_tenants(log)]))
         warnings = await log.ensure_topics(topics)
         # A service skips the topics that it may not see. Here, that would be a false success.
         partitions = {topic: len(await log.spans(topic)) for topic in topics}
@@ -88,13 +93,20 @@ async def _create(bus: Bus, topics: list[str], as_json: bool) -> None:
     say(f"The pool {bus.pool} has its {len(topics)} topics on {bus.address}.")
 
 
+async def _replies_of_known_tenants(log: Log) -> list[str]:
+    """Berth 0.1 gave a tenant no topic for replies."""
+    async with log.follow([TENANT_PREFIX]) as reader:
+        tenants = {tenant_of(topic) or "" for topic, _ in await reader.ends()}
+    return [replies_topic(tenant) for tenant in sorted(filter(is_tenant, tenants))]
+
+
 def _topic_record(
     pool: str, topic: str, replicas: int, configs: dict[str, str]
 ) -> dict[str, object]:
     return {
         "type": "topic",
         "name": f"{pool}.{topic}",
-        "partitions": 1,
+        "partitions": settings_of(topic).partitions,
         "replicationFactor": replicas,
         "configs": configs,
     }
@@ -115,7 +127,8 @@ def _print_script(
     say(f'allow() {{ kafka-acls.sh {shlex.join(connection)} --add --allow-principal "$@"; }}')
     say()
     for topic, configs in topics.items():
-        say(f"topics --topic {bus.pool}.{topic} --partitions 1 --replication-factor {replicas} \\")
+        shape = f"--partitions {settings_of(topic).partitions} --replication-factor {replicas}"
+        say(f"topics --topic {bus.pool}.{topic} {shape} \\")
         say("  " + " ".join(f"--config {name}={value}" for name, value in configs.items()))
     for role, of_role in groupby(acls, lambda acl: acl.role):
         say()

@@ -1,13 +1,14 @@
 """Creates topics as well as a cluster allows, and checks those that exist."""
 
 import asyncio
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from berth.log.base import LogError, LogUnavailable
 from berth.log.kafka.cluster import TOPIC_DENIED, Cluster, TopicInfo, abandon
 from berth.log.kafka.internals import CreateTopicsRequest, DescribeConfigsRequest, metadata_request
+from berth.log.layout import settings_of
 from berth.log.provisioning import REPLICAS, fallbacks, in_sync_needed, kafka_configs, risks
 
 _TOPIC_EXISTS = 36
@@ -30,6 +31,35 @@ async def create_missing(cluster: Cluster, topics: Collection[str]) -> dict[str,
         await cluster.patiently(partial(_create, cluster, missing))
         found |= await cluster.patiently(partial(_created, cluster, missing))
     return found
+
+
+async def unwritable(cluster: Cluster, topics: Collection[str]) -> dict[str, str]:
+    """Creates what it can. A write that is refused would cost a leader its whole transaction."""
+    problems: dict[str, str] = {}
+
+    @contextmanager
+    def blaming(topic: str) -> Iterator[None]:
+        try:
+            yield
+        except LogError as problem:
+            problems[topic] = str(problem)
+
+    for topic in topics:
+        with blaming(topic):
+            settings_of(topic)
+    legal = [topic for topic in topics if topic not in problems]
+    refusal = "The topic does not exist."
+    try:
+        found = await create_missing(cluster, legal)
+    except LogError as error:
+        found, refusal = {}, str(error)
+    # A broker that has yet to hear of a new topic leaves it out.
+    found |= await cluster.patiently(partial(cluster.describe, legal, with_rights=True))
+    for topic, info in found.items():
+        with blaming(topic):
+            code = info.error or (0 if info.may_write else TOPIC_DENIED)
+            cluster.check(code, f"write {cluster.full_name(topic)}")
+    return problems | {topic: refusal for topic in legal if topic not in found}
 
 
 async def _create(cluster: Cluster, topics: list[str]) -> None:
@@ -82,8 +112,8 @@ async def _ask_to_create(
     if cluster.controller is None:
         raise LogUnavailable(f"Kafka at {cluster.servers} has no controller yet.")
     wanted = [
-        (cluster.full_name(topic), 1, replicas, (), list(configs.items()))
-        for topic, configs in topics.items()
+        (cluster.full_name(t), settings_of(t).partitions, replicas, (), list(configs.items()))
+        for t, configs in topics.items()
     ]
     request = CreateTopicsRequest(wanted, _CREATE_SECONDS * 1000, validate_only=dry_run)
     response = await cluster.send(cluster.controller, request, _CREATE_SECONDS)
@@ -93,7 +123,7 @@ async def _ask_to_create(
 async def _created(cluster: Cluster, topics: list[str]) -> dict[str, TopicInfo]:
     found = await cluster.describe(topics)
     for topic in topics:
-        if topic not in found or not found[topic].leaders.get(0):
+        if topic not in found or not all(found[topic].leaders.values() or [None]):
             raise cluster.leaderless((topic, 0))
     return found
 

@@ -51,6 +51,8 @@ class TopicInfo(NamedTuple):
     # By partition. None while it has no leader.
     leaders: dict[int, Address | None]
     partitions: list[PartitionState]
+    # False only if we asked for our rights, and the broker is new enough to tell them.
+    may_write: bool = True
 
     @property
     def replicas(self) -> int:
@@ -199,19 +201,21 @@ class Cluster:
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 0.2)
 
-    async def describe(self, topics: Collection[str] | None) -> dict[str, TopicInfo]:
+    async def describe(
+        self, topics: Collection[str] | None, *, with_rights: bool = False
+    ) -> dict[str, TopicInfo]:
         """The named topics that exist or are denied, or with None all of the pool's."""
         names = None if topics is None else [self.full_name(topic) for topic in topics]
-        response = await self.ask_any(metadata_request(names))
+        response = await self.ask_any(metadata_request(names, with_rights))
         self.brokers = {id: (host, port) for id, host, port, *_ in response.brokers} or self.brokers
         self.controller = self.brokers.get(response.controller_id)
         self.can_fail_over |= len(self.brokers) > 1
         found = {}
-        for error, name, id, partitions in topics_in(response):
+        for error, name, id, partitions, may_write in topics_in(response):
             if error != UNKNOWN_TOPIC and name.startswith(f"{self.pool}."):
                 leaders = {each.number: self.brokers.get(each.leader) for each in partitions}
                 topic = self.short_name(name)
-                found[topic] = TopicInfo(error, id, leaders, partitions)
+                found[topic] = TopicInfo(error, id, leaders, partitions, may_write)
                 if not error:
                     self._remember(topic, found[topic])
         return found

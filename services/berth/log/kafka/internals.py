@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from aiokafka import errors
 from aiokafka.codec import snappy_decode
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
-from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
 from aiokafka.protocol.api import RequestStruct, Response
@@ -62,11 +61,11 @@ __all__ = [
     "OffsetRequest",
     "SyncGroupRequest",
     "decode_varint",
-    "murmur2",
     "snappy_decode",
 ]
 
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
+_RIGHTS_UNTOLD, _RIGHT_TO_WRITE = -(1 << 31), 1 << 4
 
 LOGGERS = (
     "aiokafka",
@@ -255,22 +254,26 @@ class PartitionState(NamedTuple):
     in_sync: list[int]
 
 
-def metadata_request(names: Sequence[str] | None) -> Any:
+def metadata_request(names: Sequence[str] | None, with_rights: bool = False) -> Any:
     """For these topics, or with None for all. It creates none."""
     topics = None if names is None else [("", name) for name in names]
     older = MetadataRequest(names, allow_auto_topic_creation=False)
-    return _IfSupported(_MetadataV12(topics, False, False), older)
+    return _IfSupported(_MetadataV12(topics, False, with_rights), older)
 
 
-def topics_in(metadata: Any) -> Iterator[tuple[int, str, str, list[PartitionState]]]:
-    """Each topic's error, name, id and partitions. An old broker gives no id and no epochs."""
+def topics_in(metadata: Any) -> Iterator[tuple[int, str, str, list[PartitionState], bool]]:
+    """Each topic's error, name, id and partitions, and whether we may write it, for all we know.
+
+    An old broker gives no id, no epochs and no rights.
+    """
     if metadata.API_VERSION == _MetadataV12.API_VERSION:
-        for error, name, id, _, rows, _ in metadata.topics:
-            yield error, name, id, [PartitionState(*row[1:6]) for row in rows]
+        for error, name, id, _, rows, rights in metadata.topics:
+            may_write = rights == _RIGHTS_UNTOLD or bool(rights & _RIGHT_TO_WRITE)
+            yield error, name, id, [PartitionState(*row[1:6]) for row in rows], may_write
     else:
         for error, name, _, rows in metadata.topics:
             states = [PartitionState(row[1], row[2], 0, row[3], row[4]) for row in rows]
-            yield error, name, "", states
+            yield error, name, "", states, True
 
 
 class Wanted(NamedTuple):

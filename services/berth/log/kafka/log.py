@@ -6,13 +6,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Writer
+from berth.log.base import Batch, Log, LogError, Partition, Positions, Reader, Span, Writer
 from berth.log.kafka import admin, seat
 from berth.log.kafka.cluster import Cluster, TopicInfo
 from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
 from berth.log.kafka.reader import KafkaReader
-from berth.log.layout import TOPICS, check_pool, settings_of
+from berth.log.layout import TOPICS, check_pool, name_warnings, settings_of
+from berth.model.topics import REPLIES, STATE
 
 
 class KafkaLog(Log):
@@ -30,9 +31,20 @@ class KafkaLog(Log):
 
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         topics = {topic: settings_of(topic) for topic in (*TOPICS, *extra)}
-        found = await admin.create_missing(self._cluster, topics)
+        if warnings := name_warnings(self.pool, is_new=False):
+            name_warnings(self.pool, is_new=STATE not in await self._describe([STATE]))
+        try:
+            found = await admin.create_missing(self._cluster, topics)
+        except LogError:
+            if REPLIES in extra:
+                raise
+            del topics[REPLIES]  # Berth 0.1 did not make it, and a pool decides without it.
+            found = await admin.create_missing(self._cluster, topics)
         await admin.check_writable(self._cluster, found)
-        return await admin.warnings(self._cluster, {topic: found[topic] for topic in topics})
+        return warnings + await admin.warnings(self._cluster, {t: found[t] for t in topics})
+
+    async def unwritable(self, topics: Sequence[str]) -> dict[str, str]:
+        return await admin.unwritable(self._cluster, topics)
 
     async def check_seat(self, role: str) -> None:
         await seat.check(self._cluster, role)

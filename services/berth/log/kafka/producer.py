@@ -8,21 +8,30 @@ another producer.
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, repeat, zip_longest
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Message, Partition, Positions
+from berth.log.base import (
+    Batch,
+    Fenced,
+    LogError,
+    LogUnavailable,
+    Partition,
+    Positions,
+    WithHeaders,
+)
 from berth.log.kafka import failures
 from berth.log.kafka.admin import create_missing
 from berth.log.kafka.channel import show
 from berth.log.kafka.cluster import FAILOVER_SECONDS, Cluster, TopicInfo
-from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, murmur2
+from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch
+from berth.log.kafka.partitioning import Share, spread
 from berth.log.kafka.side_loop import SideLoop
 from berth.log.layout import check_record_size, settings_of
 from berth.log.provisioning import ENOUGH_MESSAGE_BYTES
@@ -47,9 +56,9 @@ class Producer:
     def __init__(self, cluster: Cluster, transactional_id: str | None = None) -> None:
         self._cluster = cluster
         self._transactional_id = transactional_id
-        self.topic_ids: dict[str, str] = {}
         self._loop = SideLoop("berth-producer")
         self._client = _Client(cluster, transactional_id)
+        self.topic_ids = self._client.topic_ids
         self._failure: failures.Failure | None = None
         self._running: asyncio.Timeout | None = None
         self.is_spent = False
@@ -69,15 +78,12 @@ class Producer:
         self.topic_ids |= {topic: info.id for topic, info in topics.items() if not info.error}
         self._client.ends |= ends
 
+    def keep_to(self, topic: str, partitions: int) -> None:
+        self._client.partitions[topic] = partitions
+
     def check_topics(self, topics: Collection[str], found: dict[str, TopicInfo]) -> None:
         """Fail if any of `topics` that we have known is gone from `found`, or is another one."""
-        deleted = [
-            self._cluster.full_name(topic)
-            for topic, id in self.topic_ids.items()
-            if topic in topics
-            and (topic not in found or (not found[topic].error and found[topic].id != id))
-        ]
-        if deleted:
+        if deleted := list(map(self._cluster.full_name, _deleted(self.topic_ids, topics, found))):
             self.fail(failures.of_deletion(deleted, seated=bool(self._transactional_id)))
 
     def fail(self, failure: failures.Failure) -> None:
@@ -141,6 +147,9 @@ class _Client:
     def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
         # No partition of a transaction may have become shorter than this.
         self.ends: Positions = {}
+        self.topic_ids: dict[str, str] = {}
+        # The most partitions to use, by topic.
+        self.partitions: dict[str, int] = {}
         self._cluster = cluster.copy()
         self._servers, self._full_name = cluster.servers, cluster.full_name
         self._properties = cluster.properties
@@ -184,12 +193,21 @@ class _Client:
             await self._producer.begin_transaction()
             # aiokafka would commit even though a batch had failed, so each is awaited first.
             ends = await self._deliver(batches, deadline)
+            await self._check_first_writes(ends)
             began = time.monotonic()
             await self._producer.commit_transaction()
             self._last_end = time.monotonic()
             self._quickest_end = min(self._quickest_end, self._last_end - began)
             self.ends |= ends
             return ends
+
+    async def _check_first_writes(self, written: Positions) -> None:
+        """An offset cannot tell a partition that was always empty from one of a new topic."""
+        first = {topic for topic, number in written if not self.ends.get((topic, number))}
+        if topics := first and first & {topic for (topic, _), end in self.ends.items() if end}:
+            found = await self._cluster.patiently(partial(self._cluster.describe, topics))
+            if deleted := _deleted(self.topic_ids, topics, found):
+                raise failures.of_deletion(list(map(self._full_name, deleted)), seated=True)
 
     @property
     def _patience(self) -> float:
@@ -234,24 +252,32 @@ class _Client:
         by_partition = []
         for topic, messages in batch.items():
             count = len(await self._producer.partitions_for(self._full_name(topic)))
-            shares = _spread(messages, 1 if settings_of(topic).ordered else count)
+            settings = settings_of(topic)
+            used = 1 if settings.ordered else min(count, self.partitions.get(topic, count))
+            headers = messages.headers if isinstance(messages, WithHeaders) else repeat([])
+            for_empty_key = count if settings.partitions > 1 else 0
+            shares = spread(zip(messages, headers, strict=False), used, for_empty_key)
             for number, share in shares.items():
                 by_partition.append([((topic, number), part) for part in self._split(topic, share)])
         # Each partition's first batch goes first, so that they join the transaction in one request.
         return list(filter(None, chain.from_iterable(zip_longest(*by_partition))))
 
-    def _split(self, topic: str, messages: Sequence[Message]) -> Iterator[Any]:
+    def _split(self, topic: str, messages: Share) -> Iterator[Any]:
         now = time.time_ns() // 1_000_000
         part = None
-        for key, value in messages:
+        for (key, value), headers in messages:
             size = len(key or b"") + len(value or b"")
-            if size < _BATCH_BYTES and part and part.append(timestamp=now, key=key, value=value):
+            if (
+                size < _BATCH_BYTES
+                and part
+                and part.append(timestamp=now, key=key, value=value, headers=headers)
+            ):
                 continue
             if part:
                 yield part
             check_record_size(topic, size)
             part = self._new_batch(size)
-            part.append(timestamp=now, key=key, value=value)
+            part.append(timestamp=now, key=key, value=value, headers=headers)
         yield part
 
     def _new_batch(self, first_bytes: int) -> Any:
@@ -294,12 +320,13 @@ class _Client:
         return ends
 
 
-def _spread(messages: Sequence[Message], partitions: int) -> dict[int, Sequence[Message]]:
-    """By key, as Java's clients do. Messages without one stay together, and so in order."""
-    if partitions == 1:
-        return {0: messages}
-    shares: dict[int, list[Message]] = {}
-    for message in messages:
-        number = 0 if message[0] is None else (murmur2(message[0]) & 0x7FFFFFFF) % partitions
-        shares.setdefault(number, []).append(message)
-    return dict(shares)
+def _deleted(
+    ids: dict[str, str], topics: Collection[str], found: dict[str, TopicInfo]
+) -> list[str]:
+    """Those of `topics` that had one of `ids`, and are gone from `found` or have another now."""
+    return [
+        topic
+        for topic in topics
+        if topic in ids
+        and (topic not in found or (not found[topic].error and found[topic].id != ids[topic]))
+    ]

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Writer
 from berth.log.kafka import admin, hanging
-from berth.log.kafka.cluster import GROUP, Cluster, abandon
+from berth.log.kafka.cluster import GROUP, Cluster, TopicInfo, abandon
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
 from berth.log.provisioning import seat_name, written_in_seat
+from berth.model.topics import REPLIES_PREFIX, replies_topic, tenant_of
 
 _SETTLE_SECONDS = 1.0
 _WATCH_SECONDS = 1.0
@@ -27,6 +28,9 @@ class KafkaWriter(Writer):
         if not self._candidate.is_seated:
             raise Fenced(self._deposed)
         await self._producer.write(batch)
+
+    def keep_to(self, topic: str, partitions: int) -> None:
+        self._producer.keep_to(topic, partitions)
 
 
 async def check(cluster: Cluster, role: str) -> None:
@@ -80,7 +84,7 @@ async def _watch(cluster: Cluster, role: str, producer: Producer | None = None) 
 
     The group's coordinator may be the one broker that is left, and then the election sees no fault.
     """
-    topics, failing_since = written_in_seat(role), None
+    topics, failing_since = _named(written_in_seat(role)), None
     while True:
         # Taken before the pause, by the end of which every broker has heard of a new topic.
         known = set(topics).intersection(producer.topic_ids if producer else ())
@@ -97,6 +101,21 @@ async def _watch(cluster: Cluster, role: str, producer: Producer | None = None) 
                 raise
 
 
+def _named(topics: Sequence[str]) -> list[str]:
+    return [topic for topic in topics if topic != REPLIES_PREFIX]
+
+
+async def _written(cluster: Cluster, role: str) -> dict[str, TopicInfo]:
+    """With tenants' replies, in which a transaction can hang like anywhere else."""
+    topics = written_in_seat(role)
+    found = await cluster.describe(_named(topics))
+    if REPLIES_PREFIX in topics:
+        every = await cluster.describe(None)
+        replies = map(replies_topic, filter(None, map(tenant_of, every)))
+        found |= {topic: every[topic] for topic in replies if topic in every}
+    return found
+
+
 async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer:
     """On return, all that earlier writers wrote is either visible or aborted for good."""
     seat = seat_name(cluster.pool, role)
@@ -111,7 +130,7 @@ async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer
     committed = await hanging.last_was_committed(cluster, seat)
     producer = await start_producer()
     cluster.committed.clear()
-    written = await cluster.patiently(partial(cluster.describe, written_in_seat(role)))
+    written = await cluster.patiently(partial(_written, cluster, role))
     ends = await cluster.uncommitted_ends(
         [(topic, n) for topic, info in written.items() if not info.error for n in info.leaders]
     )

@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Writer
-from berth.log.layout import TOPICS, check_pool
+from berth.log.layout import TOPICS, check_pool, name_warnings
 from berth.log.sqlite.bell import ring
 from berth.log.sqlite.chunks import append, create_topics, pack
 from berth.log.sqlite.database import Database, Locked
 from berth.log.sqlite.reader import SqliteReader, current_topics
+from berth.model.topics import STATE
 
 
 class SqliteLog(Log):
@@ -30,9 +31,10 @@ class SqliteLog(Log):
 
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         present = {topic.name for topic in await current_topics(await self._reading(), self.pool)}
+        warnings = name_warnings(self.pool, is_new=STATE not in present)
         if missing := [name for name in (*TOPICS, *extra) if name not in present]:
             await self._write(lambda database: create_topics(database, self.pool, missing), missing)
-        return []
+        return warnings
 
     async def publish(self, batch: Batch) -> None:
         if packed := pack(batch):

@@ -1,0 +1,22 @@
+"""The Kafka headers of decisions and admissions, by which a consumer filters without parsing."""
+
+from functools import lru_cache
+
+from berth.log.base import Headers
+from berth.model.decisions import Decision
+
+_CACHED = 1 << 14
+
+
+def headers_of(decision: Decision) -> Headers:
+    return _headers(type(decision), getattr(decision, "queue", None))
+
+
+def type_header(type: str) -> Headers:
+    return [("type", type.encode())]
+
+
+@lru_cache(maxsize=_CACHED)
+def _headers(kind: type[Decision], queue: str | None) -> Headers:
+    headers = type_header(str(kind.__struct_config__.tag))
+    return headers if queue is None else [*headers, ("queue", queue.encode())]
