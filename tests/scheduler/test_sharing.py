@@ -162,6 +162,7 @@ async def test_a_reader_waits_until_every_partition_is_written_again(kafka_pool)
             async for changes in source:
                 if ended := [id for id, holding in changes.items() if holding is None]:
                     return ended
+            return None
 
         ends = asyncio.create_task(first_ends())
         await delete(pool, "admissions")
