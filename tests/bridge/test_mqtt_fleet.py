@@ -68,3 +68,5 @@ def test_commands_run_and_are_stopped_over_mqtt(kafka_bus, start_agent, tmp_path
     wait_for_messages(kafka_bus, "reports", type="workload.started", id="long")
     assert agent.stop() == 0
     wait_for_messages(kafka_bus, "reports", type="workload.stopped", id="long", node="n2")
+    admitted = wait_for_messages(kafka_bus, "decisions", type="workload.admitted", id="long")[0]
+    wait_for_messages(kafka_bus, "reports", 2, id="long", admissionSeq=admitted["seq"])

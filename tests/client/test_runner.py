@@ -210,3 +210,11 @@ async def test_logs_follows_a_command_from_before_its_start_to_its_end(desk, roo
 
     missing = berth.run("logs", "b", "--work-dir", root, check=False)
     assert missing.returncode == 1 and "no such output of b" in missing.stderr
+
+
+async def test_a_task_of_an_array_is_told_its_index(desk, root, tmp_path):
+    payload = shell("echo $BERTH_ARRAY_INDEX", output=f"{tmp_path}/%A_%3a.out")
+    payload["env"] = {"BERTH_ARRAY_INDEX": "9"}  # As exported from the job that submitted it.
+    await desk.admit("sweep-0", payload=payload, array="sweep", index=0)
+    await desk.ending("sweep-0")
+    assert (tmp_path / "sweep_000.out").read_text() == "0\n"

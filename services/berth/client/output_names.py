@@ -15,12 +15,13 @@ def output_name(pattern: str, admission: Admission, program: Program, pod: Pod) 
     """A value never adds a level to the path, whatever an id or a name has in it."""
     if "\\" in pattern:
         return pattern.replace("\\", "")
-    index = program.env.get(ARRAY_INDEX)
+    # Berth 0.1 submitted each task by itself, with its index in the payload.
+    index = program.env.get(ARRAY_INDEX) if admission.index is None else str(admission.index)
     nodes = list(dict.fromkeys(node for group in admission.pod_sets for node in group.nodes))
     values = {
         "j": admission.id,
         "J": admission.id,
-        "A": admission.id.removesuffix(f"-{index}") if index else admission.id,
+        "A": admission.array or (admission.id.removesuffix(f"-{index}") if index else admission.id),
         "a": index or _NO_INDEX,
         "b": (index or _NO_INDEX)[-1],
         "x": admission.name,

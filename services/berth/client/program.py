@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from berth.client.attempt import WorkFailed
+from berth.client.values import Admission
 from berth.model.indexes import ARRAY_INDEX as ARRAY_INDEX
 
 # Others may read a payload, so `ALL` leaves out Berth's own secrets.
@@ -40,6 +41,12 @@ def program_of(payload: object) -> Program:
             '["python", "train.py"], `env` maps names to strings, and `chdir`, `output` and '
             "`error` are paths"
         ) from None
+
+
+def admission_variables(admission: Admission) -> dict[str, str]:
+    """What tells a command which attempt it is, wherever it runs."""
+    found = {"BERTH_ID": admission.id, "BERTH_ATTEMPT": str(admission.attempt)}
+    return found if admission.index is None else found | {ARRAY_INDEX: str(admission.index)}
 
 
 def variables(texts: Iterable[str]) -> dict[str, str]:

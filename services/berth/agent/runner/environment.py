@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from berth.agent.runner.order import Account
+from berth.client.program import admission_variables
 from berth.client.values import Admission, Pod
 
 # All else stays with the agent, since any other variable may be a credential.
@@ -60,8 +61,7 @@ class Environment:
             "WORLD_SIZE": str(len(pods)),
             "LOCAL_WORLD_SIZE": str(len(local)),
             "NODE_RANK": str(nodes.index(node)),
-            "BERTH_ID": admission.id,
-            "BERTH_ATTEMPT": str(admission.attempt),
+            **admission_variables(admission),
             "BERTH_NODE_NAME": node,
             "BERTH_WORK_DIR": str(work),
         }

@@ -1,6 +1,7 @@
+import os
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,6 +9,7 @@ import click
 from berth.cli.options import Command, bus_options
 from berth.cli.service import ServiceOptions, run_services, service_options
 from berth.cli.values import checked, entries, node_name, pairs
+from berth.executors.nomad.settings import DEFAULT_PLACE_SECONDS, NomadSettings
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus
 from berth.model.quantity import Resources
@@ -97,3 +99,46 @@ def run_executor(
     run_services(
         bus, options, {"executor": lambda context: serve(bus, settings, open_backend, context)}
     )
+
+
+@executor.command()
+@click.option(
+    "--driver",
+    type=click.Choice(["exec", "raw_exec"]),
+    default="exec",
+    show_default=True,
+    help="The task driver for a workload's command.",
+)
+@click.option(
+    "--mhz-per-cpu",
+    type=click.IntRange(1, 100_000),
+    metavar="MHZ",
+    help="What one CPU is in Nomad's unit. Default: a core of the slowest client.",
+)
+@click.option(
+    "--place-timeout",
+    type=click.IntRange(1, 10**9),
+    default=DEFAULT_PLACE_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="Requeue a workload if Nomad has not found room for all its pods by then.",
+)
+@executor_options("nomad")
+def nomad(
+    driver: str,
+    mhz_per_cpu: int | None,
+    place_timeout: int,
+    settings: ExecutorSettings,
+    bus: Bus,
+    options: ServiceOptions,
+) -> None:
+    """Run each admitted command, or the job in `payload.nomad`, as a Nomad batch job.
+
+    It finds Nomad as the `nomad` command does: by NOMAD_ADDR, NOMAD_TOKEN, NOMAD_NAMESPACE,
+    NOMAD_REGION, NOMAD_CACERT and the other variables for TLS.
+    """
+    from berth.executors.nomad.backend import open_nomad
+    from berth.executors.nomad.endpoint import Endpoint
+
+    own = NomadSettings(driver, mhz_per_cpu, place_timeout)
+    run_executor(bus, settings, options, partial(open_nomad, Endpoint.of(os.environ), own))

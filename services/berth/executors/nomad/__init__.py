@@ -1,0 +1,1 @@
+"""`berth executor nomad`: each admitted attempt is one batch job."""
