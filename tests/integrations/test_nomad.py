@@ -32,6 +32,7 @@ from tests.support.pools import metric, start_service
 from tests.support.processes import ROOT, eventually
 
 COMMAND = "executor", "nomad", "--driver", "raw_exec", "--mhz-per-cpu", 1000
+DEAF = "sh", "-c", 'trap "" TERM; exec "$@"', "sh"
 
 
 class NomadPlug(CommandPlug):
@@ -309,28 +310,35 @@ async def test_kill_9_at_any_point_loses_and_repeats_nothing(pool, plug, nomad, 
 
 
 async def test_a_paused_executor_gives_way_and_undoes_nothing(bus, nomad, berth):
+    node = "--node", "east", "--capacity", "cpu=8"
+    there = {"nodeSelector": {"berth/executor": "east"}, "tolerations": [{"operator": "Exists"}]}
     async with ScheduledPool.on(bus) as pool:
         pool.start()
-        await pool.configure({})
+        await pool.configure({"placement": "Pack", "evictionGraceSeconds": 600})
         with closing(NomadPlug(pool, nomad)) as plug:
-            start = partial(start_service, berth, *COMMAND, bus=bus, env=nomad.environment)
+            submit = partial(plug.submit, pods=there)
+            start = partial(start_service, berth, *COMMAND, *node, bus=bus, env=nomad.environment)
             first = await asyncio.to_thread(start)
-            await plug.submit("a"), await pool.started("a")
+            await submit("a"), await pool.started("a")
             second = await asyncio.to_thread(start)
             assert [metric(each, "berth_executor_active") for each in (first, second)] == [1, 0]
 
             first.send_signal(signal.SIGSTOP)
-            await plug.submit("b"), await pool.started("b")
+            await submit("b"), await pool.started("b")
             await plug.finish("b", 0), await pool.decided("finished", "b")
-            await plug.submit("c"), await until_it_runs(plug, "c")
+            await submit("c", payload={"command": [*DEAF, *plug.command("c")]})
+            await until_it_runs(plug, "c")
+            await pool.send({"type": "workload.cancelled", "id": "c"})
+            await pool.decided("evicted", "c")
             first.send_signal(signal.SIGCONT)
             await eventually(lambda: "lost the seat" in first.output())
             assert [metric(each, "berth_executor_attempts") for each in (first, second)] == [0, 2]
 
             assert await asyncio.to_thread(second.stop) == 0
-            for name in "ac":
-                await plug.finish(name, 0)
-                await pool.decided("finished", name, outcome="Succeeded", attempt=1)
+            assert not await pool.events("reports", type="workload.stopped")
+            await plug.finish("a", 0), await plug.finish("c", 0)
+            await pool.decided("finished", "a", outcome="Succeeded", attempt=1)
+            assert not (await pool.decided("finished", "c")).get("forced")
             assert [await plug.starts(name) for name in "abc"] == [1, 1, 1]
 
 

@@ -304,6 +304,18 @@ async def test_a_role_can_do_nothing_beyond_its_rights(cluster):
             await log.ensure_topics(["workloads.green"])
 
 
+async def test_an_executor_may_take_its_own_seats_and_no_other(cluster):
+    report = b'{"type": "workload.started", "id": "a", "attempt": 1}'
+    async with cluster.login("executor").open() as log:
+        await log.check_seat("executor.nomad.east")
+        async with log.lead("executor.nomad.east") as writer:
+            await writer.commit({})
+            await log.publish({"reports": [(b"a", report)]})
+            assert await log.spans("admissions")
+        with pytest.raises(LogError, match=r"to join the group berth\.scheduler"):
+            await log.check_seat("scheduler")
+
+
 def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, tmp_path):
     def run(role, *arguments, **options):
         return berth.run(*arguments, bus=cluster.login(role), **options)

@@ -62,7 +62,7 @@ async def serve(
         async with open_backend(term) as backend:
             executor = metrics.executor = Executor(backend, queues=settings.queues)
             try:
-                await run_together(backend.run(), executor.run(_Counted(term.log, metrics)))
+                await run_together(backend.run(), executor.run(_SeatedTransport(term, metrics)))
             finally:
                 metrics.executor = None
 
@@ -109,12 +109,15 @@ class _Metrics:
         }
 
 
-class _Counted(BusTransport):
-    def __init__(self, log: Log, metrics: _Metrics) -> None:
-        super().__init__(log)
+class _SeatedTransport(BusTransport):
+    def __init__(self, term: Term, metrics: _Metrics) -> None:
+        super().__init__(term.log)
+        self._seat = term.seat
         self._metrics = metrics
 
     async def report(self, reports: Sequence[Report]) -> None:
+        # A deposed executor would call work stopped that only its successor knows of.
+        self._seat.check()
         await super().report(reports)
         for report in reports:
             self._metrics.reports[type(report)].inc()
