@@ -352,6 +352,9 @@ def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, t
     publish_as_red(submitted | {"id": "red/own", "queue": "red"})
     run("producer", "cancel", "blue/job", check=False)
     run("producer", "submit", "--queue", "open", "--id", "plain", "--wait", "--", "true")
+    run("producer", "wait", run("producer", "retry", "plain").stdout.strip())
+    stray = ("submit", "--tenant", "red", "--queue", "blue")
+    wait_until(lambda: "of tenant blue" in run("tenant-red", *stray, check=False).stderr)
 
     wait_until(lambda: "admitted" in lives().get("red/own", ()))
     found = lives()

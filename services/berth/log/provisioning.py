@@ -144,7 +144,10 @@ ROLES = {
     "operator": Role(
         reads=(*_VIEWS, topics.JOURNAL, topics.INVALID, topics.REPLIES), writes=(topics.CONFIG,)
     ),
-    "producer": Role(reads=(topics.DECISIONS, topics.REPLIES), writes=(topics.WORKLOADS,)),
+    # `berth retry` reads the submission back.
+    "producer": Role(
+        reads=(topics.DECISIONS, topics.REPLIES, topics.WORKLOADS), writes=(topics.WORKLOADS,)
+    ),
     "downstream": Role(reads=(*_WORK, topics.REPLIES), writes=(topics.REPORTS,), has_group=True),
     # `berth executor`. Each kind and name has a seat of its own.
     EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
