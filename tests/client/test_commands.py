@@ -24,7 +24,7 @@ def test_submit_sends_what_its_options_say(pool, tmp_path):
     assert (event["id"], event["array"]) == ("t/sweep", {"indexes": "3-7:4"})
     requests = {"cpu": "500m", "memory": "2Gi", "nvidia.com/gpu": "2", "fpga": "1"}
     pods = {"count": 4, "minCount": 2, "requests": requests, "nodeSelector": {"zone": "a"}}
-    env = {"A": "b=c,d", "MINE": "1"}
+    env = {"A": "b=c,d", "MINE": "1", "BERTH_ARRAY_INDEX": ""}
     assert event.pop("podSets") == [pods]
     assert event.pop("payload") == {"command": command, "env": env, "chdir": str(tmp_path)}
     expected = {"queue": "vision", "priority": -5, "class": "big", "name": "run", "maxRetries": 2}

@@ -248,3 +248,22 @@ def test_retry_says_when_the_submission_has_expired(pool, end, embedded_bus, tmp
     story = [("old", each) for each in read_topic(pool.bus, "decisions") if each.get("id") == "old"]
     write_topics(embedded_bus, decisions=story)
     assert "submission of old has expired" in Pool(embedded_bus, tmp_path).failure("retry", "old")
+
+
+def test_a_sweep_can_be_added_to_under_its_id(pool, client):
+    def sweep(indexes, *more):
+        return "submit", "--id", "grows", "--array", indexes, *more, *GPU, "./a"
+
+    pool.run(*sweep("0-1"))
+    added = pool.run(*sweep("0-3"))
+    assert added.stdout.split() == [f"grows-{index}" for index in range(4)]
+    assert "already has grows-0, grows-1," in added.stderr
+    for index in "1", "3":
+        payload = client.wait_admitted(f"grows-{index}", timeout=60).payload
+        assert payload["env"] == {"BERTH_ARRAY_INDEX": index}
+
+    assert "grows-0 is the id of another" in pool.failure(*sweep("0-1", "--name", "other"))
+    for needs_an_array in sweep("4-5%1"), sweep("4-5", "--parsable"):
+        assert "grows is the id of another" in pool.failure(*needs_an_array)
+    tasks = client.submit_array([7], id="grows", command=["./a"])
+    assert (tasks, tasks.array) == (["grows-7"], None)

@@ -162,9 +162,24 @@ def test_no_id_collides_with_a_tasks(pool):
     assert pool.send(array("s", "0-9")) == ["rejected s IdInUse"]
     sweep = array("s", "4-99")
     assert [pool.ask(sweep) for _ in range(2)] == ["Applied", "Repeated"]
-    for taken in job("s-4"), job("s-99"), array("s-50", "0-1"), array("s", "4-98"):
+    for taken in (
+        job("s-4", user="bo"),
+        job("s-99", user="bo"),
+        array("s-50", "0-1"),
+        array("s", "4-98"),
+    ):
         assert pool.ask(taken) == "Refused IdInUse"
     assert [pool.ask(job(id)) for id in ("s-100", "s-050")] == ["Applied", "Applied"]
+
+
+def test_a_task_is_what_its_own_submission_would_be(pool):
+    def payload(index):
+        return {"note": '"BERTH_ARRAY_INDEX":""', "env": {"BERTH_ARRAY_INDEX": str(index)}}
+
+    pool.send(array("s", "0-9", {"payload": payload("")}))
+    assert pool.last("admitted", "s-3")["payload"] == payload(3)
+    pool.tell("completed", "s-0")
+    assert {pool.ask(job(f"s-{n}", payload=payload(n))) for n in range(10)} == {"Repeated"}
 
 
 def test_its_tasks_count_towards_max_pending(pool):

@@ -8,19 +8,28 @@ from typing import Any, NoReturn
 from berth.cli.answers import warn_of_new_pool, warn_of_silence
 from berth.cli.terminal import note, print_json
 from berth.client.producer import Producer
-from berth.client.requests import Refused, Request
+from berth.client.requests import Refused, Request, refusals
 from berth.client.tracker import is_rejection
 from berth.client.values import NotAdmitted, Result
 from berth.log import Bus
 from berth.model import replies
 from berth.model.indexes import task_id
+from berth.model.text import first_few
 
 _ADMISSION_SECONDS = 10
 
 
-async def send(bus: Bus, producer: Producer, request: Request, *, will_wait: bool) -> str | None:
-    """Warn of what may disappoint, raise if the id is another's, and return why it was rejected."""
-    (receipt,) = await producer.submit([request])
+async def send(
+    bus: Bus, producer: Producer, request: Request, *, will_wait: bool, by_tasks: bool = False
+) -> str | None:
+    """Warn of what may disappoint, raise if the id is another's, and return why it was rejected.
+
+    `by_tasks` is for a caller that prints only the ids of an array's tasks.
+    """
+    receipts = await (producer.submit_tasks(request) if by_tasks else producer.submit([request]))
+    refused = refusals(receipts)
+    repeats = [r for r in receipts if r.answer and r.answer.result is replies.Result.REPEATED]
+    receipt = next((each for each in receipts if each.id in refused), (repeats or receipts)[0])
     if receipt.answer is None:
         reception = await producer.reception(receipt)
         if isinstance(reception, Result):
@@ -35,12 +44,12 @@ async def send(bus: Bus, producer: Producer, request: Request, *, will_wait: boo
             await warn_of_silence(bus, producer, request, receipt)
     elif answer.result is replies.Result.REFUSED:
         if not is_rejection(answer):
-            raise Refused({request.id: answer})
+            raise Refused(refused)
         return answer.message
     elif answer.result is replies.Result.REPEATED:
         note(
-            f"Warning: the pool already has {request.id}, and ignores a repeat. "
-            "To run the work again, give another --id."
+            f"Warning: the pool already has {first_few(each.id for each in repeats)}, and "
+            "ignores a repeat. To run the work again, give another --id."
         )
     elif answer.warning:
         note(f"Warning: {answer.message}.")

@@ -46,6 +46,14 @@ def _log_warnings(receipts: Iterable[Receipt]) -> None:
         logger.warning("%s", plain(first_few(messages, 1)))
 
 
+def _checked(receipts: list[Receipt]) -> list[Receipt]:
+    """Of submissions. A rejection raises nothing, as it is a result."""
+    _log_warnings(receipts)
+    if refused := {id: a for id, a in refusals(receipts).items() if not is_rejection(a)}:
+        raise Refused(refused)
+    return receipts
+
+
 class Client:
     """A pool, for producers and downstream systems. Use it with `async with`, on one event loop.
 
@@ -95,7 +103,7 @@ class Client:
     async def submit_many(self, workloads: Iterable[Workload]) -> list[str]:
         """Submit in batches and return the ids in order. If one is invalid, none is sent."""
         requests = [submission(workload, self._tenant) for workload in workloads]
-        await self._submit(requests)
+        _checked(await self._producer.submit(requests))
         return [request.id for request in requests]
 
     async def submit_array(
@@ -112,13 +120,18 @@ class Client:
         """
         workloads = array_of(workload, indexes, max_running, max_failures)
         requests = [submission(each, self._tenant) for each in workloads]
-        await self._submit(requests)
-        return TaskIds.of(requests[0]) if len(requests) == 1 else TaskIds(r.id for r in requests)
+        if len(requests) == 1 and requests[0].indexes:
+            receipts = _checked(await self._producer.submit_tasks(requests[0]))
+            if receipts[0].id == requests[0].id:
+                return TaskIds.of(requests[0])
+        else:
+            receipts = _checked(await self._producer.submit(requests))
+        return TaskIds(receipt.id for receipt in receipts)
 
     async def retry(self, id: str, *, new_id: str | None = None, **after: Unpack[After]) -> str:
         """Run a finished workload again, or an array's unsuccessful tasks. Returns the new id."""
         request = await rerun(self._log, self._tracker, self._tenant, id, new_id, after)
-        await self._submit([request])
+        _checked(await self._producer.submit([request]))
         return request.id
 
     async def cancel(self, *ids: str) -> None:
@@ -154,12 +167,6 @@ class Client:
     async def uncordon(self, *nodes: str) -> None:
         """Reopen nodes, and drop any maintenance that is planned for them."""
         await self._ask(cordoning(node, cordoned=False) for node in nodes)
-
-    async def _submit(self, requests: list[Request]) -> None:
-        receipts = await self._producer.submit(requests)
-        _log_warnings(receipts)
-        if refused := {id: a for id, a in refusals(receipts).items() if not is_rejection(a)}:
-            raise Refused(refused)
 
     async def _ask(self, requests: Iterable[Request]) -> None:
         receipts = await self._producer.ask(list(requests))

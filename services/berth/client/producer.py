@@ -8,10 +8,12 @@ from typing import Self
 from berth.client import requests as asking
 from berth.client.decisions import decisions_span
 from berth.client.requests import Receipt, Request, Requester, refusals
+from berth.client.submissions import tasks_of
 from berth.client.tracker import Tracker, is_rejection
 from berth.client.values import Result
 from berth.log.base import Log, LogError
 from berth.model import topics
+from berth.model.replies import Cause
 
 
 class Producer:
@@ -51,6 +53,17 @@ class Producer:
         for request, receipt in zip(requests, receipts, strict=True):
             if request.id not in others and (request.indexes or not request.has_new_id):
                 self.tracker.note(request, receipt, offset or 0)
+        return receipts
+
+    async def submit_tasks(self, request: Request) -> list[Receipt]:
+        """For a caller that knows an array only by its tasks' ids.
+
+        If the array's id is taken they go one by one, so that a sweep can be added to.
+        """
+        receipts = await self.submit([request])
+        is_taken = any(answer.reason is Cause.ID_IN_USE for answer in refusals(receipts).values())
+        if is_taken and request.indexes and (tasks := tasks_of(request)):
+            return await self.submit(tasks)
         return receipts
 
     async def decisions_end(self) -> int | None:

@@ -10,13 +10,17 @@ from operator import index as as_integer
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
+import msgspec
+
 from berth.client.program import exported
 from berth.client.requests import Request
 from berth.model import topics
 from berth.model.errors import BerthError
-from berth.model.events import DEFAULT_GATE, When
+from berth.model.events import DEFAULT_GATE, Submitted, When
 from berth.model.indexes import ARRAY_INDEX, Indexes, read_ranges, task_id, write_ranges
 from berth.model.limits import MAX_MESSAGE_BYTES, to_millis
+from berth.wire.codec import encode
+from berth.wire.events import decode_event
 from berth.wire.problems import closest
 
 DEFAULT_QUEUE = "default"
@@ -149,6 +153,9 @@ def submission(workload: Workload, tenant: str | None) -> Request:
         fields["requests"] = pods.get("requests", {})
     else:
         fields["pod_sets"] = [_pod_set(id, pods)]
+    if "array" in fields and isinstance(fields.get("payload", {}), Mapping):
+        fields["env"] = {**_variables(id, fields), ARRAY_INDEX: ""}  # The scheduler fills it in.
+        fields.pop("export", None)
     if program := {name: fields.pop(name) for name in _OF_THE_PROGRAM if name in fields}:
         fields["payload"] = _with_program(id, fields.get("payload", {}), program)
     _write_conditions(id, fields, tenant)
@@ -186,6 +193,21 @@ def array_of(
         else:
             raise BerthError("an array with a limit has up to 100,000 indexes, none negative")
     return [{**workload, "array": array_request(indexes, max_running, max_failures)}]
+
+
+def tasks_of(request: Request) -> list[Request]:
+    """An array as separate submissions, or none if it has a rule that needs it whole."""
+    spec = decode_event(request.data)
+    assert isinstance(spec, Submitted) and spec.array is not None
+    if spec.array.max_running or spec.array.max_failures is not None or spec.after or spec.gates:
+        return []
+    tasks = map(spec.task, Indexes(spec.array.indexes))
+    fields = (msgspec.json.decode(encode(task), type=dict[str, msgspec.Raw]) for task in tasks)
+    ids = TaskIds.of(request)
+    return [
+        Request.of("workload.submitted", id, request.topic, each)
+        for id, each in zip(ids, fields, strict=True)
+    ]
 
 
 def array_request(

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from berth.model import decisions
 from berth.model.errors import BerthError
-from berth.model.indexes import ARRAY_INDEX, Indexes
+from berth.model.indexes import Indexes
 from berth.model.limits import FORMAT_VERSION
 from berth.wire.codec import encode
 
@@ -59,14 +59,7 @@ class Admission(Struct, frozen=True, rename="camel"):
 
     @classmethod
     def of(cls, admitted: decisions.Admitted) -> Self:
-        admission = msgspec.json.decode(encode(admitted), type=cls)
-        # Tasks share one payload, in which an executor of Berth 0.1 looks for each one's index.
-        payload = {} if admission.payload is None else admission.payload
-        if admission.index is None or not isinstance(payload, dict):
-            return admission
-        if isinstance(env := payload.setdefault("env", {}), dict):
-            env[ARRAY_INDEX] = str(admission.index)
-        return msgspec.structs.replace(admission, payload=payload)
+        return msgspec.json.decode(encode(admitted), type=cls)
 
     def pods(self) -> list[Pod]:
         """Every pod, in the order of their ranks."""

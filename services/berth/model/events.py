@@ -6,10 +6,11 @@ from typing import Annotated, ClassVar, Literal
 from zlib import crc32
 
 from msgspec import Meta, Raw, Struct, field, json
+from msgspec.structs import replace
 
 from berth.model.config import Config
 from berth.model.constraints import Affinity, Taint, Toleration
-from berth.model.indexes import read_ranges, task_id
+from berth.model.indexes import ARRAY_INDEX, read_ranges, task_id
 from berth.model.limits import (
     FORMAT_VERSION,
     MAX_DEPENDENCIES,
@@ -67,6 +68,12 @@ def _size_of_names(requests: Resources) -> int:
     if requests.size is None:
         requests.size = _size_of(requests.amounts)
     return requests.size
+
+
+def with_index(payload: Raw, index: int) -> Raw:
+    """A task's payload. Its index goes where its array's leaves that variable empty."""
+    blank = f'"{ARRAY_INDEX}":""'.encode()
+    return Raw(bytes(payload).replace(blank, b'%b%d"' % (blank[:-1], index), 1))
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -200,6 +207,11 @@ class Submitted(Submission, tag="workload.submitted", kw_only=True):
             highest = max([each[-1] for each in read_ranges(self.array.indexes)])
             if len(task_id(self.id, highest)) > MAX_NAME_LENGTH:
                 raise ValueError(f"the ids of its tasks would pass {MAX_NAME_LENGTH} characters")
+
+    def task(self, index: int) -> "Submitted":
+        """One task of this array, as if it had been submitted alone."""
+        payload = with_index(self.payload, index)
+        return replace(self, id=task_id(self.id, index), array=None, payload=payload)
 
     def size(self) -> int:
         size = Submission.size(self)

@@ -232,8 +232,8 @@ def submit(
             sys.stdout.flush()
 
     if wait or follow:
-        exit_as(_send_and_wait(bus, request, ids, announce, follow), as_json)
-    rejection = asyncio.run(_send(bus, request))
+        exit_as(_send_and_wait(bus, request, not parsable, announce, follow), as_json)
+    rejection = asyncio.run(_send(bus, request, not parsable))
     announce()
     if rejection:
         raise BerthError(f"{first_few(ids)} {'were' if ids[1:] else 'was'} rejected: {rejection}")
@@ -293,16 +293,17 @@ def _warn_of_relative_files(command: Sequence[str]) -> None:
                 return
 
 
-async def _send(bus: Bus, request: Request) -> str | None:
+async def _send(bus: Bus, request: Request, by_tasks: bool) -> str | None:
     async with bus.open() as log, Producer(log) as producer:
-        return await send(bus, producer, request, will_wait=False)
+        return await send(bus, producer, request, will_wait=False, by_tasks=by_tasks)
 
 
 async def _send_and_wait(
-    bus: Bus, request: Request, ids: list[str], announce: Callable[[], None], follow: bool
+    bus: Bus, request: Request, by_tasks: bool, announce: Callable[[], None], follow: bool
 ) -> list[Result]:
+    ids = TaskIds.of(request)
     async with bus.open() as log, Producer(log) as producer:
-        await send(bus, producer, request, will_wait=True)
+        await send(bus, producer, request, will_wait=True, by_tasks=by_tasks)
         announce()
         results = asyncio.create_task(producer.tracker.results(ids))
         try:

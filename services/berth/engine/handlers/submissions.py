@@ -45,10 +45,9 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if earlier := known.live.get(spec.id) or known.endings.get(spec.id):
         state.activity.tally.ignored["duplicate"] += 1
         return _on_repeat(spec, earlier) if is_asked else DONE
-    if known.find_task(spec.id):
+    if task := known.find_task(spec.id):
         state.activity.tally.ignored["duplicate"] += 1
-        message = f"{spec.id} is the id of a task of an array: choose another"
-        return foreign_id(spec.tenant, spec.id) or refused(replies.Cause.ID_IN_USE, message)
+        return _on_repeat(spec, task[0].task(task[1])) if is_asked else DONE
     queue = state.tree.resolve(spec.namespace, spec.queue)
     if queue is None:
         message = f"there is no queue or alias {spec.queue!r}: `berth queues` lists them"

@@ -9,7 +9,7 @@ from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model import decisions
 from berth.model.decisions import AdmittedPodSet, CancelReason, Outcome, RejectionReason
-from berth.model.events import PodSet, Submission
+from berth.model.events import PodSet, Submission, with_index
 from berth.model.explanation import Eviction
 from berth.model.indexes import write_ranges
 from berth.model.quantity import ByFlavor, Resources
@@ -53,6 +53,8 @@ def _name_array(state: State, task: Workload) -> None:
     decision = state.decisions[-1]
     assert isinstance(decision, decisions.Queued | decisions.Admitted | decisions.Finished)
     decision.array, decision.index = task.spec.id, task.index()
+    if isinstance(decision, decisions.Admitted):
+        decision.payload = with_index(decision.payload, decision.index or 0)
 
 
 def array_queued(state: State, array: Array) -> None:

@@ -64,9 +64,8 @@ class Workload(Progress, kw_only=True):
         return None if self.id == self.spec.id else int(self.id[len(self.spec.id) + 1 :])
 
     def sent_digest(self) -> int:
-        """No submission equals a task, which came as a part of its array."""
-        if self.id != self.spec.id:
-            return 0
+        if self.spec.array is not None and (index := self.index()) is not None:
+            return self.spec.task(index).digest()
         return self.spec.digest() if self.digest is None else self.digest
 
     def drop_derived(self) -> None:
