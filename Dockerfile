@@ -2,7 +2,7 @@ FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY services services
-RUN python -m venv /opt/berth && /opt/berth/bin/pip install --no-cache-dir ".[gpu]"
+RUN python -m venv /opt/berth && /opt/berth/bin/pip install --no-cache-dir ".[gpu,kubernetes]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/berth /opt/berth

@@ -68,7 +68,9 @@ def test_a_job_is_one_pod_set_in_its_namespace():
     }
 
 
-@pytest.mark.parametrize(("parallelism", "completions", "pods"), [(5, 2, 2), (2, 5, 2), (3, None, 3)])
+@pytest.mark.parametrize(
+    ("parallelism", "completions", "pods"), [(5, 2, 2), (2, 5, 2), (3, None, 3)]
+)
 def test_it_asks_for_the_pods_that_run_at_once(parallelism, completions, pods):
     manifest = job("a", "q", parallelism=parallelism, completions=completions)
     assert read(manifest).pod_sets[0].count == pods

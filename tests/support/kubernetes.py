@@ -1,32 +1,26 @@
 """A real Kubernetes control plane on loopback, and a stand-in for the kubelet that it lacks."""
 
 import json
-import os
 import secrets
 import ssl
 import subprocess
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
+from tests.integrations.programs import program
 from tests.support.processes import ROOT, Background, free_port, wait_until
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 MANIFESTS = ROOT / "deploy" / "kubernetes"
-NOT_INSTALLED = "Kubernetes is not installed: `scripts/test --integrations` installs it."
 
 _CLUSTER_WIDE = ("Namespace", "Cluster", "Validating", "PriorityClass", "RuntimeClass", "Node")
-
-
-def programs():
-    """The folder that has `etcd` and Kubernetes' servers, or None."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "berth" / "kubernetes" / "bin"
-    return folder if (folder / "kube-apiserver").exists() else None
 
 
 def job(name, queue, *, pods=1, requests=None, labels=(), annotations=(), pod=(), **spec):
@@ -134,7 +128,9 @@ class ControlPlane:
         def is_ready():
             assert server.poll() is None, server.output()[-4000:]
             with suppress(OSError, Refusal):
-                return self._send("GET", "/readyz") and self.call("GET", "/api/v1/namespaces/default")
+                return self._send("GET", "/readyz") and self.call(
+                    "GET", "/api/v1/namespaces/default"
+                )
 
         wait_until(is_ready, 240, "the API server", interval=0.5)
 
@@ -142,7 +138,10 @@ class ControlPlane:
         self._kill("kube-apiserver")
 
     def _spawn(self, name, **flags):
-        command = [programs() / name, *(f"--{k.replace('_', '-')}={v}" for k, v in flags.items())]
+        command = [
+            program("kubernetes", name),
+            *(f"--{k.replace('_', '-')}={v}" for k, v in flags.items()),
+        ]
         log = self.directory / f"{name}.log"
         log.unlink(missing_ok=True)
         self._running[name] = Background(command, log, cwd=self.directory)
@@ -256,20 +255,6 @@ class Namespace:
             fieldSelector="status.phase!=Succeeded,status.phase!=Failed",
         )["items"]
 
-    def wait_for_pods(self, name, count=1):
-        def live():
-            pods = [pod for pod in self.pods(name) if "deletionTimestamp" not in pod["metadata"]]
-            return len(pods) == count and pods
-
-        return wait_until(live, 120, f"{count} pods of {name}", interval=0.1)
-
-    def run(self, name, count=1):
-        """Wait for a Job's pods, and start them."""
-        pods = self.wait_for_pods(name, count)
-        for pod in pods:
-            self.start_pod(pod)
-        return pods
-
     def start_pod(self, pod):
         """On a node, a deleted pod stays until `end_pod`."""
         name = pod["metadata"]["name"]
@@ -299,3 +284,44 @@ class Namespace:
         if "deletionTimestamp" in now["metadata"]:
             with suppress(Refusal):
                 self.cluster.call("DELETE", path, gracePeriodSeconds=0)
+
+
+class Kubelet:
+    """Starts a namespace's pods as they come, and ends those that are deleted. It runs nothing."""
+
+    def __init__(self, namespace):
+        self.namespace = namespace
+        # The pods that it has started, by Job.
+        self.starts = Counter()
+        # The Jobs whose pods do not start, and those whose pods do not stop.
+        self.stuck, self.stubborn = set(), set()
+        self._seen = set()
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._over.set()
+        self._thread.join()
+
+    def running(self, name):
+        return [pod for pod in self.namespace.pods(name) if pod["status"]["phase"] == "Running"]
+
+    def _run(self):
+        while not self._over.wait(0.15):
+            with suppress(Refusal, OSError):  # A pod may go, and a test may stop the server.
+                for pod in self.namespace.pods():
+                    self._tend(pod)
+
+    def _tend(self, pod):
+        name, uid = pod["metadata"]["labels"]["job-name"], pod["metadata"]["uid"]
+        if "deletionTimestamp" in pod["metadata"]:
+            if name not in self.stubborn:
+                self.namespace.end_pod(pod, 143)
+        elif pod["status"]["phase"] == "Pending" and name not in self.stuck:
+            self.starts[name] += uid not in self._seen
+            self._seen.add(uid)
+            self.namespace.start_pod(pod)

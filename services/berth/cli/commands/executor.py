@@ -2,6 +2,8 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial, wraps
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +14,7 @@ from berth.cli.values import checked, entries, node_name, pairs
 from berth.executors.nomad.settings import DEFAULT_PLACE_SECONDS, NomadSettings
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus
+from berth.model.errors import BerthError
 from berth.model.quantity import Resources
 
 if TYPE_CHECKING:
@@ -142,3 +145,45 @@ def nomad(
 
     own = NomadSettings(driver, mhz_per_cpu, place_timeout)
     run_executor(bus, settings, options, partial(open_nomad, Endpoint.of(os.environ), own))
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("give the name of one namespace, such as team-a")
+    return text
+
+
+@executor.command()
+@click.option(
+    "--kubeconfig",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Default: KUBECONFIG, or else a pod's service account, or else ~/.kube/config.",
+)
+@click.option("--context", metavar="NAME", help="Of the kubeconfig. Default: its current one.")
+@click.option(
+    "--namespace",
+    metavar="NAME",
+    callback=checked(_namespace),
+    help="Take only this namespace's Jobs. Default: every namespace's.",
+)
+@click.option(
+    "--requests-per-second",
+    type=click.IntRange(1, 1_000_000),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="The most that it asks of the API server. Resuming a Job takes one or two.",
+)
+@executor_options("kubernetes")
+def kubernetes(bus: Bus, settings: ExecutorSettings, options: ServiceOptions, **given: Any) -> None:
+    """Queue the Jobs that have Kueue's queue-name label, and resume and suspend them.
+
+    It needs the rights in deploy/kubernetes/rbac.yaml.
+    """
+    if settings.queues:
+        raise click.UsageError("Each Job's label names its queue: use --namespace, not --queue")
+    if not (find_spec("kubernetes_asyncio") and find_spec("aiolimiter")):
+        raise BerthError("the Kubernetes client is missing: install berth-scheduler[kubernetes]")
+    from berth.executors.kubernetes.backend import KubernetesSettings, open_kubernetes
+
+    run_executor(bus, settings, options, partial(open_kubernetes, KubernetesSettings(**given)))

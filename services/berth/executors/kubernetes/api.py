@@ -1,21 +1,19 @@
 """Requests to the API server: paced, and repeated while it is away or asks for patience."""
 
 import asyncio
-import os
 import random
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import aiohttp
 import msgspec
 from aiolimiter import AsyncLimiter
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.client import ApiClient
 from msgspec import Raw, Struct, field
 
 from berth import __version__
+from berth.executors.kubernetes.credentials import Credentials
 from berth.executors.kubernetes.objects import Document, Object
 from berth.model.errors import BerthError
 from berth.runtime.logs import Logger
@@ -63,31 +61,30 @@ class _Change(Struct):
 
 
 class Api:
-    """Make it with `connect`."""
+    """`before_write` is called right before each write is sent, and may raise."""
 
-    def __init__(self, credentials: "_Credentials", logger: Logger, per_second: float) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        logger: Logger,
+        per_second: float,
+        before_write: Callable[[], None],
+    ) -> None:
         self._credentials = credentials
         self._logger = logger
-        self._client = ApiClient(credentials.configuration)
+        self._before_write = before_write
+        try:
+            self._client = ApiClient(credentials.configuration)
+        except OSError as error:
+            raise BerthError(f"the kubeconfig's certificates cannot be used: {error}") from None
         self._client.user_agent = f"berth/{__version__}"
         burst = max(per_second, 1)
         self._limiter = AsyncLimiter(burst, burst / per_second)
         self._quiet_until = 0.0
         self._has_answered = False
-        self.is_away = False
+        self._is_away = False
 
-    @classmethod
-    async def connect(
-        cls, kubeconfig: Path | None, context: str | None, logger: Logger, per_second: float
-    ) -> "Api":
-        credentials = _Credentials(kubeconfig, context)
-        await credentials.load()
-        try:
-            return cls(credentials, logger, per_second)
-        except OSError as error:
-            raise BerthError(f"the kubeconfig's certificates cannot be used: {error}") from None
-
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._client.close()
 
     async def get(self, path: str, kind: type[T]) -> T:
@@ -138,10 +135,13 @@ class Api:
                         if change.type == "ERROR":
                             status = msgspec.json.decode(change.object, type=_Status)
                             raise Refused(status.code, status.message)
+                        if change.type == "BOOKMARK":
+                            mark = msgspec.json.decode(change.object, type=Object)
+                            version = mark.metadata.resource_version
+                            continue
                         item = msgspec.json.decode(change.object, type=kind)
                         version = item.metadata.resource_version
-                        if change.type != "BOOKMARK":
-                            yield change.type == "DELETED", item
+                        yield change.type == "DELETED", item
             await asyncio.sleep(_FIRST_PAUSE_SECONDS)
 
     async def _pages(self, path: str, kind: type[T], query: Query) -> AsyncGenerator[_Page[T]]:
@@ -155,8 +155,9 @@ class Api:
             asked = {**asked, "continue": page.metadata.continue_}
 
     async def _fetch(
-        self, method: str, path: str, query: Query = {}, body: Document | None = None
+        self, method: str, path: str, query: Query | None = None, body: Document | None = None
     ) -> bytes:
+        query = query or {}
         while True:
             with suppress(*_BROKEN):
                 async with await self._open(method, path, query, body, _REQUEST_SECONDS) as answer:
@@ -173,6 +174,8 @@ class Api:
             while (quiet := self._quiet_until - loop.time()) > 0:
                 await asyncio.sleep(quiet)
             await self._limiter.acquire()
+            if method != "GET":
+                self._before_write()
             try:
                 response = await self._send(method, path, query, body, seconds)
                 if response.ok:
@@ -215,49 +218,14 @@ class Api:
         return response
 
     def _note_outage(self, cause: str) -> None:
-        if not self.is_away:
+        if not self._is_away:
             self._logger.warning("waiting for the API server", cause=cause)
-        self.is_away = True
+        self._is_away = True
 
     def _note_answer(self) -> None:
-        if self.is_away:
+        if self._is_away:
             self._logger.info("reached the API server")
-        self.is_away, self._has_answered = False, True
-
-
-class _Credentials:
-    """A kubeconfig's, or in a pod that has none, its service account's."""
-
-    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
-        self.configuration = Configuration()
-        self._path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
-        self._context = context
-        self._renewing = asyncio.Lock()
-
-    async def load(self) -> None:
-        try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ and not (self._path or self._context):
-                config.load_incluster_config(self.configuration)
-            else:
-                await config.load_kube_config(
-                    self._path or None, self._context, self.configuration, persist_config=False
-                )
-        except Exception as error:
-            # A parser's message may quote the file, which holds secrets.
-            is_plain = isinstance(error, config.ConfigException | OSError)
-            cause = str(error).rstrip(".") if is_plain else "it is not a kubeconfig"
-            raise BerthError(
-                f"cannot log in to Kubernetes with {self._path or 'the default credentials'}: "
-                f"{cause}. Give a kubeconfig with --kubeconfig"
-            ) from None
-
-    async def renew(self) -> None:
-        """Tokens expire. Requests that were refused together share one renewal."""
-        is_first = not self._renewing.locked()
-        async with self._renewing:
-            if is_first:
-                with suppress(BerthError):
-                    await self.load()
+        self._is_away, self._has_answered = False, True
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:

@@ -39,13 +39,16 @@ class Mirror(Generic[T]):
     """`entries` are by UID, so an object that is made again under its name is another one."""
 
     def __init__(
-        self, api: Api, logger: Logger, path: str, kind: type[T], query: Query = {}
+        self, api: Api, logger: Logger, path: str, kind: type[T], query: Query | None = None
     ) -> None:
         self.entries: dict[str, Entry[T]] = {}
         self.on_change: Callable[[Entry[T]], None] = lambda _: None
         self._api, self._logger = api, logger
-        self._path, self._kind, self._query = path, kind, query
+        self._path, self._kind, self._query = path, kind, query or {}
         self._version = ""
+
+    def objects(self) -> list[T]:
+        return [entry.latest for entry in self.entries.values()]
 
     async def load(self) -> None:
         try:

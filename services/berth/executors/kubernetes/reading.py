@@ -19,6 +19,7 @@ from berth.executors.kubernetes.objects import (
     Quantities,
     RuntimeClass,
 )
+from berth.executors.settings import EXECUTOR_LABEL
 from berth.model.errors import BerthError
 from berth.model.events import Submitted
 from berth.model.quantity import Resources
@@ -42,20 +43,29 @@ class Defaults(NamedTuple):
     priority_classes: Sequence[PriorityClass] = ()
 
 
-def read_job(job: Job, id: str, defaults: Defaults) -> Submitted:
-    """The submission of a Job that has none of a flavor's changes. Raises `InvalidJob`."""
+def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> Submitted:
+    """The submission of a Job that has none of a flavor's changes. Raises `InvalidJob`.
+
+    `node` is the one that stands for the cluster, in a pool that places work.
+    """
     meta, pod = job.metadata, job.spec.template.spec
     if not (queue := meta.labels.get(QUEUE_LABEL)):
         raise InvalidJob(f"the label {QUEUE_LABEL} is empty: give it the name of a queue")
     if job.pods < 1:
         raise InvalidJob("it runs no pods: raise its parallelism or completions above 0")
     terms = pod.affinity.node_affinity.required.node_selector_terms
+    selector = pod.node_selector
+    # A toleration that compares numbers matches no flavor's taint.
+    tolerations = [each for each in pod.tolerations if each.get("operator") not in ("Lt", "Gt")]
+    if node is not None:
+        selector = selector | {EXECUTOR_LABEL: node}
+        tolerations.append({"key": EXECUTOR_LABEL, "value": node})
     pods = {
         "count": job.pods,
         "minCount": _fewest_pods(job),
         "requests": _pod_requests(pod, defaults),
-        "nodeSelector": pod.node_selector,
-        "tolerations": [each for each in pod.tolerations if each.get("operator") not in ("Lt", "Gt")],
+        "nodeSelector": selector,
+        "tolerations": tolerations,
         "nodeAffinity": [term.match_expressions for term in terms],
     }
     event = {
@@ -105,7 +115,9 @@ def _priority(job: Job, classes: Sequence[PriorityClass]) -> Document:
         return {"priorityClass": name}
     name = job.spec.template.spec.priority_class_name
     values = [
-        each.value for each in classes if (each.metadata.name == name if name else each.global_default)
+        each.value
+        for each in classes
+        if (each.metadata.name == name if name else each.global_default)
     ]
     return {"priority": min(values)} if values else {"priorityClass": name or None}
 

@@ -16,6 +16,7 @@ class Run(Struct, rename="camel", omit_defaults=True):
     id: str
     attempt: int
     admission_seq: int
+    admission_time: int
     pods: int
     # The pods that had succeeded before it.
     succeeded: int = 0
@@ -41,7 +42,8 @@ def is_at_rest(job: Job) -> bool:
     return job.spec.suspend and (run is None or run.stopped)
 
 
-def annotated(annotations: Mapping[str, str | None], patch: Document = {}) -> Document:
+def annotated(annotations: Mapping[str, str | None], patch: Document | None = None) -> Document:
+    patch = patch or {}
     meta = patch.get("metadata", {})
     return patch | {"metadata": meta | {"annotations": meta.get("annotations", {}) | annotations}}
 
@@ -81,7 +83,7 @@ def restored(job: Job) -> Document | None:
     added = [_meaning(each) for each in run.tolerations]
     return _patch(
         job,
-        Run(run.id, run.attempt, run.admission_seq, run.pods, stopped=True),
+        Run(run.id, run.attempt, run.admission_seq, run.admission_time, run.pods, stopped=True),
         dict.fromkeys(run.node_selector),
         [each for each in job.spec.template.spec.tolerations if _meaning(each) not in added],
         run.parallelism if job.spec.parallelism == run.pods else None,

@@ -1,0 +1,256 @@
+"""Keeps the pool's workloads in step with the Jobs that no attempt is running.
+
+A Job has at most one task, for the situation that it is in. A new situation replaces the task.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+
+from berth.executors.kubernetes import record
+from berth.executors.kubernetes.ids import Ids
+from berth.executors.kubernetes.jobs import Jobs, is_leaving
+from berth.executors.kubernetes.mirror import Entry
+from berth.executors.kubernetes.notices import Notice, Notices
+from berth.executors.kubernetes.objects import ENDED, FINALIZER, WORKLOAD, Document, Job
+from berth.executors.kubernetes.pool import Pool
+from berth.executors.kubernetes.reading import InvalidJob, read_job
+from berth.model.events import Submitted
+from berth.model.replies import Cause, Result
+from berth.wire.codec import encode
+
+Step = Callable[[], Coroutine[Any, Any, None]]
+
+# A Job that is admitted sooner than this is never written to for its wait.
+_FIRST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 30.0
+_LONGEST_RETRY_SECONDS = 300.0
+_SWEEP_SECONDS = 300.0
+_JOBS_BETWEEN_PAUSES = 500
+
+NOT_ADMITTED = Notice(
+    "NotAdmitted",
+    "It was running without an admission, so Berth has suspended it until its turn. "
+    "Create it with `suspend: true`.",
+    is_warning=True,
+)
+
+
+@dataclass
+class _Known:
+    # Of the workload that it should have.
+    id: str | None = None
+    # The attempts that have it now. While there are any, it is left to them.
+    holders: int = 0
+    situation: object = None
+    task: asyncio.Task[None] | None = None
+
+
+class Intake:
+    def __init__(
+        self, jobs: Jobs, pool: Pool, notices: Notices, ids: Ids, node: str | None
+    ) -> None:
+        self._jobs, self._pool, self._notices, self._ids = jobs, pool, notices, ids
+        self._node = node
+        self._known: dict[Entry[Job], _Known] = {}
+        self._wanted: set[str] = set()
+        self._defaults_changed = asyncio.Event()
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def submission(self, job: Job, id: str) -> Submitted:
+        """Its payload tells which Job it is for, and what that Job asked for at the time."""
+        submitted = read_job(job, id, self._jobs.defaults(job.metadata.namespace), self._node)
+        about = {"uid": job.metadata.uid, "digest": submitted.digest()}
+        submitted.payload = Raw(encode({"kubernetes": about}))
+        return submitted
+
+    def hold(self, entry: Entry[Job]) -> None:
+        known = self._known.setdefault(entry, _Known())
+        known.holders += 1
+        self._begin(entry, known, None, None)
+
+    def release(self, entry: Entry[Job]) -> None:
+        self._known[entry].holders -= 1
+        self._look_at(entry)
+
+    async def run(self) -> None:
+        """Call it once the attempts that earlier executors started hold their Jobs."""
+        await self._pool.until_loaded()
+        self._jobs.mirror.on_change = self._look_at
+        for mirror in self._jobs.default_mirrors:
+            mirror.on_change = lambda _: self._defaults_changed.set()
+        upkeep = asyncio.create_task(self._keep_up())
+        upkeep.add_done_callback(self._on_done)
+        try:
+            await self._failure
+        finally:
+            self._failure.cancel()
+            tasks = [upkeep, *(known.task for known in self._known.values() if known.task)]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _keep_up(self) -> None:
+        """Also cancels what waits for no Job, as when one was deleted while no executor ran."""
+        while True:
+            self._defaults_changed.clear()
+            for count, entry in enumerate(list(self._jobs.mirror.entries.values())):
+                if count % _JOBS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+                if not entry.is_gone:
+                    self._look_at(entry)
+            for id in await self._pool.waiting():
+                if self._ids.is_ours(id) and id not in self._wanted:
+                    self._pool.cancel(id)
+            await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._defaults_changed.wait(), _SWEEP_SECONDS)
+
+    def _look_at(self, entry: Entry[Job]) -> None:
+        job, known = entry.latest, self._known.setdefault(entry, _Known())
+        id = self._ids.of(job)
+        # Its end is for an attempt to report, and a cancel could overtake that.
+        has_result = bool(job.end and (run := record.run_of(job)) and run.id == id)
+        is_over = entry.is_gone or (not has_result and (job.end or is_leaving(entry)))
+        wanted = None if is_over else id
+        if known.id != wanted:
+            if known.id is not None:
+                self._wanted.discard(known.id)
+                if not has_result:
+                    self._pool.cancel(known.id)
+            if wanted is not None:
+                self._wanted.add(wanted)
+            known.id = wanted
+        if not known.holders:
+            self._begin(entry, known, *(self._next_step(entry, id) if id else (None, None)))
+            self._drop_if_over(entry)
+
+    def _next_step(self, entry: Entry[Job], id: str) -> tuple[object, Step | None]:
+        """The Job's situation, and what to do about it."""
+        job = entry.latest
+        has_finalizer = FINALIZER in job.metadata.finalizers
+        if entry.is_gone and (has_finalizer or not job.end):
+            meta = job.metadata
+            return "gone", partial(self.let_go, id, meta.namespace, meta.name, meta.uid)
+        if job.end or is_leaving(entry):
+            lift = partial(self._lift_finalizer, entry, id)
+            return ("over", lift) if has_finalizer else (None, None)
+        if not record.is_at_rest(job):
+            return "running", partial(self._halt, entry)
+        if job.metadata.annotations.ended is not None:
+            return None, None
+        try:
+            submitted = self.submission(job, id)
+        except InvalidJob as error:
+            return (id, str(error)), partial(self._refuse, entry, id, str(error))
+        return submitted, partial(self._submit, entry, submitted)
+
+    def _begin(
+        self, entry: Entry[Job], known: _Known, situation: object, step: Step | None
+    ) -> None:
+        if situation == known.situation or self._failure.done():
+            return
+        if known.task:
+            known.task.cancel()
+        known.situation, known.task = situation, None
+        if step:
+            known.task = asyncio.create_task(self._jobs.insist(step, known.id or ""))
+            known.task.add_done_callback(self._on_done)
+            known.task.add_done_callback(lambda _: self._drop_if_over(entry))
+
+    def _drop_if_over(self, entry: Entry[Job]) -> None:
+        known = self._known.get(entry)
+        if known and entry.is_gone and not known.holders and (not known.task or known.task.done()):
+            del self._known[entry]
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            self._failure.set_exception(error)
+
+    async def _submit(self, entry: Entry[Job], submitted: Submitted) -> None:
+        id, retry = submitted.id, _FIRST_PAUSE_SECONDS
+        while True:
+            revision = self._pool.revision
+            answer = await self._pool.submit(submitted)
+            if answer.result != Result.REFUSED:
+                await self._explain(entry, id, answer.after_seq)
+            elif answer.reason == Cause.ID_IN_USE:
+                await self._take_next_id(entry, id)
+                return
+            else:
+                reason = answer.reason.value if answer.reason else "Refused"
+                self._say(entry, Notice(reason, answer.message, is_warning=True))
+                retry = min(2 * retry, _LONGEST_RETRY_SECONDS)
+                await self._pool.new_config(revision, retry if reason == Cause.QUEUE_FULL else None)
+
+    async def _explain(self, entry: Entry[Job], id: str, after_seq: int) -> None:
+        """Returns only if the pool has forgotten the workload."""
+        is_forgotten = False
+
+        def describe(job: Job) -> Notice | None:
+            nonlocal is_forgotten
+            if self._ids.of(job) != id:
+                return None
+            if (found := self._pool.explain(id)) is None:
+                is_forgotten = self._pool.seq > after_seq
+            elif found.state == "waiting" and found.reason:
+                return Notice(found.reason.value, found.summary, annotations={WORKLOAD: id})
+            elif found.state == "finished" and not job.end:
+                message = f"{found.summary} To queue the Job again, remove its annotation {ENDED}."
+                return Notice("Ended", message, True, {ENDED: id, WORKLOAD: self._ids.next_of(job)})
+            return None
+
+        pause = _FIRST_PAUSE_SECONDS
+        while not is_forgotten:
+            await asyncio.sleep(pause)
+            self._notices.status(entry, describe)
+            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _refuse(self, entry: Entry[Job], id: str, problem: str) -> None:
+        self._say(entry, Notice("Invalid", problem, is_warning=True))
+        if await self._pool.is_live(id):
+            await self._take_next_id(entry, id)
+
+    def _say(self, entry: Entry[Job], notice: Notice) -> None:
+        known = self._known[entry]
+        situation = known.situation
+        self._notices.status(entry, lambda _: notice if known.situation is situation else None)
+
+    async def _take_next_id(self, entry: Entry[Job], id: str) -> None:
+        """The Job has changed. Once it names another workload, the old one is cancelled."""
+        await self._jobs.edit(entry, partial(self._with_next_id, id))
+
+    def _with_next_id(self, id: str, job: Job) -> Document | None:
+        if self._ids.of(job) != id or job.metadata.deletion_timestamp:
+            return None
+        return record.annotated({WORKLOAD: self._ids.next_of(job)})
+
+    async def _halt(self, entry: Entry[Job]) -> None:
+        if not entry.latest.spec.suspend:
+            self._notices.event(entry, NOT_ADMITTED)
+        await self._jobs.halt(entry, str(NOT_ADMITTED))
+
+    async def _lift_finalizer(self, entry: Entry[Job], id: str) -> None:
+        """A Job that ended after its attempt was given up keeps its result for the next one."""
+        pause = _FIRST_PAUSE_SECONDS / 4
+        while entry.latest.end and await self._pool.is_live(id):
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        await self._jobs.edit(entry, record.without_finalizer)
+
+    async def let_go(self, id: str, namespace: str, name: str, uid: str) -> None:
+        """For a Job that is deleted or has lost its label. If that comes back, it queues anew."""
+
+        def freed(job: Job) -> Document | None:
+            patches = record.without_finalizer(job), self._with_next_id(id, job)
+            meta = {
+                key: value for each in patches if each for key, value in each["metadata"].items()
+            }
+            return {"metadata": meta} if meta else None
+
+        await self._jobs.edit_unqueued(namespace, name, uid, freed)

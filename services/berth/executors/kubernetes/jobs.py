@@ -1,0 +1,190 @@
+"""The cluster's queued Jobs, and the changes that are made to them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from berth.executors.kubernetes import record
+from berth.executors.kubernetes.api import Api, Query, Refused
+from berth.executors.kubernetes.mirror import Entry, Mirror
+from berth.executors.kubernetes.objects import (
+    QUEUE_LABEL,
+    STATUS,
+    Document,
+    Job,
+    LimitRange,
+    Pod,
+    PriorityClass,
+    RuntimeClass,
+    Terminated,
+)
+from berth.executors.kubernetes.reading import Defaults
+from berth.runtime.logs import Logger
+
+T = TypeVar("T")
+
+# The patch for a Job as it is now, if it needs one.
+Change = Callable[[Job], Document | None]
+
+# Of each namespace. One with thousands of Jobs to change then keeps no other waiting.
+_REQUESTS_AT_ONCE = 8
+_WATCH_LAG_SECONDS = 0.5
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 10.0
+_FAILED_PODS_READ = 100
+
+
+class Jobs:
+    """With `namespace`, only those in it."""
+
+    def __init__(self, api: Api, logger: Logger, namespace: str | None) -> None:
+        self._api, self._logger = api, logger
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        queued = {"labelSelector": QUEUE_LABEL}
+        self.mirror = Mirror(api, logger, f"/apis/batch/v1{scope}/jobs", Job, queued)
+        self._limits = Mirror(api, logger, f"/api/v1{scope}/limitranges", LimitRange)
+        self._runtimes = Mirror(api, logger, "/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass)
+        self._priorities = Mirror(
+            api, logger, "/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass
+        )
+        self.default_mirrors: list[Mirror[Any]] = [self._limits, self._runtimes, self._priorities]
+        self._lanes: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        )
+
+    def defaults(self, namespace: str) -> Defaults:
+        limits = [each for each in self._limits.objects() if each.metadata.namespace == namespace]
+        return Defaults(limits, self._runtimes.objects(), self._priorities.objects())
+
+    async def fetch(self, namespace: str, name: str, uid: str) -> Job | None:
+        """From the server itself, with the queue's label or without."""
+        try:
+            async with self._lanes[namespace]:
+                job = await self._api.get(_path(namespace, name), Job)
+        except Refused as error:
+            if error.status == 404:
+                return None
+            raise
+        return job if job.metadata.uid == uid else None
+
+    async def edit(self, entry: Entry[Job], change: Change) -> Job | None:
+        """Patch the Job as it is at that moment. Returns the result, if there was a patch."""
+        meta = entry.latest.metadata
+        while True:
+            try:
+                async with self._lanes[meta.namespace]:
+                    seen = entry.latest
+                    if entry.is_gone or (patch := change(seen)) is None:
+                        return None
+                    job = await self._patch(seen, patch)
+            except Refused as error:
+                if error.status not in (404, 409):
+                    raise
+                if entry.latest is seen and not await entry.change(_WATCH_LAG_SECONDS):
+                    await self._refresh(entry)
+            else:
+                if not entry.is_gone:
+                    self.mirror.take(job)
+                return job
+
+    async def edit_unqueued(self, namespace: str, name: str, uid: str, change: Change) -> None:
+        """For a Job that the mirror lacks. It may only have lost its label."""
+        while (job := await self.fetch(namespace, name, uid)) and (patch := change(job)):
+            try:
+                await self._patch(job, patch)
+                return
+            except Refused as error:
+                if error.status not in (404, 409):
+                    raise
+
+    async def halt(self, entry: Entry[Job], why: str) -> None:
+        """Suspend it, wait until its pods are gone, and undo what its admission changed."""
+
+        def suspended(job: Job) -> Document | None:
+            if job.spec.suspend or job.end:
+                return None
+            return record.annotated({STATUS: why}, {"spec": {"suspend": True}})
+
+        def restored(job: Job) -> Document | None:
+            return record.restored(job) if job.spec.suspend and not job.end else None
+
+        pause = _FIRST_PAUSE_SECONDS
+        while not (entry.is_gone or entry.latest.end):
+            await self.edit(entry, suspended)
+            job = entry.latest
+            if job.status.active or job.status.terminating:
+                await entry.change()
+            elif await self._has_pods(job.metadata.namespace, job.metadata.uid):
+                # The Job's counts can be older than its pods.
+                await entry.change(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                await self.edit(entry, restored)
+                if record.is_at_rest(entry.latest):
+                    return
+
+    async def until_no_pods(self, namespace: str, uid: str) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while await self._has_pods(namespace, uid):
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def last_failure(self, job: Job) -> Terminated | None:
+        """Of its containers, as far as their pods are still there."""
+        meta = job.metadata
+        pods = await self._pods(meta.namespace, meta.uid, "status.phase=Failed", _FAILED_PODS_READ)
+        failures = [
+            end
+            for pod in pods
+            for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
+            if (end := status.state.terminated) and end.exit_code
+        ]
+        return max(failures, key=lambda end: end.finished_at or "", default=None)
+
+    async def insist(self, call: Callable[[], Awaitable[T]], id: str) -> T:
+        """For what must be done, though a webhook or a missing right may refuse it for now."""
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return await call()
+            except Refused as error:
+                if pause == _FIRST_PAUSE_SECONDS:
+                    self._logger.warning("refused, and trying on", id=id, cause=str(error))
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _patch(self, job: Job, patch: Document) -> Job:
+        path = _path(job.metadata.namespace, job.metadata.name)
+        # The API lets a pod template change only while the Job is suspended and has no start time.
+        if "template" in patch.get("spec", ()) and job.status.start_time:
+            job = await self._api.patch(f"{path}/status", job, {"status": {"startTime": None}})
+        return await self._api.patch(path, job, patch)
+
+    async def _refresh(self, entry: Entry[Job]) -> None:
+        seen = entry.latest
+        job = await self.fetch(seen.metadata.namespace, seen.metadata.name, seen.metadata.uid)
+        if job is None or QUEUE_LABEL not in job.metadata.labels:
+            self.mirror.drop(entry)
+        elif entry.latest is seen:
+            self.mirror.replace(entry, job)
+
+    async def _has_pods(self, namespace: str, uid: str) -> bool:
+        live = "status.phase!=Succeeded,status.phase!=Failed"
+        return bool(await self._pods(namespace, uid, live, 1))
+
+    async def _pods(self, namespace: str, uid: str, fields: str, most: int) -> list[Pod]:
+        query: Query = {
+            "labelSelector": f"batch.kubernetes.io/controller-uid={uid}",
+            "fieldSelector": fields,
+        }
+        async with self._lanes[namespace]:
+            return await self._api.some(f"/api/v1/namespaces/{namespace}/pods", Pod, query, most)
+
+
+def is_leaving(entry: Entry[Job]) -> bool:
+    return entry.is_gone or entry.latest.metadata.deletion_timestamp is not None
+
+
+def _path(namespace: str, name: str) -> str:
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"
