@@ -157,3 +157,13 @@ def test_any_message_is_refused_cleanly_or_survives_the_journal():
         orjson.loads(stored)
         outcomes["valid"] += 1
     assert min(outcomes[kind] for kind in ("valid", "json", "schema", "limit")) > 100
+
+
+def test_a_default_that_is_spelt_out_is_the_same_submission():
+    short = {"type": "workload.submitted", "id": "a", "queue": "q"}
+    short["podSets"] = [{"tolerations": [{"key": "spot"}]}]
+    toleration = {"key": "spot", "operator": "Equal", "value": "", "effect": ""}
+    pods = {"name": "main", "count": 1, "requests": {}, "nodeSelector": {}, "nodeAffinity": []}
+    long = short | {"namespace": "default", "class": "default", "maxRetries": 0}
+    long["podSets"] = [pods | {"tolerations": [toleration]}]
+    assert len({decode_event(json.dumps(each).encode()).digest() for each in (short, long)}) == 1

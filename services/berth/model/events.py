@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from operator import attrgetter
+from sys import intern
 from typing import Annotated, ClassVar, Literal
 from zlib import crc32
 
@@ -165,6 +166,10 @@ class Submission(Input, kw_only=True):
 
     def digest(self) -> int:
         """Equal for the same content, however and whenever it was sent. It is stored."""
+        # A default is left out only if it is the very same object.
+        self.namespace, self.class_ = intern(self.namespace), intern(self.class_)
+        for pods in self.pod_sets:
+            pods.name, pods.requests = intern(pods.name), pods.requests or NO_RESOURCES
         sent, self.time, self.request_id = (self.time, self.request_id), None, None
         content = _canonical(self)  # A copy would be checked again, which takes as long.
         self.time, self.request_id = sent
