@@ -9,6 +9,7 @@ from benchmarks.cases import (
     failover,
     fleet,
     flood,
+    kubernetes,
     kueue,
     latency,
     memory,
@@ -42,6 +43,9 @@ CASES = {
     "latency": Case(latency.latency, "Submission to visible admission, and the floor's"),
     "runner": Case(runner.short_jobs, "Short commands, beside HyperQueue and no scheduler", 5),
     "runner-kafka": Case(runner.on_kafka, "The same commands, with the bus on Kafka"),
+    "kubernetes": Case(
+        kubernetes.admissions, "Jobs admitted a second, beside the API server alone"
+    ),
     "kueue-large": Case(kueue.large, "Kueue's large scenario, live against virtual time"),
     "kueue-baseline": Case(kueue.baseline, "Kueue's baseline, live against virtual time", 2),
     "fleet": Case(fleet.fleet, "Live placement on 15,000 nodes that send heartbeats", 2),

@@ -1,6 +1,7 @@
 """Watches, pages, conflicts, throttling and outages."""
 
 import asyncio
+import json
 
 from aiohttp import web
 
@@ -8,6 +9,10 @@ from berth.executors.kubernetes import api
 from tests.backends.contract import serving
 from tests.support.kubernetes import job
 from tests.support.processes import eventually
+
+
+def watches_jobs(seen):
+    return seen.path.endswith("/jobs") and "watch" in seen.query
 
 
 def lists_of_jobs(proxy):
@@ -48,26 +53,28 @@ async def test_a_cut_watch_goes_on_from_where_it_was(pool, lab, proxy):
         await pool.started(lab.create("a"))
         proxy.cut_watches()
         await pool.started(lab.create("b"))
-    first, second = [s.query for s in proxy.seen if s.path.endswith("/jobs") and "watch" in s.query]
+    first, second = [seen.query for seen in filter(watches_jobs, proxy.seen)]
     assert int(second["resourceVersion"]) > int(first["resourceVersion"])
     assert second["allowWatchBookmarks"] == "true" and len(lists_of_jobs(proxy)) == 1
 
 
-async def test_an_idle_watch_is_renewed_from_its_bookmark(pool, lab, proxy, monkeypatch):
-    def versions():
-        watches = [s for s in proxy.seen if s.path.endswith("/jobs") and "watch" in s.query]
-        return {each.query["resourceVersion"] for each in watches}
+async def test_a_watch_goes_on_from_its_bookmark(kubernetes, pool, lab, proxy):
+    """The server sends one only when it likes, so the proxy sends one in the server's form."""
+    versions = []
 
-    monkeypatch.setattr(api, "_WATCH_SECONDS", 4)
+    def bookmark(_):
+        versions.append(kubernetes.namespace().create(job("a", "q"))["metadata"]["resourceVersion"])
+        empty = {"template": {"metadata": {}, "spec": {"containers": None}}}
+        mark = {"metadata": {"resourceVersion": versions[0]}, "spec": empty, "status": {}}
+        return web.Response(text=json.dumps({"type": "BOOKMARK", "object": mark}) + "\n")
+
     await lab.configure()
+    proxy.before = once(watches_jobs, bookmark)
     async with serving(lab):
-        await eventually(versions)
-        unwatched = job("other", "main")
-        del unwatched["metadata"]["labels"]
-        lab.namespace.create(unwatched)
-        await eventually(lambda: len(versions()) > 1)
+        await eventually(lambda: versions)
         await pool.started(lab.create("a"))
-    assert len(lists_of_jobs(proxy)) == 1
+    _, second = filter(watches_jobs, proxy.seen)
+    assert second.query["resourceVersion"] == versions[0] and len(lists_of_jobs(proxy)) == 1
 
 
 async def test_after_an_outage_it_lists_again_and_finds_what_it_missed(

@@ -118,7 +118,7 @@ async def test_kueues_example_borrows_and_is_reclaimed_through_kills(
         emergency = job("emergency", "emergency-queue", requests={"memory": "1Gi"})
         await pool.started(lab.create_from(emergency))
         assert len(lab.namespace.pods()) == 1 + 2 * 3
-        await eventually(lambda: finished(7), timeout=180)
+        await eventually(lambda: finished(7), timeout=120)
     assert Counter((await stories(pool)).values()) == {ONCE: 4, TWICE: 3}
     assert sorted(lab.kubelet.starts.values()) == [1, 3, 3, 3, 6, 6, 6]
     assert len(lives) >= 4

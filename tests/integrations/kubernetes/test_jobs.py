@@ -148,7 +148,7 @@ async def test_a_deleted_job_holds_its_quota_until_its_pods_are_gone(pool, lab):
         lab.namespace.delete("a")
         await lab.is_gone("a")
         second = lab.create("a")
-        await lab.says("a", "InsufficientQuota")
+        await lab.says("a", "AwaitingVictims")
         lab.kubelet.stubborn.clear()
         assert not (await pool.decided("finished", first, outcome="Cancelled")).get("forced")
         await pool.started(second)
