@@ -54,6 +54,11 @@ def test_a_job_that_would_get_around_its_grant_is_refused(given, message):
         made(given)
 
 
+def test_pods_that_need_a_node_each_get_distinct_hosts():
+    (group,) = made(payload(), one_per_node=True)["TaskGroups"]
+    assert group["Constraints"] == [{"Operand": "distinct_hosts", "RTarget": "true"}]
+
+
 def test_a_job_cannot_choose_its_identity():
     job = made(payload({"ID": "victim", "Namespace": "other", "Meta": {"berth_seq": "1"}}))
     assert (job["ID"], job["Meta"]["berth_seq"]) == ("ours", "7") and "Namespace" not in job

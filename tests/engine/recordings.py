@@ -28,12 +28,18 @@ from tests.importers.test_trace_sources import XDMOD_COLUMNS
 RECORD = Path(__file__).with_name("recorded.json")
 # The record is that of release 0.1, whose decisions lacked these fields.
 ADDED = {
-    "workload.admitted": ("user", "maxRuntimeSeconds", "uniformityLabel", "nodeAffinity"),
+    "workload.admitted": (
+        "user",
+        "maxRuntimeSeconds",
+        "uniformityLabel",
+        "nodeAffinity",
+        "onePerNode",
+    ),
     "workload.evicted": ("admissionSeq",),
     "workload.requeued": ("reason",),
     "workload.finished": ("name", "user"),
 }
-VALUE = r'"[^"]*"|[\d.e]+|\[\[.*?\]\](?=})'
+VALUE = r'"[^"]*"|true|[\d.e]+|\[\[.*?\]\](?=[},])'
 ADDED_PATTERNS = {
     kind.encode(): re.compile(f', ?"({"|".join(names)})": ?({VALUE})'.encode())
     for kind, names in ADDED.items()

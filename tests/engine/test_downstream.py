@@ -18,6 +18,13 @@ def test_the_quota_of_a_silent_consumer_comes_back(pool):
     assert pool.wait(52) == ["evicted next#1 LeaseExpired"]
 
 
+def test_a_lease_can_be_renewed_before_the_work_has_started(pool):
+    pool.apply(LEASED, startTimeoutSeconds=15)
+    pool.submit("job", cpu=1)
+    assert pool.tell("started", "job", pending=True, at=9) == []
+    assert pool.wait(15) == ["evicted job#1 StartTimeout"]
+
+
 def test_work_on_nodes_has_their_heartbeats_and_needs_no_lease(pool):
     pool.apply(LEASED, placement="Pack")
     pool.node("n", cpu=1)

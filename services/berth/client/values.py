@@ -35,6 +35,7 @@ class PodSet(Struct, frozen=True, rename="camel"):
     nodes: dict[str, int] = {}
     devices: dict[str, list[list[int]]] = {}
     node_affinity: list[list[dict[str, Any]]] = []
+    one_per_node: bool = False
 
 
 class Admission(Struct, frozen=True, rename="camel"):

@@ -107,6 +107,7 @@ class AdmittedPodSet(Struct, rename="camel", omit_defaults=True, gc=False):
     nodes: PodsByNode | None = None
     devices: dict[str, list[list[int]]] | None = None
     node_affinity: Affinity = ()
+    one_per_node: bool = False
 
 
 class Admitted(WorkloadDecision, tag="workload.admitted"):

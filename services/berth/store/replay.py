@@ -66,7 +66,9 @@ def _as_written(decision: Decision, stored_version: int) -> bytes:
     if stored_version == 1:
         decision = replace(decision, **dict.fromkeys(_ADDED_IN_2.get(type(decision), ())))
         if isinstance(decision, Admitted):
-            decision.pod_sets = tuple(replace(pods, node_affinity=()) for pods in decision.pod_sets)
+            decision.pod_sets = tuple(
+                replace(pods, node_affinity=(), one_per_node=False) for pods in decision.pod_sets
+            )
     return encode(decision)
 
 

@@ -1,7 +1,7 @@
 """What downstream systems say about the attempts that they run."""
 
 from berth.engine.handlers.nodes import close_as_faulty
-from berth.engine.handlers.verdicts import DONE, Verdict, refused, repeated
+from berth.engine.handlers.verdicts import DONE, Verdict, applied, refused, repeated
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.dependencies import note_start
 from berth.engine.lifecycle.evictions import evict
@@ -28,7 +28,9 @@ def on_started(state: State, report: Started) -> Verdict:
         run.renewed = state.now
         state.unsaved.workloads[workload] = None
     if run.started is not None or report.pending:
-        return DONE if run.lease is not None else repeated("it had started already")
+        if run.lease is not None:
+            return applied("its lease is renewed")
+        return repeated("it has no lease" if report.pending else "it had started already")
     run.started = state.now
     note_start(state, workload)
     state.activity.note_start(state.now - run.time)

@@ -163,6 +163,7 @@ def _pod_set(queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
         grant.nodes,
         grant.devices,
         pods.node_affinity,
+        pods.one_per_node,
     )
 
 

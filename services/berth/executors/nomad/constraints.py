@@ -1,4 +1,4 @@
-"""A pod set's selector and node affinity as Nomad's constraints."""
+"""A pod set's selector, node affinity and `onePerNode` as Nomad's constraints."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,8 @@ def constraints_of(pods: PodSet) -> list[dict[str, str]]:
     rules = [(key, "In", [value]) for key, value in pods.node_selector.items()]
     for term in pods.node_affinity:
         rules += [(rule["key"], rule["operator"], rule.get("values", [])) for rule in term]
-    return [
+    apart = [{"Operand": "distinct_hosts", "RTarget": "true"}] if pods.one_per_node else []
+    return apart + [
         {"LTarget": _target(key), "Operand": operand, "RTarget": value}
         for key, operator, values in rules
         if key != EXECUTOR_LABEL
