@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from struct import unpack_from
 
 from berth.log.base import Headers, Message
@@ -11,8 +12,10 @@ Share = Iterable[tuple[Message, Headers]]
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
+# A key is mostly written again soon: an entry's end follows its admission.
+@lru_cache(maxsize=1 << 14)
 def partition_of(key: bytes, partitions: int) -> int:
-    """As Java's clients choose it, by MurmurHash2. aiokafka's takes three times as long."""
+    """As Java's clients choose it, by MurmurHash2. aiokafka's own takes twice as long."""
     size = len(key)
     total = _SEED ^ size
     for word in unpack_from(f"<{size >> 2}I", key):
