@@ -4,7 +4,7 @@ A log is bound to one pool, so topics go by their short names: `decisions`, not 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Container, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Self
 
@@ -40,8 +40,9 @@ class Fenced(LogUnavailable):
 class WithHeaders(list[Message]):
     """Messages for a batch, each with headers for Kafka's consumers. Berth's readers get none."""
 
-    def __init__(self) -> None:
-        self.headers: list[Headers] = []
+    def __init__(self, pairs: Collection[tuple[Message, Headers]] = ()) -> None:
+        super().__init__([message for message, _ in pairs])
+        self.headers = [headers for _, headers in pairs]
 
     def add(self, message: Message, headers: Headers) -> None:
         self.append(message)

@@ -79,8 +79,6 @@ class Transaction:
         self.records += len(decisions)
 
     def batch(self, without: Container[str] = ()) -> Batch:
-        admissions = WithHeaders()
-        for message, headers in self._admissions.values():
-            admissions.add(message, headers)
+        admissions = WithHeaders(self._admissions.values())
         whole = {topics.DECISIONS: self._decided, **self._messages, topics.ADMISSIONS: admissions}
         return {topic: part for topic, part in whole.items() if part and topic not in without}
