@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
-_RIGHTS_UNTOLD, _RIGHT_TO_WRITE = -(1 << 31), 1 << 4
+_RIGHT_TO_WRITE = 1 << 4
 
 LOGGERS = (
     "aiokafka",
@@ -268,7 +268,8 @@ def topics_in(metadata: Any) -> Iterator[tuple[int, str, str, list[PartitionStat
     """
     if metadata.API_VERSION == _MetadataV12.API_VERSION:
         for error, name, id, _, rows, rights in metadata.topics:
-            may_write = rights == _RIGHTS_UNTOLD or bool(rights & _RIGHT_TO_WRITE)
+            # Whoever sees a topic has some right to it, so none means that the broker did not say.
+            may_write = rights <= 0 or bool(rights & _RIGHT_TO_WRITE)
             yield error, name, id, [PartitionState(*row[1:6]) for row in rows], may_write
     else:
         for error, name, _, rows in metadata.topics:
