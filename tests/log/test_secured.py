@@ -316,6 +316,17 @@ async def test_an_executor_may_take_its_own_seats_and_no_other(cluster):
             await log.check_seat("scheduler")
 
 
+async def test_the_kubernetes_executor_may_also_submit_and_read_the_state(cluster):
+    async with cluster.login("kubernetes").open() as log:
+        async with log.lead("executor.kubernetes.east"):
+            await log.publish(
+                {"workloads": [(b"k8s", b'{"type": "workload.cancelled", "id": "k8s"}')]}
+            )
+            assert await log.spans("replies") and await log.spans("state")
+        with pytest.raises(LogError, match="to join the group"):
+            await log.check_seat("executor.nomad.east")
+
+
 def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, tmp_path):
     def run(role, *arguments, **options):
         return berth.run(*arguments, bus=cluster.login(role), **options)

@@ -105,6 +105,8 @@ class Role(NamedTuple):
     has_seat: bool = False
     # For consumers that divide a topic's partitions among them.
     has_group: bool = False
+    # For executors: it may take every seat that starts so.
+    seat_prefix: str | None = None
 
 
 _VIEWS = (topics.STATE, topics.DECISIONS, topics.QUEUES, topics.ROUNDS)
@@ -150,7 +152,13 @@ ROLES = {
     ),
     "downstream": Role(reads=(*_WORK, topics.REPLIES), writes=(topics.REPORTS,), has_group=True),
     # `berth executor`. Each kind and name has a seat of its own.
-    EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
+    EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS), seat_prefix=f"{EXECUTOR}."),
+    # This one also submits Jobs, and says on them why they wait.
+    "kubernetes": Role(
+        reads=(topics.ADMISSIONS, topics.REPLIES, topics.STATE),
+        writes=(topics.NODES, topics.REPORTS, topics.WORKLOADS),
+        seat_prefix=f"{EXECUTOR}.kubernetes.",
+    ),
     "agent": Role(writes=(topics.NODES,)),
     "agent-run": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
     "bridge": Role(
@@ -206,8 +214,8 @@ def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
             yield Acl(name, principal, "topic", f"{pool}.{topic}", pattern, operations)
         if role.has_group:
             yield Acl(name, principal, "group", f"{pool}.{name}", "literal", ["Read"])
-        if role.has_seat or name == EXECUTOR:
-            seat = seat_name(pool, name if role.has_seat else f"{name}.")
+        if role.has_seat or role.seat_prefix:
+            seat = seat_name(pool, role.seat_prefix or name)
             pattern = "literal" if role.has_seat else "prefixed"
             yield Acl(name, principal, "group", seat, pattern, ["Read"])
             yield Acl(name, principal, "transactional-id", seat, pattern, ["Write"])

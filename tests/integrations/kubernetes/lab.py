@@ -3,13 +3,12 @@
 import ssl
 import time
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
 
-from berth.executors.kubernetes.backend import KubernetesSettings, open_kubernetes
+from berth.executors.kubernetes.backend import KubernetesSettings, opener
 from berth.executors.service import serve
 from berth.executors.settings import ExecutorSettings
 from berth.runtime.context import Context
@@ -49,7 +48,7 @@ class Lab(Plug):
         name, bus = self.namespace.name, self.pool.bus
         settings = KubernetesSettings(self.kubeconfig, None, name, self.requests_per_second)
         context = Context("executor", bus.pool)
-        await serve(bus, self.executor, partial(open_kubernetes, settings), context)
+        await serve(bus, self.executor, opener(settings), context)
 
     def create(self, name, queue="main", **more):
         """Make a Job, and return its workload's id."""

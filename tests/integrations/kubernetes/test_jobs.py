@@ -1,7 +1,5 @@
 """What the owner of a Job sees."""
 
-import asyncio
-
 import pytest
 
 from berth.executors.settings import ExecutorSettings
@@ -177,6 +175,22 @@ async def test_what_happens_while_no_executor_runs_is_reported(pool, lab):
     assert end["message"].startswith("BackoffLimitExceeded")
 
 
+async def test_a_job_that_is_deleted_during_its_eviction_goes(pool, lab, proxy):
+    def delete_instead(seen):
+        if seen.method == "PATCH":
+            proxy.before = lambda seen: None
+            lab.namespace.delete("a")
+
+    await lab.configure(cpus=1)
+    async with serving(lab):
+        id = lab.create("a", ttlSecondsAfterFinished=60)
+        await pool.started(id)
+        proxy.before = delete_instead
+        await pool.send({"type": "workload.cancelled", "id": id})
+        await lab.is_gone("a")
+        assert not (await pool.decided("finished", id)).get("forced")
+
+
 async def test_a_job_that_runs_without_an_admission_is_suspended(pool, lab):
     await lab.configure(cpus=1)
     id = lab.create("eager", pods=2, suspend=False)
@@ -249,7 +263,5 @@ async def test_the_policy_lets_only_the_executor_resume_a_job(kubernetes, pool, 
         await eventually(lambda: not is_denied())
 
 
-async def test_the_example_deployment_is_valid(kubernetes):
-    assert await asyncio.to_thread(
-        kubernetes.apply, MANIFESTS / "executor.yaml", dryRun="All", fieldValidation="Strict"
-    )
+def test_the_example_deployment_is_valid(kubernetes):
+    assert kubernetes.apply(MANIFESTS / "executor.yaml", dryRun="All", fieldValidation="Strict")

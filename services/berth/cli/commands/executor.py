@@ -35,7 +35,17 @@ def _name(text: str) -> str:
     return text
 
 
-def executor_options(kind: str) -> Callable[[Command], Command]:
+_queue_option = click.option(
+    "--queue",
+    "queues",
+    multiple=True,
+    metavar="NAME",
+    callback=checked(lambda texts: tuple(entries(texts)) or None),
+    help="Take only this queue's work. Repeatable. Default: every queue's.",
+)
+
+
+def executor_options(kind: str, *, by_queue: bool = True) -> Callable[[Command], Command]:
     """Add the options of every executor, and pass them on as `settings`, `bus` and `options`."""
 
     def decorate(command: Command) -> Command:
@@ -47,14 +57,7 @@ def executor_options(kind: str) -> Callable[[Command], Command]:
             callback=checked(_name),
             help="Tells this cluster's executor from another's. It finds its jobs by this.",
         )
-        @click.option(
-            "--queue",
-            "queues",
-            multiple=True,
-            metavar="NAME",
-            callback=checked(lambda texts: tuple(entries(texts)) or None),
-            help="Take only this queue's work. Repeatable. Default: every queue's.",
-        )
+        @(_queue_option if by_queue else lambda same: same)
         @click.option(
             "--node",
             metavar="NAME",
@@ -82,7 +85,7 @@ def executor_options(kind: str) -> Callable[[Command], Command]:
         @wraps(command)
         def with_settings(**given: Any) -> Any:
             names = ExecutorSettings._fields[1:]
-            settings = ExecutorSettings(kind, *(given.pop(name) for name in names))
+            settings = ExecutorSettings(kind, *(given.pop(name, None) for name in names))
             if settings.node and not settings.capacity:
                 raise click.UsageError("--node needs --capacity, such as cpu=64,memory=256Gi")
             if not settings.node and (settings.capacity or settings.labels):
@@ -174,16 +177,14 @@ def _namespace(text: str) -> str:
     metavar="N",
     help="The most that it asks of the API server. Resuming a Job takes one or two.",
 )
-@executor_options("kubernetes")
+@executor_options("kubernetes", by_queue=False)
 def kubernetes(bus: Bus, settings: ExecutorSettings, options: ServiceOptions, **given: Any) -> None:
     """Queue the Jobs that have Kueue's queue-name label, and resume and suspend them.
 
     It needs the rights in deploy/kubernetes/rbac.yaml.
     """
-    if settings.queues:
-        raise click.UsageError("Each Job's label names its queue: use --namespace, not --queue")
     if not (find_spec("kubernetes_asyncio") and find_spec("aiolimiter")):
         raise BerthError("the Kubernetes client is missing: install berth-scheduler[kubernetes]")
-    from berth.executors.kubernetes.backend import KubernetesSettings, open_kubernetes
+    from berth.executors.kubernetes.backend import KubernetesSettings, opener
 
-    run_executor(bus, settings, options, partial(open_kubernetes, KubernetesSettings(**given)))
+    run_executor(bus, settings, options, opener(KubernetesSettings(**given)))

@@ -16,7 +16,7 @@ from berth import __version__
 from berth.executors.kubernetes.credentials import Credentials
 from berth.executors.kubernetes.objects import Document, Object
 from berth.model.errors import BerthError
-from berth.runtime.logs import Logger
+from berth.runtime.context import Context
 
 T = TypeVar("T", bound=Object)
 
@@ -66,12 +66,12 @@ class Api:
     def __init__(
         self,
         credentials: Credentials,
-        logger: Logger,
+        context: Context,
         per_second: float,
         before_write: Callable[[], None],
     ) -> None:
         self._credentials = credentials
-        self._logger = logger
+        self._context = context
         self._before_write = before_write
         try:
             self._client = ApiClient(credentials.configuration)
@@ -219,12 +219,13 @@ class Api:
 
     def _note_outage(self, cause: str) -> None:
         if not self._is_away:
-            self._logger.warning("waiting for the API server", cause=cause)
-        self._is_away = True
+            self._context.logger.warning("waiting for the API server", cause=cause)
+        self._is_away, self._context.ready = True, False
 
     def _note_answer(self) -> None:
         if self._is_away:
-            self._logger.info("reached the API server")
+            self._context.logger.info("reached the API server")
+            self._context.ready = True
         self._is_away, self._has_answered = False, True
 
 

@@ -25,9 +25,10 @@ from berth.executors.kubernetes.objects import QUEUE_LABEL, STATUS, WORKLOAD, Do
 from berth.executors.kubernetes.pool import Pool
 from berth.executors.kubernetes.reading import InvalidJob
 from berth.executors.kubernetes.record import Run
-from berth.executors.service import RemoteBackend, Term
+from berth.executors.service import OpenBackend, RemoteBackend, Term
 from berth.executors.settings import EXECUTOR_LABEL
 from berth.runtime.tasks import run_together
+from berth.store.follower import Follower
 
 # A notice takes up to two requests, so these are at most a fifth of them all.
 _REQUESTS_A_NOTICE = 10
@@ -41,21 +42,27 @@ class KubernetesSettings(NamedTuple):
     requests_per_second: float = 100
 
 
-@asynccontextmanager
-async def open_kubernetes(settings: KubernetesSettings, term: Term) -> AsyncIterator[RemoteBackend]:
-    credentials = Credentials(settings.kubeconfig, settings.context)
-    await credentials.load()
-    api = Api(credentials, term.context.logger, settings.requests_per_second, term.seat.check)
-    async with aclosing(api):
-        yield KubernetesBackend(api, settings, term)
+def opener(settings: KubernetesSettings) -> OpenBackend:
+    # It outlasts a term, since loading a large pool can take long enough to end one.
+    follower = Follower()
+
+    @asynccontextmanager
+    async def open_backend(term: Term) -> AsyncIterator[RemoteBackend]:
+        credentials = Credentials(settings.kubeconfig, settings.context)
+        await credentials.load()
+        api = Api(credentials, term.context, settings.requests_per_second, term.seat.check)
+        async with aclosing(api):
+            yield KubernetesBackend(api, Pool(term, follower), settings, term)
+
+    return open_backend
 
 
 class KubernetesBackend(RemoteBackend):
-    def __init__(self, api: Api, settings: KubernetesSettings, term: Term) -> None:
+    def __init__(self, api: Api, pool: Pool, settings: KubernetesSettings, term: Term) -> None:
         self._logger = logger = term.context.logger
         self._ids = Ids(term.settings.name, settings.namespace)
         self._jobs = Jobs(api, logger, settings.namespace)
-        self._pool = Pool(term)
+        self._pool = pool
         rate = settings.requests_per_second / _REQUESTS_A_NOTICE
         self._notices = Notices(api, self._jobs, logger, rate)
         self._intake = Intake(self._jobs, self._pool, self._notices, self._ids, term.settings.node)

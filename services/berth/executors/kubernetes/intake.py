@@ -5,7 +5,6 @@ A Job has at most one task, for the situation that it is in. A new situation rep
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +21,7 @@ from berth.executors.kubernetes.pool import Pool
 from berth.executors.kubernetes.reading import InvalidJob, read_job
 from berth.model.events import Submitted
 from berth.model.replies import Cause, Result
+from berth.runtime.tasks import run_together
 from berth.wire.codec import encode
 
 Step = Callable[[], Coroutine[Any, Any, None]]
@@ -80,10 +80,6 @@ class Intake:
 
     async def run(self) -> None:
         """Call it once the attempts that earlier executors started hold their Jobs."""
-        await self._pool.until_loaded()
-        self._jobs.mirror.on_change = self._look_at
-        for mirror in self._jobs.default_mirrors:
-            mirror.on_change = lambda _: self._defaults_changed.set()
         upkeep = asyncio.create_task(self._keep_up())
         upkeep.add_done_callback(self._on_done)
         try:
@@ -96,20 +92,34 @@ class Intake:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _keep_up(self) -> None:
-        """Also cancels what waits for no Job, as when one was deleted while no executor ran."""
+        await self._pool.until_loaded()
+        self._jobs.mirror.on_change = self._look_at
+        for mirror in self._jobs.default_mirrors:
+            mirror.on_change = lambda _: self._defaults_changed.set()
+        await self._look_at_all()
+        await run_together(self._sweep(), self._follow_defaults())
+
+    async def _sweep(self) -> None:
+        """Cancels what waits for no Job, as when one was deleted while no executor ran."""
         while True:
-            self._defaults_changed.clear()
-            for count, entry in enumerate(list(self._jobs.mirror.entries.values())):
-                if count % _JOBS_BETWEEN_PAUSES == 0:
-                    await asyncio.sleep(0)
-                if not entry.is_gone:
-                    self._look_at(entry)
             for id in await self._pool.waiting():
                 if self._ids.is_ours(id) and id not in self._wanted:
                     self._pool.cancel(id)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _follow_defaults(self) -> None:
+        while True:
+            await self._defaults_changed.wait()
+            await self._look_at_all()
             await asyncio.sleep(_FIRST_PAUSE_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._defaults_changed.wait(), _SWEEP_SECONDS)
+
+    async def _look_at_all(self) -> None:
+        self._defaults_changed.clear()
+        for count, entry in enumerate(list(self._jobs.mirror.entries.values()), 1):
+            if not entry.is_gone:
+                self._look_at(entry)
+            if count % _JOBS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
 
     def _look_at(self, entry: Entry[Job]) -> None:
         job, known = entry.latest, self._known.setdefault(entry, _Known())

@@ -99,7 +99,10 @@ class Jobs:
                     raise
 
     async def halt(self, entry: Entry[Job], why: str) -> None:
-        """Suspend it, wait until its pods are gone, and undo what its admission changed."""
+        """Suspend it, wait until its pods are gone, and undo what its admission changed.
+
+        It gives up on a Job that is being deleted, whose pods the Job controller no longer stops.
+        """
 
         def suspended(job: Job) -> Document | None:
             if job.spec.suspend or job.end:
@@ -110,7 +113,7 @@ class Jobs:
             return record.restored(job) if job.spec.suspend and not job.end else None
 
         pause = _FIRST_PAUSE_SECONDS
-        while not (entry.is_gone or entry.latest.end):
+        while not (is_leaving(entry) or entry.latest.end):
             await self.edit(entry, suspended)
             job = entry.latest
             if job.status.active or job.status.terminating:

@@ -23,13 +23,18 @@ _Asked = tuple[Submitted | Cancelled, asyncio.Future[Answered]]
 _LOOK_AGAIN_SECONDS = 0.25
 # An answer that is this late may have been lost. Asking twice is harmless.
 _ASK_AGAIN_SECONDS = 300.0
+_WORKLOADS_BETWEEN_PAUSES = 2000
 
 
 class Pool:
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Term, follower: Follower) -> None:
         self._term = term
         self._requester = Requester(term.log, None)
-        self._follower = Follower()
+        self._follower = follower
+        # While this is held, the copy stands still.
+        self._copy = asyncio.Lock()
+        self._copy_wanted = asyncio.Event()
+        self._has_caught_up = False
         self._unsent: list[_Asked] = []
         self._posted = asyncio.Event()
         self._config_changed = asyncio.Event()
@@ -69,9 +74,17 @@ class Pool:
         return found is not None and found.state != "finished"
 
     async def waiting(self) -> list[str]:
-        await self.until_loaded()
-        workloads = self._follower.engine.view.workloads()
-        return [each.id for each in workloads if each.state == "waiting"]
+        found = []
+        self._copy_wanted.set()
+        async with self._copy:
+            self._copy_wanted.clear()
+            await persist(partial(self._follower.catch_up, self._term.log))
+            for count, workload in enumerate(self._follower.engine.view.workloads()):
+                if workload.state == "waiting":
+                    found.append(workload.id)
+                if count % _WORKLOADS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+        return found
 
     async def new_config(self, revision: int, timeout: float | None) -> None:
         """Wait until another revision is in force, or for `timeout` seconds."""
@@ -124,10 +137,12 @@ class Pool:
     async def _follow(self) -> None:
         async def follow() -> None:
             if await self._follower.catch_up(self._term.log):
-                await self._follower.follow(self._term.log)
+                self._has_caught_up = True
+                await run_together(self._follower.follow(self._term.log), self._copy_wanted.wait())
 
         while True:
-            await persist(follow)
+            async with self._copy:
+                await persist(follow)
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _watch_config(self) -> None:
@@ -139,7 +154,7 @@ class Pool:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def until_loaded(self) -> None:
-        while not self._follower.has_state:
+        while not (self._has_caught_up and self._follower.has_state):
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
 
