@@ -155,6 +155,7 @@ def test_the_label_goes_before_the_pods_priority_class(label, of_pod, expected):
         (job("a", "q", pod={"runtimeClassName": "kata"}), "no RuntimeClass kata"),
         (job("a", "q", requests={"cpu": "1e30"}), "cpu: .* over the limit"),
         (job("a", "q", requests={f"a/r{n}": 1 for n in range(129)}), "128"),
+        (job("a", "q", pod={"nodeSelector": {"a": "b" * 1_046_000}}), "about 1 MiB"),
     ],
 )
 def test_a_job_that_cannot_be_queued_is_told_why(manifest, message):

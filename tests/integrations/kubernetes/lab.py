@@ -25,7 +25,7 @@ class Lab(Plug):
         self.pool, self.namespace, self.kubelet = pool, namespace, kubelet
         self.kubeconfig = namespace.cluster.kubeconfig
         self.executor = ExecutorSettings("kubernetes")
-        self.requests_per_second = 200
+        self.scope, self.requests_per_second = namespace.name, 200
 
     async def configure(self, cpus=2, flavor="spot", queue="main", **settings):
         """A queue in which `high` preempts, on a flavor that has a label and a toleration."""
@@ -45,8 +45,8 @@ class Lab(Plug):
         await self.pool.until("decisions", accepted + 1, type="config.accepted")
 
     async def serve(self):
-        name, bus = self.namespace.name, self.pool.bus
-        settings = KubernetesSettings(self.kubeconfig, None, name, self.requests_per_second)
+        bus = self.pool.bus
+        settings = KubernetesSettings(self.kubeconfig, None, self.scope, self.requests_per_second)
         context = Context("executor", bus.pool)
         await serve(bus, self.executor, opener(settings), context)
 

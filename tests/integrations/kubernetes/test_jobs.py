@@ -220,6 +220,19 @@ async def test_a_job_that_loses_its_label_is_let_go(pool, lab):
         await pool.decided("queued", f"{id}-1")
 
 
+async def test_a_copied_or_garbled_record_counts_for_nothing(pool, lab):
+    await lab.configure(cpus=2)
+    lab.scope = None
+    async with serving(lab):
+        await pool.started(lab.create("a"))
+        copied = lab.namespace.job("a")["metadata"]["annotations"]
+        garbled = {"berth/attempt": '{"x":' + "[" * 100_000, "berth/workload": "?"}
+        copy = lab.create("copy", pods=2, suspend=False, annotations=copied)
+        await pool.started(lab.create("garbled", annotations=garbled))
+        assert copy in await lab.says("copy", "InsufficientQuota")
+        assert lab.namespace.job("copy")["spec"]["suspend"] and await lab.starts("a") == 1
+
+
 async def test_in_a_pool_that_places_work_the_cluster_is_one_node(pool, lab):
     await lab.configure(placement="Pack")
     capacity = Resources.parse({"cpu": 8})

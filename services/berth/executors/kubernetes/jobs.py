@@ -114,9 +114,10 @@ class Jobs:
 
         pause = _FIRST_PAUSE_SECONDS
         while not (is_leaving(entry) or entry.latest.end):
-            await self.edit(entry, suspended)
             job = entry.latest
-            if job.status.active or job.status.terminating:
+            if not job.spec.suspend:
+                await self.edit(entry, suspended)
+            elif job.status.active or job.status.terminating:
                 await entry.change()
             elif await self._has_pods(job.metadata.namespace, job.metadata.uid):
                 # The Job's counts can be older than its pods.

@@ -22,6 +22,7 @@ from berth.executors.kubernetes.objects import (
 from berth.executors.settings import EXECUTOR_LABEL
 from berth.model.errors import BerthError
 from berth.model.events import Submitted
+from berth.model.limits import MAX_MESSAGE_BYTES
 from berth.model.quantity import Resources
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
@@ -29,6 +30,8 @@ from berth.wire.events import InvalidEvent, decode_event
 # Go's spellings.
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _MAX_INT32 = (1 << 31) - 1
+# A payload and a request id have yet to be added.
+_MAX_BYTES = MAX_MESSAGE_BYTES - 4096
 
 
 class InvalidJob(BerthError):
@@ -78,8 +81,10 @@ def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> 
         "maxRuntimeSeconds": _number(RUNTIME_LABEL, meta.labels.get(RUNTIME_LABEL), _MAX_INT32),
         **_priority(job, defaults.priority_classes),
     }
+    if len(data := encode(event)) > _MAX_BYTES:
+        raise InvalidJob("its selector, tolerations and affinity come to about 1 MiB: shorten them")
     try:
-        submitted = decode_event(encode(event))
+        submitted = decode_event(data)
     except InvalidEvent as error:
         raise InvalidJob(str(error)) from None
     assert isinstance(submitted, Submitted)

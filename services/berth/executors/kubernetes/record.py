@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from berth.executors.kubernetes.objects import ATTEMPT, FINALIZER, Document, Job
 from berth.executors.kubernetes.reading import completions_follow
+from berth.wire.codec import UNREADABLE
 
 
 class Run(Struct, rename="camel", omit_defaults=True):
@@ -32,7 +33,7 @@ def run_of(job: Job) -> Run | None:
     try:
         text = job.metadata.annotations.attempt
         return msgspec.json.decode(text, type=Run) if text else None
-    except msgspec.DecodeError:
+    except UNREADABLE:
         return None
 
 
