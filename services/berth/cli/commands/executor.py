@@ -35,7 +35,7 @@ def _name(text: str) -> str:
     return text
 
 
-_queue_option = click.option(
+_queue_option: Callable[[Command], Command] = click.option(
     "--queue",
     "queues",
     multiple=True,
@@ -57,7 +57,6 @@ def executor_options(kind: str, *, by_queue: bool = True) -> Callable[[Command],
             callback=checked(_name),
             help="Tells this cluster's executor from another's. It finds its jobs by this.",
         )
-        @(_queue_option if by_queue else lambda same: same)
         @click.option(
             "--node",
             metavar="NAME",
@@ -92,7 +91,7 @@ def executor_options(kind: str, *, by_queue: bool = True) -> Callable[[Command],
                 raise click.UsageError("--capacity and --label describe a node: add --node NAME")
             return command(settings=settings, **given)
 
-        return with_settings
+        return _queue_option(with_settings) if by_queue else with_settings
 
     return decorate
 
