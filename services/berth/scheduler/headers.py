@@ -8,15 +8,11 @@ from berth.model.decisions import Decision
 _CACHED = 1 << 14
 
 
-def headers_of(decision: Decision) -> Headers:
-    return _headers(type(decision), getattr(decision, "queue", None))
-
-
 def type_header(type: str) -> Headers:
     return [("type", type.encode())]
 
 
 @lru_cache(maxsize=_CACHED)
-def _headers(kind: type[Decision], queue: str | None) -> Headers:
+def headers_of(kind: type[Decision], queue: str | None) -> Headers:
     headers = type_header(str(kind.__struct_config__.tag))
     return headers if queue is None else [*headers, ("queue", queue.encode())]

@@ -120,7 +120,8 @@ class Outputs:
                     if record.key and record.value and record.offset == offsets[record.key]:
                         holders.remove(record.key)
                         decision = cast(Decision, _decision_in(record))
-                        yield record.key, record.value, headers_of(decision)
+                        headers = headers_of(type(decision), getattr(decision, "queue", None))
+                        yield record.key, record.value, headers
         if holders:
             self._logger.error(
                 "the decisions that admitted some work are gone: an executor that knows of that "

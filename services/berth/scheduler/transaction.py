@@ -56,24 +56,25 @@ class Transaction:
             self.add(topics.replies_topic(tenant), [message_of(answer)])
 
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        messages, admissions = self._decided, self._admissions
+        messages, headed, admissions = self._decided, self._decided.headers, self._admissions
         for decision in decisions:
-            value, headers = encode(decision), headers_of(decision)
+            value = encode(decision)
             self.size += len(value)
             if type(decision) is ConfigAccepted or type(decision) is ConfigRejected:
                 self.configs.append(decision)
-                messages.add((None, value), headers)
+                messages.add((None, value), headers_of(type(decision), None))
                 continue
-            key = decision.id.encode()  # type: ignore[union-attr]
+            key, queue = decision.id.encode(), decision.queue  # type: ignore[union-attr]
             message: Message = key, value
-            messages.add(message, headers)
+            messages.append(message)
+            headed.append(headers := headers_of(type(decision), queue))
             if type(decision) is Admitted or type(decision) is Evicted:
                 self.size += len(value)
             elif type(decision) is Requeued or (type(decision) is Finished and decision.attempt):
                 message = key, None
             else:
                 continue
-            admissions.pop(entry := (key, decision.queue), None)
+            admissions.pop(entry := (key, queue), None)
             admissions[entry] = message, headers
         self.decisions += decisions
         self.records += len(decisions)

@@ -20,6 +20,7 @@ UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError, ArithmeticError)
 # Workloads repeat a few requests, so equal ones share one object. Large ones are not kept.
 _CACHED_RESOURCES = 4096
 _MAX_CACHED_NAMES = 16
+_PLAIN_TYPES = frozenset({int, str, Decimal})
 
 
 @lru_cache(maxsize=_CACHED_RESOURCES)
@@ -34,7 +35,7 @@ def read_amounts(kind: type, value: object) -> Amount | Resources:
     if not isinstance(value, dict):
         raise ValueError('expected an object of amounts, such as {"cpu": 2}')
     # `True` equals 1 as a key of the cache, and a list is no key at all.
-    if len(value) <= _MAX_CACHED_NAMES and {*map(type, value.values())} <= {int, str, Decimal}:
+    if len(value) <= _MAX_CACHED_NAMES and _PLAIN_TYPES.issuperset(map(type, value.values())):
         return _shared_resources(tuple(value.items()))
     return Resources.parse(value)
 

@@ -38,7 +38,7 @@ _NEVER_FITS = {
 def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     known, is_asked, digest = state.workloads, spec.request_id is not None, None
     spec.request_id = None
-    if isinstance(spec, Submitted):
+    if spec.pod_sets and isinstance(spec, Submitted):
         for pods in spec.pod_sets:  # Only adopted work is somewhere already.
             if pods.flavors or pods.nodes or pods.devices:
                 pods.flavors, pods.nodes, pods.devices = {}, {}, {}
@@ -52,9 +52,8 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if queue is None:
         message = f"there is no queue or alias {spec.queue!r}: `berth queues` lists them"
         return _reject(state, spec, RejectionReason.UNKNOWN_QUEUE, message)
-    if isinstance(spec, Submitted) and (
-        queue.spec.default_requests.pairs or queue.spec.default_requests_per_device.pairs
-    ):
+    has_defaults = queue.spec.default_requests.pairs or queue.spec.default_requests_per_device.pairs
+    if has_defaults and isinstance(spec, Submitted):
         digest = spec.digest()
         add_default_requests(spec, queue.spec, state.settings)
     workload = _new_workload(state, spec, queue)
@@ -82,7 +81,7 @@ def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | No
     state.advance_epoch()
     if workload.waits is not None:
         workflows.let_in(state, workload)
-    elif isinstance(spec, Adopted):
+    elif type(spec) is Adopted:
         announce.queued(state, workload, True, False)
         workload.run = adopted_run(state, spec, queue)
         bind(state, queue, workload)
@@ -175,7 +174,7 @@ def _refusal(state: State, queue: QueueState, workload: Workload) -> Refusal | N
     if spec.priority_class is not None and spec.priority_class not in classes:
         message = f"the config has no priority class {spec.priority_class!r}"
         return RejectionReason.UNKNOWN_PRIORITY_CLASS, message
-    if isinstance(spec, Adopted):
+    if type(spec) is Adopted:
         return None  # It runs already, and only operators can say so.
     if problem := _trespass(state, spec, queue):
         return RejectionReason.NOT_ALLOWED, problem

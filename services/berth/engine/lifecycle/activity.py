@@ -70,7 +70,7 @@ class Activity:
             tally.preemption_candidates[plan.candidates] += 1
         elif plan.candidates:
             tally.preemption_attempts["unneeded"] += 1
-        for loads in (plan.nodes and plan.placement()) or ():
+        for loads in (plan.placement() or ()) if plan.nodes else ():
             evaluated = plan.nodes.evaluated if isinstance(plan.nodes, Placer) else 0
             tally.evaluated_nodes[max(evaluated, len(loads))] += 1
             tally.feasible_nodes[len(loads)] += 1

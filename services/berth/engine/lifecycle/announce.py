@@ -106,6 +106,9 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
     spec, grants = workload.spec, run.grants
     queue = state.tree.queues[workload.queue_name]
     borrowed = borrowed_by(queue, workload)
+    if queue.last_admitted[0] is not grants:
+        pod_sets = tuple(map(_pod_set, repeat(queue), spec.all_pod_sets(), grants))
+        queue.last_admitted = grants, pod_sets
     state.decision_bytes += workload.size or Submission.size(spec)
     was_ineligible = workload.waits is not None or spec.array is not None
     state.decisions.append(
@@ -121,7 +124,7 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
             priority=workload.priority,
             borrowing=bool(borrowed),
             borrowed=borrowed,
-            pod_sets=tuple(map(_pod_set, repeat(queue), spec.all_pod_sets(), grants)),
+            pod_sets=queue.last_admitted[1],
             payload=spec.payload,
             adopted=adopted,
             master_address=workload.loads[0][0].address if workload.loads else None,
@@ -141,9 +144,9 @@ def borrowed_by(queue: QueueState, workload: Workload) -> ByFlavor:
     """The part of an admitted workload that lies above its queue's own quota."""
     borrowed: dict[str, dict[str, int]] = {}
     for account, amount in workload.demand.items():
-        excess = min(amount, account.present.used - account.total)
-        if excess > 0 and account.parent is not None and not queue.catalog.shares_fleet:
-            borrowed.setdefault(account.flavor, {})[account.resource] = excess
+        excess = account.present.used - account.total
+        if excess > 0 and amount and account.parent is not None and not queue.catalog.shares_fleet:
+            borrowed.setdefault(account.flavor, {})[account.resource] = min(amount, excess)
     return {flavor: Resources(borrowed[flavor]) for flavor in sorted(borrowed)} if borrowed else {}
 
 

@@ -1,7 +1,8 @@
 """The present state of queues, workloads, nodes and the pool."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 
 from berth.engine.fleet.node import Node
@@ -30,6 +31,7 @@ from berth.model.status import (
 _WEIGHTLESS_SHARE = 1e9
 # Users make up resources, and a status must fit in a message.
 _MAX_RESOURCES = 512
+_MAX_SHARED = 8
 _NODE_STATES: dict[NodeReason | None, NodeState] = {
     None: "ready",
     NodeReason.LOST: "lost",
@@ -44,7 +46,17 @@ def by_flavor(amounts: Iterable[tuple[Account, int]]) -> ByFlavor:
     for account, amount in amounts:
         resources = flavors.setdefault(account.flavor, {})
         resources[account.resource] = resources.get(account.resource, 0) + amount
-    return {flavor: Resources(resources) for flavor, resources in flavors.items()}
+    return {flavor: _resources(resources) for flavor, resources in flavors.items()}
+
+
+def _resources(amounts: dict[str, int]) -> Resources:
+    """Queues repeat a few amounts, and one that is shared is written only once."""
+    return Resources(amounts) if len(amounts) > _MAX_SHARED else _shared(*amounts.items())
+
+
+@lru_cache(maxsize=4096)
+def _shared(*pairs: tuple[str, int]) -> Resources:
+    return Resources(pairs)
 
 
 def share(member: Member) -> float:
@@ -53,14 +65,14 @@ def share(member: Member) -> float:
 
 
 def usage(queue: QueueState) -> ByFlavor:
-    listed = [a for a in queue.accounts.values() if a.present.used or a.is_listed]
-    return by_flavor((account, account.present.used) for account in listed)
+    accounts = queue.accounts.values()
+    return by_flavor([(a, a.present.used) for a in accounts if a.present.used or a.is_listed])
 
 
 def queue(state: State, queue: QueueState) -> QueueStatus:
     reasons = group_reasons(state, queue)
     blocked, fronts = _held_back(queue)
-    ineligible, oldest = blocked.total(), _oldest_wait(queue, fronts)
+    ineligible, oldest = sum(blocked.values()), _oldest_wait(queue, fronts)
     for _, reason, size in reasons:
         if reason:
             blocked[reason] += size
@@ -69,12 +81,13 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         if front.group and (reason := by_group[front.group]):
             blocked[reason] += behind
     backlog = queue.line.backlog.totals([(queue.shape_of(front), n) for front, n in fronts])
-    pods, resources = backlog.pods, Counter(backlog.resources)
+    pods, resources = backlog.pods, dict(backlog.resources)
     for workload in queue.aside:
         blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
         count, requests = _size(workload)
         pods += count
-        resources.update(dict(requests.pairs[: max(0, _MAX_RESOURCES - len(resources))]))
+        for name, amount in requests.pairs[: max(0, _MAX_RESOURCES - len(resources))]:
+            resources[name] = resources.get(name, 0) + amount
 
     return QueueStatus(
         queue=queue.name,
@@ -89,7 +102,7 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
         backoff=sum(workload.phase is Phase.BACKOFF for workload in queue.aside),
         blocked={reason: count for reason, count in blocked.items() if count},
         pending_pods=pods,
-        pending_resources=Resources(resources),
+        pending_resources=_resources(resources),
         oldest_pending_time=None if oldest is None else state.on_clock(oldest),
         share=share(queue),
         nominal={quota.flavor: _nominal(queue, quota.flavor) for quota in queue.spec.quotas},
@@ -100,9 +113,9 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
     )
 
 
-def _held_back(queue: QueueState) -> tuple[Counter[WaitReason], list[tuple[Workload, int]]]:
+def _held_back(queue: QueueState) -> tuple[dict[WaitReason, int], list[tuple[Workload, int]]]:
     """The ineligible by reason, and each array's front with how many wait for room behind it."""
-    counts: Counter[WaitReason] = Counter()
+    counts: dict[WaitReason, int] = defaultdict(int)
     for reason, count in queue.obstacles.items():
         if reason:
             counts[reason] = count
@@ -116,16 +129,19 @@ def _held_back(queue: QueueState) -> tuple[Counter[WaitReason], list[tuple[Workl
 
 def _oldest_wait(queue: QueueState, fronts: list[tuple[Workload, int]]) -> int | None:
     """A task joins the pending only as its array's front, long after its wait began."""
+    if not queue.pending:
+        return None
     others = (workload for workload in queue.pending if workload.spec.array is None)
     candidates = [*islice(others, 1), *queue.aside, *(front for front, _ in fronts)]
     return min([workload.since for workload in candidates], default=None)
 
 
-def _reserved(state: State, queue: QueueState) -> Counter[Account]:
+def _reserved(state: State, queue: QueueState) -> dict[Account, int]:
     hold = state.holds.of.get(queue)
-    reserved = Counter(hold.demand if hold else {})
+    reserved = dict(hold.demand) if hold else {}
     for workload in queue.aside:
-        reserved.update(workload.demand)
+        for account, amount in workload.demand.items():
+            reserved[account] = reserved.get(account, 0) + amount
     return reserved
 
 

@@ -15,6 +15,7 @@ from berth.engine.support.conditions import NEVER, Condition, all_of, any_of, at
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads.line import Wait
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.shape import Choice
 from berth.engine.workloads.workload import Workload
 
 
@@ -65,6 +66,15 @@ def entries(queue: QueueState, waits: list[Wait]) -> list[tuple[Key, Condition]]
             else:
                 found.append(((0, 0, rank), condition))
     return found
+
+
+def needs_no_loan(choice: Choice | None) -> bool:
+    if choice is None:
+        return False
+    for account, amount in choice.demand.items():  # noqa: SIM110 (a generator costs twice as much)
+        if amount > account.total - account.used:
+            return False
+    return True
 
 
 def _is_sure(head: Plan) -> bool:

@@ -110,7 +110,8 @@ class Rounds:
             self.picker.note_picked(plan)
             _carry_out(state, plan)
             self._moves += 1 + len(plan.victims)
-            counters.picks_left = max(0, counters.picks_left - 1)
+            if counters.picks_left:
+                counters.picks_left -= 1
         return _BLOCKED
 
     def _next_of(self, picks: list[str]) -> Plan | None:

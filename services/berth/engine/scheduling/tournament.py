@@ -6,7 +6,7 @@ from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account, Cohort, Demand
 from berth.engine.scheduling.heads import Heads
-from berth.engine.scheduling.listing import entries, prospects
+from berth.engine.scheduling.listing import entries, needs_no_loan, prospects
 from berth.engine.scheduling.order import key_of
 from berth.engine.support.conditions import ALWAYS, Readings, all_of
 from berth.engine.support.ordered import KeyedHeap
@@ -30,6 +30,8 @@ class _Match:
         self.waitlist: Waitlist[QueueState | _Match] = Waitlist()
         # Those that are not on the waitlist as they now are.
         self.unlisted: dict[QueueState | _Match, None] = {}
+        # By rank, untried queues that need no loan. That is the commonest wait, and the simplest.
+        self.owners: KeyedHeap[QueueState] = KeyedHeap()
         # No offer from here is earlier in line, or takes less of the cohort's accounts.
         self.ranks: KeyedHeap[QueueState | _Match] = KeyedHeap()
         self.least: dict[Account, int] | None = None
@@ -70,6 +72,7 @@ class Tournament:
             match = self._match_in(queue.parent) if self._is_nested else self._top
             self._found.pop(queue, None)
             self._heads.cut_short.pop(queue, None)
+            match.owners.pop(queue, None)
             self._listed_for.pop(queue, None)
             if queue.active and queue.line.groups:
                 match.unlisted[queue] = None
@@ -78,7 +81,7 @@ class Tournament:
             if match.parent is not None:
                 match.delist(queue)
                 self._unlist_above(match)
-            else:
+            elif queue in match.waitlist:
                 match.waitlist.drop(queue)
 
     def best(self) -> Plan | None:
@@ -86,7 +89,7 @@ class Tournament:
             were_sure, self._were_sure = self._were_sure, {}
             self.note_change(were_sure)
         top, readings = self._top, Readings()
-        if not top.waitlist and len(top.unlisted) <= 1:
+        if not (top.waitlist or top.owners) and len(top.unlisted) <= 1:
             only = next(iter(top.unlisted), None)
             if not isinstance(only, _Match):  # It has no rival, and so no need of a waitlist.
                 return self._offer(only, readings) if only else None
@@ -96,20 +99,25 @@ class Tournament:
         spared = winner.request.queue if winner else None
         if len(top.unlisted) > (spared in top.unlisted):
             self._list_all(top, spared, readings)
-        self._state.effort.units += readings.take_cost()
+        if readings.tests:
+            self._state.effort.units += readings.take_cost()
         return winner
 
     def _play(self, match: _Match, readings: Readings) -> _Best:
         best: _Best = None
+        owners = match.owners
         if unlisted := match.unlisted:
-            is_crowded = len(unlisted) > 1 or len(match.waitlist) > 0
+            is_crowded = len(unlisted) > 1 or len(match.waitlist) > 0 or len(owners) > 0
             for member in list(unlisted):
                 if is_crowded and isinstance(member, QueueState) and member.line.is_untried():
                     # Most of these will lose, and a bound costs less than a look.
-                    self._list_queue(match, member, member.line.waits())
+                    self._list_untried(match, member)
                 else:
                     best = self._better(best, match, member, readings)
-        for bound, member in match.waitlist.due(readings):
+        while owners and (best is None or (0, 0, owners.lowest() or 0) < best[0]):
+            unlisted[queue := owners.take_first()] = None
+            best = self._better(best, match, queue, readings)
+        for bound, member in match.waitlist.due(readings) if match.waitlist else ():
             if best is not None and best[0] < bound:
                 break
             if member not in unlisted:
@@ -157,8 +165,10 @@ class Tournament:
         heads = self._heads
         offer = (heads.head_with_tokens if queue.spec.rate_limit else heads.head)(queue, readings)
         self._found[queue] = scope.version, now, offer
-        self._state.effort.units += readings.take_cost()
-        self._state.effort.pause_if_spent()
+        effort = self._state.effort
+        if readings.tests:
+            effort.units += readings.take_cost()
+        effort.pause_if_spent()
         return offer
 
     def _list_all(self, match: _Match, winner: QueueState | None, readings: Readings) -> None:
@@ -170,6 +180,16 @@ class Tournament:
             elif member is not winner:
                 self._list_loser(match, member, readings)
                 self._state.effort.pause_if_spent()
+
+    def _list_untried(self, match: _Match, queue: QueueState) -> None:
+        group = queue.line.in_order[0]
+        if self._scope.fair or not needs_no_loan(group.shape.only):
+            self._list_queue(match, queue, queue.line.waits())
+        else:
+            del match.unlisted[queue]
+            if queue in match.waitlist:
+                match.waitlist.drop(queue)
+            match.owners.set(queue, 0, group.first.rank)
 
     def _list_loser(self, match: _Match, queue: QueueState, readings: Readings) -> None:
         head, scope = self._found[queue][2], self._scope

@@ -64,6 +64,11 @@ class KeyedHeap(dict[Item, int]):
         self.lowest()
         return self._heap[0][3]
 
+    def take_first(self) -> Item:
+        self.lowest()
+        del self[item := heappop(self._heap)[3]]
+        return item
+
     def take_through(self, limit: int) -> Iterator[Item]:
         """Remove the items up to `limit`, lowest first."""
         while (value := self.lowest()) is not None and value <= limit:

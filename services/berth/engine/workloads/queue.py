@@ -18,9 +18,10 @@ from berth.engine.workloads.line import Line
 from berth.engine.workloads.shape import Catalog, Shape
 from berth.engine.workloads.workload import LAST_RANK, Workload, rank_of
 from berth.model.config import Config, Queue
+from berth.model.decisions import AdmittedPodSet
 from berth.model.events import Submission, Submitted
 from berth.model.limits import to_millis
-from berth.model.state import Bucket
+from berth.model.state import Bucket, Grant
 from berth.model.status import WaitReason
 
 _MAX_UNINDEXED = 64
@@ -97,6 +98,7 @@ class QueueState(Member):
         "exposed",
         "held_by_class",
         "ineligible",
+        "last_admitted",
         "line",
         "may_preempt",
         "min_runtime",
@@ -157,6 +159,8 @@ class QueueState(Member):
         self.admitted = 0
         self.running = 0
         self.evicting = 0
+        # Like work shares its grants, and then also what its admissions say of its pods.
+        self.last_admitted: tuple[tuple[Grant, ...], tuple[AdmittedPodSet, ...]] = (), ()
         self.held_by_class: dict[tuple[str, str], int] = {}
 
     def priority_problem(self, priority: int) -> str | None:
