@@ -6,6 +6,8 @@ import sys
 import sysconfig
 import venv
 
+import pytest
+
 from tests.engine.random_pools import stir
 from tests.support.processes import ROOT
 
@@ -40,6 +42,7 @@ def test_an_installed_wheel_has_every_file_and_runs_the_demo(tmp_path, monkeypat
     assert "succeeded" in run(home / "bin/berth", "demo", cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_compiled_engine_takes_the_same_decisions(tmp_path, monkeypatch):
     monkeypatch.setenv("HATCH_BUILD_HOOKS_ENABLE", "1")
     monkeypatch.setenv("MYPYC_OPT_LEVEL", "0")  # It builds several times faster.

@@ -100,7 +100,7 @@ def load_until_the_dashboard_is_full(bus, query):
     """Work that runs, preempts, waits, is rejected and is invalid, until every panel has data."""
     capacity = {"cpu": 2, "memory": "1Gi"}
     quota = {"flavor": "default", "nominal": capacity}
-    queue = {"quotas": [quota], "preemption": {"withinQueue": "LowerPriority"}}
+    queue = {"quotas": [quota], "preemption": {"withinQueue": "LowerPriority"}, "leaseSeconds": 60}
     config = {"queues": {"default": queue}, "settings": {"placement": "Pack"}}
     write_topics(
         bus,

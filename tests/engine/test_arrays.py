@@ -189,6 +189,13 @@ def test_its_tasks_count_towards_max_pending(pool):
     assert pool.send(job("one")) == ["rejected one QueueFull"]
 
 
+def test_a_finished_array_is_remembered_in_a_size_that_follows_its_tasks(pool):
+    pool.send(array("s", ",".join(["7"] * 10_000)))
+    pool.tell("completed", "s-7")
+    assert sum(len(encode(part)) for part in pool.engine.snapshot()) < 2000
+    assert admitted(pool.send(array("c", "7", {"after": after("s", sameIndex=True)}))) == ["c-7"]
+
+
 def test_a_vast_array_holds_up_nobody_and_is_stored_once():
     pool = Pool(twin=False)
     pool.apply({"a": queue(cpu=1), "b": queue(cpu=1)})

@@ -16,6 +16,7 @@ def test_own_runs_are_decided_as_recorded(kind):
     assert [name for name in names if digest(OWN[name]()) != RECORDED[name]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_traces_are_decided_as_recorded(name, public_data):
     assert digest(PUBLIC[name](public_data)) == RECORDED[name]

@@ -329,6 +329,7 @@ async def test_a_frozen_first_address_is_not_waited_for(kafka, kafka_bus, monkey
             assert await values_of(log, "nodes") + await values_of(log, "decisions") == [b"x", b"y"]
 
 
+@pytest.mark.slow
 async def test_a_killed_broker_is_an_outage_and_its_return_loses_nothing(tmp_path, monkeypatch):
     with Broker(tmp_path, {"auto.create.topics.enable": "true"}) as broker:
         async with Bus(f"kafka://{broker.address}").open() as log:

@@ -5,6 +5,7 @@ import json
 import logging
 from functools import partial
 
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition, admin
 
 from berth.log import Bus
@@ -118,6 +119,7 @@ async def test_recovery_after_compaction_and_expiry(kafka_pool, kafka, caplog):
     assert replay.confirmed
 
 
+@pytest.mark.slow
 async def test_it_waits_for_a_broker_and_its_restart_evicts_nothing(tmp_path, caplog):
     caplog.set_level(logging.INFO, "berth")
 

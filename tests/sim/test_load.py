@@ -4,6 +4,8 @@ import asyncio
 import json
 import signal
 
+import pytest
+
 from berth.log import Bus
 from berth.model import topics
 from berth.summary.fold import Fold
@@ -80,6 +82,7 @@ def test_a_load_rides_out_a_scheduler_that_is_killed(berth, embedded_bus, write)
     wait_until(lambda: not berth.run("nodes", "--json", bus=bus).stdout)
 
 
+@pytest.mark.slow
 def test_a_load_rides_out_a_broker_that_is_killed(berth, write, tmp_path):
     trace = write("t.csv", HEADER + "".join(f"j{n},a,{n / 10},0.2,,1\n" for n in range(60)))
     with Broker(tmp_path / "kafka") as broker:

@@ -9,6 +9,8 @@ from berth.sim.virtual import simulate
 from berth.wire.config import parse_config
 from tests.support.auditor import audit
 
+pytestmark = pytest.mark.slow
+
 
 def audited(source, config, out, *, drained):
     played = simulate(source, config, out, title="")

@@ -15,7 +15,7 @@ from berth.model.state import EarlyGates
 
 # Each move of a task of a gated array looks at these.
 _MAX_LIFTS = 100
-_MAX_EARLY_GATES = MAX_REMEMBERED_IDS // 4
+_MAX_EARLY_IDS, _MAX_EARLY_GATES_AN_ID = 50_000, 8
 
 
 def on_cancelled(state: State, event: Cancelled) -> Verdict:
@@ -124,12 +124,12 @@ def _keep_early_cancel(state: State, event: Cancelled) -> None:
 def _keep_early_gate(state: State, key: GatesKey, event: GateChange) -> Verdict:
     early, is_held = state.workloads.early_gates, isinstance(event, Held)
     held = {**(early[key].held if key in early else {}), event.gate: is_held}
-    if len(held) > MAX_GATES:
+    if len(held) > _MAX_EARLY_GATES_AN_ID:
         return _not_live(state, event.id)
     early.pop(key, None)
     early[key] = EarlyGates(state.now, held)
     state.unsaved.early_gates.append((*key, early[key]))
-    if len(early) > _MAX_EARLY_GATES:
+    if len(early) > _MAX_EARLY_IDS:
         state.unsaved.early_gates.append((*early.popitem(last=False)[0], None))
     fate = "held" if is_held else "released"
     message = f"there is no workload {event.id} so far: it will be {fate} if it comes"

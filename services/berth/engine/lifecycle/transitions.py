@@ -10,12 +10,14 @@ from berth.engine.workloads.array import CANCELLED, FAILED, STARTED, SUCCEEDED, 
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import CancelReason, Outcome
 from berth.model.events import NODE_FAULT
+from berth.model.indexes import write_ranges
 from berth.model.limits import to_millis
 from berth.model.state import Cancellation, Ending, FollowUp, Job, PastAttempt, Run
 
 _ADMIT, _FINISH, _REQUEUE, _FAILED = Cause.ADMIT, Cause.FINISH, Cause.REQUEUE, Outcome.FAILED
 _TASK_STATES = {Outcome.SUCCEEDED: SUCCEEDED, Outcome.CANCELLED: CANCELLED}
 _KEPT_ATTEMPTS = 5
+_LETTERS_AN_INDEX = 20
 _REMEMBERED_MESSAGE_LENGTH = 200
 _FIRST_BACKOFF = 1000
 _MAX_BACKOFF = 300_000
@@ -136,6 +138,8 @@ def _finish_array(state: State, array: Array) -> None:
     announce.array_finished(state, array, outcome, cancellation)
     ending = _ending(state, head, outcome, cancellation)
     ending.indexes, ending.counts = array.spec.indexes, counts
+    if len(ending.indexes) > _LETTERS_AN_INDEX * counts.tasks:  # No limit in bytes counts endings.
+        ending.indexes = write_ranges(array.indexes)
     ending.all_started = array.started() == counts.tasks
     _retire(state, head, ending)
 
