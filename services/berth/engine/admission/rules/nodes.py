@@ -28,8 +28,8 @@ _REMEDIES = {
     NodeReason.PRESSURE: "Free memory or disk on {nodes} under pressure.",
     NodeReason.RUNS_NO_COMMANDS: "Start an agent that runs commands, with `berth agent --run`.",
     NodeReason.TAINT: "Tolerate the taint {key}, which keeps it off {nodes}.",
-    NodeReason.MAINTENANCE: "Submit it with a time limit that ends before {nodes} go into "
-    "maintenance: `berth nodes` says when.",
+    NodeReason.MAINTENANCE: "Submit it with a time limit that ends before the maintenance of "
+    "{nodes}: `berth nodes` says when.",
     NodeReason.NO_UNIFORMITY_LABEL: "Give the label {key} to {nodes} without it.",
 }
 # To how many bits a request is rounded down, in the search for a gauge that others share.
