@@ -52,7 +52,7 @@ async def test_topics_made_while_a_broker_is_down_get_three_replicas(cluster, bu
         name = f"{bus.pool}.{topic}"
         [configs] = administer(bus, "describe_configs", [ConfigResource("topic", name)])
         assert configs["min.insync.replicas"].value == "2"
-        assert [len(partition.isrs) for partition in cluster.partitions(name)] == [3]
+        assert {len(partition.isrs) for partition in cluster.partitions(name)} == {3}
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])

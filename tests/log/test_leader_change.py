@@ -12,6 +12,8 @@ from tests.support.kafka import Broker
 from tests.support.processes import free_port
 
 TOPICS = ("reports", "decisions")
+# Whichever broker is asked first makes the coordinator's topic, with its own setting.
+ON_BOTH = {"transaction.state.log.replication.factor": 2}
 
 
 def second_broker(first, directory):
@@ -28,7 +30,7 @@ def second_broker(first, directory):
         "controller.quorum.voters": setting("server.properties", "controller.quorum.voters"),
         "listeners": f"PLAINTEXT://127.0.0.1:{port}",
     }
-    return Broker(directory, properties, port)
+    return Broker(directory, properties | ON_BOTH, port)
 
 
 async def despite_outages(condition, value):
@@ -43,7 +45,7 @@ async def despite_outages(condition, value):
 
 @pytest.mark.slow
 async def test_a_reader_and_a_writer_follow_their_partitions_to_another_broker(tmp_path, berth):
-    with Broker(tmp_path / "1", {"transaction.state.log.replication.factor": 2}) as first:
+    with Broker(tmp_path / "1", ON_BOTH) as first:
         bus, read = Bus(f"kafka://{first.address}"), []
         async with bus.open() as log, log.follow(TOPICS) as reader:
 
