@@ -142,9 +142,12 @@ def test_the_submission_that_closes_a_cycle_is_rejected(length):
     pool.engine.check()
 
 
-def test_a_cycle_too_long_for_its_step_ends_in_a_cancel(pool, monkeypatch):
+@pytest.mark.parametrize("units", [1, 3000])
+def test_a_cycle_too_long_for_its_step_ends_in_a_cancel(pool, monkeypatch, units):
+    monkeypatch.setattr("berth.engine.engine.STEP_UNITS", units)
+    monkeypatch.setattr("berth.engine.lifecycle.follow_ups._EDGES_A_PIECE", 1)
     monkeypatch.setattr("berth.engine.engine.LOOKUPS_A_STEP", 0)
-    monkeypatch.setattr(workflows, "_OWN_LOOKUPS", 20)
+    monkeypatch.setattr(workflows, "_OWN_LOOKUPS", 80)
     pool.send(*(job(str(n), str(n - 1)) for n in range(1, 9)))
     decided = pool.send(job("0", "8"))
     assert decided[:2] == ["queued 0", "finished 0 DependencyCycle Cancelled"]

@@ -157,6 +157,8 @@ def test_the_same_when_follow_ups_come_in_the_smallest_pieces(seed, monkeypatch)
     monkeypatch.setattr("berth.engine.engine._ITEMS_WITH_EVENTS", 0)
     monkeypatch.setattr("berth.engine.scheduling.round._ITEMS_A_TURN", 1)
     monkeypatch.setattr("berth.engine.scheduling.round._PICKS_A_TURN", 1)
+    monkeypatch.setattr("berth.engine.handlers.workflows._LOOKUPS_AN_EDGE", 300_000)
+    monkeypatch.setattr("berth.engine.lifecycle.follow_ups._EDGES_A_PIECE", 1)
     whole = play(seed + seed // 2 % 2, twin=False)
     monkeypatch.setattr("berth.engine.engine.STEP_UNITS", 1)
     assert play(seed + seed // 2 % 2, twin=False).decisions == whole.decisions

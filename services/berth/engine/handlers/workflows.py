@@ -2,7 +2,7 @@
 
 from berth.engine.handlers.changes import foreign_id
 from berth.engine.lifecycle import announce, eligibility
-from berth.engine.lifecycle.cycles import seek_cycle
+from berth.engine.lifecycle.cycles import CycleSearch
 from berth.engine.lifecycle.dependencies import Standing, indexes_of, standing, stop_awaiting
 from berth.engine.lifecycle.dependents import UNPAIRED
 from berth.engine.lifecycle.state import State
@@ -16,7 +16,7 @@ Refusal = tuple[RejectionReason, str]
 
 # What one step's events may look up in all, and what each may whatever the others have.
 LOOKUPS_A_STEP, _OWN_LOOKUPS = 600_000, 500
-_LOOKUPS_AN_EDGE = 12
+_LOOKUPS_AN_EDGE = 20
 # A queue's status looks at each of them.
 _MAX_ARRAYS = 10_000
 
@@ -103,11 +103,12 @@ def _cycle(state: State, workload: Workload) -> Refusal | None:
     if not workload.spec.after:
         return None
     most = max(_OWN_LOOKUPS, state.lookups_left) // _LOOKUPS_AN_EDGE
-    is_cycle, edges = seek_cycle(state, workload, most)
-    state.lookups_left -= _LOOKUPS_AN_EDGE * edges
-    if is_cycle is None:
+    search = CycleSearch(state, workload)
+    is_done = search.go_on(most)
+    state.lookups_left -= _LOOKUPS_AN_EDGE * search.edges
+    if not is_done:
         state.leave_for_later(FollowUp(Job.SEEK_CYCLE, workload.id, workload.arrival + 1))
-    elif is_cycle:
+    elif search.is_cycle:
         message = f"{workload.id} would depend on itself: take a dependency out of the circle"
         return RejectionReason.DEPENDENCY_CYCLE, message
     return None

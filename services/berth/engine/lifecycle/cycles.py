@@ -10,28 +10,37 @@ from berth.engine.workloads.workload import Workload
 Edges = Callable[[State, Workload], Iterator[Workload | None]]
 
 
-def seek_cycle(state: State, workload: Workload, most_edges: int) -> tuple[bool | None, int]:
-    """Whether it is on a cycle, or None past `most_edges`, and how many edges that took.
+class CycleSearch:
+    """It goes up and down in turn, so a link in a long chain costs only its shorter side.
 
-    The search goes up and down in turn, so a link in a long chain costs only its shorter side.
     It stops when either has nothing left, which makes its cost the same in any order of edges.
     """
-    walks = _walk(state, workload, _parents), _walk(state, workload, _children)
-    is_cycle = False
-    for edges in range(most_edges):
-        if (is_back := next(walks[edges % 2], None)) is None:
-            return is_cycle, edges
-        is_cycle |= is_back
-    return None, most_edges
+
+    def __init__(self, state: State, workload: Workload) -> None:
+        self.edges = 0
+        self.is_cycle = False
+        self._walks = _walk(state, workload, _parents), _walk(state, workload, _children)
+
+    def go_on(self, most_edges: int) -> bool:
+        """Returns whether it is done. It cannot go on once the dependencies have changed."""
+        for _ in range(most_edges):
+            if (is_back := next(self._walks[self.edges % 2], None)) is None:
+                return True
+            self.edges += 1
+            self.is_cycle |= is_back
+        return False
 
 
 def _walk(state: State, start: Workload, edges: Edges) -> Iterator[bool]:
-    """For each edge that can be reached, whether it leads back to the start."""
-    seen, frontier = {start, None}, [start]
+    """For each edge that can be reached, whether it leads back to the start.
+
+    Later arrivals are left out, as a cycle through one of them is for that one to find.
+    """
+    seen, frontier = set[Workload](), [start]
     while frontier:
         for other in edges(state, frontier.pop()):
             yield other is start
-            if other is not None and other not in seen:
+            if other is not None and other.arrival < start.arrival and other not in seen:
                 seen.add(other)
                 frontier.append(other)
 

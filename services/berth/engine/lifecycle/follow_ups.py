@@ -1,13 +1,15 @@
 """Does, piece by piece, what one event can mean for any number of workloads."""
 
+from collections.abc import Callable
+
 from berth.engine.lifecycle import eligibility
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.cycles import seek_cycle
+from berth.engine.lifecycle.cycles import CycleSearch
 from berth.engine.lifecycle.dependents import UNPAIRED, wait_order
 from berth.engine.lifecycle.evictions import cancel
 from berth.engine.lifecycle.state import State
-from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import AWAKE, STARTED, UNANNOUNCED, Array
+from berth.engine.workloads.workload import Workload
 from berth.model.decisions import CancelReason
 from berth.model.state import Cancellation, FollowUp, Job
 
@@ -15,12 +17,13 @@ from berth.model.state import Cancellation, FollowUp, Job
 _ITEMS_A_TURN = 64
 _UNITS_AN_ITEM = 6
 _ENTRIES_AN_ITEM = 16
+_EDGES_A_PIECE, _UNITS_A_PIECE = 200, 100
 
 
 def follow_up(state: State, items: int) -> int:
-    """Returns how many of `items` are left."""
+    """Returns how many of `items` are left. It stops at a search for a cycle."""
     left = items
-    while left > 0 and state.follow_ups.due:
+    while left > 0 and state.follow_ups.due and not is_search_due(state):
         due = state.take_follow_up()
         spent, is_done = _JOBS[due.job](state, due, min(left, _ITEMS_A_TURN))
         left -= spent or 1
@@ -78,15 +81,39 @@ def _bring_up_to_date(state: State, array: Array, position: int) -> None:
         lifecycle.reprioritize(state, task, array.head.priority)
 
 
-def _seek_cycle(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
-    workload = state.workloads.live.get(due.id)
-    if workload is None or workload.arrival >= due.before:
-        return 0, True
-    is_cycle, edges = seek_cycle(state, workload, NO_LIMIT)
-    if is_cycle:
-        message = "it depends on itself, by way of others"
-        cancel(state, workload, Cancellation(CancelReason.DEPENDENCY_CYCLE, message))
-    return edges // _ENTRIES_AN_ITEM, True
+_JOBS = {Job.TELL_DEPENDENTS: _tell, Job.SWEEP_ARRAY: _sweep}
 
 
-_JOBS = {Job.TELL_DEPENDENTS: _tell, Job.SWEEP_ARRAY: _sweep, Job.SEEK_CYCLE: _seek_cycle}
+def is_search_due(state: State) -> bool:
+    return next(iter(state.follow_ups.due.values())).job is Job.SEEK_CYCLE
+
+
+class LateSearches:
+    """A search for a cycle changes nothing, so a step may end in it, and the next go on."""
+
+    def __init__(self) -> None:
+        self._begun: tuple[tuple[int, int], CycleSearch] | None = None
+
+    def finish_first(self, state: State, begin_action: Callable[[], None]) -> None:
+        due = next(iter(state.follow_ups.due.values()))
+        workload = state.workloads.live.get(due.id)
+        if workload is not None and workload.arrival >= due.before:
+            workload = None
+        is_cycle = workload is not None and self._is_on_cycle(state, workload)
+        begin_action()
+        self._begun = None
+        state.take_follow_up()
+        if workload is not None and is_cycle:
+            message = "it depends on itself, by way of others"
+            cancel(state, workload, Cancellation(CancelReason.DEPENDENCY_CYCLE, message))
+
+    def _is_on_cycle(self, state: State, workload: Workload) -> bool:
+        # While no follow-up runs, dependencies change only with a submission or a decision.
+        version = state.counters.order, state.counters.seq
+        if self._begun is None or self._begun[0] != version:
+            self._begun = version, CycleSearch(state, workload)
+        search = self._begun[1]
+        while not search.go_on(_EDGES_A_PIECE):
+            state.effort.units += _UNITS_A_PIECE
+            state.effort.pause_if_spent()
+        return search.is_cycle

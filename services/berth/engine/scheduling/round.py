@@ -7,7 +7,7 @@ from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import preempt
-from berth.engine.lifecycle.follow_ups import follow_up
+from berth.engine.lifecycle.follow_ups import LateSearches, follow_up, is_search_due
 from berth.engine.lifecycle.restore import absorb_fleet_changes
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import Cause, move
@@ -36,6 +36,7 @@ class Rounds:
         # Whom this step has picked.
         self.picks: list[str] = []
         self._moves = 0
+        self._searches = LateSearches()
 
     def take_note_of_changes(self) -> None:
         """Bring the holds up to date with what has changed, and tell the picker."""
@@ -74,10 +75,13 @@ class Rounds:
             termination = self._pick(allowance, picks)
             if not state.follow_ups.due:
                 return termination
-            allowance.begin_action()
+            if is_search_due(state):
+                self._searches.finish_first(state, allowance.begin_action)
+            else:
+                allowance.begin_action()
+                follow_up(state, _ITEMS_A_TURN)
             self.picks.append("")
             self.resume_at = None
-            follow_up(state, _ITEMS_A_TURN)
             state.counters.picks_left = _PICKS_A_TURN if state.follow_ups.due else 0
 
     def _pick(self, allowance: Allowance, picks: list[str] | None) -> Termination:
