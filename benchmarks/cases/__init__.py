@@ -38,7 +38,7 @@ CASES = {
     "costly": Case(costly.kinds, "Engine: the costliest kinds of legal input"),
     "costly-search": Case(costly.search, "Engine: a seeded search for more of them", 2),
     "longest-step": Case(costly.longest_step, "Engine: the longest step of a large pool", 1),
-    "workflows": Case(workflows.workflows, "Engine: chains, arrays and their failures", 1),
+    "workflows": Case(workflows.workflows, "Engine: chains, arrays and their failures"),
     "throughput": Case(throughput.throughput, "Lifecycles a second on both logs, and the floor's"),
     "latency": Case(latency.latency, "Submission to visible admission, and the floor's"),
     "runner": Case(runner.short_jobs, "Short commands, beside HyperQueue and no scheduler", 5),

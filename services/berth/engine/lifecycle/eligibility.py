@@ -34,7 +34,8 @@ _NEVER = {
 def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellation | None:
     """Record what is met already, and await the rest. Returns why it can never be, if so."""
     workload.waits, waits.order, doom = waits, state.next_order(), None
-    for (id_, condition), bits in awaited_by(workload).items():
+    awaited, unmet = awaited_by(workload), waits.unmet
+    for (id_, condition), bits in awaited.items():
         found = standing(state, id_, condition)
         if found is Standing.MET and condition == UNPAIRED:
             found = (
@@ -46,7 +47,7 @@ def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellatio
             doom = doom or failed((id_, condition))
         elif found is Standing.UNKNOWN:
             waits.unknown_since = state.now
-    state.dependents.add(workload, awaited_by(workload))
+    state.dependents.add(workload, awaited if waits.unmet == unmet else awaited_by(workload))
     return doom
 
 
@@ -74,7 +75,7 @@ def meet(state: State, workload: Workload, key: Key, bits: int) -> None:
 
 def review(state: State, workload: Workload) -> None:
     """Call it after a change of its `waits`. Work that runs is bound only in its next attempt."""
-    state.unsaved.workloads[workload] = None
+    state.unsaved.workloads[workload], cause = None, Cause.REVIEW
     if workload.phase is ARRAY:
         array = state.workloads.arrays[workload.id]
         for task in [task for task in array.claiming if array.condition(task)]:
@@ -83,8 +84,10 @@ def review(state: State, workload: Workload) -> None:
         lifecycle.withdraw_claim(state, workload)
     elif workload.phase is INELIGIBLE and state.queue_of(workload).ineligible[workload]:
         workload.since = state.now
+        if workload.spec.array is None:
+            cause = Cause.BECOME_ELIGIBLE
     if workload.phase in (ARRAY, INELIGIBLE, WAITING):
-        move(state, workload, Cause.REVIEW)
+        move(state, workload, cause)
 
 
 def on_timer(state: State, workload: Workload) -> None:

@@ -99,12 +99,8 @@ def move(
         state.unsaved.workloads[workload] = None
     if workload.spec.array is not None:
         bring_front_forward(state, state.workloads.arrays[workload.spec.id])
-    elif workload.waits is not None:
-        if phase is WAITING and workload.own_obstacle():
-            move(state, workload, Cause.HOLD_BACK)
-        elif phase is INELIGIBLE and not workload.own_obstacle():
-            workload.since = state.now
-            move(state, workload, Cause.BECOME_ELIGIBLE)
+    elif workload.waits is not None and phase is WAITING and workload.own_obstacle():
+        move(state, workload, Cause.HOLD_BACK)
 
 
 def bring_front_forward(state: State, array: Array) -> None:
