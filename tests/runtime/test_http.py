@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 
 from berth.runtime import listener
-from berth.runtime.address import HttpAddress
+from berth.runtime.address import Endpoints, HttpAddress
 from berth.runtime.context import Context
 from berth.runtime.http import serve_http
 from tests.support.pools import fetch, start_service, wait_for_messages
@@ -98,7 +98,7 @@ async def test_a_client_has_a_deadline_and_the_server_has_none(monkeypatch):
         return reader
 
     context.routes, writers = {"/slow": slow, "/large": large}, []
-    async with serve_http(HttpAddress.parse("0"), [context]) as url:
+    async with serve_http(Endpoints(HttpAddress.parse("0")), [context]) as url:
         patient, unread = await client(get("/slow")), await client(get("/large"))
         await unread.readline()
         for reader in await client(b""), await client(HALF):
@@ -124,7 +124,7 @@ async def test_requests_behind_a_stuck_route_are_bounded_and_spare_the_others(mo
 
     context.routes["/stuck"] = stuck
     async with (
-        serve_http(HttpAddress.parse("0"), [context]) as url,
+        serve_http(Endpoints(HttpAddress.parse("0")), [context]) as url,
         aiohttp.ClientSession() as http,
     ):
         clients = [connect(url, get("/stuck")) for _ in range(100)]

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from berth.log.base import LogError, LogUnavailable
 from berth.model.errors import BerthError
-from berth.runtime.address import HttpAddress
+from berth.runtime.address import Endpoints, HttpAddress
 from berth.runtime.context import Context
 from berth.runtime.http import serve_http
 from berth.runtime.logs import JsonFormatter, TextFormatter
@@ -71,7 +71,7 @@ async def test_services_share_one_server():
         return web.Response(text="page")
 
     async with (
-        serve_http(HttpAddress.parse("0"), [first, second]) as url,
+        serve_http(Endpoints(HttpAddress.parse("0")), [first, second]) as url,
         aiohttp.ClientSession(url) as session,
     ):
 
@@ -98,9 +98,9 @@ async def test_a_taken_port_is_an_error_unless_any_will_do():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = HttpAddress(*taken.getsockname())
         with pytest.raises(BerthError, match=f"cannot listen on {address}"):
-            async with serve_http(address, []):
+            async with serve_http(Endpoints(address), []):
                 pass
-        async with serve_http(address._replace(or_any_port=True), []) as url:
+        async with serve_http(Endpoints(address._replace(or_any_port=True)), []) as url:
             assert url.startswith("http://127.0.0.1:")
             assert url != f"http://{address}"
 
@@ -119,5 +119,5 @@ async def test_one_services_failure_stops_the_others_cleanly():
         raise LogError("disk full")
 
     with pytest.raises(LogError):
-        await run_until_stopped({"steady": steady, "failing": failing}, "pool", None)
+        await run_until_stopped({"steady": steady, "failing": failing}, "pool", Endpoints())
     assert cleaned

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from berth.client.server import Server
 from berth.log import DEFAULT_POOL, Bus, default_bus
 
 Command = Callable[..., Any]
@@ -61,3 +63,27 @@ def bus_options(command: Command) -> Command:
         return command(*args, bus=Bus(bus or default_bus(), pool, kafka_config), **rest)
 
     return with_bus
+
+
+def pool_options(command: Command) -> Command:
+    """Add `--server` to `bus_options`, and pass on whichever counts as one argument, `target`."""
+
+    @click.option(
+        "--server",
+        envvar="BERTH_SERVER",
+        show_envvar=True,
+        metavar="URL",
+        help="Go through a server, and not to the bus: http://HOST:PORT, https://HOST:PORT or "
+        "unix:PATH. The first two need a token in BERTH_TOKEN.",
+    )
+    @bus_options
+    @wraps(command)
+    def with_target(*args: Any, bus: Bus, server: str | None, **rest: Any) -> Any:
+        source = click.get_current_context().get_parameter_source
+        typed = [name for name in ("server", "bus") if source(name) is ParameterSource.COMMANDLINE]
+        if server and len(typed) == 2:
+            raise click.UsageError("Give --server or --bus, not both.")
+        target = Server.at(server) if server and typed != ["bus"] else bus
+        return command(*args, target=target, **rest)
+
+    return with_target

@@ -11,7 +11,7 @@ import click
 from berth.cli.options import Command
 from berth.cli.values import checked
 from berth.log import Bus
-from berth.runtime.address import HttpAddress
+from berth.runtime.address import Endpoints, HttpAddress
 
 if TYPE_CHECKING:
     from berth.runtime.context import Service
@@ -30,7 +30,7 @@ def service_options(command: Command) -> Command:
         "--http",
         metavar="HOST:PORT",
         callback=checked(lambda text: HttpAddress.parse(text) if text else None),
-        help="Serve /metrics, /healthz, /readyz and a recorder's live page here. "
+        help="Serve /metrics, /healthz, /readyz and any API and page here. "
         "A port alone is on 127.0.0.1.",
     )
     @click.option(
@@ -56,11 +56,16 @@ def service_options(command: Command) -> Command:
     return with_options
 
 
-def run_services(bus: Bus, options: ServiceOptions, services: Mapping[str, "Service"]) -> None:
-    """Run services, by name, until SIGTERM or SIGINT."""
+def run_services(
+    bus: Bus,
+    options: ServiceOptions,
+    services: Mapping[str, "Service"],
+    endpoints: Endpoints | None = None,
+) -> None:
+    """Run services, by name, until SIGTERM or SIGINT. `endpoints` take the place of `--http`."""
     from berth.runtime.logs import JsonFormatter, TextFormatter, configure_logging
     from berth.runtime.process import run_until_stopped
 
     formatter = JsonFormatter() if options.log_format == "json" else TextFormatter()
     configure_logging(formatter, options.log_level)
-    asyncio.run(run_until_stopped(services, bus.pool, options.http))
+    asyncio.run(run_until_stopped(services, bus.pool, endpoints or Endpoints(options.http)))

@@ -144,7 +144,7 @@ class Log(ABC):
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
         """Create the pool's missing topics and the `extra` ones, such as tenants' topics.
 
-        It does without `replies` if that is not among them and cannot be created.
+        It does without the `topics.OPTIONAL` that are not among them and cannot be created.
         Returns warnings about existing topics whose settings would lose data.
         Raises `LogUnavailable` if the log answers, but has too few replicas up to take a write.
         """

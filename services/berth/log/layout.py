@@ -50,6 +50,9 @@ TOPICS = {
     topics.STATE: TopicSettings(HOUR, compacted=True, ordered=True),
     topics.JOURNAL: TopicSettings(35 * DAY, ordered=True),
     topics.RECORDER_STATE: TopicSettings(HOUR, compacted=True, ordered=True),
+    topics.TOKENS: TopicSettings(DAY, 2 * MIB, compacted=True, ordered=True),
+    topics.OUTPUT_REQUESTS: _input(10 * MINUTE, MAX_MESSAGE_BYTES),
+    topics.OUTPUT: _input(10 * MINUTE, MAX_MESSAGE_BYTES),
 }
 
 _LEGAL = "letters, digits, '.', '_' and '-'"

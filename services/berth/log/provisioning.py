@@ -144,7 +144,20 @@ ROLES = {
         has_seat=True,
     ),
     "operator": Role(
-        reads=(*_VIEWS, topics.JOURNAL, topics.INVALID, topics.REPLIES), writes=(topics.CONFIG,)
+        reads=(*_VIEWS, topics.JOURNAL, topics.INVALID, topics.REPLIES, topics.TOKENS),
+        writes=(topics.CONFIG, topics.TOKENS),
+    ),
+    # It asks on behalf of everyone, admins and tenants included.
+    "server": Role(
+        reads=(
+            *(topics.STATE, topics.DECISIONS, topics.ROUNDS, topics.TOKENS, topics.OUTPUT),
+            *(topics.CONFIG, topics.WORKLOADS, topics.TENANT_PREFIX),
+            *(topics.REPLIES, topics.REPLIES_PREFIX),
+        ),
+        writes=(
+            *(topics.CONFIG, topics.WORKLOADS, topics.TENANT_PREFIX, topics.REPORTS, topics.NODES),
+            *(topics.TOKENS, topics.OUTPUT_REQUESTS),
+        ),
     ),
     # `berth retry` reads the submission back.
     "producer": Role(

@@ -11,6 +11,10 @@ from berth.model.quantity import MILLI, NO_RESOURCES, Amount, Resources
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 
+# Users, and groups as `@NAME`. The server enforces these lists: on the bus, a name is a claim.
+Members = tuple[Name, ...]
+Price = Annotated[float, Meta(ge=0, le=10**12)]
+
 DEFAULT_WEIGHT = Amount(MILLI)
 
 
@@ -24,6 +28,8 @@ class Flavor(Section, frozen=True):
     node_labels: Labels = {}
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    # By resource, for an hour of one unit, or of one GiB of what is counted in bytes.
+    prices: dict[Name, Price] = {}
 
 
 class Quota(Section, frozen=True):
@@ -93,6 +99,7 @@ class Queue(Section, frozen=True):
     default_requests_per_device: Resources = NO_RESOURCES
     # Work with no node is evicted unless it sends `workload.started` this often.
     lease_seconds: PositiveSeconds | None = None
+    members: Members | None = None
 
 
 class PriorityClass(Section, frozen=True):
@@ -100,6 +107,7 @@ class PriorityClass(Section, frozen=True):
     preemptible: bool = True
     eviction_grace_seconds: Seconds | None = None
     default: bool = False
+    members: Members | None = None
 
 
 class NodePressure(Section, frozen=True):
@@ -147,3 +155,4 @@ class Config(Section, frozen=True):
     queues: dict[Name, Queue] = {}
     priority_classes: dict[Name, PriorityClass] = {}
     settings: Settings = Settings()
+    admins: Members = ()

@@ -175,6 +175,8 @@ class Finished(WorkloadDecision, tag="workload.finished"):
     by: str | None = None
     array: str | None = None
     index: int | None = None
+    # The `user` of the request that cancelled it.
+    cancelled_by: str | None = None
 
 
 class Rejected(WorkloadDecision, tag="workload.rejected"):
@@ -218,6 +220,7 @@ class ArrayFinished(WorkloadDecision, tag="array.finished"):
     reason: str | None = None
     message: str | None = None
     by: str | None = None
+    cancelled_by: str | None = None
 
 
 class ConfigAccepted(Sequenced, tag="config.accepted"):

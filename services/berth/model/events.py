@@ -246,14 +246,23 @@ class Adopted(Submission, tag="workload.adopted", kw_only=True):
                 raise ValueError(f"the `devices` of {pods.name!r} need one list for each pod")
 
 
-class Cancelled(Input, tag="workload.cancelled"):
+class Change(Input, kw_only=True):
+    """A request about work that was submitted."""
+
+    # Who asks. `why` and the decisions name whoever cancelled.
+    user: Name | None = None
+    # It is refused unless this user submitted the workload, and is never kept for one to come.
+    if_user: Name | None = None
+
+
+class Cancelled(Change, tag="workload.cancelled"):
     """Withdraws a workload. If it runs, it is evicted first."""
 
     id: Name
     tenant: TenantName | None = None
 
 
-class Reprioritized(Input, tag="workload.reprioritized"):
+class Reprioritized(Change, tag="workload.reprioritized"):
     """Changes a workload's priority."""
 
     id: Name
@@ -261,7 +270,7 @@ class Reprioritized(Input, tag="workload.reprioritized"):
     tenant: TenantName | None = None
 
 
-class GateChange(Input):
+class GateChange(Change):
     id: Name
     gate: Name = DEFAULT_GATE
     tenant: TenantName | None = None

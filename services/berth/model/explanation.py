@@ -104,6 +104,7 @@ class Explanation(View, kw_only=True):
     nodes: PodsByNode = {}
     last_eviction: Eviction | None = None
     outcome: Outcome | None = None
+    cancelled_by: str | None = None
     # Of the last attempt that has ended, if its reports said.
     usage: Usage | None = None
     history: list[HistoryEntry] = []

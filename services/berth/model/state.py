@@ -78,6 +78,7 @@ class Run(Stored, gc=False):
     # The lease that its admission named, and when that was last renewed.
     lease: int | None = None
     renewed: int | None = None
+    cancelled_by: str | None = None
 
 
 class PastAttempt(Stored, gc=False):
@@ -96,6 +97,7 @@ class Cancellation(Stored, gc=False):
     reason: CancelReason | None = None
     message: str | None = None
     by: str | None = None
+    user: str | None = None
 
 
 class Tasks(Stored):

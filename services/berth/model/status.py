@@ -129,6 +129,16 @@ class WorkloadStatus(View, kw_only=True):
     # Of a task: its array's id.
     array: str | None = None
     index: int | None = None
+    # If it is not the id.
+    name: str | None = None
+    # Of a row that stands for several tasks, whose pods and requests it adds up.
+    indexes: str | None = None
+    tasks: int | None = None
+    # Once it has finished: an outcome or `Rejected`, and why, such as `OutOfMemory`.
+    outcome: str | None = None
+    end_reason: str | None = None
+    exit_code: int | None = None
+    message: str | None = None
 
 
 class NodeStatus(View, kw_only=True):

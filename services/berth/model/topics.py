@@ -16,6 +16,12 @@ REPLIES = "replies"
 STATE = "state"
 JOURNAL = "journal"
 RECORDER_STATE = "recorder-state"
+TOKENS = "tokens"
+OUTPUT_REQUESTS = "output-requests"
+OUTPUT = "output"
+
+# Berth 0.1 made none of these, and a pool decides without them.
+OPTIONAL = (REPLIES, TOKENS, OUTPUT_REQUESTS, OUTPUT)
 
 # Decisions have one order, and so one partition.
 DECISIONS_PARTITION = (DECISIONS, 0)

@@ -1,5 +1,6 @@
 """Where the HTTP server listens."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 LOOPBACK = "127.0.0.1"
@@ -21,3 +22,13 @@ class HttpAddress(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Endpoints(NamedTuple):
+    http: HttpAddress | None = None
+    socket: Path | None = None
+    # PEM files, for `http`. The first may have the key too.
+    certificate: Path | None = None
+    key: Path | None = None
+    # None is the listener's default.
+    connections: int | None = None

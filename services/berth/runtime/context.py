@@ -44,6 +44,8 @@ class Context:
         self.ready = False
         # GET handlers by exact path, and where they are served, if anywhere.
         self.routes: dict[str, Handler] = {}
+        # It gets every other request. Only one service of a process may have one.
+        self.handler: Handler | None = None
         self.url: str | None = None
 
         ready = Gauge("berth_ready", "1 while the service is ready.", registry=self.registry)

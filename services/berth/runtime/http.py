@@ -4,13 +4,15 @@ import asyncio
 import errno
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+import ssl
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager
+from pathlib import Path
 
 from aiohttp import web
 
 from berth.model.errors import BerthError
-from berth.runtime.address import HttpAddress
+from berth.runtime.address import Endpoints, HttpAddress
 from berth.runtime.context import Context, Handler
 from berth.runtime.listener import Listener
 from berth.runtime.metrics import scrape
@@ -21,8 +23,11 @@ _BACKLOG = 2048
 
 
 @asynccontextmanager
-async def serve_http(address: HttpAddress, contexts: Sequence[Context]) -> AsyncIterator[str]:
-    """Serve for the length of the block, which gets the server's URL."""
+async def serve_http(
+    endpoints: Endpoints, contexts: Sequence[Context]
+) -> AsyncIterator[str | None]:
+    """Serve for the length of the block, which gets the URL of `endpoints.http`."""
+    tls = _tls(endpoints.certificate, endpoints.key) if endpoints.certificate else None
     scraping = SingleFlight(lambda: scrape(contexts))
 
     async def metrics(_: web.Request) -> web.Response:
@@ -37,8 +42,9 @@ async def serve_http(address: HttpAddress, contexts: Sequence[Context]) -> Async
         return web.Response(text="ready\n")
 
     async def service_route(request: web.Request) -> web.StreamResponse:
-        for context in contexts:
-            if handler := context.routes.get(request.path):
+        is_get = request.method in ("GET", "HEAD")
+        for context in contexts if request.path not in own else ():
+            if handler := (is_get and context.routes.get(request.path)) or context.handler:
                 try:
                     return await handler(request)
                 except web.HTTPException:
@@ -46,6 +52,8 @@ async def serve_http(address: HttpAddress, contexts: Sequence[Context]) -> Async
                 except Exception as error:
                     context.logger.error("a request failed", path=request.path, cause=repr(error))
                     raise
+        if not is_get:
+            raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
         raise web.HTTPNotFound(text="not found: try /metrics, /healthz or /readyz\n")
 
     @web.middleware
@@ -54,29 +62,69 @@ async def serve_http(address: HttpAddress, contexts: Sequence[Context]) -> Async
             return await handler(request)
 
     app = web.Application(middlewares=[timed])
-    app.router.add_get("/metrics", metrics)
-    app.router.add_get("/healthz", health)
-    app.router.add_get("/readyz", readiness)
-    app.router.add_get("/{path:.*}", service_route)
+    own = {"/metrics": metrics, "/healthz": health, "/readyz": readiness}
+    app.add_routes([web.get(path, handler) for path, handler in own.items()])
+    app.router.add_route("*", "/{path:(?s:.*)}", service_route)
     runner = web.AppRunner(
         app,
         access_log=None,
         shutdown_timeout=1,
         # Requests whose clients have left must not pile up behind a slow bus.
         handler_cancellation=True,
-        # No route takes a body, so none is unpacked or read to its end.
         auto_decompress=False,
-        lingering_time=0,
+        # Of a body that was refused. Closing at once could lose its sender the answer.
+        lingering_time=1,
     )
     async with AsyncExitStack() as stack:
         stack.push_async_callback(scraping.cancel)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         assert runner.server
-        sockets = await _bind(address)
-        listener = Listener(sockets, runner.server)
+        sockets, url = list[socket.socket](), None
+        if address := endpoints.http:
+            sockets += map(stack.enter_context, await _bind(address))
+            address = address._replace(port=sockets[0].getsockname()[1])
+            url = f"{'https' if tls else 'http'}://{address}"
+        if endpoints.socket:
+            sockets.append(stack.enter_context(_unix_socket(endpoints.socket)))
+        listener = Listener(sockets, runner.server, tls, endpoints.connections)
         stack.push_async_callback(listener.close)
-        yield f"http://{address._replace(port=sockets[0].getsockname()[1])}"
+        yield url
+
+
+def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")  # Or it would ask on the terminal.
+    except ssl.SSLError:
+        raise BerthError(
+            f"cannot use {certificate} with {key or 'the key in it'}: give --tls-cert a PEM "
+            "certificate, and --tls-key its PEM key with no password"
+        ) from None
+    return context
+
+
+@contextmanager
+def _unix_socket(path: Path) -> Iterator[socket.socket]:
+    """Every account may connect, as the kernel says which one it is."""
+    with socket.socket(socket.AF_UNIX) as listening:
+        try:
+            if path.is_socket():
+                with socket.socket(socket.AF_UNIX) as probe:
+                    probe.setblocking(False)
+                    if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+                        path.unlink()  # A server that was killed left it.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            listening.bind(str(path))
+        except OSError as error:
+            cause = error.strerror or error
+            raise BerthError(f"cannot listen on {path}: {cause}. Give another --socket.") from None
+        try:
+            path.chmod(0o666)
+            listening.listen(_BACKLOG)
+            yield listening
+        finally:
+            path.unlink(missing_ok=True)
 
 
 async def _bind(address: HttpAddress) -> list[socket.socket]:

@@ -6,8 +6,10 @@ The server shares its process's file descriptors with the bus, so clients must n
 import asyncio
 import resource
 import socket
+import ssl
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import NamedTuple
 
 MAX_CONNECTIONS = 256
@@ -17,6 +19,13 @@ CLIENT_SECONDS = 30.0
 # A connection lasts at least this many turns of the event loop, which is enough to be answered.
 _TURNS = 16
 _PAUSE_SECONDS = 0.5
+_HANDSHAKE_SECONDS = 10.0
+
+
+def connection_limit(most: int | None) -> int:
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = most or MAX_CONNECTIONS
+    return min(most, descriptors // 4) if descriptors > 0 else most
 
 
 class _Connection(NamedTuple):
@@ -29,15 +38,18 @@ class Listener:
     """At the limit, a new connection replaces the oldest: a flood never locks a probe out."""
 
     def __init__(
-        self, sockets: Sequence[socket.socket], new_protocol: Callable[[], asyncio.Protocol]
+        self,
+        sockets: Sequence[socket.socket],
+        new_protocol: Callable[[], asyncio.Protocol],
+        tls: ssl.SSLContext | None = None,
+        most: int | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._sockets, self._new_protocol = sockets, new_protocol
-        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._limit = min(MAX_CONNECTIONS, descriptors // 4 if descriptors > 0 else MAX_CONNECTIONS)
+        self._sockets, self._new_protocol, self._tls = sockets, new_protocol, tls
+        self._limit = connection_limit(most)
         # Oldest first. Those that wait for their client have a deadline.
         self._connections: dict[asyncio.Protocol, _Connection] = {}
-        self._opening: set[asyncio.Task[None]] = set()
+        self._opening: dict[asyncio.Task[None], socket.socket] = {}
         for listening in sockets:
             listening.setblocking(False)
             self._watch(listening)
@@ -47,6 +59,8 @@ class Listener:
         for listening in self._sockets:
             self._loop.remove_reader(listening)
             listening.close()
+        for sock in self._opening.values():
+            _hang_up(sock)
         await asyncio.gather(*self._opening)
         for protocol, connection in list(self._connections.items()):
             if connection.deadline:
@@ -76,13 +90,22 @@ class Listener:
                 self._loop.call_later(_PAUSE_SECONDS, self._watch, listening)
                 return
             opening = self._loop.create_task(self._open(sock))
-            self._opening.add(opening)
-            opening.add_done_callback(self._opening.discard)
+            self._opening[opening] = sock
+            opening.add_done_callback(self._opening.pop)
+            # A TLS handshake lasts as long as its client likes.
+            for oldest in islice(self._opening.values(), max(0, len(self._opening) - self._limit)):
+                _hang_up(oldest)
 
     async def _open(self, sock: socket.socket) -> None:
         protocol = self._new_protocol()
+        tls = None if sock.family == socket.AF_UNIX else self._tls
         try:
-            transport, _ = await self._loop.connect_accepted_socket(lambda: protocol, sock)
+            transport, _ = await self._loop.connect_accepted_socket(
+                lambda: protocol,
+                sock,
+                ssl=tls,
+                ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,
+            )
         except OSError:
             sock.close()
             return
@@ -117,3 +140,8 @@ class Listener:
         if connection and connection.deadline:
             connection.deadline.cancel()
         return connection
+
+
+def _hang_up(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)

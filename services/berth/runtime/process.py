@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from prometheus_client import ProcessCollector
 
 from berth import __version__
-from berth.runtime.address import HttpAddress
+from berth.runtime.address import Endpoints
 from berth.runtime.context import Context, Service
 from berth.runtime.metrics import watch_event_loop
 
@@ -16,7 +16,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 async def run_until_stopped(
-    services: Mapping[str, Service], pool: str, http: HttpAddress | None
+    services: Mapping[str, Service], pool: str, endpoints: Endpoints
 ) -> None:
     """Run `services` together, and raise the error of the first that fails.
 
@@ -38,11 +38,12 @@ async def run_until_stopped(
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
     async with AsyncExitStack() as stack:
-        if http is not None:
+        if endpoints.http or endpoints.socket:
             from berth.runtime.http import serve_http  # aiohttp is slow to import.
 
-            url = await stack.enter_async_context(serve_http(http, contexts))
-            contexts[0].logger.info("serving HTTP", url=url)
+            url = await stack.enter_async_context(serve_http(endpoints, contexts))
+            for each in filter(None, (url, endpoints.socket and f"unix:{endpoints.socket}")):
+                contexts[0].logger.info("serving HTTP", url=each)
             for context in contexts:
                 context.url = url
             stack.callback(asyncio.create_task(watch_event_loop(contexts)).cancel)

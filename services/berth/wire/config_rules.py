@@ -177,6 +177,13 @@ def _priority_classes(config: Config) -> Iterator[Problem]:
             f"{show_name(defaults[0])} is already the default priority class",
             "Keep only one default.",
         )
+    for name in defaults:
+        if config.priority_classes[name].members is not None:
+            yield Problem(
+                ("priorityClasses", name, "members"),
+                "the default priority class is everyone's, so it can have no members",
+                "Remove them, or make another class the default.",
+            )
 
 
 def _settings(settings: Settings, intact: Intact) -> Iterator[Problem]:

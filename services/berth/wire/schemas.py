@@ -112,10 +112,9 @@ def schema_files() -> dict[str, str]:
 
 
 def schema_of(kind: type[Struct]) -> Schema:
-    writer = _SchemaWriter(is_input=not issubclass(kind, Output))
-    root = inspect.type_info(kind)
-    assert isinstance(root, inspect.StructType)
-    schema = {"$schema": _DRAFT, "title": root.tag or "config", **writer.struct(root)}
+    writer = SchemaWriter(is_input=not issubclass(kind, Output))
+    title = kind.__struct_config__.tag or "config"
+    schema = {"$schema": _DRAFT, "title": title, **writer.inline(kind)}
     return schema | ({"definitions": writer.definitions} if writer.definitions else {})
 
 
@@ -127,11 +126,12 @@ def _description(kind: type[Struct]) -> str:
     return " ".join(reflection.cleandoc(kind.__doc__ or "").split())
 
 
-class _SchemaWriter:
+class SchemaWriter:
     """msgspec's own generator can write neither an amount nor a payload as a default."""
 
-    def __init__(self, *, is_input: bool) -> None:
+    def __init__(self, *, is_input: bool, base: str = "#/definitions/", suffix: str = "") -> None:
         self.definitions: dict[str, Schema] = {}
+        self._base, self._suffix = base, suffix
         # Inputs are strict. An output must still pass once a later release has added to it.
         self._is_input = is_input
         # In a config, unknown fields are refused and an empty section stands for its defaults.
@@ -139,7 +139,15 @@ class _SchemaWriter:
         # In a node's stats, any part may be left out.
         self._in_stats = False
 
-    def struct(self, kind: inspect.StructType) -> Schema:
+    def of(self, kind: Any) -> Schema:
+        return self._type(inspect.type_info(kind))
+
+    def inline(self, kind: type[Struct]) -> Schema:
+        root = inspect.type_info(kind)
+        assert isinstance(root, inspect.StructType)
+        return self._struct(root)
+
+    def _struct(self, kind: inspect.StructType) -> Schema:
         outside = self._in_config, self._in_stats
         self._in_config |= kind.cls is Config and self._is_input
         self._in_stats |= kind.cls is HostStats
@@ -180,8 +188,10 @@ class _SchemaWriter:
         match kind:
             case inspect.StructType(cls=events.PressureStats):
                 return self._type(inspect.type_info(HostStats))
+            case inspect.StructType(cls=events.Input):
+                return {"anyOf": [self.of(each) for each in topics.TOPIC_OF_EVENT]}
             case inspect.StructType():
-                return self._define(kind.cls.__name__, self.struct(kind))
+                return self._define(kind.cls.__name__, self._struct(kind))
             case inspect.CustomType(cls=cls):
                 amount = self._define("Amount", _QUANTITY if self._is_input else _AMOUNT)
                 names = inspect.type_info(limits.Name)
@@ -201,6 +211,10 @@ class _SchemaWriter:
                 return self._choice([member.value for member in kind.cls])
             case inspect.RawType():
                 return {"description": "Any JSON value of up to 256 KiB, passed on unread."}
+            case inspect.BytesType():
+                return {"type": "string", "contentEncoding": "base64"}
+            case inspect.AnyType():
+                return {}
         return _scalar(kind)
 
     def _choice(self, values: list[Any]) -> Schema:
@@ -213,9 +227,9 @@ class _SchemaWriter:
 
     def _define(self, name: str, schema: Schema) -> Schema:
         # A toleration is stricter in a config than in the admission beside it.
-        if self.definitions.setdefault(name, schema) != schema:
+        if self.definitions.setdefault(name := name + self._suffix, schema) != schema:
             return schema
-        return {"$ref": f"#/definitions/{name}"}
+        return {"$ref": self._base + name}
 
 
 def _scalar(kind: inspect.Type) -> Schema:

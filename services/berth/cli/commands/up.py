@@ -4,11 +4,13 @@ from berth.agent.settings import AgentSettings
 from berth.cli.agent_options import agent_options
 from berth.cli.options import bus_options
 from berth.cli.scheduler_options import scheduler_command, starter_option
+from berth.cli.server_options import server_options
 from berth.cli.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.model.config import Config, Preemption, Queue, Settings
 from berth.model.text import plain
-from berth.runtime.address import LOOPBACK, HttpAddress
+from berth.runtime.address import LOOPBACK, Endpoints, HttpAddress
+from berth.server.settings import ServerSettings
 
 if TYPE_CHECKING:
     from berth.runtime.context import Context
@@ -23,12 +25,18 @@ _ONE_QUEUE_ON_ALL_NODES = Config(
 @scheduler_command
 @starter_option
 @agent_options
+@server_options
 @bus_options
 @service_options
 def up(
-    starter: Config | None, agent_settings: AgentSettings, bus: Bus, options: ServiceOptions
+    starter: Config | None,
+    agent_settings: AgentSettings,
+    server_settings: ServerSettings,
+    endpoints: Endpoints,
+    bus: Bus,
+    options: ServiceOptions,
 ) -> None:
-    """Run a scheduler, a recorder and a local agent in one process, until Ctrl-C.
+    """Run a scheduler, a recorder, a server and a local agent in one process, until Ctrl-C.
 
     It serves the live page on 127.0.0.1:8470, or on a free port if that is taken, and prints the
     address. With --run, a pool that has no config gets one queue, `default`, which may use the
@@ -41,18 +49,20 @@ def up(
     from berth.agent import service as agent
     from berth.recorder import service as recorder
     from berth.scheduler import service as scheduler
+    from berth.server import service as server
 
     if starter is None and agent_settings.run:
         starter = _ONE_QUEUE_ON_ALL_NODES
     settings = scheduler.SchedulerSettings(starter, tune_garbage_collector=True)
 
-    async def record(context: "Context") -> None:
+    async def serve(context: "Context") -> None:
         print(plain(f"The live page is at {context.url}/"), flush=True)
-        await recorder.serve(bus, recorder.RecorderSettings(), context)
+        await server.serve(bus, server_settings._replace(public_view=True), context)
 
     services = {
         "scheduler": lambda context: scheduler.serve(bus, settings, context),
-        "recorder": record,
+        "recorder": lambda context: recorder.serve(bus, recorder.RecorderSettings(), context),
+        "server": serve,
         "agent": lambda context: agent.serve(bus, agent_settings, context),
     }
-    run_services(bus, options._replace(http=options.http or _DEFAULT_HTTP), services)
+    run_services(bus, options, services, endpoints._replace(http=options.http or _DEFAULT_HTTP))

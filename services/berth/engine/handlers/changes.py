@@ -11,7 +11,7 @@ from berth.model.decisions import Outcome
 from berth.model.events import Cancelled, GateChange, Held, Reprioritized
 from berth.model.limits import MAX_GATES, MAX_REMEMBERED_IDS
 from berth.model.replies import Cause
-from berth.model.state import EarlyGates
+from berth.model.state import Cancellation, EarlyGates
 
 # Each move of a task of a gated array looks at these.
 _MAX_LIFTS = 100
@@ -19,12 +19,12 @@ _MAX_EARLY_IDS, _MAX_EARLY_GATES_AN_ID = 50_000, 8
 
 
 def on_cancelled(state: State, event: Cancelled) -> Verdict:
-    if trespass := _trespass(state, event.tenant, event.id):
+    if trespass := _trespass(state, event.tenant, event.id) or _other_user(state, event):
         return trespass
     if workload := eligibility.find(state, event.id):
         if _is_cancelled(workload):
             return repeated(f"{event.id} was cancelled already, and has yet to stop")
-        cancel(state, workload)
+        cancel(state, workload, Cancellation(user=event.user))
         return applied(f"{event.id} is cancelled")
     if _has_finished(state, event.id):
         state.activity.tally.ignored["duplicate"] += 1
@@ -39,7 +39,7 @@ def on_cancelled(state: State, event: Cancelled) -> Verdict:
 
 
 def on_reprioritized(state: State, event: Reprioritized) -> Verdict:
-    if trespass := _trespass(state, event.tenant, event.id):
+    if trespass := _trespass(state, event.tenant, event.id) or _other_user(state, event):
         return trespass
     if (workload := eligibility.find(state, event.id)) is None:
         state.activity.tally.ignored["unknown_id"] += 1
@@ -56,6 +56,8 @@ def on_gate_change(state: State, event: GateChange) -> Verdict:
     tenant = None if event.operator else event.tenant
     if not event.operator and (trespass := _trespass(state, tenant, event.id)):
         return trespass
+    if refusal := _other_user(state, event):
+        return refusal
     if workload := eligibility.find(state, event.id):
         return (_hold if isinstance(event, Held) else _release)(state, workload, event)
     if stranger := foreign_id(tenant, event.id):
@@ -148,13 +150,24 @@ def _is_cancelled(workload: Workload) -> bool:
 
 
 def _trespass(state: State, tenant: str | None, id_: str) -> Verdict | None:
-    known = state.workloads
-    workload = known.live.get(id_) or (task[0].head if (task := known.find_task(id_)) else None)
-    if workload is None:
+    if (workload := state.workloads.submitted_as(id_)) is None:
         return None
-    owner = state.queue_of(workload).spec.tenant or workload.spec.tenant
+    owner = state.tenant_of(workload)
     if tenant == owner:
         return None
     state.activity.tally.ignored["not_allowed"] += 1
     whose = f"belongs to tenant {owner}: ask as that tenant" if owner else "is no tenant's"
     return foreign_id(tenant, id_) or refused(Cause.NOT_ALLOWED, f"{id_} {whose}")
+
+
+def _other_user(state: State, event: Cancelled | Reprioritized | GateChange) -> Verdict | None:
+    """Its sender's view may be behind, so only here is it certain whose the id is."""
+    if event.if_user is None or event.id in state.workloads.endings:
+        return None
+    if (workload := state.workloads.submitted_as(event.id)) is None:
+        state.activity.tally.ignored["unknown_id"] += 1
+        return foreign_id(event.tenant, event.id) or _not_live(state, event.id)
+    if workload.spec.user == event.if_user:
+        return None
+    state.activity.tally.ignored["not_allowed"] += 1
+    return refused(Cause.NOT_ALLOWED, f"{event.id} was not submitted by {event.if_user}")

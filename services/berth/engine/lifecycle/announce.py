@@ -90,6 +90,7 @@ def array_finished(state: State, array: Array, outcome: Outcome, why: Cancellati
             reason=why.reason if why else None,
             message=why.message if why else None,
             by=why.by if why else None,
+            cancelled_by=why.user if why else None,
         )
     )
 
@@ -220,7 +221,7 @@ def finished(
 ) -> None:
     run = workload.run
     message, reason = (run.message, run.reason) if run else (None, None)
-    if why is not None:
+    if why is not None and why.reason:
         message, reason = why.message, why.reason
     elif reason is not None and outcome is not Outcome.FAILED:
         reason = reason if outcome is Outcome.CANCELLED and reason in _CANCEL_REASONS else None
@@ -243,6 +244,7 @@ def finished(
             name=workload.spec.name or workload.id,
             user=workload.spec.user,
             by=why.by if why else None,
+            cancelled_by=why.user if why else None,
         )
     )
     if workload.spec.array is not None:

@@ -55,10 +55,14 @@ def evict(
 
 
 def cancel(state: State, workload: Workload, why: Cancellation = _WITHDRAWN) -> None:
-    if workload.phase.holds_resources and why.reason:
-        workload.current.reason = why.reason.value
+    if workload.phase.holds_resources:
+        run = workload.current
+        run.cancelled_by = run.cancelled_by or why.user
+        if why.reason:
+            run.reason = why.reason.value
     if workload.phase is ADMITTED:
-        evict(state, workload, EvictionReason.CANCELLED, why.message or "it was withdrawn")
+        withdrawn = f"it was withdrawn by {why.user}" if why.user else "it was withdrawn"
+        evict(state, workload, EvictionReason.CANCELLED, why.message or withdrawn)
     elif workload.phase is EVICTING:
         workload.current.outcome, workload.current.may_retry = Outcome.CANCELLED, False
         state.unsaved.workloads[workload] = None

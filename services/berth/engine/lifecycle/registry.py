@@ -63,6 +63,10 @@ class Registry:
             return None if position is None else (array, position)
         return None
 
+    def submitted_as(self, id_: str) -> Workload | None:
+        """A live workload, or for a task that is not awake, its array."""
+        return self.live.get(id_) or (task[0].head if (task := self.find_task(id_)) else None)
+
     def remember(self, ending: Ending) -> None:
         self.endings.pop(ending.id, None)
         self.endings[ending.id] = ending

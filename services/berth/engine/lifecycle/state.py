@@ -68,6 +68,9 @@ class State(Pool):
         names = sorted({name for rule in self.rules for name in rule.reads})
         self.read_by_rules = attrgetter(*names) if names else lambda _: None
 
+    def tenant_of(self, workload: Workload) -> str | None:
+        return self.queue_of(workload).spec.tenant or workload.spec.tenant
+
     def next_seq(self) -> int:
         self.counters.seq += 1
         return self.counters.seq

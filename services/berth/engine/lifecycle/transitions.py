@@ -88,6 +88,8 @@ def finish(
     """End a workload, and remember its id."""
     run = workload.run
     move(state, workload, cause)
+    if run is not None and run.cancelled_by and outcome is Outcome.CANCELLED:
+        cancellation = Cancellation(user=run.cancelled_by)
     announce.finished(state, workload, outcome, forced, cancellation)
     ending = _ending(state, workload, outcome, cancellation)
     if run is not None and outcome is _FAILED:
@@ -144,9 +146,7 @@ def _finish_array(state: State, array: Array) -> None:
     _retire(state, head, ending)
 
 
-def _ending(
-    state: State, workload: Workload, outcome: Outcome, cancellation: Cancellation | None
-) -> Ending:
+def _ending(state: State, workload: Workload, outcome: Outcome, why: Cancellation | None) -> Ending:
     return Ending(
         workload.id,
         state.now,
@@ -157,7 +157,7 @@ def _ending(
         workload.submitted,
         workload.past,
         digest=workload.sent_digest(),
-        cancellation=cancellation if cancellation and cancellation.reason else None,
+        cancellation=why if why and (why.reason or why.user) else None,
     )
 
 

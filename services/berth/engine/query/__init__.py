@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query import explain, round_report, status
+from berth.model.config import Queue
+from berth.model.events import Submission
 from berth.model.explanation import Explanation
 from berth.model.rounds import RoundReport
 from berth.model.status import NodeStatus, PoolStatus, QueueStatus, WorkloadStatus
@@ -20,6 +22,23 @@ class View:
             state, workload_id, max(now - state.counters.clock_offset, state.now)
         )
         return explain.on_clock(state, found) if found else None
+
+    def submission(self, workload_id: str) -> Submission | None:
+        """Of a live workload. A task's is its array's. Do not change it."""
+        if workload := self._state.workloads.submitted_as(workload_id):
+            return workload.spec
+        early = (event for event in self._state.before_config if isinstance(event, Submission))
+        return next((spec for spec in early if spec.id == workload_id), None)
+
+    def tenant_of(self, workload_id: str) -> str | None:
+        """The tenant on whose topic requests about a live workload must come."""
+        workload = self._state.workloads.submitted_as(workload_id)
+        return self._state.tenant_of(workload) if workload else None
+
+    def resolve_queue(self, namespace: str, name: str) -> tuple[str, Queue] | None:
+        """The queue that a submission with this name or alias would go to."""
+        queue = self._state.tree.resolve(namespace, name)
+        return (queue.name, queue.spec) if queue else None
 
     def workloads(self, most_asleep: int | None = None) -> Iterator[WorkloadStatus]:
         """Queue by queue: the work that holds resources, then the waiting in order.

@@ -13,7 +13,7 @@ from berth.engine.query.status import state_of
 from berth.engine.query.waiting import explain_waiting
 from berth.engine.workloads.array import AWAKE, STARTED, Array
 from berth.engine.workloads.workload import Workload
-from berth.model.decisions import Outcome
+from berth.model.decisions import EvictionReason, Outcome
 from berth.model.events import Submission
 from berth.model.explanation import Eviction, Explanation, HistoryEntry, Want
 from berth.model.state import Ending, PastAttempt, Phase
@@ -136,10 +136,13 @@ def _explain_run(state: State, workload: Workload, explanation: Explanation) -> 
     explanation.history += _attempt_history(workload.attempt, run.time, run.started, run.eviction)
     if run.eviction is not None:
         explanation.reason, explanation.last_eviction = run.eviction.reason, run.eviction
+        explanation.cancelled_by = run.cancelled_by
         left = format_duration((run.deadline or now) - now)
         explanation.summary = (
             f"{workload.id} is being evicted: {run.eviction.message}. It has {left} left to stop."
         )
+        if run.cancelled_by and run.eviction.reason is not EvictionReason.CANCELLED:
+            explanation.summary += f" It was also cancelled by {run.cancelled_by}."
         return
     names = list(explanation.nodes)
     where = (
@@ -165,8 +168,12 @@ def _ended(ending: Ending, now: int) -> Explanation:
     cause = last.eviction if last and last.released == ending.time else None
     if ending.outcome is Outcome.SUCCEEDED:
         cause = None
+    user = ending.cancellation.user if ending.cancellation else None
+    why = ending.cancellation if user is None else None
     summary = f"{ending.id} {_ENDINGS[ending.outcome]} {format_duration(now - ending.time)} ago"
-    why = ending.cancellation
+    if user:
+        was_said = ending.outcome is Outcome.CANCELLED
+        summary += f" by {user}" if was_said else f", and {user} cancelled what was left"
     if ending.counts:
         summary += f": {ending.counts}" + (f", as {why.message}" if why else "")
     elif why:
@@ -190,6 +197,7 @@ def _ended(ending: Ending, now: int) -> Explanation:
         submitted_time=ending.submitted,
         last_eviction=_last_eviction(ending.past),
         outcome=ending.outcome,
+        cancelled_by=user,
         usage=last.usage if last else None,
         counts=ending.counts,
         root_cause=why.by if why else None,

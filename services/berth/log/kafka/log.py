@@ -13,7 +13,7 @@ from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
 from berth.log.kafka.reader import KafkaReader
 from berth.log.layout import TOPICS, check_pool, name_warnings, settings_of
-from berth.model.topics import REPLIES, STATE
+from berth.model.topics import OPTIONAL, STATE
 
 
 class KafkaLog(Log):
@@ -36,9 +36,8 @@ class KafkaLog(Log):
         try:
             found = await admin.create_missing(self._cluster, topics)
         except LogError:
-            if REPLIES in extra:
-                raise
-            del topics[REPLIES]  # Berth 0.1 did not make it, and a pool decides without it.
+            for topic in set(OPTIONAL).difference(extra, await self._describe(OPTIONAL)):
+                del topics[topic]
             found = await admin.create_missing(self._cluster, topics)
         await admin.check_writable(self._cluster, found)
         return warnings + await admin.warnings(self._cluster, {t: found[t] for t in topics})

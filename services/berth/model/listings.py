@@ -1,0 +1,140 @@
+"""What can be asked of a pool as it is now, and the answers."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from berth.model.config import Config
+from berth.model.limits import Millis, Name, ShortText
+from berth.model.quantity import Amount
+from berth.model.status import (
+    NodeStatus,
+    PoolStatus,
+    QueueStatus,
+    View,
+    WaitReason,
+    WorkloadStatus,
+)
+
+MAX_ROWS = 500
+
+Limit = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
+Offset = Annotated[int, Meta(ge=0, le=10**9)]
+
+LiveState = Literal["waiting", "admitted", "running", "evicting"]
+# `finished` stands for all five.
+EndState = Literal["finished", "succeeded", "failed", "cancelled", "evicted", "rejected"]
+
+
+class WorkloadQuery(View, kw_only=True):
+    """All that is given must match. Live work comes first, then finished work, the latest first."""
+
+    # Without any, all live work.
+    state: tuple[Literal[LiveState, EndState], ...] = ()
+    queue: tuple[Name, ...] = ()
+    user: Name | None = None
+    name: Name | None = None
+    class_: Name | None = field(name="class", default=None)
+    node: Name | None = None
+    array: Name | None = None
+    # Of the id.
+    prefix: Name | None = None
+    # A part of the id, name, user or queue, in any case.
+    search: ShortText = ""
+    reason: Name | None = None
+    # Whether waiting work waits for room, and not for a dependency, a gate or a time.
+    eligible: bool | None = None
+    # It had been submitted before `until`, and had not finished before `since`.
+    since: Millis | None = None
+    until: Millis | None = None
+    # The tasks of an array that stand alike share a row.
+    fold: bool = False
+    limit: Limit = 50
+    # The `next` of the page before.
+    cursor: ShortText | None = None
+
+
+class WorkloadPage(View, kw_only=True):
+    items: list[WorkloadStatus]
+    # Left out where counting would take long.
+    total: int | None = None
+    # Until it is left out there may be more, even after a short page.
+    next: str | None = None
+
+
+class Paging(View, kw_only=True):
+    search: ShortText = ""
+    offset: Offset = 0
+    limit: Limit = 50
+
+
+class QueueQuery(Paging, kw_only=True):
+    cohort: Name | None = None
+
+
+class QueuePage(View, kw_only=True):
+    items: list[QueueStatus]
+    total: int
+
+
+class NodePage(View, kw_only=True):
+    items: list[NodeStatus]
+    total: int
+
+
+class TreeQuery(Paging, kw_only=True):
+    # The cohorts that are folded or unfolded by hand.
+    toggle: tuple[Name, ...] = ()
+
+
+class Branch(View, kw_only=True):
+    """A queue, or a cohort with all that is below it. Amounts are by resource."""
+
+    kind: Literal["cohort", "queue"]
+    name: str
+    parent: str | None
+    depth: int
+    active: bool
+    pending: int
+    admitted: int
+    nominal: dict[str, Amount]
+    usage: dict[str, Amount]
+    # Usage above quota, flavor by flavor.
+    borrowed: dict[str, Amount]
+    queues: int | None = None
+    open: bool | None = None
+    # Of the pending.
+    ineligible: int = 0
+
+
+class TreePage(View, kw_only=True):
+    items: list[Branch]
+    total: int
+
+
+class Overview(View, kw_only=True):
+    pool: str
+    now: int
+    # When all this was last known to be current.
+    read_time: int
+    # Sentences on why it may be out of date: no scheduler runs, or the bus cannot be reached.
+    warnings: list[str]
+    status: PoolStatus
+    placement: str
+    ignored_resources: tuple[str, ...]
+    device_resources: tuple[str, ...]
+    queues: int
+    pending: int
+    ineligible: int
+    admitted: int
+    evicting: int
+    oldest_pending_time: int | None
+    blocked: dict[WaitReason, int]
+    held_back: dict[WaitReason, int]
+    nominal: dict[str, Amount]
+    usage: dict[str, Amount]
+
+
+class ConfigInForce(View, kw_only=True):
+    revision: int
+    config: Config | None

@@ -1,0 +1,5 @@
+"""Waiting for work, following decisions, and running work again."""
+
+from berth.server.routing import Routes
+
+routes = Routes()

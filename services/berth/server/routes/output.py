@@ -1,0 +1,5 @@
+"""What jobs have written."""
+
+from berth.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""The page's files."""
+
+from berth.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,25 @@
+"""The server's life: it follows the pool, and answers from what it has read."""
+
+from berth.client.ledger import pool_file_name
+from berth.log import Bus, state_directory
+from berth.runtime.context import Context
+from berth.runtime.tasks import run_together
+from berth.server.backend import Backend
+from berth.server.dispatch import Dispatcher
+from berth.server.identity import Identities
+from berth.server.routes import ROUTES
+from berth.server.settings import ServerSettings
+
+
+async def serve(bus: Bus, settings: ServerSettings, context: Context) -> None:
+    name = pool_file_name(bus.pool, bus.address)
+    async with bus.open() as log:
+        backend = Backend(log, settings.history or state_directory() / "history" / f"{name}.db")
+        try:
+            identities = Identities(backend.tokens, settings.proxy, context.logger)
+            dispatcher = Dispatcher(ROUTES, lambda: backend, identities, settings, context)
+            context.handler = dispatcher.handle
+            await run_together(*backend.jobs(context), identities.watch_tokens())
+        finally:
+            context.handler = None
+            await backend.close()
