@@ -184,6 +184,9 @@ class Rejected(WorkloadDecision, tag="workload.rejected"):
 
     reason: RejectionReason
     message: str
+    # As submitted.
+    name: str | None = None
+    user: str | None = None
 
 
 class ArrayQueued(WorkloadDecision, tag="array.queued"):

@@ -98,7 +98,15 @@ def array_finished(state: State, array: Array, outcome: Outcome, why: Cancellati
 def rejected(state: State, spec: Submission, reason: RejectionReason, message: str) -> None:
     state.decisions.append(
         decisions.Rejected(
-            state.next_seq(), state.now, spec.id, spec.queue, spec.class_, reason, message
+            state.next_seq(),
+            state.now,
+            spec.id,
+            spec.queue,
+            spec.class_,
+            reason,
+            message,
+            spec.name,
+            spec.user,
         )
     )
 
