@@ -6,7 +6,8 @@ RUN python -m venv /opt/berth && /opt/berth/bin/pip install --no-cache-dir ".[gp
 
 FROM python:3.12-slim
 COPY --from=build /opt/berth /opt/berth
-RUN useradd --uid 10001 --user-group --create-home berth
+RUN useradd --uid 10001 --user-group --create-home berth \
+    && install --directory --owner berth --group berth /var/lib/berth
 ENV PATH=/opt/berth/bin:$PATH
 # A number, so that Kubernetes can see that it is not root.
 USER 10001

@@ -1,7 +1,7 @@
-# One pool on one machine. Nothing here asks for a password, so every port is on 127.0.0.1.
+# One pool on one machine. Kafka and Mosquitto ask for no password, so every port is on 127.0.0.1.
 #
-#   docker compose up --wait                          the live page: http://127.0.0.1:8080
-#   docker compose --profile monitoring up --wait     and Grafana:   http://127.0.0.1:3000
+#   docker compose up --wait                          the page and API: http://127.0.0.1:8470
+#   docker compose --profile monitoring up --wait     and Grafana:      http://127.0.0.1:3000
 #   berth queues --bus kafka://127.0.0.1:9092
 name: berth
 
@@ -75,6 +75,13 @@ services:
     command: [recorder, --http, "0.0.0.0:8080"]
     ports: ["127.0.0.1:8080:8080"]
 
+  # `docker compose exec server berth token create NAME` gives a token to sign in with.
+  server:
+    <<: *berth
+    command: [server, --public-view, --history, /var/lib/berth/history.db, --http, "0.0.0.0:8080"]
+    ports: ["127.0.0.1:8470:8080"]
+    volumes: ["history:/var/lib/berth"]
+
   mosquitto:
     image: eclipse-mosquitto:2.0
     command: [mosquitto, -c, /mosquitto/config/mosquitto.conf]
@@ -146,6 +153,7 @@ services:
 
 volumes:
   kafka:
+  history:
   mosquitto:
   prometheus:
   grafana:

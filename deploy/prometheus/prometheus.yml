@@ -8,4 +8,4 @@ scrape_configs:
   # Every series already has `pool` and `service` labels. BerthServiceDown expects this job's name.
   - job_name: berth
     static_configs:
-      - targets: ["scheduler:8080", "recorder:8080", "bridge:8080", "agent:8080"]
+      - targets: ["scheduler:8080", "recorder:8080", "server:8080", "bridge:8080", "agent:8080"]

@@ -12,7 +12,7 @@ from tests.support.processes import ROOT
 def test_every_service_is_checked_and_only_on_loopback():
     services = compose_config()["services"]
     assert {name for name in services if not services[name].get("profiles")} == {
-        *("kafka", "scheduler", "recorder", "mosquitto", "bridge", "agent")
+        *("kafka", "scheduler", "recorder", "server", "mosquitto", "bridge", "agent")
     }
     for service in services.values():
         assert service["healthcheck"]["test"]

@@ -19,7 +19,7 @@ from tests.support.pages import blocks, open_shell
 from tests.support.pools import fetch, read_topic, wait_for_messages, write_topics
 from tests.support.processes import ROOT, wait_until
 
-SCRAPED = ("scheduler", "recorder", "bridge", "agent")
+SCRAPED = ("scheduler", "recorder", "server", "bridge", "agent")
 VARIABLES = {"$pool": "berth", "$queue": ".*", "$resource": "cpu", "$__rate_interval": "5m"}
 
 
@@ -38,7 +38,12 @@ def test_the_stack_schedules_and_its_monitoring_sees_it(stack, berth):
     berth.run("submit", "--id", "first", "--cpu", "1", "--memory", "1Gi", "--gpu", "1", bus=bus)
     wait_for_messages(bus, "decisions", type="workload.admitted", id="first")
     wait_for_messages(bus, "nodes", node="compose")
-    assert "<html" in fetch(f"http://{stack.published(8080)}/")
+    for port in 8080, 8470:
+        assert "<html" in fetch(f"http://{stack.published(port)}/")
+        assert '"first"' in fetch(f"http://{stack.published(port)}/api/workloads?state=admitted")
+    token = berth.run("token", "create", "ada", bus=bus).stdout
+    through = {"BERTH_SERVER": f"http://{stack.published(8470)}", "BERTH_TOKEN": token}
+    assert "first is admitted" in berth.run("why", "first", env=through).stdout
 
     def query(expression):
         url = f"http://{stack.published(9090)}/api/v1/query?{urlencode({'query': expression})}"

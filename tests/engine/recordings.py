@@ -38,6 +38,7 @@ ADDED = {
     "workload.evicted": ("admissionSeq",),
     "workload.requeued": ("reason",),
     "workload.finished": ("name", "user"),
+    "workload.rejected": ("name", "user"),
 }
 VALUE = r'"[^"]*"|true|[\d.e]+|\[\[.*?\]\](?=[},])'
 ADDED_PATTERNS = {

@@ -1,13 +1,19 @@
 """A real `berth server` with a scheduler, and callers of it."""
 
+import grp
 import http.client
 import json
+import os
+import pwd
 import re
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+import pytest
 
 from tests.support.processes import wait_until
 
@@ -22,24 +28,42 @@ class Reply(NamedTuple):
         return json.loads(self.data)
 
 
-def connect(address, timeout=60, **tls):
+def other_accounts(count):
+    """Accounts that this machine has anyway, each with a group of its own name."""
+    if os.geteuid() != 0:
+        pytest.skip("Only root can connect as another account.")
+    groups = {group.gr_gid: group.gr_name for group in grp.getgrall()}
+    found = [a for a in pwd.getpwall() if a.pw_uid and groups.get(a.pw_gid) == a.pw_name]
+    return [account.pw_name for account in found[:count]]
+
+
+def _connect_as(account, sock, path):
+    """The kernel notes the account of the process that calls `connect`."""
+    uid = pwd.getpwnam(account).pw_uid
+    subprocess.run(["true"], preexec_fn=lambda: (os.setuid(uid), sock.connect(path)), check=True)
+
+
+def connect(address, timeout=60, account=None, **tls):
     if address.startswith("unix:"):
         connection = http.client.HTTPConnection("localhost", timeout=timeout)
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(timeout)
-        connection.sock.connect(address.removeprefix("unix:"))
+        if account:
+            _connect_as(account, connection.sock, address.removeprefix("unix:"))
+        else:
+            connection.sock.connect(address.removeprefix("unix:"))
         return connection
     kind = http.client.HTTPSConnection if tls else http.client.HTTPConnection
     return kind(urlsplit(address).netloc, timeout=timeout, **tls)
 
 
-def send(address, method, path, body=None, *, token=None, headers=None, **tls):
+def send(address, method, path, body=None, *, token=None, headers=None, **how):
     """`path` comes after /api/v1, unless it starts with /api/ or is the page's."""
     if not re.match(r"/api/|/$|/metrics|/readyz|/[\w-]+\.(js|css)$", path):
         path = f"/api/v1{path}"
     headers = ({"Authorization": f"Bearer {token}"} if token else {}) | (headers or {})
     data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-    connection = connect(address, **tls)
+    connection = connect(address, **how)
     try:
         connection.request(method, path, data, headers)
         response = connection.getresponse()
@@ -51,7 +75,7 @@ def send(address, method, path, body=None, *, token=None, headers=None, **tls):
 class Server:
     """`command` may be "up". Over `socket`, the test's own account is an admin."""
 
-    def __init__(self, berth, bus, *options, command="server", env=None):
+    def __init__(self, berth, bus, *options, command="server", **process):
         self.bus = bus
         # pytest's directories are closed to other accounts, and too long for a socket.
         self._directory = tempfile.TemporaryDirectory(prefix="berth-")
@@ -59,7 +83,7 @@ class Server:
         path = Path(self._directory.name) / "api.sock"
         self.socket = f"unix:{path}"
         arguments = (command, "--http", "0", "--socket", path, *options)
-        self.process = berth.start(*arguments, bus=bus, env=env)
+        self.process = berth.start(*arguments, bus=bus, **process)
         self.process.wait_for(self.socket)
         self.url = re.search(r"https?://127.0.0.1:\d+", self.process.output())[0]
         wait_until(lambda: send(self.socket, "GET", "/readyz").status == 200)

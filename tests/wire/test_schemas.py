@@ -10,6 +10,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from berth.model import topics
+from berth.server.routes import description
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
 from berth.wire.schemas import CHANNELS, schema_files
@@ -29,18 +30,18 @@ def validator(name):
 
 def test_the_files_are_what_the_model_gives():
     on_disk = {path.name: path.read_text() for path in SCHEMAS.iterdir()}
-    expected = schema_files()
+    expected = schema_files() | {"openapi.json": json.dumps(description(), indent=2) + "\n"}
     drifted = [name for name in on_disk | expected if on_disk.get(name) != expected.get(name)]
     assert not drifted, "Run scripts/schemas."
 
 
 def test_the_asyncapi_description_names_a_schema_for_every_message_of_every_topic():
-    description = yaml.safe_load((SCHEMAS / "asyncapi.yaml").read_text())
-    for channel in description["channels"].values():
+    document = yaml.safe_load((SCHEMAS / "asyncapi.yaml").read_text())
+    for channel in document["channels"].values():
         for name in channel["messages"]:
-            payload = description["components"]["messages"][name]["payload"]
+            payload = document["components"]["messages"][name]["payload"]
             assert json.loads((SCHEMAS / payload["schema"]["$ref"]).read_text())["title"] == name
-    assert {event["type"] for event in EVENTS} < set(description["components"]["messages"])
+    assert {event["type"] for event in EVENTS} < set(document["components"]["messages"])
 
 
 GO_PROGRAM = """package main

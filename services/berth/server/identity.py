@@ -17,7 +17,7 @@ from aiohttp import web
 from berth.client.tokens import TokenStore
 from berth.log.base import LogError, LogUnavailable
 from berth.model.api import MAX_GROUPS, Caller
-from berth.model.errors import BerthError
+from berth.model.errors import BerthError, Forbidden
 from berth.model.limits import MAX_NAME_LENGTH
 from berth.runtime.logs import Logger
 from berth.server.settings import Proxy
@@ -102,6 +102,9 @@ class Identities:
 
     def _forwarded(self, request: web.Request) -> Caller:
         """A second header would be the client's own, which the proxy failed to remove."""
+        if request.method == "POST" and request.content_type != "application/json":
+            # Any site's form can send the other types, and the proxy's cookie would go along.
+            raise Forbidden("through a proxy, send `Content-Type: application/json`")
         header, proxy = request.headers.getall, self._proxy
         users = [user.strip() for user in header(proxy.user_header)]
         lists = header(proxy.groups_header, []) if proxy.groups_header else []
