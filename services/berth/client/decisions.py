@@ -1,27 +1,65 @@
 """Reading the decisions topic from any `seq`, through outages."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from typing import get_args
 
 import msgspec
 
 from berth.client.outages import Outage, logger, persist
-from berth.log.base import Log, LogUnavailable, Record, Span
-from berth.model.decisions import AnyDecision
+from berth.log.base import POLL_BYTES, Log, LogUnavailable, Record, Span
+from berth.model.decisions import AnyDecision, Decision
 from berth.model.errors import BerthError
+from berth.model.indexes import split_task_id
 from berth.model.limits import LATEST_TIME
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 from berth.wire.codec import UNREADABLE, decode_decision
 from berth.wire.events import InvalidEvent
 
 _BATCH = 5000
+# A batch of larger records than this has fewer of them.
+_RECORD_BYTES = POLL_BYTES // _BATCH
 # Reading this many offsets costs about as much as one more probe.
 _SCAN = 2000
 _TAIL = 50
+_PREFIX = "workload."
+_TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
 
 
 class DecisionsExpired(BerthError):
     """The decisions that were asked for are older than the topic keeps."""
+
+
+def short_type(name: str) -> str:
+    return name.removeprefix(_PREFIX)
+
+
+TYPE_NAMES = sorted({*_TYPES, *map(short_type, _TYPES)})
+
+
+class DecisionFilter:
+    """Call it with each decision in order. What is left empty matches anything."""
+
+    def __init__(
+        self, ids: Iterable[str] = (), queues: Iterable[str] = (), types: Iterable[str] = ()
+    ) -> None:
+        self._ids, self._queues, self._types = set(ids), set(queues), set(map(short_type, types))
+        # A task's eviction does not name its array, so these are the ids that were seen to be one.
+        self.arrays: set[str] = set()
+
+    def __call__(self, decision: AnyDecision) -> bool:
+        return (
+            (not self._ids or self._is_about(decision))
+            and (not self._types or short_type(decision.type) in self._types)
+            and (not self._queues or getattr(decision, "queue", None) in self._queues)
+        )
+
+    def _is_about(self, decision: AnyDecision) -> bool:
+        if (array := getattr(decision, "array", None)) in self._ids:
+            self.arrays.add(str(array))
+        id = getattr(decision, "id", None) or ""
+        task = split_task_id(id) if self.arrays else None
+        return id in self._ids or (task is not None and task[0] in self.arrays)
 
 
 async def follow_decisions(
@@ -38,7 +76,7 @@ async def follow_decisions(
 
 
 async def follow_decision_records(
-    log: Log, from_seq: int | None = None, *, follow: bool = True
+    log: Log, from_seq: int | None = None, *, follow: bool = True, batch: int = _BATCH
 ) -> AsyncGenerator[list[tuple[AnyDecision, Record]]]:
     """As `follow_decisions`, with the record that each was read from."""
 
@@ -49,24 +87,28 @@ async def follow_decision_records(
 
     start, end = await (persist(locate) if follow else locate())
     wanted, unreadable = from_seq or 0, 0
-    source = follow_records(log, start) if follow else read_records(log, Span(start, end))
+    source = (
+        follow_records(log, start, batch=batch)
+        if follow
+        else read_records(log, Span(start, end), batch)
+    )
     async with aclosing(source):
         async for records in source:
-            batch: list[tuple[AnyDecision, Record]] = []
+            found: list[tuple[AnyDecision, Record]] = []
             for record in records:
                 if (decision := read_decision(record)) is None:
                     unreadable += 1
                 elif decision.seq >= wanted:
                     # A damaged record leaves a gap too, and has had its warning.
-                    if wanted and not batch and decision.seq > wanted + unreadable:
+                    if wanted and not found and decision.seq > wanted + unreadable:
                         raise DecisionsExpired(
                             f"decisions {wanted:,} to {decision.seq - 1:,} of the pool {log.pool} "
                             f"have expired: start from seq {decision.seq} or later"
                         )
-                    batch.append((decision, record))
+                    found.append((decision, record))
                     wanted, unreadable = decision.seq + 1, 0
-            if batch:
-                yield batch
+            if found:
+                yield found
 
 
 def decision_in(record: Record) -> AnyDecision:
@@ -106,7 +148,7 @@ async def latest_decision(log: Log) -> AnyDecision | None:
 
 
 async def follow_records(
-    log: Log, offset: int, topic_ids: dict[str, str] | None = None
+    log: Log, offset: int, topic_ids: dict[str, str] | None = None, batch: int = _BATCH
 ) -> AsyncGenerator[list[Record]]:
     """The records from `offset` on, for ever. A topic that is made again is read from its start.
 
@@ -118,7 +160,7 @@ async def follow_records(
             start = {DECISIONS_PARTITION: offset}
             async with log.follow([DECISIONS], start, topic_ids=ids) as reader:
                 while True:
-                    records = await reader.poll(_BATCH, 1.0)
+                    records = await reader.poll(batch, 1.0, max_bytes=batch * _RECORD_BYTES)
                     outage.end()
                     if records:
                         offset = records[-1].offset + 1
@@ -134,7 +176,8 @@ async def read_records(log: Log, span: Span, batch: int = _BATCH) -> AsyncGenera
         return
     async with log.follow([DECISIONS], {DECISIONS_PARTITION: span.start}) as reader:
         while not reader.reached({DECISIONS_PARTITION: span.end}):
-            if records := [r for r in await reader.poll(batch, 0.05) if r.offset < span.end]:
+            polled = await reader.poll(batch, 0.05, max_bytes=batch * _RECORD_BYTES)
+            if records := [record for record in polled if record.offset < span.end]:
                 yield records
 
 
