@@ -1,7 +1,7 @@
 """An agent's link over MQTT, with the bridge at the other end."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from berth.client.admissions import Changes, Holding, difference
@@ -10,6 +10,7 @@ from berth.model.limits import FORMAT_VERSION
 from berth.model.node_admissions import NodeAdmissions, NodeAdmissionsIndex
 from berth.mqtt.connection import Broker, Connection, Incoming, MqttRefused, MqttUnavailable
 from berth.mqtt.lists import Head, Parts, decode_head
+from berth.mqtt.rights import check_output_rights
 from berth.mqtt.settings import MqttSettings
 from berth.mqtt.topics import Topics, client_id
 from berth.runtime.context import Context
@@ -19,7 +20,7 @@ _PARTS_SECONDS = 10
 
 
 class MqttLink:
-    """With `runs_work`, it also follows the node's admissions."""
+    """With `runs_work`, it also follows the node's admissions and the requests for its output."""
 
     def __init__(self, mqtt: MqttSettings, node: str, context: Context, *, runs_work: bool) -> None:
         self._broker = Broker(mqtt)
@@ -41,13 +42,19 @@ class MqttLink:
         # does not say that the bus has it: a broker can restart empty, or overflow.
         self._reported: dict[str, Report] = {}
         self._must_repeat = False
+        self._requests_topic = self._topics.of(node, "output-requests")
+        self._take_request: Callable[[bytes], None] = lambda _: None
+        self._has_connected = asyncio.Event()
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
         async with self._broker.connect(self._client_id) as connection:
             if self._runs_work:
                 await connection.subscribe([self._topics.of(self._node, "admissions")])
+                with suppress(MqttRefused):  # `take_requests` warns.
+                    await connection.subscribe([self._requests_topic], qos=0)
             self._connection, self._index, self._parts = connection, None, None
+            self._has_connected.set()
             try:
                 yield
             finally:
@@ -65,8 +72,11 @@ class MqttLink:
             messages = await connection.receive(left)
             connection.acknowledge(messages)
             for message in messages:
-                self._receive(message)
-                self._heard_at = loop.time()
+                if message.topic != self._requests_topic:
+                    self._receive(message)
+                    self._heard_at = loop.time()
+                elif message.payload and not message.retained:
+                    self._take_request(message.payload)
             if self._index and (not self._parts or loop.time() - self._heard_at > _PARTS_SECONDS):
                 await self._ask_for_parts(connection)
                 self._heard_at = loop.time()
@@ -103,6 +113,17 @@ class MqttLink:
         self._reported.update((report.id, report) for report in reports)
         topic = self._topics.of(self._node, "reports")
         await self._connected().publish([(topic, encode(report)) for report in reports])
+
+    async def take_requests(self, take: Callable[[bytes], None]) -> None:
+        self._take_request = take
+        await self._has_connected.wait()
+        probe = client_id(self._client_id, "probe")
+        await check_output_rights(self._broker, probe, self._requests_topic, self._logger)
+        await asyncio.Event().wait()
+
+    async def send_output(self, request_id: str, answer: bytes) -> None:
+        # QoS 1, so that a heartbeat never finds more than one answer ahead of it on a slow link.
+        await self._connected().publish([(self._topics.of(self._node, "output"), answer)])
 
     def _connected(self) -> Connection:
         if self._connection is None:

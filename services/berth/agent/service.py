@@ -44,11 +44,13 @@ async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
 
             link = MqttLink(settings.mqtt, settings.node, context, runs_work=settings.run)
         else:
-            link = BusLink(await stack.enter_async_context(bus.open()), settings.node)
+            log = await stack.enter_async_context(bus.open())
+            link = BusLink(log, settings.node, context.logger)
         if not settings.run:
             await _Heart(settings, link, context, Path.cwd()).beat(None)
             return
 
+        from berth.agent.output.service import OutputService
         from berth.agent.runner.directories import choose_directory
         from berth.agent.runner.runner import Runner
 
@@ -58,8 +60,9 @@ async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
         await runner.check()
         whom = "their submitters" if settings.runner.as_submitter else "this user"
         context.logger.info(f"running submitted commands as {whom}", directory=str(directory))
+        output = OutputService(settings.node, directory, link, context)
         # The runner stops first, so that its last reports still have a connection.
-        await run_together(heart.beat(runner), runner.run(link))
+        await run_together(heart.beat(runner), output.run(), runner.run(link))
 
 
 class _Heart:

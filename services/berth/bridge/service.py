@@ -8,6 +8,7 @@ from berth.bridge.decisions import DecisionFeed, read_position
 from berth.bridge.inbound import Inbound
 from berth.bridge.metrics import BridgeMetrics
 from berth.bridge.outlet import Outlet, packet_limit
+from berth.bridge.output import OutputRelay
 from berth.bridge.retained import read_retained
 from berth.log import Bus
 from berth.mqtt.connection import Broker, Connection, MqttRefused
@@ -27,6 +28,7 @@ async def serve(bus: Bus, mqtt: MqttSettings, max_packet_bytes: int, context: Co
     async with bus.open() as log:
         inbound = Inbound(log, metrics, context)
         decisions = DecisionFeed(log, metrics, session)
+        output = OutputRelay(log, broker, client_id(session, "output"), metrics, context.logger)
 
         async def relay(from_nodes: Connection, connected: Callable[[], None]) -> None:
             limit = await packet_limit(broker, sender, max_packet_bytes)
@@ -46,6 +48,7 @@ async def serve(bus: Bus, mqtt: MqttSettings, max_packet_bytes: int, context: Co
                     decisions.forward(to_nodes, outlet),
                     lists.keep(on_loaded=connected),
                     to_nodes.until_lost(),
+                    output.run(outlet.room),
                 )
 
         async def bridge(connected: Callable[[], None]) -> None:

@@ -2,16 +2,15 @@
 
 import asyncio
 import os
-import stat
-from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from berth.client.attempt import WorkFailed
 from berth.client.job_files import JobDirectory, default_directories
 from berth.client.output_names import output_name
-from berth.client.pod_files import PodFiles, read_from
+from berth.client.pod_files import Pieces, PodFiles, open_named, read_from, tail_offset
 from berth.client.program import program_of
 from berth.client.tracker import Tracker
 from berth.client.values import Admission, NotAdmitted, Output
@@ -49,6 +48,7 @@ class OutputReader:
         work_dir: Path | None = None,
         attempt: int | None = None,
         rank: int | None = None,
+        lines: int | None = None,
     ) -> None:
         self._bus = bus
         self._id = id
@@ -57,7 +57,9 @@ class OutputReader:
         self._rank = rank
         self._admission: Admission | None = None
         self._elsewhere: dict[str, tuple[Admission, int]] = {}
-        self._offsets: Counter[object] = Counter()
+        self._offsets: dict[object, int] = {}
+        # Only for the first reading.
+        self._lines = lines
 
     def pods(self) -> list[PodFiles]:
         return sorted(
@@ -83,8 +85,7 @@ class OutputReader:
         """What has been written since the last call."""
         for pod in self._present_pods():
             try:
-                for offset, data in pod.read_log(self._offsets[pod]):
-                    self._offsets[pod] = offset
+                for data in self._read_on(pod, pod.read_log, pod.log_size()):
                     yield Output(pod.attempt, pod.rank, data)
             except PermissionError:
                 raise BerthError(f"the output of {self._id} belongs to another user") from None
@@ -93,10 +94,16 @@ class OutputReader:
                     yield from self._read_named(path, pod.attempt, pod.rank, pod.log.stat().st_uid)
         for path, (admission, rank) in self._elsewhere.items():
             with suppress(OSError):
-                # Until its pod starts, the file may have what an earlier job left.
-                if Path(path).stat().st_mtime > admission.time / 1000 - _SKEW_SECONDS:
+                if _is_fresh(path, admission):
                     owner = 0 if os.geteuid() == 0 else None
                     yield from self._read_named(path, admission.attempt, rank, owner)
+        self._lines = None
+
+    def has_files(self) -> bool:
+        """Whether the attempt that is expected can be read here."""
+        return bool(self._present_pods()) or any(
+            _is_fresh(path, admission) for path, (admission, _) in self._elsewhere.items()
+        )
 
     def expect(self, admission: Admission) -> None:
         """Read the files that this attempt names too, which may be on storage that nodes share.
@@ -136,17 +143,22 @@ class OutputReader:
     def _read_named(
         self, path: str, attempt: int, rank: int, owner: int | None
     ) -> Iterator[Output]:
-        """A file that the job named. Its user could have put a link to anything there since."""
-        seen = Path(path).stat()
-        if not stat.S_ISREG(seen.st_mode) or owner not in (None, seen.st_uid):
-            return
-        if seen.st_size < self._offsets[path]:
-            self._offsets[path] = 0
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            if os.path.samestat(seen, os.fstat(file)):
-                for data in read_from(file, self._offsets[path]):
-                    self._offsets[path] += len(data)
-                    yield Output(attempt, rank, data)
-        finally:
-            os.close(file)
+        with open_named(path, owner) as file:
+            for data in self._read_on(path, partial(read_from, file), os.fstat(file).st_size):
+                yield Output(attempt, rank, data)
+
+    def _read_on(self, key: object, read: Callable[[int], Pieces], size: int) -> Iterator[bytes]:
+        if key not in self._offsets:
+            self._offsets[key] = tail_offset(read, size, None, self._lines)
+        elif size < self._offsets[key] and isinstance(key, str):  # A named file can be emptied.
+            self._offsets[key] = 0
+        for offset, data in read(self._offsets[key]):
+            self._offsets[key] = offset
+            yield data
+
+
+def _is_fresh(path: str, admission: Admission) -> bool:
+    """Until its pod starts, the file may have what an earlier job left."""
+    with suppress(OSError):
+        return Path(path).stat().st_mtime > admission.time / 1000 - _SKEW_SECONDS
+    return False

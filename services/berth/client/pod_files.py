@@ -4,10 +4,12 @@ A log is cut into four segments. The first is `rank-R.log`, and a later one adds
 first byte in the output, as in `rank-R.log.67108864`. The first and the newest three are kept.
 """
 
+import errno
 import os
+import stat
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,11 @@ from berth.model.pod_status import STATUS_VERSION, PodStatus
 _SEGMENTS = 4
 _CHUNK = 1 << 16
 _STATUS_BYTES = 4096
+# How far back the last lines are looked for.
+_LINES_BYTES = 4 << 20
+
+# Pieces of a file from an offset on, each with the offset of the next.
+Pieces = Iterator[tuple[int, bytes]]
 
 _decode_status = msgspec.json.Decoder(PodStatus).decode
 
@@ -53,15 +60,21 @@ class PodFiles(NamedTuple):
         finally:
             os.close(file)
 
-    def read_log(self, offset: int) -> Iterator[tuple[int, bytes]]:
-        """What the log has from `offset` on, in pieces, each with the offset of the next."""
+    def read_log(self, offset: int) -> Pieces:
         for start, path in self._segments():
-            with suppress(FileNotFoundError), path.open("rb") as segment:
+            with suppress(FileNotFoundError), open(path, "rb", opener=_no_link) as segment:
                 if start > offset:
                     note = f"\n[berth: {start - offset:,} bytes of output were not kept]\n"
                     yield (offset := start), note.encode()
-                for data in read_from(segment.fileno(), offset - start):
-                    yield (offset := offset + len(data)), data
+                for end, data in read_from(segment.fileno(), offset - start):
+                    yield (offset := start + end), data
+
+    def log_size(self) -> int:
+        """With what was not kept."""
+        for start, path in reversed(self._segments()):
+            with suppress(FileNotFoundError):
+                return start + path.lstat().st_size
+        return 0
 
     def _segments(self) -> list[tuple[int, Path]]:
         later = self.log.parent.glob(f"{self.log.name}.*")
@@ -69,12 +82,57 @@ class PodFiles(NamedTuple):
         return [(0, self.log), *sorted(found)]
 
 
-def read_from(file: int, offset: int) -> Iterator[bytes]:
+def _no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+@contextmanager
+def open_named(path: str, owner: int | None, directory: int | None = None) -> Iterator[int]:
+    """A file that a job named. Its user could have put a link to anything there since."""
+    seen = os.stat(path, dir_fd=directory)
+    if not stat.S_ISREG(seen.st_mode):
+        raise OSError(errno.EINVAL, "It is not a regular file")
+    if owner not in (None, seen.st_uid):
+        raise OSError(errno.EACCES, "It belongs to another account than the job's")
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=directory)
+    try:
+        if not os.path.samestat(seen, os.fstat(file)):
+            raise OSError(errno.ESTALE, "It has just been replaced")
+        yield file
+    finally:
+        os.close(file)
+
+
+def tail_offset(
+    read: Callable[[int], Pieces], size: int, tail: int | None, lines: int | None
+) -> int:
+    """Where the last `tail` bytes or the last `lines` begin, whichever is less."""
+    start = 0 if tail is None else max(0, size - tail)
+    if lines is None:
+        return start
+    start = offset = max(start, size - _LINES_BYTES)
+    text = bytearray()
+    for end, data in read(start):
+        if end - len(data) != offset:  # This is the note on what was not kept.
+            start, text = offset, bytearray()
+        else:
+            text += data
+        if (offset := end) >= size:
+            break
+    if not lines:
+        return offset
+    cut = len(text) - 1
+    for _ in range(lines):
+        if (cut := text.rfind(b"\n", 0, cut)) < 0:
+            return start
+    return offset - len(text) + cut + 1
+
+
+def read_from(file: int, offset: int) -> Pieces:
     """Only up to its present end, or a pod that never pauses would hide the others."""
     size = os.fstat(file).st_size
     while offset < size and (data := os.pread(file, _CHUNK, offset)):
-        offset += len(data)
-        yield data
+        yield (offset := offset + len(data)), data
 
 
 class LogWriter:

@@ -1,11 +1,164 @@
-"""Asks agents for what their pods have written."""
+"""The two topics that carry output: asking a node for a chunk, and hearing such requests."""
 
-from berth.log.base import Log
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from time import monotonic
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from berth.log.base import Log, LogError, LogUnavailable, Message, Positions, Reader, Record
+from berth.model.errors import BerthError
+from berth.model.output import OutputRead, OutputRequested
+from berth.model.topics import OUTPUT, OUTPUT_REQUESTS
+from berth.runtime.logs import Logger
+from berth.runtime.tasks import run_together
+from berth.wire.codec import UNREADABLE, decoder, encode
+
+# A node has this long beyond a request's own wait. Half way, the request is sent once more.
+PATIENCE_SECONDS = 8.0
+# For each user of a server. The bytes also bound what the topic holds.
+REQUESTS_A_SECOND = 200
+BYTES_A_SECOND = 8 << 20
+
+_BURST_SECONDS = 1.0
+_BATCH = 200
+_BATCH_BYTES = 2 << 20
+_IDLE_SECONDS = 30.0
+_OUTAGE_SECONDS = 1.0
+_REFUSED_SECONDS = 10.0
+
+decode_answer: Callable[[bytes], OutputRead] = decoder(OutputRead, own=False)
+
+
+async def _ends(log: Log, topic: str) -> Positions:
+    return {partition: span.end for partition, span in (await log.spans(topic)).items()}
+
+
+async def follow_requests(log: Log, logger: Logger) -> AsyncGenerator[list[Record]]:
+    """For ever, but only those that are written while it reads: nobody waits for the others."""
+    has_warned = False
+    while True:
+        try:
+            # This also makes the topics, where that is allowed.
+            if problem := (await log.unwritable([OUTPUT_REQUESTS, OUTPUT])).get(OUTPUT):
+                raise LogError(problem)
+            async with log.follow([OUTPUT_REQUESTS], await _ends(log, OUTPUT_REQUESTS)) as reader:
+                if has_warned:
+                    has_warned = False
+                    logger.info("jobs' output can be read from other machines")
+                while True:
+                    if records := await reader.poll(_BATCH, 60, max_bytes=_BATCH_BYTES):
+                        yield records
+        except LogUnavailable:  # The service tells of an outage.
+            await asyncio.sleep(_OUTAGE_SECONDS)
+        except LogError as error:
+            if not has_warned:
+                has_warned = True
+                logger.warning(
+                    "jobs' output cannot be read from other machines: have an administrator add "
+                    "the topics and the ACLs that `berth init --print` shows",
+                    cause=str(error),
+                )
+            await asyncio.sleep(_REFUSED_SECONDS)
+
+
+class Pace:
+    """Keeps all of one user's streams to their share of the bus."""
+
+    def __init__(self) -> None:
+        self._paid_until = 0.0
+        self._turn = asyncio.Lock()
+
+    async def take_turn(self) -> None:
+        async with self._turn:
+            await asyncio.sleep(self._paid_until - _BURST_SECONDS - monotonic())
+            self.charge(1 / REQUESTS_A_SECOND)
+
+    def charge(self, seconds: float) -> None:
+        self._paid_until = max(self._paid_until, monotonic()) + seconds
 
 
 class OutputFetcher:
+    """Asks agents for what their pods have written. It reads the bus only while it is in use."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._paces: WeakValueDictionary[str, Pace] = WeakValueDictionary()
+        # By request: the node that was asked, and its answer.
+        self._asked: dict[bytes | None, tuple[str, asyncio.Future[OutputRead]]] = {}
+        self._unsent: list[Message] = []
+        self._has_unsent = asyncio.Event()
+        self._is_listening = asyncio.Event()
+        self._exchange: asyncio.Task[None] | None = None
+
+    def pace_of(self, user: str) -> Pace:
+        return self._paces.setdefault(user, Pace())
 
     async def close(self) -> None:
-        pass
+        if self._exchange:
+            self._exchange.cancel()
+            await asyncio.wait([self._exchange])
+
+    async def ask(self, request: OutputRequested, pace: Pace) -> OutputRead | None:
+        """None if the node does not answer. It sets the `request_id`, which nobody can guess."""
+        await pace.take_turn()
+        request = replace(request, request_id=secrets.token_hex(12))
+        key, loop = request.request_id.encode(), asyncio.get_running_loop()
+        answer: asyncio.Future[OutputRead] = loop.create_future()
+        self._asked[key] = request.node, answer
+        try:
+            # The node's time runs only once the bus can be heard.
+            while not (self._is_listening.is_set() or answer.done()):
+                if self._exchange is None or self._exchange.done():
+                    self._exchange = asyncio.create_task(self._keep_exchanging())
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._is_listening.wait(), _OUTAGE_SECONDS)
+            for each in (request, replace(request, wait_seconds=0)):
+                if not answer.done():
+                    self._unsent.append((each.node.encode(), encode(each)))
+                    self._has_unsent.set()
+                    await asyncio.wait([answer], timeout=each.wait_seconds + PATIENCE_SECONDS / 2)
+            if not answer.done():
+                return None
+            pace.charge(len(answer.result().data) / BYTES_A_SECOND)
+            return answer.result()
+        finally:
+            del self._asked[key]
+            if answer.done():
+                answer.exception()  # Or asyncio logs that nobody looked.
+
+    async def _keep_exchanging(self) -> None:
+        try:
+            async with self._log.follow([OUTPUT], await _ends(self._log, OUTPUT)) as reader:
+                self._is_listening.set()
+                await run_together(self._send(), self._receive(reader))
+        except BerthError as error:
+            for _, answer in self._asked.values():
+                if not answer.done():
+                    answer.set_exception(error)
+        finally:
+            self._is_listening.clear()
+            self._unsent.clear()
+
+    async def _send(self) -> None:
+        """One write at a time, as users' submissions go the same way."""
+        while True:
+            await self._has_unsent.wait()
+            self._has_unsent.clear()
+            messages, self._unsent = self._unsent, []
+            await self._log.publish_repeatable({OUTPUT_REQUESTS: messages})
+
+    async def _receive(self, reader: Reader) -> None:
+        used = monotonic()
+        while self._asked or monotonic() - used < _IDLE_SECONDS:
+            for record in await reader.poll(_BATCH, _IDLE_SECONDS, max_bytes=_BATCH_BYTES):
+                if record.key in self._asked:
+                    used, (node, answer) = monotonic(), self._asked[record.key]
+                    with suppress(*UNREADABLE):
+                        read = decode_answer(record.value or b"")
+                        if read.node == node and not answer.done():
+                            answer.set_result(read)
+        self._is_listening.clear()

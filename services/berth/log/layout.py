@@ -51,8 +51,9 @@ TOPICS = {
     topics.JOURNAL: TopicSettings(35 * DAY, ordered=True),
     topics.RECORDER_STATE: TopicSettings(HOUR, compacted=True, ordered=True),
     topics.TOKENS: TopicSettings(DAY, 2 * MIB, compacted=True, ordered=True),
-    topics.OUTPUT_REQUESTS: _input(10 * MINUTE, MAX_MESSAGE_BYTES),
-    topics.OUTPUT: _input(10 * MINUTE, MAX_MESSAGE_BYTES),
+    # These only carry output to a reader who is waiting for it.
+    topics.OUTPUT_REQUESTS: _input(2 * MINUTE, MAX_MESSAGE_BYTES),
+    topics.OUTPUT: _input(2 * MINUTE, MAX_MESSAGE_BYTES),
 }
 
 _LEGAL = "letters, digits, '.', '_' and '-'"

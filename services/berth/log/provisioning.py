@@ -173,9 +173,12 @@ ROLES = {
         seat_prefix=f"{EXECUTOR}.kubernetes.",
     ),
     "agent": Role(writes=(topics.NODES,)),
-    "agent-run": Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS)),
+    "agent-run": Role(
+        reads=(*_WORK, topics.OUTPUT_REQUESTS), writes=(topics.NODES, topics.REPORTS, topics.OUTPUT)
+    ),
     "bridge": Role(
-        reads=_WORK, writes=(topics.NODES, topics.REPORTS, topics.INVALID, topics.REPLIES)
+        reads=(*_WORK, topics.OUTPUT_REQUESTS),
+        writes=(topics.NODES, topics.REPORTS, topics.INVALID, topics.REPLIES, topics.OUTPUT),
     ),
     "viewer": Role(reads=(*_VIEWS, topics.SUMMARIES)),
 }

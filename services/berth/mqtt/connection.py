@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _KEEPALIVE_SECONDS = 30
 _ANSWER_SECONDS = 20
+_ECHO_SECONDS = 5
 # Past this backlog the socket is not read, so that the broker holds the rest.
 _MAX_BACKLOG_BYTES = 8 << 20
 _BYTES_PER_MESSAGE = 1024
@@ -255,6 +256,18 @@ class Broker:
             async with self._connect(client_id, protocol=asyncio_mqtt.ProtocolVersion.V5) as probe:
                 return probe._client.stated_packet_limit
         return None
+
+    async def echoes(self, client_id: str, topic: str) -> bool:
+        """Whether an empty message on `topic` comes back. Mosquitto tells nobody what it denies.
+
+        It has a connection of its own, since another broker may hang up instead.
+        """
+        async with self.connect(client_id) as probe:
+            with suppress(MqttRefused, MqttUnavailable):
+                await probe.subscribe([topic], qos=0)
+                await probe.publish([(topic, b"")])
+                return bool(await probe.receive(_ECHO_SECONDS))
+        return False
 
     @asynccontextmanager
     async def _connect(self, client_id: str, **options: Any) -> AsyncIterator[Connection]:

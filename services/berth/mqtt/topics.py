@@ -6,7 +6,7 @@ from typing import Literal
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_NAME_LENGTH
 
-Channel = Literal["stats", "reports", "decisions", "admissions"]
+Channel = Literal["stats", "reports", "decisions", "admissions", "output-requests", "output"]
 
 EVERY_NODE = "+"
 

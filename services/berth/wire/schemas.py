@@ -13,6 +13,7 @@ from berth.model.config import Config
 from berth.model.decisions import Admitted, Decision, Evicted, Output
 from berth.model.host_stats import HostStats
 from berth.model.node_admissions import NodeAdmissions, NodeAdmissionsIndex
+from berth.model.output import OutputRead, OutputRequested
 from berth.model.quantity import Resources
 from berth.model.replies import Answered
 from berth.model.rounds import RoundReport
@@ -95,6 +96,13 @@ CHANNELS = {
     ),
     topics.REPLIES: _output("The answers to inputs that had a `requestId`, keyed by it.", Answered),
     topics.REPLIES_PREFIX + "{tenant}": _output("The same, for one tenant.", Answered),
+    topics.OUTPUT_REQUESTS: Channel(
+        "Written by whoever reads a job's output. The key must be the node.",
+        (OutputRequested,),
+        "agent",
+        "receive",
+    ),
+    topics.OUTPUT: _output("Their answers, keyed by `requestId`.", OutputRead, service="agent"),
     topics.INVALID: _output("Messages that could not be used.", InvalidNotice, service="any"),
 }
 
@@ -245,9 +253,9 @@ def _scalar(kind: inspect.Type) -> Schema:
 def _asyncapi() -> Schema:
     channels, operations, messages = {}, {}, {}
     for topic, channel in CHANNELS.items():
-        name = topic.replace(".{tenant}", "OfTenant")
+        name = topic.replace(".{tenant}", "OfTenant").replace("-requests", "Requests")
         parameters: Schema = {"pool": {"description": "The pool's name.", "default": "berth"}}
-        if name != topic:
+        if "{tenant}" in topic:
             parameters["tenant"] = {"description": "The tenant that a queue names."}
         channels[name] = {
             "address": f"{{pool}}.{topic}",

@@ -1,0 +1,1 @@
+"""Answers requests for what this node's pods have written."""
