@@ -189,6 +189,26 @@ channels:
     messages:
       request.answered:
         $ref: '#/components/messages/request.answered'
+  outputRequests:
+    address: '{pool}.output-requests'
+    description: Written by whoever reads a job's output. The key must be the node.
+    parameters:
+      pool:
+        description: The pool's name.
+        default: berth
+    messages:
+      output.requested:
+        $ref: '#/components/messages/output.requested'
+  output:
+    address: '{pool}.output'
+    description: Their answers, keyed by `requestId`.
+    parameters:
+      pool:
+        description: The pool's name.
+        default: berth
+    messages:
+      output.read:
+        $ref: '#/components/messages/output.read'
   invalid:
     address: '{pool}.invalid'
     description: Messages that could not be used.
@@ -260,6 +280,16 @@ operations:
     summary: The scheduler writes this topic.
     channel:
       $ref: '#/channels/repliesOfTenant'
+  receiveOutputRequests:
+    action: receive
+    summary: The agent reads this topic.
+    channel:
+      $ref: '#/channels/outputRequests'
+  sendOutput:
+    action: send
+    summary: The agent writes this topic.
+    channel:
+      $ref: '#/channels/output'
   sendInvalid:
     action: send
     summary: Any service writes this topic.
@@ -463,6 +493,20 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./request.answered.json
+    output.requested:
+      name: output.requested
+      summary: Asks a node's agent for one chunk of what a pod has written.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./output.requested.json
+    output.read:
+      name: output.read
+      summary: The answer to an `output.requested`.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./output.read.json
     event.invalid:
       name: event.invalid
       summary: A message that a service could not use. `topic` is its full name.

@@ -153,7 +153,9 @@ def test_all_that_a_running_pool_writes_validates(berth, embedded_bus):
     send_then_wait_for(EVENTS[:3] + more, "workload.admitted")
     send_then_wait_for([EVENTS[6]], "workload.evicted")
     send_then_wait_for([EVENTS[7]], "workload.requeued")
-    everything = [kind for channel in CHANNELS.values() for kind in channel.messages]
+    # Output flows only while someone reads it, and is checked where that is tested.
+    channels = (channel for channel in CHANNELS.values() if channel.service != "agent")
+    everything = [kind for channel in channels for kind in channel.messages]
     send_then_wait_for(EVENTS[3:], *(kind.__struct_config__.tag for kind in everything))
     wait_until(lambda: asyncio.run(exchange({})) or len(written["node.stats"]) > 1, what="an agent")
 

@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
+from msgspec import ValidationError
+
 from berth.client.outages import logger
 from berth.client.server import Server, Target
 from berth.client.values import NotAdmitted, Output
@@ -13,12 +15,11 @@ from berth.log.base import Log, LogError, LogUnavailable
 from berth.model.errors import NotFound
 from berth.model.output import OutputChunk, OutputLine, OutputNote, OutputQuery
 from berth.model.text import plain
-from berth.wire.codec import UNREADABLE, decoder
+from berth.wire.codec import decoder
 
 _LOOK_AGAIN_SECONDS = 0.1
 
-_decode_chunk: Callable[[bytes], OutputChunk] = decoder(OutputChunk)
-_decode_note: Callable[[bytes], OutputNote] = decoder(OutputNote)
+_decode_line: Callable[[bytes], OutputLine] = decoder(OutputLine)
 
 
 async def read_output(
@@ -43,14 +44,8 @@ async def through_server(server: Server, id: str, query: OutputQuery) -> AsyncGe
     ):
         async for lines in batches:
             for line in lines:
-                yield _read_line(line, server)
-
-
-def _read_line(line: bytes, server: Server) -> OutputLine:
-    for decode in (_decode_chunk, _decode_note):
-        with suppress(*UNREADABLE):
-            return decode(line)
-    raise LogError(f"{server} did not answer as Berth does")
+                with suppress(ValidationError):  # A newer server may have other types.
+                    yield _decode_line(line)
 
 
 async def from_nodes(log: Log, id: str, query: OutputQuery) -> AsyncGenerator[OutputLine]:

@@ -32,7 +32,7 @@ MAX_FOLLOWED = 64
 _AHEAD = 32
 # What all the requests of a stream may bring at once.
 _OPEN_BYTES = 1 << 20
-_WAIT_SECONDS = 15
+_WAIT_SECONDS = 10
 _OUTAGE_SECONDS = 1.0
 # A pod that has no backlog is asked no more often than this, and each of a gang less often.
 _PAUSE_SECONDS = 0.2
@@ -47,7 +47,7 @@ class _Pod(NamedTuple):
 
 
 class OutputStream:
-    """It asks for more only as its reader takes what came. `is_static` knows nodes with no agent."""
+    """It asks for more only as its reader takes what came. A static node has no agent to ask."""
 
     def __init__(
         self,
@@ -115,7 +115,9 @@ class OutputStream:
             if not is_waiting:
                 is_waiting = True
                 again = " again" if seen else ""
-                await self._note(id, f"Waiting for {id} to start{again}. `berth why {id}` says why.")
+                await self._note(
+                    id, f"Waiting for {id} to start{again}. `berth why {id}` says why."
+                )
             await timeline.changed.wait()
         if timeline.has_more_tasks:
             text = f"Only the first {MAX_TASKS:,} tasks are shown: name any other as {id}-INDEX."
@@ -201,26 +203,23 @@ class OutputStream:
         if self._is_static(pod.node):
             await self._explain(pod, 0, None)
             return
-        first = await self._await_start(pod, peers)
+        first, query = None, self._query
+        while True:
+            is_last = pod.run.released.is_set()
+            first = await self._ask_again(pod, 0, None, peers, query, waits=first is not None)
+            if is_last or (first and first.state != OutputState.ABSENT):
+                break
+            if first:  # It has yet to start, so all that it writes is new.
+                query = OutputQuery()
         if first is None or not _has_file(first):
             await self._explain(pod, 0, first)
             return
-        named = (self._follow_named(pod, file + 1, peers) for file in range(first.files))
+        named = (self._follow_named(pod, file + 1, peers, query) for file in range(first.files))
         await _side_by_side([self._follow_file(pod, 0, first, peers), *named])
 
-    async def _await_start(self, pod: _Pod, peers: int) -> OutputRead | None:
-        answer, query = None, self._query
-        while True:
-            is_last = pod.run.released.is_set()
-            answer = await self._ask_again(pod, 0, None, peers, query, waits=answer is not None)
-            if is_last or (answer and answer.state != OutputState.ABSENT):
-                return answer
-            if answer:  # It starts only now, so all that it writes is new.
-                query = OutputQuery()
-
-    async def _follow_named(self, pod: _Pod, file: int, peers: int) -> None:
+    async def _follow_named(self, pod: _Pod, file: int, peers: int, query: OutputQuery) -> None:
         """Of the pods that share a file, the first to answer shows it."""
-        first = await self._ask(pod, file, None, _room(peers))
+        first = await self._ask(pod, file, None, _room(peers), query)
         if first is None or first.file_id is None:
             await self._explain(pod, file, first)
         elif (id := first.file_id) not in self._claimed:
@@ -244,7 +243,9 @@ class OutputStream:
                 return
             if pod.run.released.is_set():
                 answer = await self._ask(pod, file, offset, _room(peers))
-                await self._read_up_to(answer.size if answer else 0, pod, file, answer, _room(peers))
+                await self._read_up_to(
+                    answer.size if answer else 0, pod, file, answer, _room(peers)
+                )
                 return
             is_behind = answer is not None and bool(answer.data) and offset < answer.size
             waits = answer is not None and not is_behind

@@ -75,7 +75,7 @@ class OutputQuery(View, kw_only=True):
     lines: Lines | None = None
 
 
-class OutputChunk(View, kw_only=True):
+class OutputChunk(View, tag="chunk", kw_only=True):
     id: str
     attempt: int
     rank: int
@@ -85,7 +85,7 @@ class OutputChunk(View, kw_only=True):
     several: bool = False
 
 
-class OutputNote(View, kw_only=True):
+class OutputNote(View, tag="note", kw_only=True):
     id: str
     note: str
     # It tells of output that was asked for, and that the stream will not have.

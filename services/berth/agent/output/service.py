@@ -115,7 +115,9 @@ class OutputService:
 
     def _refusal(self, request_id: str, message: str) -> OutputRead:
         state = OutputState.REFUSED
-        return OutputRead(request_id=request_id, node=self._node, state=state, message=message[:200])
+        return OutputRead(
+            request_id=request_id, node=self._node, state=state, message=message[:200]
+        )
 
     async def _send(self, answer: OutputRead) -> None:
         try:
