@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib.resources import files
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -12,7 +11,6 @@ from berth.model.errors import BerthError
 from berth.recorder.cache import PoolCache, Reading
 from berth.recorder.snapshot import LISTS, Query
 from berth.runtime.context import Context, Handler
-from berth.summary.page import asset
 from berth.wire.codec import encode
 
 MAX_ROWS = 500
@@ -44,15 +42,7 @@ class LivePage:
         self._on_loopback = _is_loopback(urlsplit(context.url or "").hostname or "")
 
     def routes(self) -> dict[str, Handler]:
-        folder = files("berth.recorder") / "assets"
-        page, style, script = (
-            (folder / name).read_text(encoding="utf-8")
-            for name in ("index.html", "live.css", "live.js")
-        )
         return {
-            "/": self._file(page, "text/html"),
-            "/live.css": self._file(asset("base.css") + style, "text/css"),
-            "/live.js": self._file(asset("format.js", "widgets.js") + script, "text/javascript"),
             "/api/pool": self._api(self._pool, keep=False),
             "/api/why": self._api(self._why),
             "/api/queues": self._api(_queues),
@@ -60,13 +50,6 @@ class LivePage:
             "/api/nodes": self._api(_nodes),
             "/api/decisions": self._api(_decisions),
         }
-
-    def _file(self, text: str, content_type: str) -> Handler:
-        async def handle(request: web.Request) -> web.Response:
-            self._check_host(request)
-            return web.Response(text=text, content_type=content_type, headers=_HEADERS)
-
-        return handle
 
     def _api(self, answer: Answer, *, keep: bool = True) -> Handler:
         async def handle(request: web.Request) -> web.Response:
