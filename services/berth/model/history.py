@@ -29,6 +29,7 @@ class WorkloadRecord(View, kw_only=True):
     id: str
     queue: str
     class_: str = field(name="class")
+    # If it is not the id.
     name: str | None = None
     user: str | None = None
     priority: int = 0
@@ -36,10 +37,15 @@ class WorkloadRecord(View, kw_only=True):
     # Of its first and its latest decision.
     first_seq: int
     last_seq: int
+    # The number of its last attempt, and where that ran.
+    attempt: int = 0
+    nodes: PodsByNode = {}
+    # The latest, but for any whose admission expired before it was indexed.
     attempts: list[Attempt] = []
     # Once it has finished: an outcome or `Rejected`.
     outcome: str | None = None
     finished_time: int | None = None
+    forced: bool = False
     exit_code: int | None = None
     reason: str | None = None
     message: str | None = None
