@@ -87,6 +87,7 @@ class Engine:
     def follow(self, facts: Facts) -> None:
         """Take what another engine's `changes` gave. Send `Resumed` before it decides by itself."""
         self._follow([facts])
+        self.view.note_followed(facts)
 
     def step(
         self, events: Sequence[Event], now: int, *, timers: bool = True, max_bytes: int = 1 << 20

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import field
 
-from berth.model.decisions import CancelReason, EvictionReason, Outcome, PodsByNode, TaskCounts
+from berth.model.decisions import EvictionReason, Outcome, PodsByNode, TaskCounts
 from berth.model.quantity import Amount, Resources
-from berth.model.status import ExcludedNodes, View, WaitReason, WorkloadState
+from berth.model.status import ExcludedNodes, View, WorkloadState
 
 
 class Want(View, kw_only=True):
@@ -75,9 +75,9 @@ class Explanation(View, kw_only=True):
     state: WorkloadState
     # One sentence, which starts with the id.
     summary: str
-    # Why it waits or, while it is being evicted or if an eviction ended it, why it was evicted.
-    # Or why Berth cancelled it.
-    reason: WaitReason | EvictionReason | CancelReason | None
+    # A `WaitReason`. While it is being evicted or if an eviction ended it, an `EvictionReason`.
+    # Or, if Berth cancelled it, a `CancelReason`.
+    reason: str | None
     time: int
     priority: int
     attempt: int

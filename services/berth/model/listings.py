@@ -1,6 +1,6 @@
 """What can be asked of a pool as it is now, and the answers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
 
@@ -17,17 +17,25 @@ from berth.model.status import (
 )
 
 MAX_ROWS = 500
+MAX_HINTS = 20
 
 Limit = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 Offset = Annotated[int, Meta(ge=0, le=10**9)]
+Cursor = Annotated[str, Meta(max_length=4096)]
 
 LiveState = Literal["waiting", "admitted", "running", "evicting"]
 # `finished` stands for all five.
 EndState = Literal["finished", "succeeded", "failed", "cancelled", "evicted", "rejected"]
+LIVE_STATES: tuple[LiveState, ...] = get_args(LiveState)
+END_STATES: tuple[EndState, ...] = get_args(EndState)
 
 
 class WorkloadQuery(View, kw_only=True):
-    """All that is given must match. Live work comes first, then finished work, the latest first."""
+    """All that is given must match. Live work comes first, then finished work, the latest first.
+
+    Live work that holds resources goes by queue and id. Then, queue by queue, come the ineligible
+    by id and the others by their place in line.
+    """
 
     # Without any, all live work.
     state: tuple[Literal[LiveState, EndState], ...] = ()
@@ -51,12 +59,12 @@ class WorkloadQuery(View, kw_only=True):
     fold: bool = False
     limit: Limit = 50
     # The `next` of the page before.
-    cursor: ShortText | None = None
+    cursor: Cursor | None = None
 
 
 class WorkloadPage(View, kw_only=True):
     items: list[WorkloadStatus]
-    # Left out where counting would take long.
+    # On the first page only, and not where counting would take long.
     total: int | None = None
     # Until it is left out there may be more, even after a short page.
     next: str | None = None
@@ -112,6 +120,27 @@ class TreePage(View, kw_only=True):
     total: int
 
 
+class DecisionPage(View, kw_only=True):
+    """The newest come first. Each lacks its payload, and whatever else can be large."""
+
+    items: list[dict[str, Any]]
+    total: int
+
+
+class Outline(View, kw_only=True):
+    """The little that is worth knowing beside any other answer."""
+
+    pool: str
+    # 0 until there is a config.
+    revision: int
+    paused: bool
+    nodes_silent: bool
+    # The names that are cordoned, though no node reports under them.
+    absent_cordons: list[str]
+    # As in the overview.
+    warnings: list[str]
+
+
 class Overview(View, kw_only=True):
     pool: str
     now: int
@@ -133,6 +162,22 @@ class Overview(View, kw_only=True):
     held_back: dict[WaitReason, int]
     nominal: dict[str, Amount]
     usage: dict[str, Amount]
+
+
+class HintQuery(View, kw_only=True):
+    id: Annotated[tuple[Name, ...], Meta(max_length=MAX_HINTS)] = ()
+    node: Annotated[tuple[Name, ...], Meta(max_length=MAX_HINTS)] = ()
+
+
+class Hints(View, kw_only=True):
+    """For each name that may be a slip, a sentence such as "Did you mean train-17?"."""
+
+    hints: dict[str, str]
+
+
+class ConfigQuery(View, kw_only=True):
+    # An earlier one, in place of the one in force.
+    revision: Annotated[int, Meta(ge=1)] | None = None
 
 
 class ConfigInForce(View, kw_only=True):

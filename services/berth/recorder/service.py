@@ -10,7 +10,6 @@ from berth.log import Bus
 from berth.log.base import Log, Reader, Record, Writer
 from berth.model import topics
 from berth.model.decisions import UnknownDecision
-from berth.recorder.cache import PoolCache
 from berth.recorder.checkpoint import Checkpoint, DamagedCheckpoint
 from berth.recorder.history import config_after_expiry, countable_decision
 from berth.recorder.metrics import RecorderMetrics
@@ -18,7 +17,6 @@ from berth.recorder.outputs import in_commits, summaries
 from berth.recorder.schedule import Schedule
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
-from berth.runtime.tasks import run_together
 from berth.summary.fold import Fold
 from berth.wire.events import InvalidEvent, InvalidNotice
 
@@ -48,14 +46,7 @@ async def serve(bus: Bus, settings: RecorderSettings, context: Context) -> None:
             async with log.lead(SEAT) as writer:
                 await _Term(log, writer, settings, context, metrics).run()
 
-    if context.url is None:
-        await ride_out_outages(context, stand)
-    else:
-        from berth.recorder.web import LivePage  # aiohttp is slow to import.
-
-        cache = PoolCache(bus, context.clock)
-        context.routes.update(LivePage(cache, context).routes())
-        await run_together(cache.run(), ride_out_outages(context, stand))
+    await ride_out_outages(context, stand)
 
 
 class _Term:

@@ -5,11 +5,11 @@ So a snapshot and its first changes are loaded together, and the later ones foll
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from berth.engine import Engine
-from berth.log.base import Log, LogError, Record
+from berth.log.base import Log, LogError, Reader, Record
 from berth.model import topics
 from berth.model.state import Facts
 from berth.runtime.clock import uptime
@@ -37,6 +37,10 @@ class _Missed(Exception):
     """Records that we needed are gone. A newer snapshot should have taken their place."""
 
 
+async def _build_at_once(facts: list[Facts]) -> Engine:
+    return Engine(facts)
+
+
 class Follower:
     """A copy of a pool's state. It takes no seat, so a scheduler may be running.
 
@@ -45,8 +49,12 @@ class Follower:
     """
 
     def __init__(
-        self, clock: Callable[[], int] = uptime, before_loading: Callable[[], None] = lambda: None
+        self,
+        clock: Callable[[], int] = uptime,
+        before_loading: Callable[[], None] = lambda: None,
+        build: Callable[[list[Facts]], Awaitable[Engine]] = _build_at_once,
     ) -> None:
+        self._build = build
         self._clock = clock
         self._before_loading = before_loading
         self._reset()
@@ -67,7 +75,9 @@ class Follower:
 
     @property
     def engine(self) -> Engine:
-        return self._engine or self._load()
+        if self._engine is None:
+            self._engine, self._facts = Engine(self._facts), []
+        return self._engine
 
     @property
     def has_state(self) -> bool:
@@ -85,7 +95,7 @@ class Follower:
                 head.offset = 0
             with suppress(_Missed):
                 await self._read_up_to(log, head)
-                self._load()
+                await self._load()
                 return True
             missed_at = head.offset
             self._reset()
@@ -94,13 +104,17 @@ class Follower:
             _name(log), "records are missing, as if its cleanup.policy were not `compact` alone"
         )
 
-    async def follow(self, log: Log) -> None:
-        """Take each commit as it comes. When it returns, `catch_up` and call it again."""
+    async def follow(self, log: Log, taken: Callable[[Reader], None] = lambda _: None) -> None:
+        """Take each commit as it comes. When it returns, `catch_up` and call it again.
+
+        It calls `taken` whenever the engine has all that the reader has given.
+        """
         if self._position is None:
             return
         with suppress(_Missed):
             async with log.follow([topics.STATE], {_PARTITION: self._position}) as reader:
                 while True:
+                    taken(reader)
                     records = await reader.poll(1000, 1.0, max_bytes=_POLL_BYTES)
                     if reader.take_losses():
                         return
@@ -113,6 +127,8 @@ class Follower:
         async with aclosing(_read(log, self._position or 0)) as batches:
             async for records in batches:
                 self._take(records, log)
+                if self._change_bytes > _LOADED_CHANGE_BYTES:
+                    await self._load()
         if self._next_change < head.changes.end:
             raise _Missed
 
@@ -154,8 +170,6 @@ class Follower:
                     self._add_chunk(record.value or b"", log)
                     self._next_change += 1
                     self._change_bytes += len(record.value or b"")
-                    if self._change_bytes > _LOADED_CHANGE_BYTES:
-                        self._load()
             self._position = record.offset + 1
 
     def _hear(self, head: Head) -> None:
@@ -182,10 +196,13 @@ class Follower:
             self._reset()  # It may be half taken, and a later snapshot may do without it.
             raise
 
-    def _load(self) -> Engine:
+    async def _load(self) -> None:
         if self._engine is None:
-            self._engine, self._facts = Engine(self._facts), []
-        return self._engine
+            try:
+                self._engine, self._facts = await self._build(self._facts), []
+            except asyncio.CancelledError:
+                self._reset()  # An engine that nobody will get may be changing the facts.
+                raise
 
 
 async def read_state(log: Log) -> Follower:

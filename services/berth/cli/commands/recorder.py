@@ -13,10 +13,19 @@ from berth.log import Bus
 def recorder(bus: Bus, options: ServiceOptions) -> None:
     """Fold decisions into summaries for each queue and class, and publish them.
 
-    With --http it also serves the live page, and its data as JSON under /api/. A second recorder
-    stands by, and takes over when the first stops.
+    With --http it also serves the live page and its data under /api/, to anyone and only to look
+    at. A second recorder stands by, and takes over when the first stops.
     """
     from berth.recorder.service import RecorderSettings, serve
+    from berth.runtime.context import Context
+    from berth.runtime.tasks import run_together
 
-    settings = RecorderSettings()
-    run_services(bus, options, {"recorder": lambda context: serve(bus, settings, context)})
+    async def record(context: Context) -> None:
+        jobs = [serve(bus, RecorderSettings(), context)]
+        if context.url:
+            from berth.server.view import serve_view  # aiohttp is slow to import.
+
+            jobs.append(serve_view(bus, context))
+        await run_together(*jobs)
+
+    run_services(bus, options, {"recorder": record})

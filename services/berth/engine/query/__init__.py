@@ -4,24 +4,32 @@ from collections.abc import Iterator
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query import explain, round_report, status
+from berth.engine.query.survey import Survey
 from berth.model.config import Queue
 from berth.model.events import Submission
 from berth.model.explanation import Explanation
 from berth.model.rounds import RoundReport
+from berth.model.state import Facts
 from berth.model.status import NodeStatus, PoolStatus, QueueStatus, WorkloadStatus
 
 
 class View:
     def __init__(self, state: State) -> None:
         self._state = state
+        self._survey: Survey | None = None
+
+    def survey(self) -> Survey:
+        """Only of an engine that follows another. From now on, following keeps it up to date."""
+        self._survey = self._survey or Survey(self._state)
+        return self._survey
+
+    def note_followed(self, facts: Facts) -> None:
+        if self._survey:
+            self._survey.note(facts)
 
     def explain(self, workload_id: str, now: int) -> Explanation | None:
         """Why a live or remembered workload is where it is. `now` only words the durations."""
-        state = self._state
-        found = explain.explain(
-            state, workload_id, max(now - state.counters.clock_offset, state.now)
-        )
-        return explain.on_clock(state, found) if found else None
+        return explain.explain(self._state, workload_id, now)
 
     def submission(self, workload_id: str) -> Submission | None:
         """Of a live workload. A task's is its array's. Do not change it."""

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from berth.engine.lifecycle.announce import borrowed_by
 from berth.engine.lifecycle.state import State
+from berth.engine.query.index import Index
 from berth.engine.query.ineligible import explain_ineligible, look_up, root_cause
 from berth.engine.query.reasons import ineligibility
 from berth.engine.query.status import state_of
 from berth.engine.query.waiting import explain_waiting
+from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import AWAKE, STARTED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
@@ -28,6 +30,7 @@ _ENDINGS = {
     Outcome.EVICTED: "ended with no requeues left",
 }
 _MAX_NAMED_NODES = 4
+_MAX_ANCESTORS = 5000
 _TIMES = (
     "time",
     "submitted_time",
@@ -39,11 +42,19 @@ _TIMES = (
 _OF_A_WAIT = "reason", "position", "line_length", "quota", "node_findings", "waits_for", "remedies"
 
 
-def explain(state: State, workload_id: str, now: int) -> Explanation | None:
+def explain(
+    state: State, workload_id: str, now: int, index: Index | None = None
+) -> Explanation | None:
+    """With `index` it walks no line, and it bounds its searches for room and for a root cause."""
+    found = _find(state, workload_id, max(now - state.counters.clock_offset, state.now), index)
+    return _on_clock(state, found) if found else None
+
+
+def _find(state: State, workload_id: str, now: int, index: Index | None) -> Explanation | None:
     if workload := look_up(state, workload_id):
-        found = _live(state, workload, now)
+        found = _live(state, workload, now, index)
         if found.reason is WaitReason.AWAITING_DEPENDENCY:
-            _add_root_cause(state, workload, found)
+            _add_root_cause(state, workload, found, index)
         return found
     if ending := state.workloads.endings.get(workload_id):
         return _ended(ending, now)
@@ -51,7 +62,7 @@ def explain(state: State, workload_id: str, now: int) -> Explanation | None:
     return next((_before_config(spec, now) for spec in submissions if spec.id == workload_id), None)
 
 
-def on_clock(state: State, found: Explanation) -> Explanation:
+def _on_clock(state: State, found: Explanation) -> Explanation:
     for name in _TIMES:
         if (time := getattr(found, name)) is not None:
             setattr(found, name, state.on_clock(time))
@@ -62,7 +73,7 @@ def on_clock(state: State, found: Explanation) -> Explanation:
     return found
 
 
-def _live(state: State, workload: Workload, now: int) -> Explanation:
+def _live(state: State, workload: Workload, now: int, index: Index | None) -> Explanation:
     history = [HistoryEntry(time=workload.submitted, message="queued")]
     for past in workload.past:
         history += _attempt_history(past.attempt, past.admitted, past.started, past.eviction)
@@ -87,26 +98,32 @@ def _live(state: State, workload: Workload, now: int) -> Explanation:
     if workload.phase.holds_resources:
         _explain_run(state, workload, explanation)
     elif workload.phase is Phase.ARRAY:
-        _explain_array(state, state.workloads.arrays[workload.id], explanation)
+        _explain_array(state, state.workloads.arrays[workload.id], explanation, index)
     elif workload.phase is Phase.INELIGIBLE and ineligibility(state, workload):
         answer = explain_ineligible(state, workload, explanation)
         explanation.summary = f"{workload.id} is waiting: {answer}."
     else:
-        explain_waiting(state, workload, explanation)
+        explain_waiting(state, workload, explanation, index)
     return explanation
 
 
-def _add_root_cause(state: State, workload: Workload, explanation: Explanation) -> None:
+def _add_root_cause(
+    state: State, workload: Workload, explanation: Explanation, index: Index | None
+) -> None:
     if workload.phase is Phase.ARRAY and not workload.own_obstacle():
         workload = _next_task(state, state.workloads.arrays[workload.id]) or workload
-    explanation.root_cause = cause_id = root_cause(state, workload)
+    explanation.root_cause = cause_id = root_cause(
+        state, workload, _MAX_ANCESTORS if index else NO_LIMIT
+    )
     if cause_id is not None and (cause := look_up(state, cause_id)):
-        found = _live(state, cause, explanation.time)
+        found = _live(state, cause, explanation.time, index)
         explanation.summary += f" {found.summary}"
         explanation.remedies += [f"For {cause_id}: {remedy}" for remedy in found.remedies]
 
 
-def _explain_array(state: State, array: Array, explanation: Explanation) -> None:
+def _explain_array(
+    state: State, array: Array, explanation: Explanation, index: Index | None
+) -> None:
     """Its counts, and then what holds back all of it, or else its next task."""
     head, counts = array.head, array.counts()
     explanation.counts, explanation.state = counts, "running" if counts.running else "waiting"
@@ -117,7 +134,7 @@ def _explain_array(state: State, array: Array, explanation: Explanation) -> None
         answer = explain_ineligible(state, head, explanation)
         explanation.summary += f" Its tasks wait: {answer}."
     elif task := _next_task(state, array):
-        found = _live(state, task, explanation.time)
+        found = _live(state, task, explanation.time, index)
         explanation.summary += f" {found.summary}"
         for name in _OF_A_WAIT:
             setattr(explanation, name, getattr(found, name))

@@ -59,11 +59,16 @@ def explain_ineligible(state: State, workload: Workload, explanation: Explanatio
     return f"{array.head.id} has its maxRunning of {array.spec.max_running:,} running"
 
 
-def root_cause(state: State, workload: Workload) -> str | None:
-    """The nearest ancestor that awaits no other. One that runs counts only if all of them do."""
+def root_cause(state: State, workload: Workload, most: int) -> str | None:
+    """The nearest ancestor that awaits no other. One that runs counts only if all of them do.
+
+    It gives up after `most` dependencies.
+    """
     frontier, seen, running = [workload], {workload.id}, None
     for dependent in frontier:
         for id_, _ in _awaited(state, dependent):
+            if (most := most - 1) < 0:
+                return None
             if id_ in seen:
                 continue
             seen.add(id_)

@@ -51,6 +51,20 @@ def planned_reason(state: State, answer: Plan | Refusal) -> WaitReason | None:
     return WaitReason.RATE_LIMITED if state.settings.rate_limit else None
 
 
+def search_units(state: State) -> int:
+    """What a round gives a search's first try. Its second can take seconds."""
+    return state.fleet.search_budget().left
+
+
+def group_reason(
+    state: State, queue: QueueState, group: Group, units: int | None
+) -> WaitReason | None:
+    """Of a group's first, planned afresh. With `units`, a search gets only those."""
+    state.effort.units += _RULES_UNITS
+    request = Request(state, queue, group.first, group.shape)
+    return planned_reason(state, plan(request, state.rules, units))
+
+
 def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReason | None, int]]:
     """The groups in the order of the line, each with a reason and how many it holds for."""
     groups = queue.line.in_order
@@ -77,10 +91,7 @@ def _reasons(state: State, queue: QueueState, groups: list[Group]) -> list[WaitR
         elif decides and effort.units > last_unit:
             reason = group.reason or reason  # It has yet to be looked at, behind one that waits.
         else:
-            effort.units += _RULES_UNITS
-            request = Request(state, queue, group.first, group.shape)
-            answer = plan(request, state.rules, _GROUP_UNITS if decides else None)
-            reason = planned_reason(state, answer)
+            reason = group_reason(state, queue, group, _GROUP_UNITS if decides else None)
             if decides and reason is WaitReason.SEARCH_CUT_SHORT:
                 reason = group.reason
         reasons.append(reason)

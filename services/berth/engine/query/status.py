@@ -27,6 +27,9 @@ from berth.model.status import (
     WorkloadStatus,
 )
 
+# None is for those whom nothing stops.
+ReasonCounts = dict[WaitReason | None, int]
+
 # What is shown for a borrower of weight 0, since JSON has no infinity.
 _WEIGHTLESS_SHARE = 1e9
 # Users make up resources, and a status must fit in a message.
@@ -69,22 +72,22 @@ def usage(queue: QueueState) -> ByFlavor:
     return by_flavor([(a, a.present.used) for a in accounts if a.present.used or a.is_listed])
 
 
-def queue(state: State, queue: QueueState) -> QueueStatus:
-    reasons = group_reasons(state, queue)
-    blocked, fronts = _held_back(queue)
+def queue(state: State, queue: QueueState, counted: ReasonCounts | None = None) -> QueueStatus:
+    """With `counted`, it takes the reasons of those in line from there, and plans nothing."""
+    blocked, fronts = held_back(queue)
     ineligible, oldest = sum(blocked.values()), _oldest_wait(queue, fronts)
-    for _, reason, size in reasons:
-        if reason:
-            blocked[reason] += size
-    by_group = {group: reason for group, reason, _ in reasons} if fronts else {}
-    for front, behind in fronts:
-        if front.group and (reason := by_group[front.group]):
-            blocked[reason] += behind
+    if counted is None:
+        _count_line(state, queue, fronts, blocked)
+    else:
+        in_line = len(queue.pending) - len(queue.aside) + sum(behind for _, behind in fronts)
+        for reason, count in _scaled(counted, in_line).items():
+            if reason:
+                blocked[reason] += count
     backlog = queue.line.backlog.totals([(queue.shape_of(front), n) for front, n in fronts])
     pods, resources = backlog.pods, dict(backlog.resources)
     for workload in queue.aside:
         blocked[standing_reason(state, workload) or WaitReason.BACKOFF] += 1
-        count, requests = _size(workload)
+        count, requests = size_of(workload)
         pods += count
         for name, amount in requests.pairs[: max(0, _MAX_RESOURCES - len(resources))]:
             resources[name] = resources.get(name, 0) + amount
@@ -113,7 +116,32 @@ def queue(state: State, queue: QueueState) -> QueueStatus:
     )
 
 
-def _held_back(queue: QueueState) -> tuple[dict[WaitReason, int], list[tuple[Workload, int]]]:
+def _count_line(
+    state: State,
+    queue: QueueState,
+    fronts: list[tuple[Workload, int]],
+    blocked: dict[WaitReason, int],
+) -> None:
+    reasons = group_reasons(state, queue)
+    for _, reason, size in reasons:
+        if reason:
+            blocked[reason] += size
+    by_group = {group: reason for group, reason, _ in reasons} if fronts else {}
+    for front, behind in fronts:
+        if front.group and (reason := by_group[front.group]):
+            blocked[reason] += behind
+
+
+def _scaled(counts: ReasonCounts, total: int) -> ReasonCounts:
+    """The line may have grown or shrunk since they were counted, or be counted only in part."""
+    if not (counted := sum(counts.values())):
+        return {}
+    scaled = {reason: count * total // counted for reason, count in counts.items()}
+    scaled[max(counts, key=counts.__getitem__)] += total - sum(scaled.values())
+    return scaled
+
+
+def held_back(queue: QueueState) -> tuple[dict[WaitReason, int], list[tuple[Workload, int]]]:
     """The ineligible by reason, and each array's front with how many wait for room behind it."""
     counts: dict[WaitReason, int] = defaultdict(int)
     for reason, count in queue.obstacles.items():
@@ -162,13 +190,13 @@ def state_of(workload: Workload) -> WorkloadState:
 def workloads(state: State, most_asleep: int | None) -> Iterator[WorkloadStatus]:
     for event in state.before_config:
         if isinstance(event, Submission):
-            yield _before_config(state, event)
+            yield before_config(state, event)
     holding: dict[QueueState, list[Workload]] = {}
     for workload in state.workloads.live.values():
         if workload.phase.holds_resources:
             holding.setdefault(state.queue_of(workload), []).append(workload)
     for queue in state.tree.queues.values():
-        yield from (_workload(state, workload) for workload in holding.get(queue, ()))
+        yield from (describe(state, workload) for workload in holding.get(queue, ()))
         if queue.waiting():
             yield from _waiting(state, queue, most_asleep)
 
@@ -187,13 +215,13 @@ def _waiting(state: State, queue: QueueState, most_asleep: int | None) -> Iterat
     for workload in sorted([*queue.pending, *queue.ineligible, *asleep], key=line_order):
         reason = standing_reason(state, workload)
         if workload.phase is Phase.INELIGIBLE and ineligibility(state, workload):
-            ineligible.append(_workload(state, workload, None, reason))
+            ineligible.append(describe(state, workload, None, reason))
             continue
         if reason is None and (group := stand_in(state, workload).group):
             reason = WaitReason.BEHIND_HEAD if behind_head else reasons[group]
             behind_head = queue.strict
         position += 1
-        yield _workload(state, workload, position, reason)
+        yield describe(state, workload, position, reason)
         position += unlisted.get(workload, 0)
     yield from ineligible
 
@@ -216,20 +244,23 @@ def line_order(workload: Workload) -> tuple[int, int]:
     return -workload.priority, workload.arrival
 
 
-def _size(workload: Workload) -> tuple[int, Resources]:
+def size_of(workload: Workload) -> tuple[int, Resources]:
     pod_sets = workload.spec.all_pod_sets()
     counts = [part.count for part in (workload.run.grants if workload.run else pod_sets)]
     return sum(counts), total_requests(pod_sets, counts)
 
 
-def _workload(
+def in_state_since(workload: Workload) -> int:
+    if not workload.phase.holds_resources:
+        return workload.since
+    run = workload.current
+    return run.eviction.time if run.eviction else run.started or run.time
+
+
+def describe(
     state: State, workload: Workload, position: int | None = None, reason: WaitReason | None = None
 ) -> WorkloadStatus:
-    pods, requests = _size(workload)
-    since = workload.since
-    if workload.phase.holds_resources:
-        run = workload.current
-        since = run.eviction.time if run.eviction else run.started or run.time
+    pods, requests = size_of(workload)
     return WorkloadStatus(
         id=workload.id,
         queue=workload.queue_name,
@@ -241,16 +272,17 @@ def _workload(
         pods=pods,
         requests=requests,
         submitted_time=state.on_clock(workload.submitted),
-        since=state.on_clock(since),
+        since=state.on_clock(in_state_since(workload)),
         position=position,
         reason=reason,
         nodes=workload.nodes() if workload.phase.holds_resources else {},
         array=workload.spec.id if workload.spec.array else None,
         index=workload.index(),
+        name=_name(workload.spec),
     )
 
 
-def _before_config(state: State, spec: Submission) -> WorkloadStatus:
+def before_config(state: State, spec: Submission) -> WorkloadStatus:
     counts = [pods.count for pods in spec.all_pod_sets()]
     return WorkloadStatus(
         id=spec.id,
@@ -265,7 +297,20 @@ def _before_config(state: State, spec: Submission) -> WorkloadStatus:
         submitted_time=state.on_clock(spec.time or 0),
         since=state.on_clock(spec.time or 0),
         reason=WaitReason.NO_CONFIG,
+        name=_name(spec),
     )
+
+
+def _name(spec: Submission) -> str | None:
+    return None if spec.name == spec.id else spec.name
+
+
+def node_state(node: Node) -> NodeState:
+    return _NODE_STATES[node.closed()]
+
+
+def cordon_reason(node: Node) -> str | None:
+    return node.cordon_reason or (node.maintenance.reason if node.maintenance else None)
 
 
 def node(state: State, node: Node) -> NodeStatus:
@@ -287,7 +332,7 @@ def node(state: State, node: Node) -> NodeStatus:
     }
     return NodeStatus(
         node=node.name,
-        state=_NODE_STATES[node.closed()],
+        state=node_state(node),
         detail=", ".join(text for text, applies in details.items() if applies) or None,
         labels=node.labels,
         taints=node.taints,
@@ -297,7 +342,7 @@ def node(state: State, node: Node) -> NodeStatus:
         workloads=sorted(workload.id for workload in holding),
         version=node.version,
         runs_commands=node.runs_commands,
-        reason=node.cordon_reason or (window.reason if window else None),
+        reason=cordon_reason(node),
         start_time=state.on_clock(window.start) if window else None,
         end_time=state.on_clock(window.end) if window and window.end else None,
     )
@@ -307,7 +352,7 @@ def pool(state: State) -> PoolStatus:
     fleet, queues = state.fleet, state.tree.queues.values()
     nodes = dict.fromkeys(_NODE_STATES.values(), 0)
     for each in fleet.known():
-        nodes[_NODE_STATES[each.closed()]] += 1
+        nodes[node_state(each)] += 1
     reserved: Counter[str] = Counter()
     for waiting in queues:
         for account, amount in _reserved(state, waiting).items():

@@ -1,5 +1,7 @@
 """Explains a wait: what stops the workload, what it could preempt, and when room is held for it."""
 
+from collections.abc import Iterable
+
 from berth.engine.admission.flavors import Graded
 from berth.engine.admission.planner import Refusal
 from berth.engine.admission.preemption import VictimSearch
@@ -7,9 +9,10 @@ from berth.engine.admission.request import Request
 from berth.engine.backfill.forecast import PRESENT
 from berth.engine.lifecycle.state import State
 from berth.engine.query.evidence import gather
+from berth.engine.query.index import Index
 from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
-from berth.engine.query.reasons import planned_reason, standing_reason
+from berth.engine.query.reasons import planned_reason, search_units, standing_reason
 from berth.engine.query.status import line_order, stand_in
 from berth.engine.query.wording import word
 from berth.engine.support.budget import NO_LIMIT
@@ -23,10 +26,14 @@ from berth.model.text import counted
 _MAX_NAMED = 20
 
 
-def explain_waiting(state: State, workload: Workload, explanation: Explanation) -> None:
+def explain_waiting(
+    state: State, workload: Workload, explanation: Explanation, index: Index | None
+) -> None:
     queue = state.queue_of(workload)
     explanation.waiting_since = workload.since
-    explanation.position, explanation.line_length = _place_in_line(queue, workload)
+    explanation.position, explanation.line_length = (
+        index.place_in_line(workload) if index else _place_in_line(queue, workload)
+    )
 
     workload, subject = stand_in(state, workload), workload
     group, shape = workload.group, queue.shape_of(workload)
@@ -37,7 +44,7 @@ def explain_waiting(state: State, workload: Workload, explanation: Explanation) 
         explanation.waits_for = (victims or list(leaving))[:_MAX_NAMED]
         explanation.latest_start = _when_all_have_left(queue)
     elif group is not None:
-        planned = _add_evidence(state, request, explanation)
+        planned = _add_evidence(state, request, explanation, index)
         head = queue.line.in_order[0].first
         if reason is None and queue.strict and head is not workload:
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
@@ -50,9 +57,17 @@ def explain_waiting(state: State, workload: Workload, explanation: Explanation) 
 def _place_in_line(queue: QueueState, workload: Workload) -> tuple[int, int]:
     order = line_order(workload)
     ahead, length = sum(line_order(other) < order for other in queue.pending), len(queue.pending)
-    for array in [array for array in queue.arrays if not array.obstacle()]:
-        length += array.behind()
-        ahead += sum(line_order(task) < order for task in array.ready if task not in array.in_line)
+    for array in queue.arrays:
+        is_held = array.obstacle() is not None
+        if is_held and not array.facts.lifted:
+            continue
+        behind = [task for task in array.ready if task not in array.in_line]
+        behind = [task for task in behind if not (is_held and array.obstacle(task))]
+        length += len(behind)
+        ahead += sum(line_order(task) < order for task in behind)
+        if is_held:
+            continue
+        length += array.asleep()
         if (head := array.head).priority >= workload.priority:
             end = (
                 workload.arrival - head.arrival - 1 if head.priority == workload.priority else None
@@ -61,8 +76,10 @@ def _place_in_line(queue: QueueState, workload: Workload) -> tuple[int, int]:
     return 1 + ahead, length
 
 
-def _add_evidence(state: State, request: Request, explanation: Explanation) -> WaitReason | None:
-    answer, graded, unplaced = gather(request, state.rules)
+def _add_evidence(
+    state: State, request: Request, explanation: Explanation, index: Index | None
+) -> WaitReason | None:
+    answer, graded, unplaced = gather(request, state.rules, search_units(state) if index else None)
     explanation.quota = list(quota_findings(request, graded))
     explanation.node_findings = [node_finding(request, each) for each in unplaced]
     if isinstance(answer, Refusal):
@@ -71,14 +88,22 @@ def _add_evidence(state: State, request: Request, explanation: Explanation) -> W
         elif (
             not request.shape.hopeless and answer.blocked.reason is not WaitReason.SEARCH_CUT_SHORT
         ):
-            _add_preemption(state, request, graded, explanation)
+            others = index.holding(request.queue.name) if index else state.workloads.live.values()
+            _add_preemption(state, request, graded, others, explanation)
     return planned_reason(state, answer)
 
 
 def _add_preemption(
-    state: State, request: Request, graded: list[Graded], explanation: Explanation
+    state: State,
+    request: Request,
+    graded: list[Graded],
+    others: Iterable[Workload],
+    explanation: Explanation,
 ) -> None:
-    """Say what it could have preempted, and which policy would let it."""
+    """Say what it could have preempted, and which policy would let it.
+
+    `others` include all that its queue runs.
+    """
     workload, queue = request.workload, request.queue
     slots = [slot.account for slot in graded]
     short = [slot.account for slot in graded if not slot.account.fits(slot.amount)] or slots
@@ -86,7 +111,7 @@ def _add_preemption(
     allowed = sum(1 for other in [queue, *search.rivals()] for _ in search.candidates(other))
     lower = sum(
         other.queue_name == queue.name and other.priority < workload.priority and other.preemptible
-        for other in state.workloads.live.values()
+        for other in others
         if other.phase is Phase.ADMITTED
     )
     over = [other for account in short for other in queue.scope.borrowers.get(account.root, ())]

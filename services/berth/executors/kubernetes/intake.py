@@ -209,7 +209,7 @@ class Intake:
             if (found := self._pool.explain(id)) is None:
                 is_forgotten = self._pool.seq > after_seq
             elif found.state == "waiting" and found.reason:
-                return Notice(found.reason.value, found.summary, annotations={WORKLOAD: id})
+                return Notice(str(found.reason), found.summary, annotations={WORKLOAD: id})
             elif found.state == "finished" and not job.end:
                 message = f"{found.summary} To queue the Job again, remove its annotation {ENDED}."
                 return Notice("Ended", message, True, {ENDED: id, WORKLOAD: self._ids.next_of(job)})
