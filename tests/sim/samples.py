@@ -36,6 +36,21 @@ def teams(cpu, *, strategy="BestEffortFIFO", preempts=True, **settings):
     return {"queues": {"a": queue, "b": queue}, "settings": settings}
 
 
+def queue_of(cpu, **more):
+    return {"quotas": [{"flavor": "f", "nominal": {"cpu": cpu}}], **more}
+
+
+def config_of(**queues):
+    return {"queues": queues}
+
+
+def job(id, at, run, queue="a", **more):
+    """A submission for one cpu. Times are seconds."""
+    fields = {"id": id, "queue": queue, "requests": {"cpu": 1}, **more}
+    fields["payload"] = {"runtimeMs": run * 1000}
+    return {"type": "workload.submitted", "time": at * 1000, **fields}
+
+
 def random_trace(seed, count=150):
     """Crowded instants, with jobs that take no time, overrun their limits or are too large."""
     rng = random.Random(seed)

@@ -23,6 +23,7 @@ from berth.model.events import NO_PAYLOAD
 from berth.model.quantity import Resources
 from berth.wire.codec import decoder
 
+GPU = "nvidia.com/gpu"
 HOSTILE_NAMES = [
     "<script>alert(1)</script>",
     '"><img src=x onerror=alert(1)>',
@@ -51,8 +52,9 @@ class Stream(list):
     def _attempt(self, kind, time, id, **fields):
         return self._add(kind, time, **self._about[id], attempt=self._attempts[id], **fields)
 
-    def config(self, time, cohorts=None, **queues):
-        config = decoder(Config)(orjson.dumps({"queues": queues, "cohorts": cohorts or {}}))
+    def config(self, time, cohorts=None, settings=None, **queues):
+        document = {"queues": queues, "cohorts": cohorts or {}, "settings": settings or {}}
+        config = decoder(Config)(orjson.dumps(document))
         return self._add(ConfigAccepted, time, revision=1, config=config)
 
     def queued(self, time, id, queue="a", class_="small", submitted=None, **fields):
@@ -106,6 +108,22 @@ def worked_example():
     stream.admitted(40, "urgent", cpu=4).finished(45, "urgent")
     stream.admitted(50, "big", count=3, cpu=2).finished(90, "big")
     stream.queued(90, "starved").rejected(100, "typo", "nowhere")
+    return stream
+
+
+def late_quotas():
+    """114 GPUs are in use for 100 seconds, and a quota of 200 begins after 26."""
+    stream = Stream().config(0, a={}).queued(0, "w").admitted(0, "w", **{GPU: 114})
+    return stream.config(26, a=queue(**{GPU: 200})).finished(100, "w")
+
+
+def mostly_starved():
+    """Of 953 workloads, 52 start."""
+    stream = Stream().config(0, a=queue(cpu=52))
+    for n in range(953):
+        stream.queued(0, f"w{n}")
+    for n in range(52):
+        stream.admitted(n, f"w{n}", cpu=1)
     return stream
 
 

@@ -71,6 +71,22 @@ def test_a_rejection_is_counted_and_makes_no_queue():
     assert (summary.pool.count, list(summary.queues)) == (3, ["a", "b"])
 
 
+def test_a_restart_keeps_the_aliases_and_the_ignored_resources():
+    stream = Stream().config(
+        0, settings={"ignoredResources": ["cpu"]}, a=queue(cpu=4) | {"aliases": ["old"]}
+    )
+    fold = Fold(())
+    fold.add(stream)
+    fold = Fold(msgspec.json.decode(encode(part), type=Ledger) for part in fold.snapshot())
+    fold.add(stream.rejected(10, "w", "old"))
+    a = fold.summary().queues["a"]
+    assert (a.rejected, a.resources["cpu"].ignored, a.resources["cpu"].utilization) == (
+        1,
+        True,
+        None,
+    )
+
+
 def test_utilization_follows_the_quota_of_each_moment():
     stream = Stream().config(0, a=queue(cpu=2)).queued(0, "w").admitted(0, "w", cpu=4)
     stream.config(10, a=queue(cpu=8)).finished(20, "w")

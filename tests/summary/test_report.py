@@ -12,7 +12,15 @@ from berth.summary.compare import compare
 from berth.summary.fold import Fold
 from berth.summary.report import Report
 from berth.summary.times import parse_time
-from tests.summary.streams import Stream, hostile_stream, queue, random_stream, worked_example
+from tests.summary.streams import (
+    GPU,
+    Stream,
+    hostile_stream,
+    late_quotas,
+    queue,
+    random_stream,
+    worked_example,
+)
 
 
 def run_of(decisions, out=None, **window):
@@ -61,9 +69,10 @@ def test_the_tables_start_with_kueues_columns_and_leave_the_unknown_empty(tmp_pa
     assert (tmp_path / "queues.csv").read_text().splitlines() == [
         "name,cohort,class name,CPU quota (mCPU),CPU used (mCPU * ms),CPU max usage (mCPU),"
         "monitor time (ms),ms to active,admissions,evictions,max pending,"
-        "cpu quota,cpu mean usage,cpu max usage,cpu utilization,cpu hours",
-        "a,all,default,4000,420000000,6000,100000,0,2,1,1,4,4.2,6,1.050000,0.116667",
-        "b,all,default,4000,20000000,4000,100000,0,1,0,1,4,0.2,4,0.050000,0.005556",
+        "cpu quota,cpu mean usage,cpu max usage,cpu utilization,cpu hours,cpu mean quota,"
+        "workloads,rejected,never admitted,succeeded,failed,cancelled,evicted",
+        "a,all,default,4000,420000000,6000,100000,0,2,1,1,4,4.2,6,1.050000,0.116667,4,2,0,1,1,0,0,0",
+        "b,all,default,4000,20000000,4000,100000,0,1,0,1,4,0.2,4,0.050000,0.005556,4,1,0,0,1,0,0,0",
     ]
     assert (tmp_path / "workloads.csv").read_text().splitlines() == [
         "id,class name,namespace,name,ms to admitted,ms to finish,num evictions,queue,priority,"
@@ -177,7 +186,7 @@ def test_the_backlog_chart_adds_up_to_the_time_spent_waiting():
 
 
 def test_names_stay_plain_text_in_the_files_and_the_terminal(tmp_path, capsys):
-    run = run_of(hostile_stream(), tmp_path)
+    run = run_of(hostile_stream(), tmp_path, is_compared=True)
     print_summary(run.summary)
     print_comparison(compare({"\x1b[2J": run, "again": run}))
     printed = capsys.readouterr().out
@@ -194,9 +203,10 @@ def test_names_stay_plain_text_in_the_files_and_the_terminal(tmp_path, capsys):
 
 def test_the_terminal_summary_says_what_happened_in_words(capsys):
     print_summary(run_of(worked_example()).summary)
-    assert capsys.readouterr().out.splitlines()[:6] == [
+    assert capsys.readouterr().out.splitlines()[:7] == [
         "3 workloads over 1m 40s: 2 succeeded, 1 still waiting.",
         "They waited 26s on average, 95% of them within 40s, and at most 40s.",
+        "That leaves out the 1 that never started.",
         "The oldest that still waits was submitted 10s before the end.",
         "cpu: 4.4 in use on average (55% of the quota), 6 at the peak. "
         "Of that use, 32% was borrowed and 41% was lost to attempts that were cut short.",
@@ -205,20 +215,51 @@ def test_the_terminal_summary_says_what_happened_in_words(capsys):
     ]
 
 
+def test_a_share_of_a_quota_that_began_late_stands_beside_the_mean_quota(tmp_path, capsys):
+    print_summary(run_of(late_quotas(), tmp_path).summary)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "114 in use on average (77% of a mean quota of 148)" in printed
+    assert "MEAN MEAN QUOTA OF QUOTA a 1 0ms 0ms 1.0 0 3.17 114 148 77%" in printed
+    [row] = rows_of(tmp_path / "queues.csv")
+    assert (row[f"{GPU} quota"], row[f"{GPU} mean quota"]) == ("200", "148")
+    usage = json.loads((tmp_path / "summary.json").read_text())["pool"]["resources"][GPU]
+    assert (usage["nominal"], usage["meanNominal"]) == (200, 148)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_utilization_is_the_mean_over_the_mean_quota_however_quotas_change(seed):
+    stream = random_stream(seed, steps=600)
+    summary = run_of(stream, since=stream[100 * (seed % 2)].time).summary
+    usages = [each.resources["cpu"] for each in (summary.pool, *summary.queues.values())]
+    assert any(usage.mean_nominal for usage in usages)
+    for usage in usages:
+        share = usage.mean / usage.mean_quota if usage.mean_quota else None
+        assert usage.utilization == pytest.approx(share, rel=0.01)
+
+
+def test_a_rejection_under_an_alias_counts_for_its_queue(tmp_path, capsys):
+    aliased = {name: {"aliases": [f"old-{name}", f"{name}/both"]} for name in "ab"}
+    stream = Stream().config(0, **aliased).queued(0, "w")
+    stream.rejected(1, "x", "old-a").rejected(1, "y", "both")
+    print_summary(run_of(stream, tmp_path).summary)
+    assert [row["rejected"] for row in rows_of(tmp_path / "queues.csv")] == ["1", "0"]
+    assert "NEVER ADMITTED  REJECTED" in capsys.readouterr().out
+
+
 def waits(**by_queue):
     stream = Stream().config(0, **{name: queue(cpu=1) for name in by_queue})
     for name in by_queue:
         stream.queued(0, name, queue=name)
     for wait, name in sorted((wait, name) for name, wait in by_queue.items() if wait):
         stream.admitted(wait, name, cpu=1)
-    return run_of(stream)
+    return run_of(stream, is_compared=True)
 
 
 def test_a_comparison_says_who_gains_and_who_loses(capsys):
-    runs = {"old": waits(a=100, b=10, c=50, d=90), "new": waits(a=10, b=30, c=51, d=None, e=1)}
+    runs = {"old": waits(a=100, b=10, c=50, d=90), "new": waits(a=10, b=30, c=51, d=None)}
     comparison = compare(runs)
     verdicts = [(line.name, line.runs[1].verdict) for line in comparison.queues]
-    assert verdicts == [("d", "loses"), ("a", "gains"), ("b", "loses"), ("c", "same"), ("e", None)]
+    assert verdicts == [("d", "loses"), ("a", "gains"), ("b", "loses"), ("c", "same")]
 
     print_comparison(comparison)
     printed = capsys.readouterr().out

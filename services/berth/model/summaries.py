@@ -22,7 +22,7 @@ class Distribution(Figure, kw_only=True):
     max: int | None
 
 
-class ResourceSummary(Figure, kw_only=True):
+class ResourceSummary(Figure, kw_only=True, omit_defaults=True):
     """Quota held, not load measured, over all flavors."""
 
     # The latest quota, or null if there is none.
@@ -33,6 +33,14 @@ class ResourceSummary(Figure, kw_only=True):
     peak: Amount
     # Usage over quota, both summed over time. Borrowing can take it past 1.
     utilization: float | None
+    # What `mean` is that share of. Left out where it is `nominal`, as while no quota has changed.
+    mean_nominal: Amount | None = None
+    # It is in `ignoredResources`, so neither its use nor its quota is counted.
+    ignored: bool = False
+
+    @property
+    def mean_quota(self) -> Amount | None:
+        return self.nominal if self.mean_nominal is None else self.mean_nominal
 
 
 class WorkloadFigures(Output, kw_only=True):
@@ -66,6 +74,14 @@ class WorkloadFigures(Output, kw_only=True):
     # Of the pending: those that were queued as ineligible. No decision says if they still are, so
     # they count in no wait until they are admitted.
     ineligible: int = 0
+
+    @property
+    def rejected(self) -> int:
+        return sum(self.rejections_by_reason.values())
+
+    @property
+    def submitted(self) -> int:
+        return self.count + self.rejected
 
 
 class ClassSummary(WorkloadFigures, tag="summary.class", kw_only=True):

@@ -75,7 +75,12 @@ class Requests:
     """A source's jobs and changes, sent by their queues' tenants, with `suffix` after each id."""
 
     def __init__(self, source: Source, config: Config, suffix: str = "") -> None:
-        self._source, self._config, self._suffix = source, config, suffix
+        self._source, self._suffix = source, suffix
+        self._tenants = {
+            alias: queue.tenant
+            for name, queue in config.queues.items()
+            for alias in (name, *queue.aliases)
+        }
 
     def cues(self, speed: float = 1) -> Iterator[Cue]:
         """At one instant the jobs come first. Only their run times are divided by `speed`."""
@@ -116,8 +121,9 @@ class Requests:
             is_task = submission.array is not None and id_.startswith(submission.id + "-")
             stem = len(submission.id if is_task else id_)
             id_ = id_[:stem] + self._suffix + id_[stem:]
-        if (queue := self._config.queues.get(submission.queue)) and queue.tenant:
-            tenant = queue.tenant
+        own_alias = f"{submission.namespace}/{submission.queue}"
+        if owner := self._tenants.get(own_alias, self._tenants.get(submission.queue)):
+            tenant = owner
             id_ = f"{tenant}/{id_.removeprefix(tenant + '/')}"
         return _checked(id_), tenant
 

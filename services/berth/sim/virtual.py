@@ -74,10 +74,11 @@ def simulate(
     *,
     title: str,
     notes: Sequence[str] = (),
+    is_compared: bool = False,
     on_progress: Callable[[int], None] = lambda _: None,
 ) -> Played:
     """Play a source. With `out`, write the report, the events and the decisions there."""
-    report = Report(out, title=title, notes=notes)
+    report = Report(out, title=title, notes=notes, is_compared=is_compared)
     engine, downstream = Engine(), Downstream()
     with ExitStack() as stack:
 

@@ -46,12 +46,29 @@ class Recording:
         # The history keeps to the clock as it was at the start, whatever steps that took later.
         self._first_offset = parts[0].counters.clock_offset if parts else 0
         self._stepped = 0
-        self.report = Report(out, title=title, assumed=engine.config)
+        self.report = Report(out, title=title, assumed=engine.config, is_compared=True)
         if engine.config:
             self.history.config_time = engine.now
             self.history.set_node_timeout(engine.config.settings.node_timeout_seconds)
         self._inherited = [(each, self.history.inherit(each)) for each in engine.view.workloads()]
         self.history.inherit_nodes(engine.view.nodes(), engine.now)
+        self._pass_on(self.report)
+
+    @property
+    def cut_off(self) -> int | None:
+        """The steady time at which the record ends, if work was in flight then.
+
+        A simulation ends only once what waits can never start.
+        """
+        history = self.history
+        in_flight = history.has_open_work() if self._is_live else history.has_work_in_flight()
+        return history.end - self._first_offset if in_flight else None
+
+    def _pass_on(self, report: Report) -> None:
+        if report.fates:
+            for each, _ in self._inherited:
+                admitted = None if each.state == "waiting" else each.since - self._first_offset
+                report.fates.inherit(each.id, each.queue, each.class_, admitted)
 
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()
@@ -97,10 +114,10 @@ class Recording:
         for workload, behaviour in self._inherited:
             attempt = workload.attempt if workload.state in ("admitted", "running") else 0
             downstream.take_over(workload.id, behaviour, attempt, workload.since)
+        self._pass_on(report)
         # With work in flight, nothing is known past the end. Go only as far as is needed to see
-        # the work finish that did finish. A simulation ends only once what waits can never start.
-        in_flight = history.has_open_work() if self._is_live else history.has_work_in_flight()
-        awaited = set(history.ended) if in_flight else None
+        # the work finish that did finish.
+        awaited = None if self.cut_off is None else set(history.ended)
         for decisions in play(self._script(config, on_progress), engine, downstream):
             if awaited is not None:
                 if engine.now > history.end and not awaited:

@@ -1,29 +1,42 @@
 """Runs of the same work side by side, and who gains or loses against the first."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from berth.model.quantity import Amount
-from berth.model.summaries import Figure, UsageFigures, WorkloadFigures
-from berth.summary.figures import main_resource
+from berth.model.summaries import Figure, UsageFigures
+from berth.summary.fates import End, Fate, paired
+from berth.summary.figures import amount_seconds, main_resource
+from berth.summary.histogram import Histogram, bucket_of
+from berth.summary.ledger import OTHER_CLASS, SLOWDOWN_UNIT
 from berth.summary.page import series_for_page, write_page
 from berth.summary.run import Run
+from berth.summary.verdict import RULE, Balance, Verdict
 from berth.wire.codec import encode
 
-Verdict = Literal["gains", "loses", "same"]
-
-# A smaller change of the mean wait counts as none.
-_TOLERANCE = 0.05
 _MOST_LINES_IN_PAGE = 2000
+
+# One workload's fate in each run.
+_Row = list[Fate | None]
 
 
 class Measures(Figure, kw_only=True):
+    # `submitted` is `count`, those that were let in, plus `rejected`.
+    submitted: int
     count: int
+    rejected: int
     never_admitted: int
     unfinished: int
+    succeeded: int
+    # By themselves. `killed` met a run time limit, and `evicted` had no requeues left.
+    failed: int
+    killed: int
+    evicted: int
+    cancelled: int
+    # Over those that started.
     mean_wait_ms: int | None
     p95_wait_ms: int | None
     mean_bounded_slowdown: float | None
@@ -31,13 +44,20 @@ class Measures(Figure, kw_only=True):
     # These two are of the comparison's `resource`. A class has no utilization.
     utilization: float | None
     wasted_seconds: Amount
-    # Against the first run. Null there, and where either run has no such workloads.
+    # Of a queue: the other queues that this run put its workloads in.
+    moved_to: list[str] = []
+    # The rest is against the first run. The verdict is null there, and with no workloads.
     verdict: Verdict | None = None
+    worse_off: int = 0
+    better_off: int = 0
+    reasons: list[str] = []
 
 
 class Line(Figure, kw_only=True):
+    """The same workloads in every run: those that the first run has in this queue or class."""
+
     name: str
-    # In the order of the runs. Null where a run has no such queue or class.
+    # In the order of the runs. Null where a run has no such queue, and none of the workloads.
     runs: list[Measures | None]
 
 
@@ -45,34 +65,78 @@ class Comparison(Figure, kw_only=True):
     runs: list[str]
     resource: str | None
     pool: Line
-    # Those whose total wait changes most come first.
+    # First those with most workloads that fare otherwise, then those whose waits change most.
     queues: list[Line]
     classes: list[Line]
 
 
-def compare(runs: Mapping[str, Run]) -> Comparison:
+def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
+    """`cut_off` is the steady time at which the first run ended, if it had work in flight."""
     summaries = [run.summary for run in runs.values()]
-    resource = next(filter(None, (main_resource(each.pool) for each in summaries)), None)
+    resource = main_resource(*(each.pool for each in summaries))
+    fates = [run.fates for run in runs.values() if run.fates]
+    assert len(fates) == len(runs), "each report must be made with `is_compared`"
+    rows = list(paired(fates))
+    known_classes = {name for each in summaries for name in each.classes}
+    by_queue: dict[str, list[_Row]] = defaultdict(list)
+    by_class: dict[str, list[_Row]] = defaultdict(list)
+    for row in rows:
+        present = [fate for fate in row if fate]
+        first = next((fate for fate in present if not fate.is_ambiguous), present[0])
+        by_queue[first.queue].append(row)
+        by_class[first.class_ if first.class_ in known_classes else OTHER_CLASS].append(row)
+    # A queue that only takes over another's workloads is shown in that one's line.
+    busy = {name for each in summaries[1:] for name, queue in each.queues.items() if queue.count}
+    for name in {*summaries[0].queues} | ({n for each in summaries for n in each.queues} - busy):
+        by_queue.setdefault(name, [])
+
+    def lines(
+        groups: Mapping[str, list[_Row]], owners: Sequence[Mapping[str, UsageFigures]] | None
+    ) -> list[Line]:
+        weighed = []
+        for name, group in sorted(groups.items()):
+            measures = [
+                _measure([fate for row in group if (fate := row[i])], resource or "")
+                for i in range(len(runs))
+            ]
+            change = _judge(group, measures, cut_off)
+            line = Line(name=name, runs=[*measures])
+            if owners:
+                _add_usage(line, group, owners, resource or "")
+            weighed.append((change, line))
+        return [line for _, line in sorted(weighed, key=lambda pair: pair[0], reverse=True)]
+
+    [pool] = lines({"": rows}, None)
+    for measures, summary in zip(pool.runs, summaries, strict=True):
+        assert measures
+        measures.utilization = _utilization(summary.pool, resource or "")
     return Comparison(
         runs=list(runs),
         resource=resource,
-        pool=_line("", [each.pool for each in summaries], resource),
-        queues=_lines([each.queues for each in summaries], resource),
-        classes=_lines([each.classes for each in summaries], resource),
+        pool=pool,
+        queues=lines(by_queue, [each.queues for each in summaries]),
+        classes=lines(by_class, None),
     )
 
 
 def write_comparison(
-    out: Path, runs: Mapping[str, Run], *, title: str, notes: Sequence[str] = ()
+    out: Path,
+    comparison: Comparison,
+    runs: Mapping[str, Run],
+    *,
+    title: str,
+    notes: Sequence[str] = (),
 ) -> None:
     """Write `comparison.json`, and `report.html` with plots."""
-    comparison = compare(runs)
     out.mkdir(parents=True, exist_ok=True)
     (out / "comparison.json").write_bytes(msgspec.json.format(encode(comparison)) + b"\n")
+    usages = [run.summary.pool.resources.get(comparison.resource or "") for run in runs.values()]
     data = {
         "title": title,
         "notes": notes,
+        "rule": RULE,
         "resource": comparison.resource,
+        "isUncounted": all(usage and usage.ignored and not usage.peak for usage in usages),
         "pool": comparison.pool,
         "classes": comparison.classes,
         "queues": comparison.queues[:_MOST_LINES_IN_PAGE],
@@ -83,6 +147,7 @@ def write_comparison(
                 "boundaries": run.boundaries,
                 "series": series_for_page(run.pool),
                 "waits": run.waits,
+                "started": run.summary.pool.time_to_admission_ms.count,
             }
             for name, run in runs.items()
         ],
@@ -90,47 +155,69 @@ def write_comparison(
     write_page(out / "report.html", "comparison.js", title, data)
 
 
-def _lines(groups: Sequence[Mapping[str, WorkloadFigures]], resource: str | None) -> list[Line]:
-    names = sorted({name for group in groups for name in group})
-    lines = [_line(name, [group.get(name) for group in groups], resource) for name in names]
-    return sorted(lines, key=_spread, reverse=True)
-
-
-def _spread(line: Line) -> tuple[int, int]:
-    present = [measures for measures in line.runs if measures]
-    starved = [measures.never_admitted for measures in present]
-    waits = [(measures.mean_wait_ms or 0) * measures.count for measures in present]
-    return max(starved) - min(starved), max(waits) - min(waits)
-
-
-def _line(name: str, figures: Sequence[WorkloadFigures | None], resource: str | None) -> Line:
-    runs = [_measure(each, resource or "") if each else None for each in figures]
-    for measures in runs[1:]:
-        if runs[0] and runs[0].count and measures and measures.count:
-            measures.verdict = _verdict(runs[0], measures)
-    return Line(name=name, runs=runs)
-
-
-def _measure(figures: WorkloadFigures, resource: str) -> Measures:
-    usage = figures.resources.get(resource) if isinstance(figures, UsageFigures) else None
+def _measure(fates: Sequence[Fate], resource: str) -> Measures:
+    waits = Histogram()
+    for fate in fates:
+        if fate.wait is not None:
+            waits.add(fate.wait, bucket_of(fate.wait))
+    distribution = waits.distribution()
+    ends = Counter(fate.end for fate in fates if not fate.is_open)
+    rejected = ends[End.REJECTED]
+    slowdowns = [fate.slowdown for fate in fates if fate.slowdown]
+    slowdown = sum(slowdowns) / (len(slowdowns) * SLOWDOWN_UNIT) if slowdowns else None
+    wasted = sum(
+        amount * fate.wasted_ms
+        for fate in fates
+        for name, _, amount in fate.charges or ()
+        if name == resource
+    )
+    cancelled = End.NEVER_STARTED, End.REQUEUED, End.CANCELLED, End.DROPPED
     return Measures(
-        count=figures.count,
-        never_admitted=figures.never_admitted,
-        unfinished=figures.unfinished,
-        mean_wait_ms=figures.time_to_admission_ms.mean,
-        p95_wait_ms=figures.time_to_admission_ms.p95,
-        mean_bounded_slowdown=figures.mean_bounded_slowdown,
-        evictions=figures.total_evictions,
-        utilization=usage.utilization if usage else None,
-        wasted_seconds=figures.wasted_seconds.get(resource, Amount(0)),
+        submitted=len(fates),
+        count=len(fates) - rejected,
+        rejected=rejected,
+        never_admitted=sum(fate.admitted is None for fate in fates) - rejected,
+        unfinished=len(fates) - ends.total(),
+        succeeded=ends[End.SUCCEEDED],
+        failed=ends[End.FAILED],
+        killed=ends[End.KILLED],
+        evicted=ends[End.EVICTED],
+        cancelled=sum(ends[end] for end in cancelled),
+        mean_wait_ms=distribution.mean,
+        p95_wait_ms=distribution.p95,
+        mean_bounded_slowdown=slowdown,
+        evictions=sum(fate.evictions for fate in fates),
+        utilization=None,
+        wasted_seconds=amount_seconds(wasted),
     )
 
 
-def _verdict(before: Measures, after: Measures) -> Verdict:
-    # Work that never starts is in no mean, so starving it would otherwise look like a gain.
-    if after.never_admitted != before.never_admitted:
-        return "gains" if after.never_admitted < before.never_admitted else "loses"
-    old, new = before.mean_wait_ms or 0, after.mean_wait_ms or 0
-    if abs(new - old) <= _TOLERANCE * old:
-        return "same"
-    return "gains" if new < old else "loses"
+def _judge(rows: Sequence[_Row], runs: Sequence[Measures], cut_off: int | None) -> tuple[int, int]:
+    """Give each later run its verdict, and return how much changes: workloads, then waits."""
+    changes = [(0, 0)]
+    for index, measures in enumerate(runs[1:] if rows else (), 1):
+        balance = Balance(cut_off)
+        for row in rows:
+            balance.add(row[0], row[index])
+        measures.verdict, measures.reasons = balance.verdict(), list(balance.reasons())
+        measures.worse_off, measures.better_off = balance.worse_off, balance.better_off
+        changes.append((balance.worse_off + balance.better_off, abs(balance.wait_change)))
+    return max(changes)
+
+
+def _add_usage(
+    line: Line, rows: Sequence[_Row], queues: Sequence[Mapping[str, UsageFigures]], resource: str
+) -> None:
+    for index, (measures, by_name) in enumerate(zip(line.runs, queues, strict=True)):
+        assert measures
+        homes = {fate.queue for row in rows if (fate := row[index]) and not fate.rejection}
+        measures.moved_to = sorted(homes - {line.name})
+        if figures := by_name.get(homes.pop() if len(homes) == 1 else line.name):
+            measures.utilization = _utilization(figures, resource)
+        elif not measures.submitted and not measures.verdict:
+            line.runs[index] = None
+
+
+def _utilization(figures: UsageFigures, resource: str) -> float | None:
+    usage = figures.resources.get(resource)
+    return usage.utilization if usage else None

@@ -1,5 +1,6 @@
 """From the fold's ledger to the figures that are published."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -9,6 +10,8 @@ from berth.model.summaries import ClassSummary, PoolSummary, QueueSummary, Resou
 from berth.summary.ledger import OTHER_CLASS, SLOWDOWN_UNIT, Ledger, Meter, Tally
 
 K = TypeVar("K", bound=str)
+
+_ACCELERATOR = re.compile("gpu|tpu|/mig-|gaudi|neuron")
 
 
 def summarize(ledger: Ledger) -> Summary:
@@ -65,14 +68,16 @@ def merged(tallies: Iterable[Tally]) -> Tally:
     return total
 
 
-def main_resource(pool: PoolSummary) -> str | None:
+def main_resource(*pools: PoolSummary) -> str | None:
     """The resource to show where there is room for one: GPUs if any were used, else cpu."""
 
-    def interest(name: str) -> tuple[bool, bool, bool, float]:
-        figures = pool.resources[name]
-        return figures.peak > 0, name.endswith("gpu"), name == "cpu", figures.utilization or 0
+    def interest(item: tuple[str, ResourceSummary]) -> tuple[float, ...]:
+        name, figures = item
+        kinds = name.endswith("gpu"), bool(_ACCELERATOR.search(name)), name == "cpu"
+        return figures.peak > 0, not figures.ignored, *kinds, figures.utilization or 0
 
-    return max(pool.resources, key=interest, default=None)
+    resources = [item for pool in pools for item in pool.resources.items()]
+    return max(resources, key=interest)[0] if resources else None
 
 
 def amount_seconds(milli_ms: int) -> Amount:
@@ -135,6 +140,7 @@ def _summarize_pool(ledger: Ledger, classes: list[ClassSummary]) -> PoolSummary:
 
 def _summarize_resource(meter: Meter, start: int, end: int) -> ResourceSummary:
     used, borrowed, nominal = meter.sums(end)
+    mean_nominal = nominal // (end - start) if end > start else meter.nominal
     return ResourceSummary(
         nominal=Amount(meter.nominal) if meter.quotas else None,
         used_seconds=amount_seconds(used),
@@ -142,6 +148,8 @@ def _summarize_resource(meter: Meter, start: int, end: int) -> ResourceSummary:
         mean=Amount(used // (end - start) if end > start else 0),
         peak=Amount(meter.peak),
         utilization=used / nominal if nominal else None,
+        mean_nominal=None if mean_nominal == meter.nominal else Amount(mean_nominal),
+        ignored=meter.is_ignored,
     )
 
 

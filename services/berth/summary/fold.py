@@ -4,6 +4,7 @@ It keeps the open workloads and a bounded tally for each queue and class, and no
 An array counts as its tasks, so the decisions about it as a whole change no figure.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from sys import intern
 from typing import Any, Protocol
@@ -61,6 +62,7 @@ class Fold(Books):
         # For a stream whose beginning has expired: the config to use until it brings one.
         self.assumed: Config | None = None
         self._window_start = 0
+        self._index_aliases()
         self._observer = observer
         self._handlers: dict[type, Callable[[Any], None]] = {
             Queued: self._on_queued,
@@ -100,7 +102,15 @@ class Fold(Books):
     def summary(self) -> Summary:
         return figures.summarize(self.ledger())
 
+    def queue_named(self, name: str) -> str | None:
+        """The queue that a submission meant, as far as its `queue` alone can tell."""
+        return self._aliases.get(name) or (name if name in self.queues else None)
+
+    def _index_aliases(self) -> None:
+        self._aliases = {alias: name for name, q in self.queues.items() for alias in q.aliases}
+
     def _configure(self, config: Config) -> None:
+        aliases, ignored = _aliases(config), config.settings.ignored_resources
         for name in config.queues:
             self._account(name)
         for name, account in self.queues.items():
@@ -110,11 +120,13 @@ class Fold(Books):
                 account.first_active_time = self.time
             if queue is not None:
                 account.class_, account.cohort = queue.class_, queue.cohort
-            _set_quotas(account.meters, queue.quotas if queue else (), self.time)
+            account.aliases = tuple(aliases.get(name, ()))
+            _set_quotas(account.meters, queue.quotas if queue else (), ignored, self.time)
+        self._index_aliases()
         self.changed_queues.update(self.queues)
         quotas = [quota for queue in config.queues.values() for quota in queue.quotas]
         quotas += [quota for cohort in config.cohorts.values() for quota in cohort.quotas]
-        _set_quotas(self.meters, quotas, self.time)
+        _set_quotas(self.meters, quotas, ignored, self.time)
 
     def start_window(self, time: int) -> None:
         """Forget all before `time`, apart from which workloads are open and what they hold."""
@@ -216,10 +228,7 @@ class Fold(Books):
         workload = self._find(decision, decision.attempt)
         elapsed = self.time - workload.submitted
         bucket = bucket_of(elapsed)
-        slowdown = 0
-        if workload.timed and workload.charges is not None:
-            run = max(self.time - workload.since, _SHORTEST_RUN_MS)
-            slowdown = max(SLOWDOWN_UNIT, (elapsed - workload.ineligible_ms) * SLOWDOWN_UNIT // run)
+        slowdown = 0 if workload.charges is None else bounded_slowdown(workload, self.time)
         outcome = decision.outcome
         for tally in self._close(decision.id, workload, wasted=outcome is Outcome.EVICTED):
             tally.outcomes[outcome] = tally.outcomes.get(outcome, 0) + 1
@@ -235,8 +244,8 @@ class Fold(Books):
     def _on_rejected(self, decision: Rejected) -> None:
         tallies = [self._class(decision.class_)]
         # A queue that does not exist gets no figures, or every typo would make one.
-        if decision.queue in self.queues:
-            tallies.append(self._account(decision.queue).tally)
+        if queue := self.queue_named(decision.queue):
+            tallies.append(self._account(queue).tally)
         for tally in tallies:
             tally.rejections[decision.reason] = tally.rejections.get(decision.reason, 0) + 1
 
@@ -354,6 +363,29 @@ class Fold(Books):
                 meters[resource].charge(flavor, sign * amount, self.time)
 
 
+def bounded_slowdown(workload: OpenWorkload, time: int) -> int:
+    """Of a workload whose attempt ends it at `time`. Zero if its wait is not known."""
+    if not workload.timed:
+        return 0
+    run = max(time - workload.since, _SHORTEST_RUN_MS)
+    elapsed = time - workload.submitted - workload.ineligible_ms
+    return max(SLOWDOWN_UNIT, elapsed * SLOWDOWN_UNIT // run)
+
+
+def _aliases(config: Config) -> dict[str, list[str]]:
+    """By queue. A rejection has no namespace, so `NAMESPACE/NAME` counts if the name is unique."""
+    queues_of = defaultdict(set)
+    for name, queue in config.queues.items():
+        for alias in queue.aliases:
+            queues_of[alias].add(name)
+            queues_of[alias.rpartition("/")[2]].add(name)
+    by_queue = defaultdict(list)
+    for alias, queues in queues_of.items():
+        if len(queues) == 1 and alias not in config.queues:
+            by_queue[queues.pop()].append(alias)
+    return by_queue
+
+
 def _charges(decision: Admitted) -> list[Charge]:
     """What counts against quota: the resources that have a flavor, and one `pods` for each pod."""
     return [
@@ -364,11 +396,16 @@ def _charges(decision: Admitted) -> list[Charge]:
     ]
 
 
-def _set_quotas(meters: dict[str, Meter], quotas: Iterable[Quota], time: int) -> None:
+def _set_quotas(
+    meters: dict[str, Meter], quotas: Iterable[Quota], ignored: tuple[str, ...], time: int
+) -> None:
     by_resource: dict[str, dict[str, int]] = {resource: {} for resource in meters}
     for quota in quotas:
         for resource, amount in quota.nominal.pairs:
             by_flavor = by_resource.setdefault(resource, {})
             by_flavor[quota.flavor] = by_flavor.get(quota.flavor, 0) + amount
     for resource, by_flavor in by_resource.items():
-        meters.setdefault(resource, Meter()).set_quotas(by_flavor, time)
+        meter = meters.setdefault(resource, Meter())
+        # A quota that nothing is charged to would read as idle. One of `pods` is always charged.
+        meter.is_ignored = resource.startswith(ignored) and resource != "pods"
+        meter.set_quotas({} if meter.is_ignored else by_flavor, time)

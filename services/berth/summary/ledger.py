@@ -38,6 +38,8 @@ class Meter(Struct, array_like=True, gc=False):
     # By flavor. Without any quota, nothing counts as borrowed.
     quotas: dict[str, int] = {}
     usage: dict[str, int] = {}
+    # The latest config's `ignoredResources` covers it.
+    is_ignored: bool = False
 
     def charge(self, flavor: str, amount: int, time: int) -> None:
         """A negative amount gives back."""
@@ -125,6 +127,8 @@ class Account(Struct, array_like=True, gc=False):
     pending_base: int = 0
     meters: dict[str, Meter] = {}
     unmetered_admissions: int = 0
+    # The other names by which a submission can only mean this queue.
+    aliases: tuple[str, ...] = ()
 
 
 class OpenWorkload(Struct, array_like=True, omit_defaults=True, gc=False):

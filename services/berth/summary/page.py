@@ -63,7 +63,7 @@ def write_page(path: Path, script_name: str, title: str, data: object) -> None:
 def write_report_page(path: Path, run: Run, title: str, notes: Sequence[str]) -> None:
     summary = run.summary
     resource = main_resource(summary.pool)
-    queues = heapq.nlargest(_MOST_QUEUES, summary.queues.values(), key=lambda queue: queue.count)
+    queues = heapq.nlargest(_MOST_QUEUES, summary.queues.values(), key=lambda each: each.submitted)
     users = _users(summary)
     data = {
         "title": title,

@@ -9,6 +9,7 @@ from berth.model.config import Config
 from berth.model.decisions import AnyDecision, Finished
 from berth.model.summaries import Summary
 from berth.summary import tables
+from berth.summary.fates import Fates
 from berth.summary.figures import amount_seconds
 from berth.summary.fold import Fold
 from berth.summary.ledger import OpenWorkload
@@ -28,6 +29,7 @@ class Report:
     The window runs from `since` up to, but without, `until`. Decisions before it must be added
     too, since they say what was running when it began. With no `out`, no file is written.
     `assumed` is the config to start with, for a stream whose beginning has expired.
+    A run that `is_compared` with others keeps each workload's fate, and has no window.
 
     The window's ends are on the clock that has `clock_offset`. Give the latest decision's, so that
     a spell in which the clock was wrong neither opens nor closes the window.
@@ -43,6 +45,7 @@ class Report:
         until: int | None = None,
         assumed: Config | None = None,
         clock_offset: int = 0,
+        is_compared: bool = False,
     ) -> None:
         self._out, self._title, self._notes = out, title, list(notes)
         self._clock_offset = clock_offset
@@ -52,6 +55,7 @@ class Report:
         self.is_past_end = False
         self._fold = Fold(observer=self)
         self._fold.assumed = assumed
+        self.fates = Fates(self._fold) if is_compared else None
         self._timeline: Timeline | None = None
         self._usage: dict[tuple[str, str], dict[str, int]] = {}
         self._workloads: tables.WorkloadTable | None = None
@@ -75,6 +79,8 @@ class Report:
             if self._timeline and steady >= self._timeline.next_boundary:
                 self._timeline.advance(steady)
             fold.apply(decision)
+            if self.fates:
+                self.fates.add(decision)
 
     def finish(self, now: int | None = None) -> Run:
         """Without `until` a window ends at its last decision or, if it has none, at `now`."""
@@ -96,6 +102,7 @@ class Report:
                 resource: amount_seconds(used) for resource, used in sorted(usage.items())
             }
         run = chart(fold, timeline, summary)
+        run.fates = self.fates
         if self._out is not None and self._workloads:
             self._workloads.write()
             self._write(self._out, summary)

@@ -1,10 +1,10 @@
 """A finished report's figures, with the series that its charts need."""
 
+from dataclasses import dataclass, field
 from operator import add
 
-from msgspec import Struct
-
 from berth.model.summaries import Summary
+from berth.summary.fates import Fates
 from berth.summary.figures import merged
 from berth.summary.fold import Fold
 from berth.summary.histogram import Histogram
@@ -14,7 +14,8 @@ from berth.summary.timeline import ResourceSeries, Series, Timeline
 _MOST_POINTS = 500_000
 
 
-class Run(Struct):
+@dataclass
+class Run:
     summary: Summary
     boundaries: list[int]
     pool: Series
@@ -22,6 +23,7 @@ class Run(Struct):
     # The wait until the last admission at each percentile from 1 to 100: in all, and by class.
     waits: list[int]
     class_waits: dict[str, list[int]]
+    fates: Fates | None = field(default=None, compare=False)
 
 
 def chart(fold: Fold, timeline: Timeline, summary: Summary) -> Run:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from berth.model.decisions import Finished
+from berth.model.decisions import Finished, Outcome
 from berth.model.quantity import MILLI, to_number
 from berth.model.summaries import QueueSummary, Summary
 from berth.model.text import plain
@@ -30,6 +30,11 @@ _QUEUE_COLUMNS = (
     *("ms to active", "admissions", "evictions", "max pending"),
 )
 _RESOURCE_COLUMNS = ("quota", "mean usage", "max usage", "utilization")
+_OUTCOMES = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.CANCELLED, Outcome.EVICTED)
+_FATE_COLUMNS = (
+    *("workloads", "rejected", "never admitted"),
+    *("succeeded", "failed", "cancelled", "evicted"),
+)
 _WORKLOAD_COLUMNS = (
     *("id", "class name", "namespace", "name", "ms to admitted", "ms to finish", "num evictions"),
     *("queue", "priority", "submitted time", "ms to first admitted", "ms waiting", "ms wasted"),
@@ -84,8 +89,9 @@ def write_queues(path: Path, ledger: Ledger, summary: Summary) -> None:
     resources = list(summary.pool.resources)
     header = [_text(f"{name} {column}") for name in resources for column in _RESOURCE_COLUMNS]
     header += [_text(f"{name} hours") for name in resources]
+    header += [_text(f"{name} mean quota") for name in resources]
     rows = (_queue_row(ledger, queue, resources) for queue in summary.queues.values())
-    _write_csv(path, [*_QUEUE_COLUMNS, *header], rows)
+    _write_csv(path, [*_QUEUE_COLUMNS, *header, *_FATE_COLUMNS], rows)
 
 
 def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row:
@@ -104,7 +110,11 @@ def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row
     for name in resources:
         used = queue.resources[name].used_seconds if name in queue.resources else 0
         row += (f"{Decimal(used) / (3600 * MILLI):.6f}",)
-    return row
+    for name in resources:
+        quota = queue.resources[name].mean_quota if name in queue.resources else None
+        row += (None if quota is None else to_number(quota),)
+    row += (queue.count, queue.rejected, queue.never_admitted)
+    return row + tuple(queue.outcomes.get(outcome, 0) for outcome in _OUTCOMES)
 
 
 class WorkloadTable:

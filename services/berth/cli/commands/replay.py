@@ -119,14 +119,17 @@ def _try_configs(
 
     runs, engines = {_RECORDED: recording.report.finish()}, {}
     for name, config in configs.items():
-        report = Report(out and out / name, title=f"{title} with {name}", notes=assumptions)
+        report = Report(
+            out and out / name, title=f"{title} with {name}", notes=assumptions, is_compared=True
+        )
         with progress(f"Trying {name}", len(recording.history.cues)) as bar:
             runs[name], engines[name] = recording.try_config(config, report, bar)
+    comparison = compare(runs, recording.cut_off)
     remark = note if as_json else say
     if as_json:
-        print_json([compare(runs)])
+        print_json([comparison])
     else:
-        print_comparison(compare(runs))
+        print_comparison(comparison)
         say()
     for name, engine in engines.items():
         pool = runs[name].summary.pool
@@ -139,5 +142,5 @@ def _try_configs(
     for assumption in assumptions:
         remark(f"  {assumption}")
     if out:
-        write_comparison(out, runs, title=title, notes=assumptions)
+        write_comparison(out, comparison, runs, title=title, notes=assumptions)
         sources.note_report(out)

@@ -65,17 +65,19 @@ def simulate(
                 out / name if out and comparing else out,
                 title=f"{title} with {name}" if config_files else title,
                 notes=notes,
+                is_compared=comparing,
                 on_progress=on_progress,
             )
     runs = {name: each.run for name, each in played.items()}
-    if comparing and out:
-        write_comparison(out, runs, title=title, notes=notes)
+    comparison = compare(runs) if comparing else None
+    if comparison and out:
+        write_comparison(out, comparison, runs, title=title, notes=notes)
 
     summary = next(iter(runs.values())).summary
     if as_json:
-        print_json([compare(runs) if comparing else summary])
-    elif comparing and not at_once:
-        print_comparison(compare(runs))
+        print_json([comparison or summary])
+    elif comparison and not at_once:
+        print_comparison(comparison)
         say()
     elif not at_once:  # With no time passing, waits and means say nothing.
         print_summary(summary)

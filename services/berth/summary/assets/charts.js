@@ -46,13 +46,20 @@ function plot({ label, height, from, to, xTicks, yTicks, yText, marks, readout }
       if (at == null) return;
       for (const end of ["x1", "x2"]) cursor.setAttribute(end, at);
       fill(tip, readout(from + ((to - from) * (at - left)) / (right - left)).map((line) => h("p", {}, line)));
-      tip.style.left = `${at < width / 2 ? at + 12 : at - 12 - tip.offsetWidth}px`;
+      const beside = at < width / 2 ? at + 12 : at - 12 - tip.offsetWidth;
+      tip.style.left = `${Math.max(0, Math.min(beside, width - tip.offsetWidth))}px`;
     };
     box.onpointerleave = () => point(null);
     box.onpointermove = (event) =>
       point(Math.max(left, Math.min(right, event.clientX - box.getBoundingClientRect().left)));
-    const xLabel = ([value, text]) =>
-      svg("text", { x: x(value), y: height - 6, "text-anchor": x(value) > right - 24 ? "end" : "middle" }, text);
+    let taken = 0;
+    // A label keeps inside the chart, and gives way to the one before it.
+    const xLabel = ([value, text]) => {
+      const half = 3.3 * text.length, middle = Math.max(half, Math.min(x(value), width - half));
+      if (middle - half < taken) return null;
+      taken = middle + half + 6;
+      return svg("text", { x: middle, y: height - 6, "text-anchor": "middle" }, text);
+    };
     fill(box, svg("svg", { width, height, role: "img", "aria-label": plain(label) },
       yTicks.map((tick) => [
         svg("line", { class: "rule", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
@@ -68,8 +75,12 @@ function plot({ label, height, from, to, xTicks, yTicks, yText, marks, readout }
 const stroke = (d, layer) =>
   svg("path", { d, style: {
     fill: "none", stroke: color(layer.color), strokeWidth: layer.dashed ? 1.25 : 1.75,
-    strokeLinejoin: "round", strokeDasharray: layer.dashed ? "5 4" : "none",
+    strokeLinejoin: "round", strokeDasharray: layer.dashed ? "5 4" : layer.dashes ?? "none",
   } });
+
+const stripes = () =>
+  svg("pattern", { id: "stripes", width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
+    svg("rect", { width: 1.5, height: 5, style: { fill: color("card") } }));
 
 // A layer has a `name`, a `color`, `boundaries` and the `values` between them. It is a line, or
 // with `area` it is stacked on the layer `on`, if any.
@@ -84,7 +95,11 @@ function timeChart(label, layers, height = 220) {
     const outline = `M${steps(tops(layer)).join("L")}`;
     if (!layer.area) return stroke(outline, layer);
     const floor = steps(layer.on?.values ?? layer.values.map(() => 0)).reverse().join("L");
-    return svg("path", { d: `${outline}L${floor}Z`, style: { fill: color(layer.color), opacity: 0.8 } });
+    const d = `${outline}L${floor}Z`;
+    return [
+      svg("path", { d, style: { fill: color(layer.color), opacity: 0.8 } }),
+      layer.color === "borrowed" && [stripes(), svg("path", { d, fill: "url(#stripes)" })],
+    ];
   };
   const valueAt = (layer, time) =>
     time > layer.boundaries.at(-1) ? null
@@ -97,16 +112,20 @@ function timeChart(label, layers, height = 220) {
     marks: (x, y) => layers.filter((layer) => layer.values.length).map((layer) => mark(layer, x, y)),
     readout: (time) => [
       isDate(from) ? `${utc(time)} UTC` : `After ${duration(time - from)}`,
-      ...layers.map((layer) => [swatch(layer.color, layer.dashed), `${layer.name}: ${number(valueAt(layer, time))}`]),
+      ...layers.map((layer) => [keyOf(layer), `${layer.name}: ${number(valueAt(layer, time))}`]),
     ],
   }), layers.length > 1 && legend(layers)];
 }
 
-// A curve has a `name`, a `color` and the `waits` at the percentiles 1 to 100.
+// A curve has a `name`, a `lineStyle`, and the `waits` of the workloads that `started` at the
+// percentiles 1 to 100. Those that are `unstarted` keep it from reaching 100%.
 function waitChart(label, allCurves, height = 220) {
-  const curves = allCurves.filter((curve) => curve.waits.length);
-  if (!curves.length) return empty("No workload has been admitted.");
-  const waits = curves.flatMap((curve) => curve.waits);
+  const total = (curve) => curve.started + curve.unstarted;
+  const curves = allCurves.filter(total), waits = curves.flatMap((curve) => curve.waits);
+  if (!curves.length) return empty("No wait was measured.");
+  if (!waits.length) return empty("No workload has been admitted.");
+  const share = (curve, percentile) => (percentile * curve.started) / total(curve);
+  const caption = (curve) => `${curve.name}: ${number(curve.started)} of ${number(total(curve))} started`;
   const shortest = Math.min(...waits.filter((wait) => wait > 0), SECOND * 10);
   const first = WAIT_TICKS.findLast((tick) => tick <= shortest);
   // The axis is logarithmic, so no wait at all gets a place of its own on the left.
@@ -116,7 +135,7 @@ function waitChart(label, allCurves, height = 220) {
   const ticks = [[from, "0"], ...WAIT_TICKS.map((tick) => [place(tick), duration(tick)])]
     .filter(([at]) => at >= from && at <= to);
   const path = (curve, x, y) =>
-    `M${x(from)} ${y(0)}${curve.waits.map((wait, i) => `H${x(place(wait))}V${y(i + 1)}`).join("")}H${x(to)}`;
+    `M${x(from)} ${y(0)}${curve.waits.map((wait, i) => `H${x(place(wait))}V${y(share(curve, i + 1))}`).join("")}H${x(to)}`;
   return [plot({
     label, height, from, to,
     xTicks: (most) => ticks.filter((_, i) => i % Math.ceil(ticks.length / (most * 2.5)) === 0),
@@ -126,8 +145,8 @@ function waitChart(label, allCurves, height = 220) {
     readout: (at) => [
       `Admitted within ${duration(at > from ? 10 ** at : 0)}`,
       ...curves.map((curve) => [
-        swatch(curve.color), `${curve.name}: ${curve.waits.filter((wait) => place(wait) <= at).length}%`,
+        keyOf(curve), `${curve.name}: ${percent(share(curve, curve.waits.filter((wait) => place(wait) <= at + 1e-9).length) / 100)}`,
       ]),
     ],
-  }), legend(curves)];
+  }), legend(curves.map((curve) => ({ ...curve, name: caption(curve) })))];
 }

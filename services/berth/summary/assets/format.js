@@ -17,7 +17,9 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const number = known((value) => (Math.abs(value) >= 100 ? WHOLE : SMALL).format(value));
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = known((ratio) => `${(ratio * 100).toFixed(ratio > 0 && ratio < 0.1 ? 1 : 0)}%`);
+// Only all is 100%, and only nothing is 0%.
+const percent = known((ratio) => (ratio > 0 && ratio < 0.1) || (ratio > 0.99 && ratio < 1)
+  ? `${(Math.min(Math.max(ratio, 0.001), 0.999) * 100).toFixed(1)}%` : `${(ratio * 100).toFixed(0)}%`);
 
 const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR;
 const duration = known((ms) => {

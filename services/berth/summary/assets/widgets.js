@@ -16,6 +16,21 @@ function fill(node, ...children) {
   return node;
 }
 
+// Like `fill`, but the control with the same `data-key` gets the focus back, and a table its place.
+function redraw(node, ...children) {
+  const key = node.contains(document.activeElement) && document.activeElement.dataset.key;
+  const scrolled = node.querySelector(".scroll")?.scrollLeft;
+  fill(node, children);
+  if (scrolled) node.querySelector(".scroll")?.scrollTo(scrolled, 0);
+  if (key) focusKey(node, key, { preventScroll: true });
+}
+
+// A button that has become disabled passes the focus to the one beside it.
+function focusKey(node, key, options) {
+  const control = [...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+  (control?.disabled ? control.parentNode.querySelector("button:enabled") : control)?.focus(options);
+}
+
 const h = (tag, attributes = {}, ...children) =>
   element("http://www.w3.org/1999/xhtml", tag, attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
@@ -26,15 +41,26 @@ const palette = (index) => `c${index % 8}`;
 const empty = (text) => h("p", { class: "empty" }, text);
 const remark = (...text) => h("p", { class: "muted small" }, text);
 const link = (text, onclick) => h("button", { class: "link", title: plain(text), onclick }, text);
+const wholeName = (...content) => h("span", { class: "whole-name" }, content);
+// What is borrowed is striped, so that it is not told by its colour alone.
+const paintOf = (name) => name !== "borrowed" ? color(name)
+  : `repeating-linear-gradient(135deg, ${color(name)} 0 3px, ${color("card")} 3px 4.5px)`;
 const swatch = (name, dashed) =>
-  h("i", { class: dashed ? "swatch dashed" : "swatch", style: { color: color(name), background: color(name) } });
-const heading = (title) => h("h1", {}, h("span", { class: "brand" }, "Berth"), title);
+  h("i", { class: dashed ? "swatch dashed" : "swatch", style: { color: color(name), background: paintOf(name) } });
+
+// Lines differ in their dashes as well as their colours.
+const DASHES = ["none", "8 3", "2 3", "10 3 2 3", "14 4", "2 6", "10 3 2 3 2 3", "5 7"];
+const lineStyle = (index) => ({ color: palette(index), dashes: DASHES[index % DASHES.length] });
+const keyOf = (each) => !each.dashes ? swatch(each.color, each.dashed)
+  : svg("svg", { class: "line-key", width: 24, height: 6, "aria-hidden": "true" },
+    svg("path", { d: "M0 3H24", style: { stroke: color(each.color), strokeWidth: 2, strokeDasharray: each.dashes } }));
+const heading = (title) => h("h1", { tabindex: -1 }, h("span", { class: "brand" }, "Berth"), title);
 
 const legend = (entries) =>
-  h("div", { class: "legend" }, entries.map((each) => h("span", {}, swatch(each.color, each.dashed), each.name)));
+  h("div", { class: "legend" }, entries.map((each) => h("span", {}, keyOf(each), each.name)));
 
-const tile = (label, value, detail) =>
-  h("div", { class: "tile" }, remark(label), h("strong", {}, value), remark(detail));
+const tile = (label, value, ...details) =>
+  h("div", { class: "tile" }, remark(label), h("strong", {}, value), details.filter(Boolean).map((line) => remark(line)));
 
 function card({ title, about, wide, tools }, ...content) {
   const caption = h("div", {}, h("h2", {}, title), about && remark(about));
@@ -45,7 +71,7 @@ function card({ title, about, wide, tools }, ...content) {
 function choice(label, values, chosen, onchoose) {
   const options = values.map((value) => h("option", { selected: value === chosen }, value));
   const onchange = (event) => onchoose(values[event.target.selectedIndex]);
-  return h("select", { "aria-label": label, onchange }, options);
+  return h("select", { "aria-label": label, "data-key": label, onchange }, options);
 }
 
 const searchBox = (label, onsearch) =>
@@ -58,7 +84,7 @@ const searchBox = (label, onsearch) =>
 function meter(parts, full, mark) {
   const share = (value) => `${full > 0 ? (100 * value) / full : 0}%`;
   const fills = parts.map(([value, name]) =>
-    h("i", { style: { width: share(value), background: color(name) } }));
+    h("i", { style: { width: share(value), background: paintOf(name) } }));
   return h("div", { class: "meter" }, fills, mark != null && h("b", { style: { left: share(mark) } }));
 }
 
@@ -66,13 +92,14 @@ function meter(parts, full, mark) {
 function bars(entries) {
   const full = Math.max(...entries.map((entry) => entry.value));
   return h("div", { class: "bars" }, entries.map((entry) => [
-    h("span", { title: plain(entry.name) }, entry.name),
+    h("span", {}, entry.name),
     meter([[entry.value, entry.color]], full),
     h("span", { class: "number" }, entry.text),
   ]));
 }
 
-// A column has a `name`, a `value` of a row, and maybe `show` for the value and `text` to align left.
+// A column has a `name` and a `value` of a row. It may have `show` for the value, `text` to align
+// left, and `pinned` to stay in view while the table scrolls.
 function table(columns, rows, headingOf = (column) => h("th", aligned(column), column.name)) {
   const cell = (column, row) => {
     const value = column.value(row);
@@ -84,15 +111,17 @@ function table(columns, rows, headingOf = (column) => h("th", aligned(column), c
   ));
 }
 
-const aligned = (column) => ({ class: column.text ? null : "number" });
+const nameColumn = (name, value) => ({ name, value, text: true, show: (text) => wholeName(text ?? "–") });
+
+const aligned = (column) => ({ class: column.pinned ? "pinned" : column.text ? null : "number" });
 
 function pager(offset, size, total, onturn) {
   if (total <= size && !offset) return null;
   const last = Math.min(total, offset + size);
   return h("div", { class: "bar small" },
     remark(`${number(Math.min(offset + 1, last))} to ${number(last)} of ${number(total)}`),
-    h("button", { disabled: !offset, onclick: () => onturn(Math.max(0, offset - size)) }, "Previous"),
-    h("button", { disabled: last >= total, onclick: () => onturn(offset + size) }, "Next"),
+    h("button", { "data-key": "previous", disabled: !offset, onclick: () => onturn(Math.max(0, offset - size)) }, "Previous"),
+    h("button", { "data-key": "next", disabled: last >= total, onclick: () => onturn(offset + size) }, "Next"),
   );
 }
 
@@ -108,7 +137,8 @@ function tableCard(options, columns, rows, size = 12) {
       [sorted, offset] = [column, 0];
       draw();
     };
-    return h("th", { ...aligned(column), "aria-sort": order }, h("button", { onclick }, column.name));
+    return h("th", { ...aligned(column), "aria-sort": order },
+      column.name && h("button", { "data-key": `sort ${column.name}`, onclick }, column.name));
   };
   const matches = (row) =>
     columns.some((column) => column.text && `${column.value(row) ?? ""}`.toLowerCase().includes(query));
@@ -120,7 +150,7 @@ function tableCard(options, columns, rows, size = 12) {
   function draw() {
     const found = rows.filter(matches);
     if (sorted) found.sort(inOrder);
-    fill(body,
+    redraw(body,
       found.length ? table(columns, found.slice(offset, offset + size), sortable) : empty("Nothing to show."),
       pager(offset, size, found.length, (next) => { offset = next; draw(); }),
     );
