@@ -25,7 +25,7 @@ def test_systemd_finds_nothing_wrong(tmp_path):
     assert result.returncode == 0 and "berth" not in result.stderr, result.stderr
 
 
-@pytest.mark.parametrize("service", ["scheduler", "recorder", "bridge", "agent"])
+@pytest.mark.parametrize("service", ["scheduler", "recorder", "bridge", "agent", "server", "up"])
 def test_each_command_takes_its_units_options(service, monkeypatch):
     monkeypatch.setenv("BERTH_MQTT", "mqtt://127.0.0.1")  # As the bridge's own file would.
     text = (UNITS / f"berth-{service}.service").read_text().replace("\\\n", "")

@@ -1,9 +1,9 @@
-"""The options that name an MQTT broker, for `berth agent` and `berth bridge`."""
+"""The options that name an MQTT broker, for `berth agent`, `berth bridge` and `berth up`."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,11 @@ _FILES = {
 _MAX_LOGIN_BYTES = 65535
 
 
-def mqtt_options(*, required: bool, help: str) -> Callable[[Command], Command]:
+def mqtt_options(
+    *, required: bool, help: str, from_environment: bool = True
+) -> Callable[[Command], Command]:
     """Add `--mqtt` and its credentials, and pass them on as one argument, `mqtt`."""
+    option = partial(_option, from_environment=from_environment)
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -40,18 +43,19 @@ def mqtt_options(*, required: bool, help: str) -> Callable[[Command], Command]:
 
         file = click.Path(exists=True, dir_okay=False, path_type=Path)
         options = [
-            _option("", metavar="URL", required=required, help=help),
-            _option("_username", metavar="NAME", help="The user to log in as."),
-            *(_option(f"_{name}", type=file, help=text) for name, text in _FILES.items()),
+            option("", metavar="URL", required=required, help=help),
+            option("_username", metavar="NAME", help="The user to log in as."),
+            *(option(f"_{name}", type=file, help=text) for name, text in _FILES.items()),
         ]
         return add_options(with_broker, options)
 
     return decorate
 
 
-def _option(suffix: str, **details: Any) -> Callable[[Command], Command]:
+def _option(suffix: str, *, from_environment: bool, **details: Any) -> Callable[[Command], Command]:
     flag = f"--mqtt{suffix}".replace("_", "-")
-    return click.option(flag, envvar=f"BERTH_MQTT{suffix.upper()}", show_envvar=True, **details)
+    variable = f"BERTH_MQTT{suffix.upper()}" if from_environment else None
+    return click.option(flag, envvar=variable, show_envvar=True, **details)
 
 
 def _settings(

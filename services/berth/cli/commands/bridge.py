@@ -30,8 +30,9 @@ def bridge(mqtt: MqttSettings, max_packet_bytes: int, bus: Bus, options: Service
     \b
     From nodes:  POOL/nodes/NODE/stats       POOL/nodes/NODE/reports
     To nodes:    POOL/nodes/NODE/decisions   POOL/nodes/NODE/admissions (retained)
+    For logs:    POOL/nodes/NODE/output      POOL/nodes/NODE/output-requests
 
-    A message is acknowledged only once the bus has it.
+    A report is acknowledged only once the bus has it.
     """
     from berth.bridge.service import serve
 
