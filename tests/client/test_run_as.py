@@ -12,6 +12,7 @@ from berth import BerthError
 from berth.agent.runner.directories import open_to_users
 from berth.client.job_files import JobDirectory
 from tests.client.support import is_alive, output_of, shell, words
+from tests.support.output import Asker
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.skipif(
@@ -114,6 +115,28 @@ async def test_nothing_is_opened_or_created_as_root_on_a_users_say(desk, root, p
         assert ending["exitCode"] == 126 and "Permission denied" in ending["message"]
     assert (place / "roots").read_text() == "untouched"
     assert not (place / "new").exists() and not any((place / "bob").iterdir())
+
+
+async def test_a_named_file_is_served_only_if_its_user_could_read_it(desk, root, place):
+    for name, mode in ("lab", 0o770), ("closed", 0o700):
+        (place / name).mkdir()
+        (place / name).chmod(mode)
+    os.chown(place / "lab", 0, LAB)
+    for path, uid in ("closed/roots", 0), ("bob/notes", BOB), ("closed/anns", ANN):
+        (place / path).write_text("secret")
+        os.chown(place / path, uid, uid)
+    async with Asker.open(desk.log, "n1") as asker:
+
+        async def answer(id, script, output):
+            job = await desk.admit(id, payload=shell(script, output=output), user="ann")
+            await desk.ending(id)
+            found = await asker.ask(job, file=1)
+            return found["state"], found["data"]
+
+        for number, path in enumerate(["closed/roots", "bob/notes", "closed/anns"]):
+            assert await answer(f"j{number}", f"ln -sf {place / path} o", "o") == ("Refused", b"")
+        assert await answer("here", "echo a", "o") == ("Ended", b"a\n")
+        assert await answer("shared", "echo b", f"{place}/lab/o") == ("Ended", b"b\n")
 
 
 def test_a_work_directory_that_a_user_could_change_is_refused(place):

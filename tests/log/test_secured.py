@@ -20,6 +20,7 @@ from confluent_kafka.admin import (
 
 from berth.log import Bus
 from berth.log.base import LogError, LogUnavailable
+from tests.client.support import shell
 from tests.log.helpers import administer, values_of
 from tests.log.issuer import Issuer, token_for
 from tests.scheduler.pool import Pool, config, queue, submitted, total
@@ -28,6 +29,7 @@ from tests.support.kafka import Broker
 from tests.support.mosquitto import Mosquitto
 from tests.support.pools import start_service, wait_for_messages
 from tests.support.processes import Berth, eventually, free_port, wait_until
+from tests.support.server import Server
 
 CONFIG = """
 queues:
@@ -403,6 +405,65 @@ def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, t
         run("operator", "cordon", "edge")
     assert [service.poll() for service in services] == [None] * 4
     assert not [service for service in services if PASSWORD in service.output()]
+
+
+def test_a_server_needs_no_more_than_its_role(berth, cluster, tmp_path):
+    cluster.provision(cluster.printed("served"))
+
+    def login(role):
+        return cluster.login(role, pool="served")
+
+    berth.start("scheduler", bus=login("scheduler"))
+    agent = berth.start("agent", "--run", "--work-dir", tmp_path, bus=login("agent-run"))
+    server = Server(berth, login("server"))
+    server.configure({"queues": {"q": {}}, "settings": {"placement": "Pack"}})
+    job = {"id": "a", "queue": "q", "requests": {"cpu": 0.1}, "payload": shell("echo hello")}
+    assert server.ask("ada", "POST", "/workloads", job).status < 300
+    assert berth.run("logs", "--follow", "a", env=server.env("ada")).stdout == "hello\n"
+    for path in "/workloads/a", "/workloads/a/history", "/workloads", "/pool", "/nodes", "/config":
+        assert server.call("ada", "GET", path).status == 200, path
+    assert server.ask(None, "POST", "/nodes/spare/cordon", {}).status == 200
+    assert "does not allow" not in server.process.output() + agent.output()
+
+    async def read_others_output():
+        async with login("agent-run").open() as log, log.follow(["output"]) as reader:
+            await reader.poll(1, 60)
+
+    with pytest.raises(LogError, match=r"does not allow this user to read served\.output"):
+        asyncio.run(read_others_output())
+
+
+@pytest.mark.slow
+def test_agents_and_bridges_with_the_acls_of_0_1_work_and_warn(berth, cluster, tmp_path):
+    text = Path(__file__).with_name("init-0.1.jsonl").read_text()
+    released = list(map(json.loads, re.sub(r"\bold\b", "aged", text).splitlines()))
+    cluster.provision(released)
+    admin = cluster.admin._replace(pool="aged")
+
+    def start(role, *arguments):
+        return berth.start(*arguments, bus=cluster.login(role, pool="aged"))
+
+    with Mosquitto(tmp_path / "mosquitto") as mosquitto:
+        start("scheduler", "scheduler")
+        sized = ("--run", "--capacity", "cpu=1")
+        services = [
+            start("agent-run", "agent", *sized, "--node", "near"),
+            start("bridge", "bridge", "--mqtt", mosquitto.url),
+        ]
+        berth.start("agent", *sized, "--node", "far", "--mqtt", mosquitto.url, "--pool", "aged")
+        for service in services:
+            service.wait_for("`berth init --print` shows")
+        berth.run("apply", "-", "--timeout", 60, input=CONFIG, bus=admin)
+        job = ("-q", "open", "--id", "a", "--nodes", 2, "--wait", "sh", "-c", "echo $RANK")
+        berth.run("submit", *job, bus=admin)
+
+        topics = {record["name"] for record in released if record["type"] == "topic"}
+        printed = cluster.printed("aged")
+        cluster.provision([r for r in printed if r["type"] == "acl" or r["name"] not in topics])
+        for service in services:
+            service.wait_for("output can be read from other machines")
+            assert service.output().count("output cannot be read") == 1
+        assert berth.run("logs", "a", "--work-dir", tmp_path, bus=admin).stdout == "0\n1\n"
 
 
 async def test_a_pool_that_berth_0_1_set_up_decides_and_says_what_it_lacks(cluster, caplog):

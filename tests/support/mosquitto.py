@@ -4,6 +4,7 @@ import getpass
 import json
 import queue
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -55,6 +56,9 @@ class Mosquitto:
     def stop(self):
         """A clean stop, which saves the sessions and the retained messages."""
         self._process.stop()
+
+    def reload(self):
+        self._process.send_signal(signal.SIGHUP)
 
     def kill(self):
         self._process.kill()
