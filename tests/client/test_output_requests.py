@@ -35,7 +35,10 @@ async def agent_in(directory, bus, **runner):
 
 @pytest.fixture
 async def asker(desk, tmp_path):
-    async with agent_in(tmp_path, desk.bus, max_output_bytes=1 << 20), Asker.open(desk.log, "n1") as asker:
+    async with (
+        agent_in(tmp_path, desk.bus, max_output_bytes=1 << 20),
+        Asker.open(desk.log, "n1") as asker,
+    ):
         yield asker
 
 

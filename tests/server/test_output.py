@@ -174,7 +174,7 @@ def test_work_that_no_agent_ran_says_where_to_look(fleet):
     fleet.add_nodes(["nomad"], "nomad", static=True)
     fleet.submit("elsewhere", "true", "nomad")
     wait_until(lambda: fleet.record("elsewhere").get("attempts"))
-    assert "nomad has no agent" in fleet.read("elsewhere")[1]
+    assert "nomad has no agent" in fleet.read("elsewhere", "follow=true")[1]
     fleet.run("nothing", "", payload=None)
     assert "never began there" in fleet.read("nothing", "follow=true")[1]
 

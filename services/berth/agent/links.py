@@ -44,10 +44,10 @@ class BusLink(BusTransport):
         await asyncio.sleep(seconds)
 
     async def take_requests(self, take: Callable[[bytes], None]) -> None:
-        async with aclosing(follow_requests(self._log, self._logger)) as batches:
+        async with aclosing(follow_requests(self._log, self._logger, self._node)) as batches:
             async for records in batches:
                 for record in records:
-                    if record.key == self._key and record.value:
+                    if record.value:
                         take(record.value)
 
     async def send_output(self, request_id: str, answer: bytes) -> None:

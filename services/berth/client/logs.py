@@ -65,6 +65,12 @@ async def from_nodes(log: Log, id: str, query: OutputQuery) -> AsyncGenerator[Ou
             async with aclosing(OutputStream(fetcher, timeline, query).lines()) as lines:
                 async for line in lines:
                     yield line
+        except LogError as error:
+            yield OutputNote(id=id, note=f"Other machines cannot be asked. {error}", missing=True)
+            # The job may yet turn up on this one.
+            while query.follow and not timeline.is_over:
+                timeline.changed.clear()
+                await timeline.changed.wait()
         finally:
             await fetcher.close()
 

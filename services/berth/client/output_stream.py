@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -58,7 +59,7 @@ class OutputStream:
         is_static: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self._fetcher, self._pace = fetcher, fetcher.pace_of(user)
-        self._timeline, self._query, self._is_static = timeline, query, is_static
+        self._timeline, self._query, self._is_static = timeline, query, cache(is_static)
         self._lines: asyncio.Queue[OutputLine | None] = asyncio.Queue(1)
         self._pods_of: Counter[str] = Counter()
         # Nodes that the reader was told are silent for now, and those that are asked no more.
@@ -102,7 +103,8 @@ class OutputStream:
             runs = [run for run in timeline.runs.values() if wanted in (None, run.attempt)]
             if new := [run for run in runs if run not in seen]:
                 seen.update(new)
-                await self._show_runs(new)
+                if not await self._show_runs(new):
+                    break
                 is_waiting = False
             if not self._query.follow or (wanted and seen):
                 break
@@ -112,7 +114,7 @@ class OutputStream:
                 continue
             if timeline.is_over:
                 break
-            if not is_waiting:
+            if not is_waiting and all(run.released.is_set() for run in seen):
                 is_waiting = True
                 again = " again" if seen else ""
                 await self._note(
@@ -127,12 +129,14 @@ class OutputStream:
             text = "never started" if timeline.is_over else "has not started"
             await self._note(id, f"{what} {text}. `berth why {id}` says why.", missing=True)
 
-    async def _show_runs(self, runs: list[Run]) -> None:
+    async def _show_runs(self, runs: list[Run]) -> bool:
+        """False if the last is live and has nothing to follow, so that there is no use waiting."""
         is_live = self._query.follow and not runs[-1].released.is_set()
         past = await self._pods(runs[:-1] if is_live else runs, MAX_PODS)
         live = await self._pods(runs[-1:], MAX_FOLLOWED) if is_live else []
         await self._read_in_order(past)
         await _side_by_side([self._follow(pod, len(live)) for pod in live])
+        return not (is_live and all(self._is_static(pod.node) for pod in live))
 
     async def _pods(self, runs: list[Run], most: int) -> list[_Pod]:
         pods: list[_Pod] = []

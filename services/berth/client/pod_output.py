@@ -27,6 +27,7 @@ _BURST_SECONDS = 1.0
 _BATCH = 200
 _BATCH_BYTES = 2 << 20
 _IDLE_SECONDS = 30.0
+_BYSTANDER_SECONDS = 0.5
 _OUTAGE_SECONDS = 1.0
 _REFUSED_SECONDS = 10.0
 
@@ -37,9 +38,11 @@ async def _ends(log: Log, topic: str) -> Positions:
     return {partition: span.end for partition, span in (await log.spans(topic)).items()}
 
 
-async def follow_requests(log: Log, logger: Logger) -> AsyncGenerator[list[Record]]:
+async def follow_requests(
+    log: Log, logger: Logger, node: str | None = None
+) -> AsyncGenerator[list[Record]]:
     """For ever, but only those that are written while it reads: nobody waits for the others."""
-    has_warned = False
+    has_warned, key, asked_until = False, node and node.encode(), 0.0
     while True:
         try:
             # This also makes the topics, where that is allowed.
@@ -50,8 +53,13 @@ async def follow_requests(log: Log, logger: Logger) -> AsyncGenerator[list[Recor
                     has_warned = False
                     logger.info("jobs' output can be read from other machines")
                 while True:
-                    if records := await reader.poll(_BATCH, 60, max_bytes=_BATCH_BYTES):
-                        yield records
+                    records = await reader.poll(_BATCH, 60, max_bytes=_BATCH_BYTES)
+                    if mine := [record for record in records if key in (None, record.key)]:
+                        asked_until = monotonic() + _IDLE_SECONDS
+                        yield mine
+                    elif len(records) < _BATCH and monotonic() > asked_until:
+                        # Or a whole fleet would wake for each request to one of its nodes.
+                        await asyncio.sleep(_BYSTANDER_SECONDS)
         except LogUnavailable:  # The service tells of an outage.
             await asyncio.sleep(_OUTAGE_SECONDS)
         except LogError as error:

@@ -7,8 +7,9 @@ from aiohttp import web
 
 from berth.client.output_stream import OutputStream
 from berth.client.timelines import from_history
+from berth.log.base import LogError, LogUnavailable
 from berth.model.errors import NotFound
-from berth.model.output import OutputLine, OutputQuery
+from berth.model.output import OutputLine, OutputNote, OutputQuery
 from berth.server.routing import Access, Call, Routes
 from berth.wire.codec import encode
 
@@ -35,13 +36,18 @@ async def read_output(call: Call) -> web.StreamResponse:
     call.require_owner(id, record.user)
 
     def is_static(node: str) -> bool:
-        return False
+        status = backend.mirror.engine.view.survey().node(node)
+        return status is not None and status.static
 
     async def batches(stream: OutputStream) -> AsyncGenerator[list[bytes]]:
         yield []
-        async with aclosing(stream.lines()) as lines:
-            async for line in lines:
-                yield [encode(line)]
+        try:
+            async with aclosing(stream.lines()) as lines:
+                async for line in lines:
+                    yield [encode(line)]
+        except (LogError, LogUnavailable) as error:
+            note = f"The server cannot ask the nodes. {error}"
+            yield [encode(OutputNote(id=id, note=note, missing=True))]
 
     async with from_history(backend.history, record) as timeline:
         stream = OutputStream(backend.output, timeline, query, call.caller.user, is_static)
