@@ -16,6 +16,7 @@ from benchmarks.cases import (
     observed,
     runner,
     scaling,
+    server,
     startup,
     throughput,
     workflows,
@@ -54,5 +55,6 @@ CASES = {
     "pools": Case(latency.pools, "A quiet pool beside a flooded one on the same Kafka", 2),
     "flood": Case(flood.flood, "A tenant beside one that sends the largest messages", 2),
     "observed": Case(observed.observed, "What scrapes and an open live page cost", 2),
+    "server": Case(server.server, "The server with 200,000 waiting and 1,000,000 finished", 1),
     "history": Case(memory.history, "Memory and recovery after 200,000 and 2,000,000 finished", 1),
 }

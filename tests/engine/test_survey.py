@@ -54,7 +54,7 @@ def walked(view, query):
             and query.node in (None, *w.nodes)
             and w.id.startswith(query.prefix or "")
             and query.search.lower() in f"{w.id} {w.name or ''} {w.user or ''} {w.queue}".lower()
-            and (w.state != "waiting" or query.eligible in (None, is_eligible))
+            and query.eligible in (None, is_eligible if w.state == "waiting" else None)
             and (query.until is None or w.submitted_time < query.until)
         )
 

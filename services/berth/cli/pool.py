@@ -2,25 +2,49 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from berth.cli.terminal import note
-from berth.engine import Engine
+from berth.client import hints
+from berth.client.queries import Queries, open_queries
+from berth.client.server import Target
 from berth.log import Bus
-from berth.log.base import Log, LogError, Positions
-from berth.model import topics
+from berth.log.base import Log
 from berth.model.errors import BerthError
-from berth.model.timetext import format_duration
-from berth.runtime.clock import wall_clock
-from berth.store.follower import read_state
-from berth.wire.problems import closest, show_name, show_names
+from berth.model.listings import Outline
+from berth.wire.problems import show_name, show_names
+
+if TYPE_CHECKING:
+    from berth.engine import Engine
 
 T = TypeVar("T")
 
-_RECORDS_SAMPLED = 200
-_INPUTS = (topics.CONFIG, topics.WORKLOADS, topics.REPORTS, topics.NODES)
-_OVERDUE_MILLIS = 5000
+
+class Pool(NamedTuple):
+    target: Target
+    queries: Queries
+    outline: Outline
+
+    def no_config(self) -> str:
+        address = self.target.address if isinstance(self.target, Bus) else None
+        return hints.no_config(self.outline.pool, address)
+
+    def note_nothing(self, nothing: str) -> None:
+        """Say why a listing is empty."""
+        note(nothing if self.outline.revision else f"{nothing} {self.no_config()}")
+
+
+def look_at(target: Target, look: Callable[[Pool], Awaitable[T]]) -> T:
+    """From code that is not asynchronous. It warns first if what it sees may be out of date."""
+
+    async def run() -> T:
+        async with open_queries(target) as queries:
+            outline = await queries.outline()
+            for warning in outline.warnings:
+                note(f"Warning: {warning[:1].lower()}{warning[1:]}")
+            return await look(Pool(target, queries, outline))
+
+    return asyncio.run(run())
 
 
 def on_pool(bus: Bus, read: Callable[[Log], Awaitable[T]]) -> T:
@@ -33,53 +57,22 @@ def on_pool(bus: Bus, read: Callable[[Log], Awaitable[T]]) -> T:
     return asyncio.run(run())
 
 
-def read_pool(bus: Bus) -> Engine:
+def read_pool(bus: Bus) -> "Engine":
     """The pool as the scheduler last saved it."""
-    return on_pool(bus, load_pool)
+    from berth.store import load_engine
 
-
-async def load_pool(log: Log) -> Engine:
-    """Like `load_engine`, but it warns when no scheduler keeps the saved state up to date."""
-    saved = await read_state(log)
-    asked = wall_clock()
-    with suppress(LogError):  # A viewer need not have the right to read the inputs.
-        oldest = await _oldest_unread(log, saved.head.positions())
-        if oldest is not None and asked - oldest > _OVERDUE_MILLIS:
-            note(
-                f"Warning: the pool {log.pool} has input that no scheduler has read for "
-                f"{format_duration(asked - oldest)}. Is `berth scheduler` or `berth up` running?"
-            )
-    return saved.engine
-
-
-async def _oldest_unread(log: Log, positions: Positions) -> int | None:
-    start = {partition: at for partition, at in positions.items() if partition[0] in _INPUTS}
-    async with log.follow(_INPUTS, start) as reader:
-        ends = await reader.ends()
-        while not reader.reached(ends):
-            if records := await reader.poll(_RECORDS_SAMPLED, 0.05):
-                return min(record.timestamp for record in records)
-    return None
+    return on_pool(bus, load_engine)
 
 
 def no_config(bus: Bus) -> str:
-    return (
-        f"The pool {bus.pool} at {bus.address} has no config in force. Give it one with "
-        "`berth apply FILE` and run `berth scheduler` or `berth up`, or check --bus and --pool."
-    )
-
-
-def note_nothing(bus: Bus, engine: Engine, nothing: str) -> None:
-    """Say why a listing is empty."""
-    note(nothing if engine.config else f"{nothing} {no_config(bus)}")
+    return hints.no_config(bus.pool, bus.address)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    meant = closest(name, known)
-    return f" Did you mean {show_name(meant)}?" if meant else ""
+    return f" {hints.did_you_mean(name, known)}".rstrip()
 
 
-def resolve_queue(bus: Bus, engine: Engine, name: str) -> str:
+def resolve_queue(bus: Bus, engine: "Engine", name: str) -> str:
     """The queue that has this name or alias."""
     names = engine.view.queue_names()
     if name in names:
@@ -91,10 +84,3 @@ def resolve_queue(bus: Bus, engine: Engine, name: str) -> str:
             return queue_name
     hint = suggest(name, names) or f" It has: {show_names(names, 10) or 'none'}."
     raise BerthError(f"The pool {bus.pool} has no queue {show_name(name)}.{hint}")
-
-
-def check_nodes(bus: Bus, engine: Engine, names: Iterable[str]) -> None:
-    known = {status.node for status in engine.view.nodes()}
-    for name in names:
-        if name not in known:
-            raise BerthError(f"The pool {bus.pool} has no node {name}.{suggest(name, known)}")

@@ -3,11 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self
 
 from berth.model.text import plain
 
 # The exit status after Ctrl-C, as shells give it.
 INTERRUPTED = 130
+
+_TABLE_BYTES_IN_MEMORY = 2 << 20
 
 
 def say(line: str = "") -> None:
@@ -28,20 +31,54 @@ def print_json(records: Iterable[object]) -> None:
     sys.stdout.flush()
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+class Table:
     """Aligned columns, one line for each row and nothing cut, so that `grep` and `awk` work.
 
     A heading that starts with `>` aligns its column to the right. None is shown as `-`.
+    The rows of a long table wait in a file until their widths are known.
     """
-    lines = [[plain(heading.removeprefix(">").upper()) for heading in header]]
-    lines += [["-" if cell is None else plain(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (
-            cell.rjust(width) if heading.startswith(">") else cell.ljust(width)
-            for cell, width, heading in zip(line, widths, header, strict=True)
+
+    def __init__(self, header: Sequence[str]) -> None:
+        from tempfile import SpooledTemporaryFile
+
+        self.rows = 0
+        self._header = header
+        self._widths = [0] * len(header)
+        self._lines = SpooledTemporaryFile(_TABLE_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._keep([[plain(heading.removeprefix(">").upper()) for heading in header]])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.close()
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        lines = [["-" if cell is None else plain(str(cell)) for cell in row] for row in rows]
+        self.rows += len(lines)
+        if lines:
+            self._keep(lines)
+
+    def print(self) -> None:
+        layout = "  ".join(
+            f"{{:{'>' if heading.startswith('>') else '<'}{width}}}"
+            for heading, width in zip(self._header, self._widths, strict=True)
         )
-        print("  ".join(cells).rstrip())
+        self._lines.seek(0)
+        for line in self._lines:
+            print(layout.format(*line[:-1].decode().split("\t")).rstrip())
+
+    def _keep(self, lines: list[list[str]]) -> None:
+        """No cell that is `plain` has a tab or a line break."""
+        columns = zip(self._widths, zip(*lines, strict=True), strict=True)
+        self._widths = [max(width, *map(len, column)) for width, column in columns]
+        self._lines.write("".join(["\t".join(line) + "\n" for line in lines]).encode())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with Table(header) as table:
+        table.add(rows)
+        table.print()
 
 
 @contextmanager

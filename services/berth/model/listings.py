@@ -50,7 +50,7 @@ class WorkloadQuery(View, kw_only=True):
     # A part of the id, name, user or queue, in any case.
     search: ShortText = ""
     reason: Name | None = None
-    # Whether waiting work waits for room, and not for a dependency, a gate or a time.
+    # Only waiting work: that which waits for room, or else for a dependency, a gate or a time.
     eligible: bool | None = None
     # It had been submitted before `until`, and had not finished before `since`.
     since: Millis | None = None

@@ -131,7 +131,7 @@ class WorkloadStatus(View, kw_only=True):
     index: int | None = None
     # If it is not the id.
     name: str | None = None
-    # Of a row that stands for several tasks, whose pods and requests it adds up.
+    # Of a row that stands for several tasks. It has their array's id, and adds up their amounts.
     indexes: str | None = None
     tasks: int | None = None
     # Once it has finished: an outcome or `Rejected`, and why, such as `OutOfMemory`.

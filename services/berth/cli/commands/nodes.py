@@ -4,11 +4,13 @@ from typing import get_args
 
 import click
 
-from berth.cli.options import bus_options, json_option
-from berth.cli.pool import check_nodes, read_pool
+from berth.cli.options import json_option, pool_options
+from berth.cli.pool import Pool, look_at
 from berth.cli.terminal import note, print_json, print_table
 from berth.cli.wording import local_time, used_of
-from berth.log import Bus
+from berth.client.queries import all_nodes
+from berth.client.server import Target
+from berth.model.listings import Outline
 from berth.model.status import NodeState, NodeStatus
 from berth.model.text import first_few, natural_order
 
@@ -29,19 +31,22 @@ _HEADER = ("node", "state", ">workloads", "allocated/capacity", "version")
 )
 @click.option("-v", "--verbose", is_flag=True, help="Add the labels and taints.")
 @json_option
-@bus_options
+@pool_options
 def nodes(
     names: tuple[str, ...],
     states: tuple[str, ...],
     labels: tuple[str, ...],
     verbose: bool,
     as_json: bool,
-    bus: Bus,
+    target: Target,
 ) -> None:
     """List the nodes and what they hold. Naming a node implies -v."""
-    engine = read_pool(bus)
-    check_nodes(bus, engine, names)
-    known = {status.node: status for status in engine.view.nodes()}
+
+    async def read(pool: Pool) -> tuple[Outline, dict[str, NodeStatus]]:
+        named = {name: await pool.queries.node(name) for name in names}
+        return pool.outline, named or await all_nodes(pool.queries)
+
+    outline, known = look_at(target, read)
     found = [
         status
         for status in (known[name] for name in names or sorted(known, key=natural_order))
@@ -49,7 +54,7 @@ def nodes(
     ]
     if not known:
         note(
-            f"No node has reported to the pool {bus.pool} at {bus.address}. "
+            f"No node has reported to the pool {outline.pool} at {target.address}. "
             "Run `berth agent` on each, and `berth scheduler` for the pool."
         )
     elif not found:
@@ -59,12 +64,12 @@ def nodes(
     else:
         header = (*_HEADER, "labels", "taints") if verbose or names else _HEADER
         print_table(header, [_row(status)[: len(header)] for status in found])
-    if not names and (absent := engine.view.absent_cordons()):
+    if not names and (absent := outline.absent_cordons):
         note(
             f"Cordoned, though no node of that name has reported: {first_few(absent, 10)}. "
             "`berth cordon NAME --undo` drops a cordon."
         )
-    if engine.view.pool().nodes_silent:
+    if outline.nodes_silent:
         note(
             "Warning: most nodes fell silent together, so their work is not evicted. Check the bus."
         )

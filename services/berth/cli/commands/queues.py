@@ -4,11 +4,13 @@ from collections import Counter
 
 import click
 
-from berth.cli.options import bus_options, json_option
-from berth.cli.pool import note_nothing, read_pool, resolve_queue, suggest
+from berth.cli.options import json_option, pool_options
+from berth.cli.pool import Pool, look_at
 from berth.cli.terminal import note, print_json, print_table, say
 from berth.cli.wording import rounded_amount, used_of
-from berth.log import Bus
+from berth.client.hints import did_you_mean
+from berth.client.queries import all_queues
+from berth.client.server import Target
 from berth.model.config import Config
 from berth.model.quantity import NO_RESOURCES, ByFlavor
 from berth.model.status import QueueStatus
@@ -34,38 +36,42 @@ _SLOT_HEADER = ("queue", "flavor", "resource", ">quota", ">used", ">borrowed", "
 @click.option("--cohort", metavar="NAME", help="Only the queues directly in this cohort.")
 @click.option("-v", "--verbose", is_flag=True, help="Add a row for each flavor and resource.")
 @json_option
-@bus_options
+@pool_options
 def queues(
-    names: tuple[str, ...], cohort: str | None, verbose: bool, as_json: bool, bus: Bus
+    names: tuple[str, ...], cohort: str | None, verbose: bool, as_json: bool, target: Target
 ) -> None:
     """Show each queue's usage, quota and backlog.
 
     Naming a queue implies -v. With --json, the lines are queue.status records.
     """
-    engine = read_pool(bus)
-    chosen = [resolve_queue(bus, engine, name) for name in names] or sorted(
-        engine.view.queue_names()
-    )
-    statuses = [
-        status
-        for name in chosen
-        if (status := engine.view.queue(name)) and cohort in (None, status.cohort)
-    ]
-    if not statuses:
-        queues = engine.config.queues.values() if engine.config else ()
-        others = {queue.cohort for queue in queues if queue.cohort and queue.cohort != cohort}
-        where = f" in {cohort}.{suggest(cohort, others)}" if cohort else "."
-        note_nothing(bus, engine, f"There are no queues{where}")
-    elif as_json:
-        print_json(statuses)
-    else:
-        config = engine.config or Config()
-        print_table(_HEADER, [_row(status, config) for status in statuses])
-        if verbose or names:
-            say()
-            print_table(_SLOT_HEADER, [row for status in statuses for row in _slot_rows(status)])
-        if config.settings.paused:
-            note("The pool is paused: nothing is admitted until settings.paused is false.")
+
+    async def show(pool: Pool) -> None:
+        named = [await pool.queries.queue(name) for name in names]
+        found = named or await all_queues(pool.queries, cohort)
+        statuses = [status for status in found if cohort in (None, status.cohort)]
+        if statuses and as_json:
+            print_json(statuses)
+            return
+        config = (await pool.queries.config()).config or Config()
+        if statuses:
+            _print_tables(statuses, config, verbose or bool(names))
+        elif cohort:
+            others = {q.cohort for q in config.queues.values() if q.cohort and q.cohort != cohort}
+            hint = did_you_mean(cohort, others)
+            pool.note_nothing(f"There are no queues in {cohort}. {hint}".rstrip())
+        else:
+            pool.note_nothing("There are no queues.")
+
+    look_at(target, show)
+
+
+def _print_tables(statuses: list[QueueStatus], config: Config, with_slots: bool) -> None:
+    print_table(_HEADER, [_row(status, config) for status in statuses])
+    if with_slots:
+        say()
+        print_table(_SLOT_HEADER, [row for status in statuses for row in _slot_rows(status)])
+    if config.settings.paused:
+        note("The pool is paused: nothing is admitted until settings.paused is false.")
 
 
 def _row(status: QueueStatus, config: Config) -> tuple[object, ...]:

@@ -1,19 +1,15 @@
 """`berth why`: the answer, then the evidence, then what would help."""
 
-import asyncio
 from collections.abc import Iterator
 
 import click
 
-from berth.cli.lookup import find_workload, unknown_workload
-from berth.cli.options import bus_options, json_option
-from berth.cli.pool import load_pool
+from berth.cli.options import json_option, pool_options
+from berth.cli.pool import look_at
 from berth.cli.terminal import print_json, say
 from berth.cli.wording import excluded_because, local_time, pods_on_nodes
-from berth.client.values import End
-from berth.log import Bus
+from berth.client.server import Target
 from berth.model.decisions import ArrayFinished, Finished, Rejected
-from berth.model.errors import BerthError
 from berth.model.explanation import Explanation
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
@@ -22,8 +18,8 @@ from berth.model.timetext import format_duration
 @click.command()
 @click.argument("workload_id", metavar="ID")
 @json_option
-@bus_options
-def why(workload_id: str, as_json: bool, bus: Bus) -> None:
+@pool_options
+def why(workload_id: str, as_json: bool, target: Target) -> None:
     """Explain why a workload waits, runs, was evicted or was rejected, and what would help.
 
     For an array it counts the tasks, and for work that depends on other work it goes on to the
@@ -31,7 +27,7 @@ def why(workload_id: str, as_json: bool, bus: Bus) -> None:
 
     With --json, a workload that was rejected, or has been forgotten, gives its last decision.
     """
-    found = asyncio.run(_find(bus, workload_id))
+    found = look_at(target, lambda pool: pool.queries.explain(workload_id))
     if as_json:
         print_json([found])
     elif isinstance(found, Rejected):
@@ -40,20 +36,25 @@ def why(workload_id: str, as_json: bool, bus: Bus) -> None:
         say("Its id can be used again.")
     elif isinstance(found, Finished):
         say(f"{found.id} finished at {local_time(found.time)}: {found.outcome}.")
+        for line in _cause(found):
+            say(line)
         say(f"`berth watch --no-follow --id {found.id}` shows its history.")
     elif isinstance(found, ArrayFinished):
         say(f"{found.id} finished at {local_time(found.time)}: {found.counts}.")
+        if found.cancelled_by:
+            say(f"  It was cancelled by {found.cancelled_by}.")
     else:
         for line in _lines(found):
             say(line)
 
 
-async def _find(bus: Bus, workload_id: str) -> Explanation | End:
-    async with bus.open() as log:
-        engine = await load_pool(log)
-        if found := await find_workload(log, engine, workload_id):
-            return found
-    raise BerthError(unknown_workload(bus, engine, workload_id))
+def _cause(end: Finished) -> Iterator[str]:
+    if end.cancelled_by:
+        yield f"  It was cancelled by {end.cancelled_by}."
+    if end.exit_code:
+        yield f"  Its exit code was {end.exit_code}."
+    if end.reason or end.message:
+        yield f"  {': '.join(filter(None, (end.reason, end.message)))}"
 
 
 def _lines(found: Explanation) -> Iterator[str]:

@@ -16,7 +16,7 @@ _HOLDING_STATES = set(LIVE_STATES) - {"waiting"}
 def sections(state: State, query: WorkloadQuery) -> set[Section]:
     """Those in which anything can match."""
     states, found = set(query.state or LIVE_STATES), set()
-    if states & _HOLDING_STATES and query.reason is None:
+    if states & _HOLDING_STATES and query.reason is None and query.eligible is None:
         found.add(Section.HOLDING)
     if "waiting" not in states or query.node is not None:
         return found
