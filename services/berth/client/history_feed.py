@@ -7,7 +7,7 @@ when its turn comes. So none depends on another being alive, and each can tell i
 import asyncio
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -18,15 +18,17 @@ from berth.client.decisions import decisions_span, read_decision, read_records
 from berth.client.ledger import file_name, pool_file_name
 from berth.client.outages import Outage, logger
 from berth.history import records as lookup
-from berth.history.entries import Head
+from berth.history.billing import Billing
+from berth.history.entries import Head, prices_in
 from berth.history.file import Damaged, HistoryError, IndexFile, Unavailable, read_head
 from berth.history.search import Search
 from berth.history.usage import queue_usage
 from berth.history.writing import write, write_head
 from berth.log import KAFKA_SCHEME, Bus, state_directory
 from berth.log.base import Log, LogUnavailable, Reader, Record, Span
+from berth.model.config import Config
 from berth.model.decisions import Admitted, AnyDecision
-from berth.model.history import QueueUsage, UsageQuery, WorkloadRecord
+from berth.model.history import Bill, BillQuery, QueueUsage, UsageQuery, WorkloadRecord
 from berth.model.listings import WorkloadPage, WorkloadQuery
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION, STATE
 
@@ -38,6 +40,7 @@ _FEW_RECORDS = 500
 _GATHER_SECONDS = 0.1
 _WATCHED_GATHER_SECONDS = 0.005
 _TURN_SECONDS = 0.02
+_BILL_TURN_SECONDS = 0.004
 _FRESH_SECONDS = 1.0
 _FAR_BEHIND = 100_000
 _LOCK_SECONDS = 10.0
@@ -127,10 +130,10 @@ class HistoryFeed:
         """Take in all that is decided by now, however long it takes. Not beside `follow`."""
         await self._run(lambda: None, (await decisions_span(self.log)).end)
 
-    async def fresh(self) -> bool:
+    async def fresh(self, patience: float = _FRESH_SECONDS) -> bool:
         """Take in all that was decided before this call. False if that would take long."""
         with suppress(TimeoutError, LogUnavailable):
-            async with asyncio.timeout(_FRESH_SECONDS):
+            async with asyncio.timeout(patience):
                 end = await self._present_end()
                 while self._generation is None or self._position < end:
                     if self._trouble or self._lag() > _FAR_BEHIND:
@@ -167,6 +170,20 @@ class HistoryFeed:
     def usage(self, queue: str, query: UsageQuery, now: int) -> QueueUsage:
         with self._reading() as database:
             return queue_usage(database, read_head(database), queue, query, now)
+
+    async def bill(
+        self, query: BillQuery, now: int, config: Callable[[], Awaitable[Config | None]]
+    ) -> Bill:
+        """`config` gives today's, and is called only if none was among the decisions."""
+        with self._explained(), self._file.connection() as own, self._reading(own):
+            billing = Billing(own, query, now)
+            assumed = None if billing.knows_prices() else await config()
+            await in_turns(billing.work(prices_in(assumed) if assumed else {}), _BILL_TURN_SECONDS)
+        return billing.bill
+
+    def is_empty(self) -> bool:
+        with self._reading() as database:
+            return read_head(database).first_time is None
 
     async def admission(
         self, record: WorkloadRecord, attempt: int | None = None
@@ -209,9 +226,15 @@ class HistoryFeed:
 
     @contextmanager
     def _reading(self, database: sqlite3.Connection | None = None) -> Iterator[sqlite3.Connection]:
+        with self._explained(), self._file.reading(database) as snapshot:
+            yield snapshot
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """To a reader, trouble with the file is an outage."""
         try:
-            with self._file.reading(database) as snapshot:
-                yield snapshot
+            with self._file.explained():
+                yield
         except Unavailable as error:
             if isinstance(error, Damaged):
                 self._trouble = error
@@ -395,13 +418,13 @@ class HistoryFeed:
         return None
 
 
-async def in_turns(work: Iterable[object]) -> None:
+async def in_turns(work: Iterable[object], seconds: float = _TURN_SECONDS) -> None:
     """Go through `work`, and let the event loop's other tasks run in between."""
-    due = monotonic() + _TURN_SECONDS
+    due = monotonic() + seconds
     for _ in work:
         if monotonic() > due:
             await asyncio.sleep(0)
-            due = monotonic() + _TURN_SECONDS
+            due = monotonic() + seconds
 
 
 def _checksum(record: Record) -> int:

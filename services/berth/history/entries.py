@@ -6,6 +6,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
+from berth.model.config import Config
 from berth.model.decisions import AdmittedPodSet, PodsByNode, TaskCounts
 from berth.model.quantity import MILLI, Resources
 
@@ -133,6 +134,11 @@ class Entry(Stored):
 
 
 unpack_entry = msgspec.json.Decoder(Entry).decode
+
+
+def prices_in(config: Config) -> Prices:
+    return {name: flavor.prices for name, flavor in config.flavors.items() if flavor.prices}
+
 
 _PodShape = tuple[int, Resources, tuple[tuple[str, str], ...]]
 

@@ -13,6 +13,7 @@ from berth.history.entries import (
     Run,
     Tasks,
     grant_of,
+    prices_in,
 )
 from berth.model.decisions import (
     Admitted,
@@ -172,9 +173,7 @@ class Fold:
         self.ended.append(entry)
 
     def _on_config(self, decision: ConfigAccepted) -> None:
-        flavors = decision.config.flavors.items()
-        prices = {name: flavor.prices for name, flavor in flavors if flavor.prices}
-        self.prices.append((self.head.time, self.head.runs, prices))
+        self.prices.append((self.head.time, self.head.runs, prices_in(decision.config)))
 
     def _begin(self, decision: WorkloadDecision, name: str, user: str | None) -> Entry:
         if earlier := self.live.get(decision.id):

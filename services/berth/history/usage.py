@@ -20,7 +20,7 @@ from berth.model.quantity import MILLI
 
 # Producers choose their resources, so a queue has only so many series beside the usual ones.
 MAX_SERIES = 64
-_USUAL = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
+USUAL_RESOURCES = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
 _DAY = 24 * 60 * MINUTE
 
 # (flavor, resource, level, base). New ones are added at the end.
@@ -48,7 +48,7 @@ def write_usage(
         for digest, (count, times) in changed:
             for flavor, resource, amount in grant(digest).charges:
                 if (meter := meters.get((flavor, resource))) is None:
-                    if len(meters) >= MAX_SERIES and resource not in _USUAL:
+                    if len(meters) >= MAX_SERIES and resource not in USUAL_RESOURCES:
                         continue
                     meter = meters[flavor, resource] = [0, 0]
                 meter[0] += amount * count

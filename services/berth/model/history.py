@@ -1,5 +1,6 @@
 """What is remembered of work from its decisions: its record, its cost and its queue's use."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -90,9 +91,11 @@ Dimension = Literal["user", "queue", "class", "flavor"]
 
 
 class BillQuery(Period, kw_only=True):
+    """By default, from the oldest decision that is indexed to the last."""
+
     by: tuple[Dimension, ...] = ("user",)
     user: Name | None = None
-    queue: tuple[Name, ...] = ()
+    queue: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()
 
 
 class BillLine(View, kw_only=True):
@@ -104,6 +107,7 @@ class BillLine(View, kw_only=True):
     flavor: str | None = None
     # By resource: hours of one unit, or of one GiB.
     hours: dict[str, float]
+    # Of those hours that had a price, if any did.
     cost: float | None = None
 
 
@@ -111,3 +115,14 @@ class Bill(View, kw_only=True):
     since: int
     until: int
     lines: list[BillLine]
+    # Attempts that have not ended, and count up to `until`.
+    running: int = 0
+    # If the pool has prices: by flavor, the resources that were held with none.
+    unpriced: dict[str, list[str]] = {}
+    # Sentences on what may be missing.
+    notes: list[str] = []
+
+
+def counts_bytes(resource: str) -> bool:
+    """Its hours and its price are then for one GiB."""
+    return re.search("memory|storage|hugepages|disk", resource) is not None

@@ -1,9 +1,15 @@
 """What the decisions say of the past."""
 
-from berth.model.errors import NotFound
-from berth.model.history import QueueUsage, UsageQuery, WorkloadRecord
+from msgspec.structs import replace
+
+from berth.log.base import LogUnavailable
+from berth.model.config import Config
+from berth.model.errors import Forbidden, NotFound
+from berth.model.history import Bill, BillQuery, QueueUsage, UsageQuery, WorkloadRecord
 from berth.runtime.clock import wall_clock
 from berth.server.routing import Access, Call, Routes
+
+_BILL_PATIENCE_SECONDS = 10.0
 
 routes = Routes()
 
@@ -24,3 +30,24 @@ async def get_queue_usage(call: Call) -> QueueUsage:
     history, query = call.backend.history, call.query(UsageQuery)
     await history.fresh()
     return history.usage(call.path["name"], query, wall_clock())
+
+
+@routes.add("GET", "/bill", Access.USER, query=BillQuery, reply=Bill)
+async def get_bill(call: Call) -> Bill:
+    """Resource hours and their cost: your own or, for an admin, everyone's.
+
+    503 while the history is behind, since the bill would then be too low.
+    """
+    backend, caller, query = call.backend, call.caller, call.query(BillQuery)
+
+    async def config() -> Config | None:
+        return (await backend.mirror.fresh()).config
+
+    if not caller.admin:
+        if query.user not in (None, caller.user):
+            raise Forbidden("only an admin may see another user's bill")
+        query = replace(query, user=caller.user)
+    if not await backend.history.fresh(_BILL_PATIENCE_SECONDS):
+        why = backend.history.warnings() or ["The history is behind the decisions."]
+        raise LogUnavailable(" ".join([*why, "Ask for the bill again shortly."]))
+    return await backend.history.bill(query, wall_clock(), config)
