@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import pairwise
 from sqlite3 import Connection
+from typing import Any
 
 import msgspec
 
@@ -23,16 +24,14 @@ MAX_RESOURCES = 256
 _HOUR = 3_600_000
 _GIB = 1 << 30
 _DECIMALS = 9
-_RUNS_A_STEP = 2000
+_RUNS_A_STEP = 1000
+_MAX_SUMS = 50_000
 
-# A run within one set of prices is added up with its like. One that began earlier stays apart.
 _RUNS = """
-SELECT user, queue, class, digest, min(max(began, :since), :changed) AS start,
-    sum(min(ended, :until) - max(began, :since))
+SELECT user, queue, class, digest, max(began, :since), min(ended, :until) - max(began, :since)
 FROM runs WHERE number > :low AND number <= :high AND ended > :since AND began < :until
     AND (:user IS NULL OR user = :user)
-    AND (:queues = '[]' OR queue IN (SELECT value FROM json_each(:queues)))
-GROUP BY user, queue, class, digest, start"""
+    AND (:queues = '[]' OR queue IN (SELECT value FROM json_each(:queues)))"""
 
 _Key = tuple[str | None, ...]
 _unpack_prices = msgspec.json.Decoder(Prices).decode
@@ -108,8 +107,7 @@ class Billing:
             changes.append((max(time, self._since), max(runs, oldest or 0)))
             yield
         for (changed, first), (_, last) in pairwise([*changes, (0, self._head.runs)]):
-            for low in range(first, last, _RUNS_A_STEP):
-                yield from self._add_runs(low, min(last, low + _RUNS_A_STEP), changed)
+            yield from self._add_runs(first, last, changed)
         yield from self._add_running()
         for key in sorted(self._held, key=lambda key: [each or "" for each in key]):
             self.bill.lines.append(self._line(key))
@@ -127,14 +125,27 @@ class Billing:
         for (flavor, resource), price in self._prices.items():
             price.set(time, prices.get(flavor, {}).get(resource))
 
-    def _add_runs(self, low: int, high: int, changed: int) -> Iterator[None]:
-        values = {"low": low, "high": high, "changed": changed, "user": self._query.user}
-        values |= {"since": self._since, "until": self._until}
+    def _add_runs(self, first: int, last: int, changed: int) -> Iterator[None]:
+        """Those that ended under the prices that began at `changed`."""
+        values = {"since": self._since, "until": self._until, "user": self._query.user}
         values["queues"] = pack(self._query.queue).decode()
-        for *whose, digest, start, millis in self._database.execute(_RUNS, values):
-            self._add(whose, digest, start, millis, is_constant=start == changed)
+        # Runs that are alike are added up first, since pricing them is the slow part.
+        sums: dict[tuple[Any, ...], int] = {}
+        for low in range(first, last, _RUNS_A_STEP):
+            values |= {"low": low, "high": min(last, low + _RUNS_A_STEP)}
+            for run in self._database.execute(_RUNS, values):
+                if run[4] < changed:
+                    self._add(run[:3], run[3], run[4], run[5], is_constant=False)
+                    yield
+                else:
+                    alike = run[:4]
+                    sums[alike] = sums.get(alike, 0) + run[5]
             yield
-        yield
+            if len(sums) > _MAX_SUMS or low + _RUNS_A_STEP >= last:
+                while sums:
+                    alike, millis = sums.popitem()
+                    self._add(alike[:3], alike[3], changed, millis, is_constant=True)
+                    yield
 
     def _add_running(self) -> Iterator[None]:
         query, queues = self._query, frozenset(self._query.queue)
@@ -143,14 +154,13 @@ class Billing:
             run = entry.runs[-1]
             is_wanted = query.user in (None, entry.user) and (not queues or entry.queue in queues)
             if is_wanted and run.steady_time <= self._until:
-                start, whose = max(run.steady_time, self._since), [entry.user, entry.queue]
+                whose = entry.user, entry.queue, entry.class_
+                start = max(run.steady_time, self._since)
                 self._running += 1
-                self._add([*whose, entry.class_], run.grant, start, self._until - start, False)
+                self._add(whose, run.grant, start, self._until - start, is_constant=False)
             yield
 
-    def _add(
-        self, whose: list[str | None], digest: int, start: int, millis: int, is_constant: bool
-    ) -> None:
+    def _add(self, whose: _Key, digest: int, start: int, millis: int, is_constant: bool) -> None:
         if not millis:
             return
         by = self._query.by

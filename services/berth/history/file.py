@@ -39,6 +39,8 @@ CREATE VIRTUAL TABLE facets USING fts5 (
     text, content='', detail=none, columnsize=0, tokenize=ascii);
 CREATE VIRTUAL TABLE trigrams USING fts5 (
     text, content='', detail=none, columnsize=0, tokenize='trigram case_sensitive 1');
+INSERT INTO facets (facets, rank) VALUES ('automerge', 8);
+INSERT INTO trigrams (trigrams, rank) VALUES ('automerge', 8);
 CREATE TABLE blocks (
     block INTEGER PRIMARY KEY, submitted INTEGER NOT NULL, ended INTEGER NOT NULL);
 CREATE TABLE grants (digest INTEGER PRIMARY KEY, packed BLOB NOT NULL);

@@ -25,7 +25,7 @@ from berth.model.status import WorkloadStatus
 
 BLOCK = 32
 # Rows are indexed, and forgotten, so many at a time.
-SEGMENT = 16 * BLOCK
+SEGMENT = 32 * BLOCK
 
 _STEP_ROWS = 2048
 # Two common facets that never meet are walked in full, so a step looks only so far back.
@@ -58,19 +58,22 @@ def _plain(text: str) -> str:
     return text.casefold().replace("\0", "\ufffd")  # SQLite's functions stop at a NUL.
 
 
-def index_segment(database: Connection, low: int) -> None:
+def index_segment(database: Connection, low: int) -> Iterator[None]:
     rows = {"low": low, "high": low + SEGMENT}
     database.execute(f"INSERT INTO facets (rowid, text) {_FACETS.format('')}", rows)
+    yield
     database.execute(f"INSERT INTO trigrams (rowid, text) {_TRIGRAMS.format('')}", rows)
     times = f"(SELECT min(submitted) {_OF_BLOCK}), (SELECT max(ended) {_OF_BLOCK})"
     database.execute(f"INSERT INTO blocks {_BLOCKS} SELECT block, {times} FROM wanted", rows)
+    yield
 
 
-def forget_segment(database: Connection, low: int) -> None:
+def forget_segment(database: Connection, low: int) -> Iterator[None]:
     rows = {"low": low, "high": low + SEGMENT}
     for table, texts in ("facets", _FACETS), ("trigrams", _TRIGRAMS):
         deletions = texts.format("'delete',")
         database.execute(f"INSERT INTO {table} ({table}, rowid, text) {deletions}", rows)
+        yield
     database.execute(f"DELETE FROM blocks WHERE block < :high / {BLOCK}", rows)
     database.execute("DELETE FROM finished WHERE number < :high", rows)
 
@@ -153,7 +156,7 @@ class Search:
             self._require("instr(words, :search)", search=_plain(query.search))
             self._phrases.append(query.search)
         if query.prefix is not None:
-            self._require(f"{_starts('id')}", prefix=query.prefix.encode())
+            self._require(_starts("id"), prefix=query.prefix.encode())
             self._phrases.append(f"\n\n{query.prefix}")
         if query.name is not None:
             self._require("coalesce(name, id) = :name", name=query.name)
@@ -212,11 +215,16 @@ class Search:
         return [number for (number,) in self._database.execute(select, values)]
 
     def _matches(self, rows: Sequence[int], most: int) -> list[tuple[int, bool, bytes]]:
+        values = self._values | {"most": most}
+        if isinstance(rows, range):
+            among = "number >= :low AND number < :high"
+            values |= {"low": rows.start, "high": rows.stop}
+        else:
+            among = "number IN (SELECT value FROM json_each(:rows))"
+            values["rows"] = pack(rows).decode()
         select = f"""
-            SELECT number, {self._folds}, entry FROM finished
-            WHERE number IN (SELECT value FROM json_each(:rows))
+            SELECT number, {self._folds}, entry FROM finished WHERE {among}
             AND {" AND ".join(self._conditions)} ORDER BY number DESC LIMIT :most"""
-        values = self._values | {"rows": pack(list(rows)).decode(), "most": most}
         return self._database.execute(select, values).fetchall()
 
     def _status(self, entry: Entry, folds: bool) -> WorkloadStatus:

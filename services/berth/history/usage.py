@@ -11,7 +11,7 @@ from sqlite3 import Connection
 
 import msgspec
 
-from berth.history.entries import Head, pack
+from berth.history.entries import Head, Stored, pack
 from berth.history.fold import MINUTE
 from berth.history.records import read_grant
 from berth.model.errors import BerthError
@@ -23,8 +23,16 @@ MAX_SERIES = 64
 USUAL_RESOURCES = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
 _DAY = 24 * 60 * MINUTE
 
-# (flavor, resource, level, base). New ones are added at the end.
-_Meters = list[tuple[str, str, int, int]]
+
+class _Meter(Stored):
+    flavor: str
+    resource: str
+    level: int = 0
+    base: int = 0
+
+
+# New ones are added at the end.
+_Meters = list[_Meter]
 _unpack = msgspec.json.Decoder(_Meters).decode
 _BEFORE = "SELECT meters FROM usage WHERE queue = ? AND minute < ? ORDER BY minute DESC LIMIT 1"
 
@@ -39,23 +47,24 @@ def write_usage(
 ) -> Iterator[None]:
     """`changes` are a fold's. It yields between small pieces of work."""
     grant = cache(partial(read_grant, database))
-    minutes: dict[tuple[str, int], list[tuple[int, list[int]]]] = {}
+    queues: dict[str, dict[int, list[tuple[int, list[int]]]]] = {}
     for (queue, minute, digest), change in changes.items():
-        minutes.setdefault((queue, minute), []).append((digest, change))
-    for (queue, minute), changed in minutes.items():
-        earlier = _meters_before(database, queue, minute + 1)
-        meters = {(flavor, resource): [level, base] for flavor, resource, level, base in earlier}
-        for digest, (count, times) in changed:
-            for flavor, resource, amount in grant(digest).charges:
-                if (meter := meters.get((flavor, resource))) is None:
-                    if len(meters) >= MAX_SERIES and resource not in USUAL_RESOURCES:
-                        continue
-                    meter = meters[flavor, resource] = [0, 0]
-                meter[0] += amount * count
-                meter[1] -= amount * times
-            yield
-        packed = pack([(*key, *meter) for key, meter in meters.items()])
-        database.execute("INSERT OR REPLACE INTO usage VALUES (?, ?, ?)", [queue, minute, packed])
+        queues.setdefault(queue, {}).setdefault(minute, []).append((digest, change))
+    for queue, minutes in queues.items():
+        earlier = _meters_before(database, queue, min(minutes) + 1)
+        meters, rows = {(meter.flavor, meter.resource): meter for meter in earlier}, []
+        for minute, changed in minutes.items():
+            for digest, (count, times) in changed:
+                for flavor, resource, amount in grant(digest).charges:
+                    if (meter := meters.get((flavor, resource))) is None:
+                        if len(meters) >= MAX_SERIES and resource not in USUAL_RESOURCES:
+                            continue
+                        meter = meters[flavor, resource] = _Meter(flavor, resource)
+                    meter.level += amount * count
+                    meter.base -= amount * times
+                yield
+            rows.append((queue, minute, pack([*meters.values()])))
+        database.executemany("REPLACE INTO usage VALUES (?, ?, ?)", rows)
 
 
 def queue_usage(
@@ -73,15 +82,15 @@ def queue_usage(
     times = [min(now, start + step * place) for place in range(steps + 1)]
     meters = [_meters_before(database, queue, -(-time // MINUTE)) for time in times]
     series = []
-    for place, (flavor, resource, _, _) in enumerate(meters[-1]):
+    for place, meter in enumerate(meters[-1]):
         sums = [
-            each[place][3] + each[place][2] * time if place < len(each) else 0
+            each[place].base + each[place].level * time if place < len(each) else 0
             for each, time in zip(meters, times, strict=True)
         ]
         values = [
             round((after - before) / (end - began) / MILLI, 3)
             for (before, began), (after, end) in pairwise(zip(sums, times, strict=True))
         ]
-        series.append(UsageSeries(flavor=flavor, resource=resource, values=values))
+        series.append(UsageSeries(flavor=meter.flavor, resource=meter.resource, values=values))
     series.sort(key=lambda each: (each.flavor, each.resource))
     return QueueUsage(queue=queue, since=start + head.skew, step_millis=step, series=series)

@@ -43,8 +43,7 @@ def write(
     database.executemany("INSERT OR IGNORE INTO grants VALUES (?, ?)", fold.grants.items())
     yield from _write_live(database, fold.live, stored)
     for entries in _pieces(fold.ended):
-        _write_finished(database, head, entries)
-        yield
+        yield from _write_finished(database, head, entries)
     for runs in _pieces(fold.runs):
         database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", runs)
         yield
@@ -82,16 +81,17 @@ def _write_live(
         yield
 
 
-def _write_finished(database: Connection, head: Head, entries: Sequence[Entry]) -> None:
+def _write_finished(database: Connection, head: Head, entries: Sequence[Entry]) -> Iterator[None]:
     first = head.finished
     head.finished += len(entries)
     rows = map(_row, range(first, head.finished), entries)
     database.executemany(f"INSERT INTO finished VALUES ({','.join('?' * 15)})", rows)
     _count_alike(database, enumerate(entries, first))
+    yield
     for low in range(first - first % SEGMENT, head.finished - SEGMENT + 1, SEGMENT):
-        search.index_segment(database, low)
+        yield from search.index_segment(database, low)
         if (oldest := low - MAX_FINISHED // SEGMENT * SEGMENT) >= 0:
-            _forget_finished(database, oldest)
+            yield from _forget_finished(database, oldest)
 
 
 def _row(number: int, entry: Entry) -> tuple[object, ...]:
@@ -148,11 +148,11 @@ def _write_prices(database: Connection, fold: Fold) -> None:
             database.execute("INSERT INTO prices VALUES (?, ?, ?)", [time, runs, pack(prices)])
 
 
-def _forget_finished(database: Connection, low: int) -> None:
+def _forget_finished(database: Connection, low: int) -> Iterator[None]:
     leaders = "SELECT entry FROM finished WHERE number < ? AND leads AND array IS NOT NULL"
     keys = [[key_of(unpack_entry(each))] for (each,) in database.execute(leaders, [low + SEGMENT])]
     database.executemany("DELETE FROM alike WHERE key = ?", keys)
-    search.forget_segment(database, low)
+    yield from search.forget_segment(database, low)
 
 
 def _forget_runs(database: Connection, head: Head, queues: Iterable[str]) -> None:
