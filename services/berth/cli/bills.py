@@ -20,9 +20,9 @@ def print_bill(bill: Bill, by: Sequence[Dimension]) -> None:
         say(f"Nothing was used {period}.")
         return
     resources, has_costs = _resources(bill), _has_costs(bill)
-    shown = sorted(resources[:_MOST_COLUMNS])
-    figures = [[*(line.hours.get(name) for name in shown), line.cost] for line in bill.lines]
-    names = [_names(line, by) for line in bill.lines]
+    shown, lines = sorted(resources[:_MOST_COLUMNS]), _in_order(bill, by)
+    figures = [[*(line.hours.get(name) for name in shown), line.cost] for line in lines]
+    names = [_names(line, by) for line in lines]
     if len(figures) > 1:
         figures.append([sum(filter(None, column)) for column in zip(*figures, strict=True)])
         names.append(["total", *[""] * (len(by) - 1)])
@@ -43,7 +43,7 @@ def print_bill_csv(bill: Bill, by: Sequence[Dimension]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     hours = [csv_cell(f"{name} {_unit(name)}") for name in resources]
     writer.writerow([*by, *hours, *["cost"] * has_costs])
-    for line in bill.lines:
+    for line in _in_order(bill, by):
         figures = [*(line.hours.get(name, 0) for name in resources), *[line.cost] * has_costs]
         writer.writerow([*map(csv_cell, _names(line, by)), *map(_exact, figures)])
 
@@ -54,6 +54,10 @@ def print_bill_notes(bill: Bill) -> None:
         note(f"There is no price for {first_few(unpriced, 6)}, so that costs nothing here.")
     for text in bill.notes:
         note(text)
+
+
+def _in_order(bill: Bill, by: Sequence[Dimension]) -> list[BillLine]:
+    return sorted(bill.lines, key=lambda line: [name or "" for name in _names(line, by)])
 
 
 def _resources(bill: Bill) -> list[str]:

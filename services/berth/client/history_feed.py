@@ -23,7 +23,7 @@ from berth.history.entries import Head, prices_in
 from berth.history.file import Damaged, HistoryError, IndexFile, Unavailable, read_head
 from berth.history.search import Search
 from berth.history.usage import queue_usage
-from berth.history.writing import write, write_head
+from berth.history.writing import Job, write, write_head
 from berth.log import KAFKA_SCHEME, Bus, state_directory
 from berth.log.base import Log, LogUnavailable, Reader, Record, Span
 from berth.model.config import Config
@@ -39,7 +39,7 @@ _POLL_SECONDS = 0.25
 _FEW_RECORDS = 500
 _GATHER_SECONDS = 0.1
 _WATCHED_GATHER_SECONDS = 0.005
-_TURN_SECONDS = 0.02
+_TURN_SECONDS = 0.015
 _BILL_TURN_SECONDS = 0.004
 _FRESH_SECONDS = 1.0
 _FAR_BEHIND = 100_000
@@ -54,7 +54,11 @@ def history_path(bus: Bus) -> Path:
     on_kafka = bus.address.startswith(KAFKA_SCHEME)
     brokers = sorted(bus.address.removeprefix(KAFKA_SCHEME).split(","))
     name = file_name(" ".join([bus.pool, *brokers])) if on_kafka else None
-    return state_directory() / "history" / f"{name or pool_file_name(bus.pool, bus.address)}.db"
+    return _default_directory() / f"{name or pool_file_name(bus.pool, bus.address)}.db"
+
+
+def _default_directory() -> Path:
+    return state_directory() / "history"
 
 
 @asynccontextmanager
@@ -63,8 +67,8 @@ async def open_history(bus: Bus) -> AsyncIterator["HistoryFeed"]:
     async with bus.open() as log:
         try:
             feed = await _caught_up(log, history_path(bus))
-        except HistoryError as error:
-            logger.warning("%s Reading all the decisions instead.", error)
+        except Unavailable as error:
+            logger.warning("%s Using a temporary one.", error)
             feed = await _caught_up(log, None)
         following = asyncio.create_task(feed.follow())
         try:
@@ -98,7 +102,14 @@ class HistoryFeed:
         self.log = log
         self._last = last
         self._temporary = ExitStack()
-        self._file = IndexFile(path or self._temporary_path(), log.pool)
+        try:
+            self._file = IndexFile(path or self._temporary_path(), log.pool)
+        except HistoryError as error:
+            if path is None or path.parent != _default_directory():
+                raise
+            # Nobody asked for this file, so it must not keep a server from starting.
+            logger.warning("%s Using a temporary one.", error)
+            self._file = IndexFile(self._temporary_path(), log.pool)
         self._thread = ThreadPoolExecutor(1, "berth-history")
         # None until the file is known to be this pool's.
         self._generation: int | None = None
@@ -120,7 +131,7 @@ class HistoryFeed:
                 await self._run(outage.end, None)
             except LogUnavailable as error:
                 await outage.pause(error)
-            except Unavailable as error:
+            except HistoryError as error:
                 if str(error) != str(self._trouble):
                     logger.warning("%s", error)
                 self._trouble = error
@@ -178,7 +189,9 @@ class HistoryFeed:
         with self._explained(), self._file.connection() as own, self._reading(own):
             billing = Billing(own, query, now)
             assumed = None if billing.knows_prices() else await config()
-            await in_turns(billing.work(prices_in(assumed) if assumed else {}), _BILL_TURN_SECONDS)
+            await self._in_turns(
+                billing.work(prices_in(assumed) if assumed else {}), _BILL_TURN_SECONDS
+            )
         return billing.bill
 
     def is_empty(self) -> bool:
@@ -191,7 +204,7 @@ class HistoryFeed:
         """The decision that admitted this attempt or the last one, unless it has expired."""
         seqs = [each.admission_seq for each in record.attempts if attempt in (None, each.attempt)]
         with self._reading() as database:
-            offset = lookup.admission_offset(database, record, seqs[-1]) if seqs else None
+            offset = lookup.admission_offset(database, record.id, seqs[-1]) if seqs else None
         if offset is None:
             return None
         found = await self._record_at(offset, await decisions_span(self.log))
@@ -309,7 +322,9 @@ class HistoryFeed:
                         decisions.append((decision, record.offset))
                 yield
 
-        await in_turns(decode())
+        await self._in_turns(decode())
+        if len(records) >= _FEW_RECORDS:
+            await asyncio.sleep(0)
         async with self._writing() as database:
             head, last = read_head(database), records[-1]
             if head.generation != self._generation or _contradicts(records, head):
@@ -317,13 +332,21 @@ class HistoryFeed:
             if last.offset > head.offset:
                 new = [each for each in decisions if each[1] > head.offset]
                 head.offset, head.checksum = last.offset, _checksum(last)
-                await in_turns(write(database, head, new))
+                await self._in_turns(write(database, head, new))
         if self._watchers:
             await self._tell(dict.fromkeys(getattr(each, "id", "") for each, _ in decisions))
 
     async def _tell(self, ids: Iterable[str]) -> None:
         calls = (changed(id_) for id_ in ids for changed in list(self._watchers.get(id_, ())))
-        await in_turns(calls)
+        await self._in_turns(calls)
+
+    async def _in_turns(self, work: Iterable[Job | None], seconds: float = _TURN_SECONDS) -> None:
+        """Go through `work`, and let the event loop's other tasks run in between."""
+        due = monotonic() + seconds
+        for job in work:
+            if job or monotonic() > due:
+                await (asyncio.wrap_future(self._thread.submit(job)) if job else asyncio.sleep(0))
+                due = monotonic() + seconds
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[IndexFile]:
@@ -367,7 +390,9 @@ class HistoryFeed:
                 if head.offset >= span.start:
                     head = await self._next_generation(head)
                 break
-            await self._set_aside("The history index is of another pool, or of one since restored.")
+            # Unless decisions have expired meanwhile, which would look the same.
+            if (await decisions_span(self.log)).start == span.start:
+                await self._set_aside("The history index is of another pool, or a restored one.")
         start = max(span.start, head.offset + 1)
         if self._last is not None and head.offset < 0:
             start = max(start, span.end - self._last)
@@ -416,15 +441,6 @@ class HistoryFeed:
                 async for records in source:
                     return records[0]
         return None
-
-
-async def in_turns(work: Iterable[object], seconds: float = _TURN_SECONDS) -> None:
-    """Go through `work`, and let the event loop's other tasks run in between."""
-    due = monotonic() + seconds
-    for _ in work:
-        if monotonic() > due:
-            await asyncio.sleep(0)
-            due = monotonic() + seconds
 
 
 def _checksum(record: Record) -> int:

@@ -77,11 +77,11 @@ class Billing:
         if query.since is not None and query.since >= min(now, _or(query.until, now)):
             raise BerthError("`since` must be in the past, and earlier than `until`")
         # As a report's window does, it ends at the last decision or, if it has none, now.
-        since, until = _or(query.since, 0) - head.skew, head.time
+        since, until = query.since - head.skew if query.since else 0, head.time
         if query.until is not None or since > head.time:
             until = min(_or(query.until, now), max(now, head.time + head.skew)) - head.skew
         self._since, self._until = min(max(since, _or(head.first_time, until)), until), until
-        self._grant = lru_cache(maxsize=4096)(partial(read_grant, database))
+        self._grant = lru_cache(maxsize=1024)(partial(read_grant, database))
         self._prices: dict[tuple[str, str], _Price] = {}
         self._resources: set[str] = set()
         self._priced: set[str] = set()

@@ -17,6 +17,8 @@ UNKNOWN = "Unknown"
 # By flavor, and then by resource.
 Prices = dict[str, dict[str, float]]
 
+_MAX_CACHED_RESOURCES = 16
+
 pack = msgspec.json.Encoder().encode
 
 
@@ -145,7 +147,7 @@ _PodShape = tuple[int, Resources, tuple[tuple[str, str], ...]]
 
 def grant_of(pod_sets: tuple[AdmittedPodSet, ...]) -> tuple[int, bytes]:
     """A digest that names it, and the packed grant."""
-    if len(pod_sets) == 1:
+    if len(pod_sets) == 1 and len(pod_sets[0].requests.pairs) <= _MAX_CACHED_RESOURCES:
         pods = pod_sets[0]
         return _grant_of_one((pods.count, pods.requests, tuple(pods.flavors.items())))
     return _grant(*[(p.count, p.requests, tuple(p.flavors.items())) for p in pod_sets])

@@ -253,7 +253,10 @@ class IndexFile:
             raise HistoryError(f"{self.path} is the history of the pool {pool}. {_ELSEWHERE}")
 
     def _foreign(self) -> HistoryError:
-        return HistoryError(f"{self.path} is not a history index, and was left alone. {_ELSEWHERE}")
+        return HistoryError(
+            f"{self.path} is not a history index, and was left alone. If it was one, delete it. "
+            f"{_ELSEWHERE}"
+        )
 
     def _damaged(self) -> Damaged:
         return Damaged(f"The history index {self.path} is damaged, and is being built again.")

@@ -1,6 +1,5 @@
 """Looking up one id."""
 
-from functools import lru_cache
 from sqlite3 import Connection
 
 import msgspec
@@ -10,7 +9,9 @@ from berth.model.history import Attempt, WorkloadRecord
 from berth.model.indexes import read_ranges, split_task_id
 from berth.model.quantity import Resources
 
-_unpack_grant = lru_cache(maxsize=1024)(msgspec.json.Decoder(Grant).decode)
+_RECENT_USES = 8
+
+_unpack_grant = msgspec.json.Decoder(Grant).decode
 
 
 def read_grant(database: Connection, digest: int) -> Grant:
@@ -27,8 +28,9 @@ def find(database: Connection, id: str) -> WorkloadRecord | None:
     return _record(database, entry) if entry else None
 
 
-def admission_offset(database: Connection, record: WorkloadRecord, seq: int) -> int | None:
-    entries = [_live(database, record.id), *_ended(database, record.id, 8)]
+def admission_offset(database: Connection, id: str, seq: int) -> int | None:
+    """The id may have come into use again since the caller looked it up."""
+    entries = [_live(database, id), *_ended(database, id, _RECENT_USES)]
     runs = (run for entry in entries if entry for run in entry.runs)
     return next((run.offset for run in runs if run.seq == seq), None)
 

@@ -58,22 +58,19 @@ def _plain(text: str) -> str:
     return text.casefold().replace("\0", "\ufffd")  # SQLite's functions stop at a NUL.
 
 
-def index_segment(database: Connection, low: int) -> Iterator[None]:
+def index_segment(database: Connection, low: int) -> None:
     rows = {"low": low, "high": low + SEGMENT}
     database.execute(f"INSERT INTO facets (rowid, text) {_FACETS.format('')}", rows)
-    yield
     database.execute(f"INSERT INTO trigrams (rowid, text) {_TRIGRAMS.format('')}", rows)
     times = f"(SELECT min(submitted) {_OF_BLOCK}), (SELECT max(ended) {_OF_BLOCK})"
     database.execute(f"INSERT INTO blocks {_BLOCKS} SELECT block, {times} FROM wanted", rows)
-    yield
 
 
-def forget_segment(database: Connection, low: int) -> Iterator[None]:
+def forget_segment(database: Connection, low: int) -> None:
     rows = {"low": low, "high": low + SEGMENT}
     for table, texts in ("facets", _FACETS), ("trigrams", _TRIGRAMS):
         deletions = texts.format("'delete',")
         database.execute(f"INSERT INTO {table} ({table}, rowid, text) {deletions}", rows)
-        yield
     database.execute(f"DELETE FROM blocks WHERE block < :high / {BLOCK}", rows)
     database.execute("DELETE FROM finished WHERE number < :high", rows)
 

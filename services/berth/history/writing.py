@@ -1,7 +1,8 @@
 """Writes decisions into the index, within a transaction that the caller holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -23,11 +24,17 @@ MAX_RUNS = 10_000_000
 
 _PIECE = 128
 
+# A long call that is all SQLite's, and so is best made on another thread.
+Job = Callable[[], None]
+
 
 def write(
     database: Connection, head: Head, decisions: Sequence[tuple[AnyDecision, int]]
-) -> Iterator[None]:
-    """Takes each decision with its offset, and moves `head` on. It yields between small pieces."""
+) -> Iterator[Job | None]:
+    """Takes each decision with its offset, and moves `head` on.
+
+    It yields between small pieces of work. A job that it yields must be done before it goes on.
+    """
     fold = Fold(head)
     asked: set[str] = set()
     stored: dict[str, tuple[int, bytes]] = {}
@@ -81,7 +88,9 @@ def _write_live(
         yield
 
 
-def _write_finished(database: Connection, head: Head, entries: Sequence[Entry]) -> Iterator[None]:
+def _write_finished(
+    database: Connection, head: Head, entries: Sequence[Entry]
+) -> Iterator[Job | None]:
     first = head.finished
     head.finished += len(entries)
     rows = map(_row, range(first, head.finished), entries)
@@ -89,7 +98,7 @@ def _write_finished(database: Connection, head: Head, entries: Sequence[Entry]) 
     _count_alike(database, enumerate(entries, first))
     yield
     for low in range(first - first % SEGMENT, head.finished - SEGMENT + 1, SEGMENT):
-        yield from search.index_segment(database, low)
+        yield partial(search.index_segment, database, low)
         if (oldest := low - MAX_FINISHED // SEGMENT * SEGMENT) >= 0:
             yield from _forget_finished(database, oldest)
 
@@ -148,11 +157,11 @@ def _write_prices(database: Connection, fold: Fold) -> None:
             database.execute("INSERT INTO prices VALUES (?, ?, ?)", [time, runs, pack(prices)])
 
 
-def _forget_finished(database: Connection, low: int) -> Iterator[None]:
+def _forget_finished(database: Connection, low: int) -> Iterator[Job]:
     leaders = "SELECT entry FROM finished WHERE number < ? AND leads AND array IS NOT NULL"
     keys = [[key_of(unpack_entry(each))] for (each,) in database.execute(leaders, [low + SEGMENT])]
     database.executemany("DELETE FROM alike WHERE key = ?", keys)
-    yield from search.forget_segment(database, low)
+    yield partial(search.forget_segment, database, low)
 
 
 def _forget_runs(database: Connection, head: Head, queues: Iterable[str]) -> None:
