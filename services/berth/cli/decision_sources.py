@@ -71,7 +71,8 @@ async def _through(server: Server) -> AsyncIterator[Source]:
         head = await latest_decision(connection)
         if (oldest := await decision_from(0)) is None:
             raise no_decisions(head.pool, "--server")
-        latest, assumed = await decision_from(head.seq) or oldest, None
+        latest = await decision_from(head.seq) or oldest
+        assumed = None
         if oldest.seq > 1:
             assumed = (await connection.call("GET", "/config", ConfigInForce)).config
         async with aclosing(batches(0, oldest.seq)) as each:

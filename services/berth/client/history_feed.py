@@ -279,6 +279,10 @@ class HistoryFeed:
                     end = min(end, (await decisions_span(self.log)).end)
                     if self._position >= end:
                         return
+                    if (left := end - self._position) > _FAR_BEHIND:
+                        logger.warning(
+                            "indexing about %s decisions, for next time too", f"{left:,}"
+                        )
                 start = {DECISIONS_PARTITION: self._position}
                 async with self.log.follow([DECISIONS], start) as self._reader:
                     connected()

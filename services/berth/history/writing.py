@@ -46,14 +46,14 @@ def write(
             stored[id_], fold.live[id_] = (row, packed), unpack_entry(packed)
         for decision, offset in piece:
             fold.apply(decision, offset)
-        yield
+        yield None
     database.executemany("INSERT OR IGNORE INTO grants VALUES (?, ?)", fold.grants.items())
     yield from _write_live(database, fold.live, stored)
     for entries in _pieces(fold.ended):
         yield from _write_finished(database, head, entries)
     for runs in _pieces(fold.runs):
         database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", runs)
-        yield
+        yield None
     yield from write_usage(database, fold.usage)
     _write_prices(database, fold)
     if fold.runs and head.runs > MAX_RUNS:
@@ -96,7 +96,7 @@ def _write_finished(
     rows = map(_row, range(first, head.finished), entries)
     database.executemany(f"INSERT INTO finished VALUES ({','.join('?' * 15)})", rows)
     _count_alike(database, enumerate(entries, first))
-    yield
+    yield None
     for low in range(first - first % SEGMENT, head.finished - SEGMENT + 1, SEGMENT):
         yield partial(search.index_segment, database, low)
         if (oldest := low - MAX_FINISHED // SEGMENT * SEGMENT) >= 0:
