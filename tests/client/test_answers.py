@@ -155,7 +155,7 @@ def test_a_refusal_that_comes_late_is_raised_by_wait(berth, bus, tmp_path, monke
     pool.publish(node("gpu-1"), submit("train", "default", user="ann"))
     succeed(pool, "train")
     scheduler.stop()
-    monkeypatch.setattr("berth.client.tracker._REPEAT_SECONDS", 0)
+    monkeypatch.setattr("berth.client.tracker.REPEAT_SECONDS", 0)
     monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 0.1)
     with client_of(pool) as client:
         client.submit(id="train")
@@ -184,7 +184,7 @@ def test_without_the_right_to_read_answers_the_decisions_still_tell(pool, monkey
         return await spans(log, topic)
 
     monkeypatch.setattr(SqliteLog, "spans", deny_replies)
-    monkeypatch.setattr("berth.client.tracker._REPEAT_SECONDS", 0)
+    monkeypatch.setattr("berth.client.tracker.REPEAT_SECONDS", 0)
     assert "was rejected" in pool.failure("submit", "-q", "nowhere")
     assert "were rejected" in pool.failure("submit", "-q", "nowhere", "--array", "1-2")
     with client_of(pool) as client:

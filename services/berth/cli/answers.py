@@ -1,48 +1,87 @@
 """Asking the scheduler from a command, and telling the user what it said."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
 
 from berth.cli.terminal import note, print_json, say
-from berth.client.producer import Producer
-from berth.client.requests import Receipt, Request, refusals, warnings
-from berth.log import Bus
+from berth.client.producer import BaseProducer, producer_for
+from berth.client.requests import Receipt, Request
+from berth.client.server import Target
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.replies import Answered, Cause, Result
 
 _SHOWN = 10
+# So that the memory of a command that cancels a whole queue does not grow with the queue.
+_BATCH = 5000
 
 
-def ask(bus: Bus, requests: Sequence[Request]) -> tuple[list[Receipt], BerthError | None]:
-    """Send, and give any warnings. The error is to be raised once the results are printed."""
+class _FirstFew(dict[str, Answered]):
+    """The answers that are shown, by id, and how many more there were."""
 
-    async def run() -> tuple[list[Receipt], BerthError | None]:
-        async with bus.open() as log, Producer(log) as producer:
-            receipts = await producer.ask(requests)
-            if unanswered := [receipt for receipt in receipts if receipt.answer is None]:
-                await warn_of_silence(bus, producer, requests[0], unanswered[0])
-            for line in await _lines(producer, warnings(receipts)):
-                note(f"Warning: {line}")
-            refused = await _lines(producer, refusals(receipts))
-            return receipts, BerthError("\n".join(refused)) if refused else None
+    more = 0
+
+    def add(self, id: str, answer: Answered) -> None:
+        if len(self) < _SHOWN:
+            self[id] = answer
+        else:
+            self.more += 1
+
+
+def ask(
+    target: Target, requests: Iterable[Request], take: Callable[[Receipt], None]
+) -> BerthError | None:
+    """Send, give any warnings, and pass to `take` what was not refused.
+
+    The error is to be raised once the results are printed.
+    """
+
+    async def run() -> BerthError | None:
+        refused, warned, unsent = _FirstFew(), _FirstFew(), iter(requests)
+        unanswered: tuple[Request, Receipt] | None = None
+        async with producer_for(target) as producer:
+            while batch := list(islice(unsent, _BATCH)):
+                for request, receipt in zip(batch, await producer.ask(batch), strict=True):
+                    if (answer := receipt.answer) is None:
+                        unanswered = unanswered or (request, receipt)
+                    elif answer.result is Result.REFUSED:
+                        refused.add(receipt.id, answer)
+                        continue
+                    elif answer.warning:
+                        warned.add(receipt.id, answer)
+                    take(receipt)
+            if unanswered:
+                await warn_of_silence(target, producer, *unanswered)
+        for line in await _lines(target, warned):
+            note(f"Warning: {line}")
+        return BerthError("\n".join(await _lines(target, refused))) if refused else None
 
     return asyncio.run(run())
 
 
-def ask_and_print(bus: Bus, requests: Sequence[Request], as_json: bool, **fields: object) -> None:
+def ask_and_print(
+    target: Target, requests: Iterable[Request], as_json: bool, **fields: object
+) -> None:
     """Print the id of each request that was not refused, and fail if any was."""
-    receipts, error = ask(bus, requests)
-    answers = [receipt.answer for receipt in receipts if receipt.answer]
-    for answer in [a for a in answers if a.result is Result.REPEATED and not a.warning][:_SHOWN]:
+    ids: list[str] = []
+    repeats = _FirstFew()
+
+    def take(receipt: Receipt) -> None:
+        ids.append(receipt.id)
+        if (answer := receipt.answer) and answer.result is Result.REPEATED and not answer.warning:
+            repeats.add(receipt.id, answer)
+
+    error = ask(target, requests, take)
+    for answer in repeats.values():
         note(f"{answer.message}.")
-    refused = refusals(receipts)
-    print_ids([receipt.id for receipt in receipts if receipt.id not in refused], as_json, **fields)
+    print_ids(ids, as_json, **fields)
     if error:
         raise error
 
 
-def print_ids(ids: Sequence[str], as_json: bool, **fields: object) -> None:
+def print_ids(ids: Iterable[str], as_json: bool, **fields: object) -> None:
     if as_json:
         print_json({"id": id, **fields} for id in ids)
     else:
@@ -50,39 +89,45 @@ def print_ids(ids: Sequence[str], as_json: bool, **fields: object) -> None:
             say(id)
 
 
-async def warn_of_silence(bus: Bus, producer: Producer, request: Request, receipt: Receipt) -> None:
+async def warn_of_silence(
+    target: Target, producer: BaseProducer, request: Request, receipt: Receipt
+) -> None:
+    pool = await producer.pool_name()
     if not receipt.is_readable:
         topic = topics.replies_topic(topics.tenant_of(request.topic))
         note(
-            f"Warning: it was sent, but you may not read the answer on {bus.pool}.{topic}, so it "
+            f"Warning: it was sent, but you may not read the answer on {pool}.{topic}, so it "
             "may have been refused. `berth init` gives the right to the roles that need it."
         )
     elif await producer.decisions_end() == 0:
-        warn_of_new_pool(bus)
+        await warn_of_new_pool(target, producer)
     else:
         note(
-            f"Warning: no scheduler of the pool {bus.pool} has answered yet. The request is kept "
+            f"Warning: no scheduler of the pool {pool} has answered yet. The request is kept "
             "until one reads it. Is `berth scheduler` or `berth up` running"
             + ("?" if receipt.is_expected else ", in version 0.2 or later?")
         )
 
 
-def warn_of_new_pool(bus: Bus) -> None:
+async def warn_of_new_pool(target: Target, producer: BaseProducer) -> None:
     note(
-        f"Warning: the pool {bus.pool} at {bus.address} has decided nothing so far. The work "
-        "waits for a scheduler with a config, such as `berth up --run`."
+        f"Warning: the pool {await producer.pool_name()} at {target.address} has decided nothing "
+        "so far. The work waits for a scheduler with a config, such as `berth up --run`."
     )
 
 
-async def _lines(producer: Producer, answers: Mapping[str, Answered]) -> list[str]:
-    shown = dict(list(answers.items())[:_SHOWN])
-    causes = {name: answer.reason or answer.warning for name, answer in shown.items()}
+async def _lines(target: Target, answers: _FirstFew) -> list[str]:
+    causes = {name: answer.reason or answer.warning for name, answer in answers.items()}
     ids = [name for name, cause in causes.items() if cause is Cause.UNKNOWN_ID]
     nodes = [name for name, cause in causes.items() if cause is Cause.UNKNOWN_NODE]
     hints: dict[str, str] = {}
     if ids or nodes:  # Only a slip pays for a look at the pool.
-        from berth.cli.lookup import corrections
+        from berth.client.queries import open_queries
 
-        hints = await corrections(producer.log, ids, nodes)
-    lines = [f"{answer.message}.{hints.get(name, '')}" for name, answer in shown.items()]
-    return lines + [f"and {len(answers) - _SHOWN:,} more."] * (len(answers) > _SHOWN)
+        with suppress(BerthError):  # A producer need not have the right to read the state.
+            async with open_queries(target) as queries:
+                hints = await queries.hints(ids, nodes)
+    lines = [
+        f"{answer.message}. {hints.get(name, '')}".rstrip() for name, answer in answers.items()
+    ]
+    return lines + [f"and {answers.more:,} more."] * bool(answers.more)

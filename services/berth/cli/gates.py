@@ -3,9 +3,9 @@
 import click
 
 from berth.cli.answers import ask_and_print
-from berth.cli.options import Command, add_options, bus_options, json_option, tenant_option
+from berth.cli.options import Command, add_options, json_option, pool_options, tenant_option
+from berth.client.server import Target
 from berth.client.submissions import gate_change
-from berth.log import Bus
 from berth.model.events import DEFAULT_GATE
 
 
@@ -24,17 +24,18 @@ def gate_options(command: Command) -> Command:
             click.option(
                 "--operator",
                 is_flag=True,
-                help="Go by the config topic. Only an operator can release an operator's gate.",
+                help="Go by the config topic, or through a server as an admin. Only an operator "
+                "can release an operator's gate.",
             ),
             tenant_option,
             json_option,
-            bus_options,
+            pool_options,
         ),
     )
 
 
 def change_gates(
-    bus: Bus,
+    target: Target,
     tenant: str | None,
     ids: tuple[str, ...],
     gate: str,
@@ -45,4 +46,4 @@ def change_gates(
     requests = [
         gate_change(id, gate, tenant, held=held, operator=operator) for id in dict.fromkeys(ids)
     ]
-    ask_and_print(bus, requests, as_json, gate=gate)
+    ask_and_print(target, requests, as_json, gate=gate)

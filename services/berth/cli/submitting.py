@@ -3,15 +3,17 @@
 import asyncio
 import sys
 from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from berth.cli.answers import warn_of_new_pool, warn_of_silence
 from berth.cli.terminal import note, print_json
-from berth.client.producer import Producer
+from berth.client.producer import BaseProducer
 from berth.client.requests import Refused, Request, refusals
+from berth.client.server import Target
 from berth.client.tracker import is_rejection
 from berth.client.values import NotAdmitted, Result
-from berth.log import Bus
+from berth.log.base import LogUnavailable
 from berth.model import replies
 from berth.model.indexes import task_id
 from berth.model.text import first_few
@@ -20,7 +22,12 @@ _ADMISSION_SECONDS = 10
 
 
 async def send(
-    bus: Bus, producer: Producer, request: Request, *, will_wait: bool, by_tasks: bool = False
+    target: Target,
+    producer: BaseProducer,
+    request: Request,
+    *,
+    will_wait: bool,
+    by_tasks: bool = False,
 ) -> str | None:
     """Warn of what may disappoint, raise if the id is another's, and return why it was rejected.
 
@@ -41,7 +48,7 @@ async def send(
                 "none, and ignores dependencies, gates and start times."
             )
         elif not (will_wait and await producer.decisions_end() == 0):  # It may only be starting.
-            await warn_of_silence(bus, producer, request, receipt)
+            await warn_of_silence(target, producer, request, receipt)
     elif answer.result is replies.Result.REFUSED:
         if not is_rejection(answer):
             raise Refused(refused)
@@ -56,20 +63,21 @@ async def send(
     return None
 
 
-async def remark_on_delay(bus: Bus, producer: Producer, id: str) -> None:
+async def remark_on_delay(target: Target, producer: BaseProducer, id: str) -> None:
     try:
         async with asyncio.timeout(_ADMISSION_SECONDS):
             await producer.tracker.admission(id)
     except TimeoutError:
-        if await producer.decisions_end() == 0:
-            warn_of_new_pool(bus)
-        else:
-            note(f"Not admitted yet. `berth why {id}` says what it waits for.")
+        with suppress(LogUnavailable):  # The wait goes on through an outage, and has said so.
+            if await producer.decisions_end() == 0:
+                await warn_of_new_pool(target, producer)
+            else:
+                note(f"Not admitted yet. `berth why {id}` says what it waits for.")
     except NotAdmitted:
         pass
 
 
-async def with_exit_codes(producer: Producer, results: Sequence[Result]) -> list[Result]:
+async def with_exit_codes(producer: BaseProducer, results: Sequence[Result]) -> list[Result]:
     """Give each array the highest exit code of its tasks."""
     from msgspec.structs import replace
 

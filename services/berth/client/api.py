@@ -7,16 +7,19 @@ from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Self, Unpack
 
+from msgspec.structs import replace
+
 from berth.client.attempt import Work
 from berth.client.backend import FunctionBackend
-from berth.client.decisions import follow_decision_records
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger, file_name, pool_file_name
+from berth.client.logs import read_output
+from berth.client.looking import Explanation, Filters, WorkloadInfo, query_of
 from berth.client.outages import logger
-from berth.client.output import OutputReader, agent_directory
-from berth.client.producer import Producer
+from berth.client.producer import Producer, producer_for
+from berth.client.queries import open_queries, workload_pages
 from berth.client.requests import Receipt, Refused, Request, refusals, warnings
-from berth.client.retries import rerun
+from berth.client.server import Server, Target
 from berth.client.submissions import (
     After,
     TaskIds,
@@ -25,6 +28,7 @@ from berth.client.submissions import (
     array_of,
     cancellation,
     cordoning,
+    dependencies,
     full_id,
     gate_change,
     priority_change,
@@ -32,7 +36,7 @@ from berth.client.submissions import (
 )
 from berth.client.tracker import is_rejection
 from berth.client.transport import BusTransport
-from berth.client.values import Admission, Decision, Output, Result
+from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
 from berth.log import DEFAULT_POOL, Bus, default_bus, state_directory
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE
@@ -54,11 +58,33 @@ def _checked(receipts: list[Receipt]) -> list[Receipt]:
     return receipts
 
 
+def _target(
+    bus: PathText | None,
+    pool: str | None,
+    kafka_config: PathText | None,
+    server: str | None,
+    token: str | None,
+) -> Target:
+    if bus and server:
+        raise BerthError("give `server` or `bus`, not both")
+    if not bus and (server := server or os.environ.get("BERTH_SERVER")):
+        return Server.at(server, token)
+    if token:
+        raise BerthError("a `token` is for a server: name one with `server`, or in BERTH_SERVER")
+    kafka_config = kafka_config or os.environ.get("BERTH_KAFKA_CONFIG")
+    return Bus(
+        os.fspath(bus or os.environ.get("BERTH_BUS") or default_bus()),
+        pool or os.environ.get("BERTH_POOL") or DEFAULT_POOL,
+        Path(kafka_config) if kafka_config else None,
+    )
+
+
 class Client:
     """A pool, for producers and downstream systems. Use it with `async with`, on one event loop.
 
-    Arguments that are left out come from BERTH_BUS, BERTH_POOL, BERTH_KAFKA_CONFIG and
-    BERTH_TENANT, as they do for the commands.
+    It goes through a `server`, or else to the `bus`. Arguments that are left out come from
+    BERTH_SERVER, BERTH_TOKEN, BERTH_BUS, BERTH_POOL, BERTH_KAFKA_CONFIG and BERTH_TENANT, as they
+    do for the commands.
     """
 
     def __init__(
@@ -68,16 +94,12 @@ class Client:
         *,
         kafka_config: PathText | None = None,
         tenant: str | None = None,
+        server: str | None = None,
+        token: str | None = None,
     ) -> None:
-        kafka_config = kafka_config or os.environ.get("BERTH_KAFKA_CONFIG")
-        self._bus = Bus(
-            os.fspath(bus or os.environ.get("BERTH_BUS") or default_bus()),
-            pool or os.environ.get("BERTH_POOL") or DEFAULT_POOL,
-            Path(kafka_config) if kafka_config else None,
-        )
+        self._target = _target(bus, pool, kafka_config, server, token)
         self._tenant = tenant or os.environ.get("BERTH_TENANT") or None
-        self._log = self._bus.open()
-        self._producer = Producer(self._log)
+        self._producer = producer_for(self._target)
         self._tracker = self._producer.tracker
 
     async def __aenter__(self) -> Self:
@@ -88,7 +110,6 @@ class Client:
 
     async def close(self) -> None:
         await self._producer.close()
-        await self._log.close()
 
     async def submit(self, **workload: Unpack[Workload]) -> str:
         """Submit a workload or an array, and return its id once the scheduler has answered.
@@ -130,7 +151,9 @@ class Client:
 
     async def retry(self, id: str, *, new_id: str | None = None, **after: Unpack[After]) -> str:
         """Run a finished workload again, or an array's unsuccessful tasks. Returns the new id."""
-        request = await rerun(self._log, self._tracker, self._tenant, id, new_id, after)
+        tenant = self._tenant
+        id, new_after = full_id(id, tenant), dependencies(after, tenant)
+        request = await self._producer.rerun(id, tenant, new_id, new_after)
         _checked(await self._producer.submit([request]))
         return request.id
 
@@ -194,20 +217,44 @@ class Client:
         async with asyncio.timeout(timeout):
             return await self._tracker.results([full_id(id, self._tenant) for id in ids])
 
+    async def workloads(
+        self, *, mine: bool = False, **filters: Unpack[Filters]
+    ) -> AsyncGenerator[WorkloadInfo]:
+        """The work that matches: first what is live, then what has finished, the latest first."""
+        query = query_of(filters, self._tenant)
+        if mine:
+            if query.user:
+                raise BerthError("give `mine` or `user`, not both")
+            query = replace(query, user=(await self._producer.identity()).user)
+        async with (
+            open_queries(self._target) as queries,
+            aclosing(workload_pages(queries, query)) as pages,
+        ):
+            async for page in pages:
+                for status in page.items:
+                    yield WorkloadInfo.of(status)
+
+    async def explain(self, id: str) -> Explanation:
+        """Why a workload or an array is where it is. Raises `NotFound` for an unknown id."""
+        async with open_queries(self._target) as queries:
+            return Explanation.of(await queries.explain(full_id(id, self._tenant)))
+
     async def logs(
         self, id: str, *, follow: bool = False, work_dir: PathText | None = None
     ) -> AsyncGenerator[Output]:
-        """A command's output, as far as this machine has it. With `follow`, until it has ended.
+        """A command's output, from any node. With `follow`, until it has ended.
 
-        `work_dir` is the agent's, if it was given one.
+        `work_dir` is that of an agent on this machine, if it was given one.
         """
-        reader = OutputReader(self._bus, full_id(id, self._tenant), agent_directory(work_dir))
+        id, directory = full_id(id, self._tenant), Path(work_dir) if work_dir else None
         if follow:
-            async with aclosing(reader.follow(self._tracker)) as source:
-                async for output in source:
-                    yield output
-        else:
-            for output in reader.read():
+            try:  # Only this tracker can tell its own submission from an earlier use of the id.
+                await self._tracker.admission(id)
+            except NotAdmitted:
+                return
+        source = read_output(self._target, id, follow=follow, work_dir=directory)
+        async with aclosing(source):
+            async for output in source:
                 yield output
 
     async def decisions(
@@ -217,11 +264,10 @@ class Client:
 
         Without `follow` it ends at the present. Raises `BerthError` if `from_seq` has expired.
         """
-        source = follow_decision_records(self._log, from_seq, follow=follow)
-        async with aclosing(source):
+        async with aclosing(self._producer.decisions(from_seq, follow=follow)) as source:
             async for batch in source:
-                for _, record in batch:
-                    yield Decision.read(record.value or b"")
+                for _, data in batch:
+                    yield Decision.read(data)
 
     async def execute(
         self,
@@ -240,10 +286,17 @@ class Client:
 
         The file `ledger`, by default one for each pool and `name`, remembers what was started.
         After a restart, attempts that had not ended go to `recover`, or are requeued without it.
+        It needs the bus, and does not work through a server.
         """
-        pool = pool_file_name(self._bus.pool, self._bus.address)
+        bus, producer = self._target, self._producer
+        if not (isinstance(bus, Bus) and isinstance(producer, Producer)):
+            raise BerthError(
+                f"`execute` needs the bus, and this client goes through the server at {bus}: "
+                "make one with `Client(bus=...)`"
+            )
+        pool = pool_file_name(bus.pool, bus.address)
         path = ledger or state_directory() / "executors" / pool / f"{file_name(name)}.db"
         queues = [queues] if isinstance(queues, str) else queues
         with closing(Ledger(Path(path))) as opened:
             executor = Executor(FunctionBackend(work, recover), opened, queues=queues, node=node)
-            await executor.run(BusTransport(self._log, node))
+            await executor.run(BusTransport(producer.log, node))

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack
 
 from berth.client.api import Client, PathText
+from berth.client.looking import Explanation, Filters, WorkloadInfo
 from berth.client.submissions import After, TaskIds, Time, Workload
 from berth.client.values import Admission, Decision, Output, Result
 from berth.model.errors import BerthError
@@ -24,8 +25,12 @@ class BlockingClient:
         *,
         kafka_config: PathText | None = None,
         tenant: str | None = None,
+        server: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._client = Client(bus, pool, kafka_config=kafka_config, tenant=tenant)
+        self._client = Client(
+            bus, pool, kafka_config=kafka_config, tenant=tenant, server=server, token=token
+        )
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="berth-client", daemon=True)
         self._thread.start()
@@ -100,6 +105,14 @@ class BlockingClient:
         # A generator that calls this client must not run on the client's own thread.
         ids = ids if isinstance(ids, str) else list(ids)
         return self._call(self._client.wait_many(ids, timeout=timeout))
+
+    def workloads(
+        self, *, mine: bool = False, **filters: Unpack[Filters]
+    ) -> Iterator[WorkloadInfo]:
+        return self._iterate(self._client.workloads(mine=mine, **filters))
+
+    def explain(self, id: str) -> Explanation:
+        return self._call(self._client.explain(id))
 
     def logs(
         self, id: str, *, follow: bool = False, work_dir: PathText | None = None

@@ -43,23 +43,23 @@ class DecisionFilter:
     def __init__(
         self, ids: Iterable[str] = (), queues: Iterable[str] = (), types: Iterable[str] = ()
     ) -> None:
-        self._ids, self._queues, self._types = set(ids), set(queues), set(map(short_type, types))
+        self.ids, self.queues, self.types = set(ids), set(queues), set(map(short_type, types))
         # A task's eviction does not name its array, so these are the ids that were seen to be one.
         self.arrays: set[str] = set()
 
     def __call__(self, decision: AnyDecision) -> bool:
         return (
-            (not self._ids or self._is_about(decision))
-            and (not self._types or short_type(decision.type) in self._types)
-            and (not self._queues or getattr(decision, "queue", None) in self._queues)
+            (not self.ids or self._is_about(decision))
+            and (not self.types or short_type(decision.type) in self.types)
+            and (not self.queues or getattr(decision, "queue", None) in self.queues)
         )
 
     def _is_about(self, decision: AnyDecision) -> bool:
-        if (array := getattr(decision, "array", None)) in self._ids:
+        if (array := getattr(decision, "array", None)) in self.ids:
             self.arrays.add(str(array))
         id = getattr(decision, "id", None) or ""
         task = split_task_id(id) if self.arrays else None
-        return id in self._ids or (task is not None and task[0] in self.arrays)
+        return id in self.ids or (task is not None and task[0] in self.arrays)
 
 
 async def follow_decisions(

@@ -1,31 +1,74 @@
 """Looking into a topic's past."""
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from berth.log.base import Log, Record
+from berth.log.base import Log, Partition, Positions, Record, Span
 
 _FIRST_WINDOW = 200
 _LARGEST_WINDOW = 50_000
+# A poll of this size takes a few milliseconds, so that a server can answer others in between.
+_BATCH, _BATCH_BYTES = 1000, 1 << 20
 
 
 async def read_backwards(
-    log: Log, topic: str, limit: int | None = None, *, number: int = 0
+    log: Log, topic: str, limit: int | None = None, *, largest_window: int = _LARGEST_WINDOW
 ) -> AsyncGenerator[Record]:
-    """The records of a topic's partition `number`, newest first, from its last `limit` offsets."""
-    partition = (topic, number)
+    """The records of a topic's first partition, newest first, from its last `limit` offsets."""
+    partition = (topic, 0)
     spans = await log.spans(topic)
     oldest, end = spans.get(partition, (0, 0))
-    others = {other: span.end for other, span in spans.items()}
     if limit is not None:
         oldest = max(oldest, end - limit)
-    window = _FIRST_WINDOW
+    window, ends = _FIRST_WINDOW, _ends(spans)
     while end > oldest:
         start = max(oldest, end - window)
-        found: list[Record] = []
-        async with log.follow([topic], others | {partition: start}) as reader:
-            while not reader.reached({partition: end}):
-                records = await reader.poll(end - start, 0.05)
-                found += (r for r in records if r.partition == number and r.offset < end)
+        found = [r async for some in _read(log, partition, Span(start, end), ends) for r in some]
         for record in reversed(found):
             yield record
-        end, window = start, min(window * 10, _LARGEST_WINDOW)
+        end, window = start, min(window * 10, largest_window)
+
+
+async def read_between(
+    log: Log, topic: str, since: int, until: int
+) -> AsyncGenerator[list[Record]]:
+    """The records with these timestamps, partition by partition. A batch may be empty."""
+    spans = await log.spans(topic)
+    ends = _ends(spans)
+    for partition, span in spans.items():
+        start = await _offset_before(log, partition, span, ends, since)
+        async with aclosing(_read(log, partition, Span(start, span.end), ends)) as source:
+            async for records in source:
+                yield [record for record in records if since <= record.timestamp <= until]
+                if min(record.timestamp for record in records) > until:
+                    break
+
+
+async def _offset_before(
+    log: Log, partition: Partition, span: Span, ends: Positions, time: int
+) -> int:
+    low, high = span
+    while high - low > 4 * _BATCH:
+        middle = (low + high) // 2
+        async with aclosing(_read(log, partition, Span(middle, high), ends, 1)) as source:
+            first = await anext(source, None)
+        low, high = (middle, high) if first and first[0].timestamp < time else (low, middle)
+    return low
+
+
+async def _read(
+    log: Log, partition: Partition, span: Span, ends: Positions, batch: int = _BATCH
+) -> AsyncGenerator[list[Record]]:
+    """`ends` keeps the topic's other partitions out of the way."""
+    if span.start >= span.end:
+        return
+    topic, number = partition
+    async with log.follow([topic], ends | {partition: span.start}) as reader:
+        while not reader.reached({partition: span.end}):
+            polled = await reader.poll(batch, 0.05, max_bytes=_BATCH_BYTES)
+            if records := [r for r in polled if r.partition == number and r.offset < span.end]:
+                yield records
+
+
+def _ends(spans: dict[Partition, Span]) -> Positions:
+    return {partition: span.end for partition, span in spans.items()}

@@ -1,26 +1,44 @@
 """Asking things of a pool and following one's work, for the commands and the Python client."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Self
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import Any, NamedTuple, Self
 
 from berth.client import requests as asking
-from berth.client.decisions import decisions_span
+from berth.client.decisions import (
+    DecisionFilter,
+    decisions_span,
+    follow_decision_records,
+    follow_records,
+    read_decision,
+)
 from berth.client.requests import Receipt, Request, Requester, refusals
-from berth.client.submissions import tasks_of
-from berth.client.tracker import Tracker, is_rejection
+from berth.client.server import Server, Target
+from berth.client.submissions import own_name, tasks_of
+from berth.client.tracker import BaseTracker, Tracker, is_rejection
 from berth.client.values import Result
-from berth.log.base import Log, LogError
+from berth.log.base import Log, LogError, Message
 from berth.model import topics
-from berth.model.replies import Cause
+from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
+from berth.model.events import ConfigApplied, Event
+from berth.model.replies import Answered, Cause
+from berth.wire.codec import encode
+
+ConfigDecision = ConfigAccepted | ConfigRejected
 
 
-class Producer:
-    def __init__(self, log: Log) -> None:
-        self.log = log
-        self.tracker = Tracker(log)
-        self._requesters: dict[str | None, Requester] = {}
+class Identity(NamedTuple):
+    user: str | None
+    # Whether others' work is closed to this user. On the bus it never is.
+    is_confined: bool = False
+
+
+class BaseProducer(ABC):
+    """What is the same on the bus and through a server. It connects on first use."""
+
+    tracker: BaseTracker
 
     async def __aenter__(self) -> Self:
         return self
@@ -28,31 +46,60 @@ class Producer:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def close(self) -> None:
-        """The log stays open."""
-        await self.tracker.close()
-        for requester in self._requesters.values():
-            await requester.close()
+    @abstractmethod
+    async def close(self) -> None: ...
 
+    @abstractmethod
+    async def pool_name(self) -> str: ...
+
+    @abstractmethod
+    async def identity(self) -> Identity: ...
+
+    @abstractmethod
+    async def decisions_end(self) -> int | None:
+        """0 if nothing has been decided. None for a producer that has no right to know."""
+
+    @abstractmethod
     async def ask(self, requests: Sequence[Request]) -> list[Receipt]:
         """Send requests that are all of one tenant, or of none, and wait briefly for answers."""
-        if not requests:
-            return []
-        tenant = topics.tenant_of(requests[0].topic)
-        if tenant not in self._requesters:
-            self._requesters[tenant] = Requester(self.log, tenant)
-        return await self._requesters[tenant].ask(requests)
+
+    @abstractmethod
+    async def publish(
+        self, events: Sequence[tuple[Event, bytes]], tenant: str | None
+    ) -> dict[int, Answered]:
+        """Send events as they were written. Returns the refusals that a server saw, by place."""
+
+    @abstractmethod
+    async def apply(self, event: ConfigApplied, seconds: float) -> ConfigDecision | None:
+        """Send a config, and wait so long for the decision about it."""
+
+    @abstractmethod
+    async def rerun(
+        self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
+    ) -> Request:
+        """The submission that would run `id` again. `after` takes the place of its dependencies."""
+
+    @abstractmethod
+    def decisions(
+        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
+    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
+        """As `follow_decisions`, each with its JSON. A batch may be empty."""
 
     async def submit(self, requests: Sequence[Request]) -> list[Receipt]:
         """As `ask`. The tracker then tells these submissions from other uses of their ids."""
         may_clash = not all(request.has_new_id for request in requests)
-        offset = await self.decisions_end() if may_clash else 0
+        mark = await self.decisions_end() if may_clash else 0
         receipts = await self.ask(requests)
-        # Once the caller knows that an id is another's, waiting for it is waiting for that.
-        others = {id for id, answer in refusals(receipts).items() if not is_rejection(answer)}
+        refused = refusals(receipts)
         for request, receipt in zip(requests, receipts, strict=True):
-            if request.id not in others and (request.indexes or not request.has_new_id):
-                self.tracker.note(request, receipt, offset or 0)
+            if answer := refused.get(request.id):
+                # Once the caller knows that an id is another's, waiting for it is waiting for
+                # that. What a server rejects leaves no decision, and so only the answer tells.
+                matters = is_rejection(answer)
+            else:
+                matters = bool(request.indexes) or not request.has_new_id
+            if matters:
+                self.tracker.note(request, receipt, mark or 0)
         return receipts
 
     async def submit_tasks(self, request: Request) -> list[Receipt]:
@@ -66,13 +113,6 @@ class Producer:
             return await self.submit(tasks)
         return receipts
 
-    async def decisions_end(self) -> int | None:
-        """None for a producer that has no right to read the decisions."""
-        try:
-            return (await decisions_span(self.log)).end
-        except LogError:
-            return None
-
     async def reception(self, receipt: Receipt) -> Result | bool:
         """Where no answer can come: a submission's rejection, or whether it was queued."""
         if not receipt.is_expected and await self.decisions_end():
@@ -80,3 +120,96 @@ class Producer:
                 async with asyncio.timeout(asking.PATIENCE_SECONDS):
                     return await self.tracker.reception(receipt.id) or True
         return False
+
+
+def producer_for(target: Target) -> BaseProducer:
+    if isinstance(target, Server):
+        # Imported here, as only a server needs an HTTP client.
+        from berth.client.remote_producer import RemoteProducer
+
+        return RemoteProducer(target)
+    return Producer(target.open(), closes_log=True)
+
+
+class Producer(BaseProducer):
+    """On the bus."""
+
+    tracker: Tracker
+
+    def __init__(self, log: Log, *, closes_log: bool = False) -> None:
+        self.log = log
+        self.tracker = Tracker(log)
+        self._closes_log = closes_log
+        self._requesters: dict[str | None, Requester] = {}
+
+    async def close(self) -> None:
+        await self.tracker.close()
+        for requester in self._requesters.values():
+            await requester.close()
+        if self._closes_log:
+            await self.log.close()
+
+    async def pool_name(self) -> str:
+        return self.log.pool
+
+    async def identity(self) -> Identity:
+        return Identity(own_name())
+
+    async def decisions_end(self) -> int | None:
+        try:
+            return (await decisions_span(self.log)).end
+        except LogError:
+            return None
+
+    async def ask(self, requests: Sequence[Request]) -> list[Receipt]:
+        if not requests:
+            return []
+        tenant = topics.tenant_of(requests[0].topic)
+        if tenant not in self._requesters:
+            self._requesters[tenant] = Requester(self.log, tenant)
+        return await self._requesters[tenant].ask(requests)
+
+    async def publish(
+        self, events: Sequence[tuple[Event, bytes]], tenant: str | None
+    ) -> dict[int, Answered]:
+        batch: dict[str, list[Message]] = {}
+        for event, data in events:
+            batch.setdefault(topics.topic_of(event, tenant), []).append(
+                (topics.key_of(event), data)
+            )
+        await self.log.publish(batch)
+        return {}
+
+    async def apply(self, event: ConfigApplied, seconds: float) -> ConfigDecision | None:
+        end = (await decisions_span(self.log)).end if seconds else None
+        await self.publish([(event, encode(event))], None)
+        if end is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await self._decision_about(event, end)
+        return None
+
+    async def rerun(
+        self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
+    ) -> Request:
+        from berth.client.retries import rerun, run_in_decisions
+
+        run = await run_in_decisions(self.log, self.tracker, tenant, id)
+        return await rerun(self.log, run, tenant, new_id, after)
+
+    async def decisions(
+        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
+    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
+        async with aclosing(follow_decision_records(self.log, from_seq, follow=follow)) as source:
+            async for batch in source:
+                yield [
+                    (it, record.value or b"") for it, record in batch if not wanted or wanted(it)
+                ]
+
+    async def _decision_about(self, event: ConfigApplied, offset: int) -> ConfigDecision:
+        async with aclosing(follow_records(self.log, offset)) as batches:
+            while True:
+                for record in await anext(batches):
+                    found = read_decision(record) if record.key is None else None
+                    if isinstance(found, ConfigDecision) and found.request_id == event.request_id:
+                        return found

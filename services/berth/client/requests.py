@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -59,6 +59,11 @@ class Request(NamedTuple):
         return cls(id, topic, request_id, data)
 
 
+def fields_of(event: bytes) -> dict[str, Any]:
+    """Raw, so that amounts, the payload and a newer Berth's fields stay as they were."""
+    return msgspec.json.decode(event, type=dict[str, msgspec.Raw])
+
+
 class _Call:
     def __init__(self, count: int) -> None:
         self.unanswered = count
@@ -66,16 +71,33 @@ class _Call:
         self.done = asyncio.Event()
 
 
+class Listener(Protocol):
+    """Whatever would hear an answer."""
+
+    has_topic: bool
+
+
 class Receipt:
     """What became of a request. `answer` is None until it has come."""
 
-    __slots__ = ("_call", "_requester", "answer", "id")
+    __slots__ = ("_call", "_listener", "answer", "id")
 
-    def __init__(self, id: str, call: _Call, requester: "Requester | None") -> None:
+    def __init__(self, id: str, call: _Call, listener: Listener | None) -> None:
         self.id = id
         self.answer: Answered | None = None
         self._call = call
-        self._requester = requester
+        self._listener = listener
+
+    @classmethod
+    def relayed(
+        cls, requests: Sequence[Request], answers: Sequence[Answered | None], listener: Listener
+    ) -> "list[Receipt]":
+        """With the answers that a server has passed on."""
+        call = _Call(len(requests))
+        receipts = [cls(request.id, call, listener) for request in requests]
+        for receipt, answer in zip(receipts, answers, strict=True):
+            receipt.answer = answer
+        return receipts
 
     @property
     def age(self) -> float:
@@ -84,12 +106,12 @@ class Receipt:
     @property
     def is_readable(self) -> bool:
         """Whether an answer would be seen."""
-        return self._requester is not None
+        return self._listener is not None
 
     @property
     def is_expected(self) -> bool:
         """Whether an answer would be seen, and the pool has a topic for it."""
-        return self._requester is not None and self._requester.has_topic
+        return self._listener is not None and self._listener.has_topic
 
 
 class Refused(BerthError):
@@ -230,7 +252,7 @@ class Requester:
         """Stop looking for the answers to the oldest requests."""
         for key in list(islice(self._open, count)):
             receipt = self._open.pop(key)
-            receipt._requester = None
+            receipt._listener = None
             receipt._call.done.set()
 
 

@@ -10,10 +10,8 @@ from operator import index as as_integer
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
-import msgspec
-
 from berth.client.program import exported
-from berth.client.requests import Request
+from berth.client.requests import Request, fields_of
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE, Submitted, When
@@ -141,14 +139,16 @@ def full_id(id: str, tenant: str | None) -> str:
 
 def submission(workload: Workload, tenant: str | None) -> Request:
     """The same arguments give the same content, by which the scheduler knows a repeat."""
-    fields = _given(workload, Workload)
+    fields = given_fields(workload, Workload)
     has_new_id = "id" not in fields
     id = full_id(new_id() if has_new_id else fields.pop("id"), tenant)
     pods = {name: fields.pop(name) for name in _Pods.__annotations__ if name in fields}
     if "pod_sets" in fields and pods:
         raise BerthError(f"{id}: `{min(pods)}` belongs inside each of the `pod_sets`")
     if "pod_sets" in fields:
-        fields["pod_sets"] = [_pod_set(id, _given(p, PodSetRequest)) for p in fields["pod_sets"]]
+        fields["pod_sets"] = [
+            _pod_set(id, given_fields(p, PodSetRequest)) for p in fields["pod_sets"]
+        ]
     elif pods.keys() <= {"requests"}:
         fields["requests"] = pods.get("requests", {})
     else:
@@ -161,9 +161,7 @@ def submission(workload: Workload, tenant: str | None) -> Request:
     _write_conditions(id, fields, tenant)
     if "array" in fields:
         fields["array"] = _array(id, fields["array"])
-    defaults = {"queue": os.environ.get("BERTH_QUEUE") or DEFAULT_QUEUE}
-    if user := own_name():
-        defaults["user"] = user
+    defaults = {"queue": os.environ.get("BERTH_QUEUE") or DEFAULT_QUEUE, **as_user()}
     return submitted(id, tenant, defaults | _camel(fields), has_new_id=has_new_id)
 
 
@@ -202,7 +200,7 @@ def tasks_of(request: Request) -> list[Request]:
     if spec.array.max_running or spec.array.max_failures is not None or spec.after or spec.gates:
         return []
     tasks = map(spec.task, Indexes(spec.array.indexes))
-    fields = (msgspec.json.decode(encode(task), type=dict[str, msgspec.Raw]) for task in tasks)
+    fields = (fields_of(encode(task)) for task in tasks)
     ids = TaskIds.of(request)
     return [
         Request.of("workload.submitted", id, request.topic, each)
@@ -230,20 +228,20 @@ def array_request(
 def dependencies(conditions: Mapping[str, Any], tenant: str | None) -> list[dict[str, Any]]:
     """The `after` of a message, from the fields of `After`."""
     found = []
-    for name, given in sorted(_given(conditions, After).items()):
+    for name, given in sorted(given_fields(conditions, After).items()):
         if isinstance(given, TaskIds) and given.array:
             given = given.array
         for each in (
             given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
         ):
-            entry = _given(each, Dependency) if isinstance(each, Mapping) else {"id": each}
+            entry = given_fields(each, Dependency) if isinstance(each, Mapping) else {"id": each}
             entry["id"] = full_id(entry.get("id", ""), tenant)
             found.append(_camel(entry | _CONDITIONS[name]))
     return found
 
 
 def cancellation(id: str, tenant: str | None) -> Request:
-    return _about("workload.cancelled", full_id(id, tenant), tenant, {})
+    return _about("workload.cancelled", full_id(id, tenant), tenant, as_user())
 
 
 def priority_change(id: str, priority: int, tenant: str | None) -> Request:
@@ -254,7 +252,7 @@ def gate_change(id: str, gate: str, tenant: str | None, *, held: bool, operator:
     """An operator's goes by the config topic, where no producer can undo it."""
     kind, id = "workload.held" if held else "workload.released", full_id(id, tenant)
     if operator:
-        return Request.of(kind, id, topics.CONFIG, {"id": id, "gate": gate})
+        return Request.of(kind, id, topics.CONFIG, {"id": id, "gate": gate, "operator": True})
     return _about(kind, id, tenant, {"gate": gate})
 
 
@@ -267,7 +265,7 @@ def cordoning(
     end: Time | None = None,
     reason: str | None = None,
 ) -> Request:
-    plan = {"startTime": _millis(start), "endTime": _millis(end), "reason": reason}
+    plan = {"startTime": millis(start), "endTime": millis(end), "reason": reason}
     fields = {"node": node, "cordoned": cordoned, "drain": drain}
     fields |= {name: value for name, value in plan.items() if value is not None}
     return Request.of("node.cordoned", str(node), topics.CONFIG, fields)
@@ -287,21 +285,21 @@ def _write_conditions(id: str, fields: dict[str, Any], tenant: str | None) -> No
     if conditions and (after := dependencies(conditions, tenant)):
         fields["after"] = after
     if "not_before_time" in fields:
-        fields["not_before_time"] = _millis(fields["not_before_time"])
+        fields["not_before_time"] = millis(fields["not_before_time"])
     if not isinstance(gates := fields.get("gates", ()), list | tuple):
         raise BerthError(f'{id}: `gates` must be a list of names, such as ["approval"]')
     if fields.pop("hold", False) and DEFAULT_GATE not in gates:
         fields["gates"] = [*gates, DEFAULT_GATE]
 
 
-def _millis(time: Time | None) -> int | None:
+def millis(time: Time | None) -> int | None:
     return to_millis(time.timestamp()) if isinstance(time, datetime) else time
 
 
 def _array(id: str, array: object) -> dict[str, Any]:
     try:
         return _camel(
-            _given(array_request(array) if isinstance(array, str) else array, ArrayRequest)
+            given_fields(array_request(array) if isinstance(array, str) else array, ArrayRequest)
         )
     except BerthError as error:
         raise BerthError(f"{id}: `array`: {error}") from None
@@ -326,7 +324,7 @@ def _singly(workload: Workload, indexes: Iterable[int]) -> list[Workload]:
     ]
 
 
-def _given(fields: object, kind: Any) -> dict[str, Any]:
+def given_fields(fields: object, kind: Any) -> dict[str, Any]:
     """The fields that have a value. The scheduler would ignore a misspelt one in silence."""
     if not isinstance(fields, Mapping):
         raise BerthError(f"expected a dict of fields, not {type(fields).__name__}")
@@ -348,6 +346,11 @@ def own_name() -> str | None:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return None
+
+
+def as_user() -> dict[str, str]:
+    """The field that says who asks. A server puts its caller there instead."""
+    return {"user": user} if (user := own_name()) else {}
 
 
 def _pod_set(id: str, fields: dict[str, Any]) -> dict[str, Any]:

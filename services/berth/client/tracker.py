@@ -5,6 +5,7 @@ as it takes, so a recent workload costs little however long the history is.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -53,13 +54,35 @@ _MANY = 50
 _GATHER_SECONDS = 0.01
 _UNANSWERED_LOOK_SECONDS = 0.1
 # Where no answer can come, a submission that leads to no decision for this long was a repeat.
-_REPEAT_SECONDS = 5.0
+REPEAT_SECONDS = 5.0
 _REJECTIONS = {reason.value for reason in RejectionReason} - {RejectionReason.ID_IN_USE.value}
 
 
 def is_rejection(answer: replies.Answered) -> bool:
     """Whether a refused submission has the result `Rejected`. An id in use is another's to end."""
     return answer.reason in _REJECTIONS
+
+
+def outcome_of(id: str, answer: replies.Answered) -> int | Result:
+    """The `seq` after which decisions are about the submission, or its rejection."""
+    if answer.result is replies.Result.APPLIED:
+        return answer.after_seq
+    if answer.result is replies.Result.REPEATED:
+        return 0
+    if not is_rejection(answer):
+        raise Refused({id: answer})
+    return Result(id, "Rejected", 0, reason=str(answer.reason), message=answer.message)
+
+
+def too_old_for_arrays(id: str) -> BerthError:
+    return BerthError(
+        f"the scheduler is too old for arrays, and took {id} for one workload: "
+        "cancel that, and upgrade the scheduler"
+    )
+
+
+def has_no_admission(array: str) -> BerthError:
+    return BerthError(f"{array} is an array: name one of its tasks, {array}-INDEX")
 
 
 class Story:
@@ -102,64 +125,87 @@ class Story:
         return self.last if isinstance(self.last, ArrayQueued) else self.end()
 
 
-class _Sent:
+class Sent:
     """One of this client's submissions, under an id that others may have used."""
 
-    __slots__ = ("decided", "indexes", "offset", "order", "receipt")
+    __slots__ = ("__weakref__", "decided", "indexes", "mark", "order", "receipt")
 
-    def __init__(self, receipt: Receipt, indexes: str | None, offset: int, order: int) -> None:
+    def __init__(self, receipt: Receipt, indexes: str | None, mark: int, order: int) -> None:
         self.receipt = receipt
         self.indexes = Indexes(indexes) if indexes else None
-        # The end of the decisions before it was sent.
-        self.offset = offset
+        # The end of the decisions before it was sent: an offset, or through a server a `seq`.
+        self.mark = mark
         self.order = order
         # When a decision was first seen that may be its own, if no answer had come by then.
         self.decided: float | None = None
 
     def outcome(self, story: Story) -> int | Result | None:
         """The `seq` after which decisions are about it, or its rejection. None: not known yet."""
-        if (answer := self.receipt.answer) is None:
-            return self._without_answer(story)
-        if answer.result is replies.Result.APPLIED:
-            return answer.after_seq
-        if answer.result is replies.Result.REPEATED:
-            return 0
-        if not is_rejection(answer):
-            raise Refused({story.id: answer})
-        return Result(story.id, "Rejected", 0, reason=str(answer.reason), message=answer.message)
+        answer = self.receipt.answer
+        return self._without_answer(story) if answer is None else outcome_of(story.id, answer)
 
     def _without_answer(self, story: Story) -> int | Result | None:
         first, last, receipt = story.first, story.last, self.receipt
-        if first is None or story.first_offset < self.offset:
+        if first is None or story.first_offset < self.mark:
             # Berth 0.1 answers nothing, and shows itself by an end that has no `name`.
             is_expected = receipt.is_expected and not (isinstance(last, Finished) and not last.name)
             is_known = last is not None and not isinstance(last, Rejected)
-            return 0 if is_known and not is_expected and receipt.age > _REPEAT_SECONDS else None
+            return 0 if is_known and not is_expected and receipt.age > REPEAT_SECONDS else None
         # The decision may be a rival's, and then the refusal is just behind it.
         self.decided = self.decided or monotonic()
         if receipt.is_expected and monotonic() < self.decided + requests.PATIENCE_SECONDS:
             return None
         if self.indexes and isinstance(first, Queued):
-            raise BerthError(
-                f"the scheduler is too old for arrays, and took {story.id} for one workload: "
-                "cancel that, and upgrade the scheduler"
-            )
+            raise too_old_for_arrays(story.id)
         return Result.of(first) if isinstance(first, Rejected) else first.seq - 1
 
 
-class Tracker:
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._sent: dict[str, _Sent] = {}
-        self._order = count()
-        self._session: _Session | None = None
+class BaseTracker(ABC):
+    """Waits for workloads, on the bus or through a server. Each rides out outages."""
 
-    def note(self, request: Request, receipt: Receipt, offset: int) -> None:
+    def __init__(self) -> None:
+        self._sent: dict[str, Sent] = {}
+        self._order = count()
+
+    def note(self, request: Request, receipt: Receipt, mark: int) -> None:
         """From now on, waiting for its id is waiting for this submission."""
         self._sent.pop(request.id, None)
-        self._sent[request.id] = _Sent(receipt, request.indexes, offset, next(self._order))
+        self._sent[request.id] = Sent(receipt, request.indexes, mark, next(self._order))
         if len(self._sent) > 2 * MAX_REMEMBERED_IDS:
             self._sent = dict(list(self._sent.items())[-MAX_REMEMBERED_IDS:])
+
+    @abstractmethod
+    async def results(self, ids: Sequence[str]) -> list[Result]: ...
+
+    @abstractmethod
+    async def admission(self, id: str) -> Admission:
+        """Of the present attempt or, once it has ended, of the last. Raises `NotAdmitted`."""
+
+    @abstractmethod
+    async def reception(self, id: str) -> Result | None:
+        """Wait until it is let in, or return its rejection."""
+
+    @abstractmethod
+    async def unknown(self, ids: Sequence[str]) -> list[str]:
+        """Those about which nothing has been decided so far."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def _submission_of(self, id: str) -> Sent | None:
+        """The later of its own and its array's."""
+        own, task = self._sent.get(id), split_task_id(id)
+        array = self._sent.get(task[0]) if task else None
+        if task and array and array.indexes and array.indexes.position(task[1]) is not None:
+            return array if own is None or own.order < array.order else own
+        return own
+
+
+class Tracker(BaseTracker):
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log = log
+        self._session: _Session | None = None
 
     async def results(self, ids: Sequence[str]) -> list[Result]:
         ends = await self._wait(ids, Story.end)
@@ -170,14 +216,16 @@ class Tracker:
         if isinstance(found, Admitted):
             return Admission.of(found)
         if isinstance(found, ArrayQueued):
-            raise BerthError(f"{id} is an array: name one of its tasks, {id}-INDEX")
+            raise has_no_admission(id)
         raise NotAdmitted(found if isinstance(found, Result) else Result.of(found))
 
     async def reception(self, id: str) -> Result | None:
-        """Wait until it is let in, or return its rejection."""
         (found,) = await self._wait([id], lambda story: story.last)
         found = Result.of(found) if isinstance(found, Rejected) else found
         return found if isinstance(found, Result) else None
+
+    async def unknown(self, ids: Sequence[str]) -> list[str]:
+        return [story.id for story in await self.histories(ids) if story.last is None]
 
     async def histories(self, ids: Sequence[str]) -> list[Story]:
         """All that has been decided so far. For an unknown id it reads every decision."""
@@ -220,14 +268,6 @@ class Tracker:
                     sent.outcome(own[sent])
                 found.append(it)
         return found
-
-    def _submission_of(self, id: str) -> _Sent | None:
-        """The later of its own and its array's."""
-        own, task = self._sent.get(id), split_task_id(id)
-        array = self._sent.get(task[0]) if task else None
-        if task and array and array.indexes and array.indexes.position(task[1]) is not None:
-            return array if own is None or own.order < array.order else own
-        return own
 
     @asynccontextmanager
     async def _watching(self, stories: Collection[Story]) -> AsyncIterator["_Session"]:

@@ -1,6 +1,7 @@
 """What the public API returns: plain values, with amounts in base units and payloads parsed."""
 
-from typing import Any, Literal, Self
+from sys import intern
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,9 @@ from berth.model.errors import BerthError
 from berth.model.indexes import Indexes
 from berth.model.limits import FORMAT_VERSION
 from berth.wire.codec import encode
+
+if TYPE_CHECKING:
+    from berth.model.waits import Standing
 
 End = decisions.Finished | decisions.ArrayFinished | decisions.Rejected
 
@@ -97,9 +101,7 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
             return cls(end.id, "Rejected", 0, reason=end.reason.value, message=end.message)
         outcome: Any = end.outcome.value
         if isinstance(end, decisions.ArrayFinished):
-            message = f"{end.counts}, as {end.message}" if end.message else str(end.counts)
-            indexes = tuple(Indexes(end.unsuccessful)) if end.unsuccessful else ()
-            return cls(end.id, outcome, 0, None, end.reason, message, unsuccessful=indexes)
+            return cls._of_array(end, outcome)
         return cls(
             end.id,
             outcome,
@@ -110,6 +112,23 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
             end.array,
             end.index,
         )
+
+    @classmethod
+    def of_standing(cls, end: "Standing") -> Self:
+        # The many tasks of an array then share these.
+        outcome: Any = intern(end.outcome or "")
+        if end.counts is not None:
+            return cls._of_array(end, outcome)
+        array = end.array and intern(end.array)
+        return cls(
+            end.id, outcome, end.attempt, end.exit_code, end.reason, end.message, array, end.index
+        )
+
+    @classmethod
+    def _of_array(cls, end: "decisions.ArrayFinished | Standing", outcome: Any) -> Self:
+        message = f"{end.counts}, as {end.message}" if end.message else str(end.counts)
+        indexes = tuple(Indexes(end.unsuccessful)) if end.unsuccessful else ()
+        return cls(end.id, outcome, 0, None, end.reason, message, unsuccessful=indexes)
 
     @property
     def succeeded(self) -> bool:

@@ -31,3 +31,12 @@ class LatestDecision(View, kw_only=True):
     pool: str
     # 0 if it has decided nothing so far.
     seq: int
+    # False if it has no replies topic that the server may read, so that no answer can come.
+    has_replies: bool
+
+
+class RoundQuery(View, kw_only=True):
+    # Only rounds that touched this queue, and only its part.
+    queue: Name | None = None
+    # The last so many, in place of the latest, the latest that admitted and that evicted.
+    last: Annotated[int, Meta(ge=1)] | None = None

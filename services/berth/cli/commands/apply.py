@@ -2,28 +2,26 @@
 
 import asyncio
 import uuid
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from berth.cli.config_files import read_config
 from berth.cli.config_text import compare
-from berth.cli.options import bus_options, json_option
+from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, print_json, say
-from berth.client.decisions import decisions_span, follow_records, read_decision
+from berth.client.producer import producer_for
+from berth.client.server import Target
 from berth.importers.config_files import ConfigFileError
-from berth.log import Bus
-from berth.log.base import Log
-from berth.model import topics
 from berth.model.decisions import ConfigAccepted, ConfigRejected
-from berth.model.errors import BerthError
+from berth.model.errors import BerthError, NotFound
 from berth.model.events import ConfigApplied
 from berth.model.text import counted
-from berth.wire.codec import encode
 
 if TYPE_CHECKING:
-    from berth.engine import Engine
+    from berth.client.queries import Queries
+    from berth.model.listings import ConfigInForce
 
 # Seconds. Where no scheduler has ever decided anything, one is unlikely to answer now.
 _PATIENCE = 10
@@ -48,7 +46,7 @@ _CHANGES_SHOWN = 50
     help="Wait this long for the answer, and exit 1 if none comes.",
 )
 @json_option
-@bus_options
+@pool_options
 def apply(
     files: tuple[str, ...],
     dry_run: bool,
@@ -56,7 +54,7 @@ def apply(
     no_wait: bool,
     timeout: float | None,
     as_json: bool,
-    bus: Bus,
+    target: Target,
 ) -> None:
     """Put a config in force, in place of the whole previous one, and say what changed.
 
@@ -75,22 +73,40 @@ def apply(
 
     event.request_id = uuid.uuid4().hex
     if no_wait:
-        asyncio.run(_publish(bus, event))
+        asyncio.run(_publish(target, event))
         note("The config is published. `berth config get` shows when it is in force.")
-        return
-    before, answer = asyncio.run(_ask(bus, event, timeout))
-    if answer is None:
-        _report_silence(bus, before.revision, if_revision, is_failure=timeout is not None)
-    elif as_json:
-        print_json([answer])
-    elif isinstance(answer, ConfigAccepted):
-        _describe(before, answer)
+    else:
+        asyncio.run(_apply(target, event, timeout, as_json))
+
+
+async def _publish(target: Target, event: ConfigApplied) -> None:
+    async with producer_for(target) as producer:
+        await producer.apply(event, 0)
+
+
+async def _apply(
+    target: Target, event: ConfigApplied, timeout: float | None, as_json: bool
+) -> None:
+    from berth.client.queries import open_queries
+
+    async with producer_for(target) as producer, open_queries(target) as queries:
+        before = await queries.config()
+        patience = _PATIENCE if await producer.decisions_end() else _PATIENCE_IN_A_NEW_POOL
+        answer = await producer.apply(event, timeout or patience)
+        if answer is None:
+            pool = await producer.pool_name()
+            _report_silence(pool, before.revision, event.if_revision, is_failure=bool(timeout))
+        elif as_json:
+            print_json([answer])
+        elif isinstance(answer, ConfigAccepted):
+            _describe(before, answer)
+            await _warn_of_removed_queues(queries, before, answer)
     if isinstance(answer, ConfigRejected):
         raise BerthError(f"The scheduler rejected the config: {answer.message}\nNothing changed.")
 
 
-def _report_silence(bus: Bus, revision: int, if_revision: int | None, *, is_failure: bool) -> None:
-    silence = f"The config is published, but no scheduler of the pool {bus.pool} has answered."
+def _report_silence(pool: str, revision: int, if_revision: int | None, *, is_failure: bool) -> None:
+    silence = f"The config is published, but no scheduler of the pool {pool} has answered."
     if if_revision not in (None, revision):
         raise BerthError(f"{silence} Expect it to be rejected: the pool is at revision {revision}.")
     silence += " It takes effect when one starts: run `berth scheduler` or `berth up`."
@@ -99,39 +115,7 @@ def _report_silence(bus: Bus, revision: int, if_revision: int | None, *, is_fail
     note(silence)
 
 
-async def _publish(bus: Bus, event: ConfigApplied) -> None:
-    async with bus.open() as log:
-        await log.publish({topics.CONFIG: [(None, encode(event))]})
-
-
-async def _ask(
-    bus: Bus, event: ConfigApplied, timeout: float | None
-) -> tuple["Engine", ConfigAccepted | ConfigRejected | None]:
-    from berth.store import load_engine
-
-    async with bus.open() as log:
-        before = await load_engine(log)
-        end = (await decisions_span(log)).end
-        await log.publish({topics.CONFIG: [(None, encode(event))]})
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout or (_PATIENCE if end else _PATIENCE_IN_A_NEW_POOL)):
-                return before, await _answer(log, end, event.request_id)
-        return before, None
-
-
-async def _answer(log: Log, offset: int, request_id: str | None) -> ConfigAccepted | ConfigRejected:
-    async with aclosing(follow_records(log, offset)) as batches:
-        while True:
-            for record in await anext(batches):
-                answer = read_decision(record) if record.key is None else None
-                if (
-                    isinstance(answer, ConfigAccepted | ConfigRejected)
-                    and answer.request_id == request_id
-                ):
-                    return answer
-
-
-def _describe(before: "Engine", answer: ConfigAccepted) -> None:
+def _describe(before: "ConfigInForce", answer: ConfigAccepted) -> None:
     queues = answer.config.queues
     headline = f"Revision {answer.revision} is in force, with {counted(len(queues), 'queue')}."
     if before.config is None:
@@ -144,10 +128,17 @@ def _describe(before: "Engine", answer: ConfigAccepted) -> None:
         say(f"  {change}")
     if len(changes) > _CHANGES_SHOWN:
         say(f"  `berth config diff --revision {before.revision} FILE...` lists them all.")
-    for name in before.config.queues:
-        status = None if name in queues else before.view.queue(name)
-        if status and (left := status.pending + status.admitted):
-            note(
-                f"Warning: the removed queue {name} still has {counted(left, 'workload')}. "
-                "It admits nothing more: cancel those that wait, or put the queue back."
-            )
+
+
+async def _warn_of_removed_queues(
+    queries: "Queries", before: "ConfigInForce", answer: ConfigAccepted
+) -> None:
+    names = before.config.queues if before.config else {}
+    for name in [name for name in names if name not in answer.config.queues]:
+        with suppress(NotFound):
+            status = await queries.queue(name)
+            if status.queue == name and (left := status.pending + status.admitted):
+                note(
+                    f"Warning: the removed queue {name} still has {counted(left, 'workload')}. "
+                    "It admits nothing more: cancel those that wait, or put the queue back."
+                )

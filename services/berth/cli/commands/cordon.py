@@ -4,11 +4,12 @@ import click
 
 from berth.cli import workload_options as read
 from berth.cli.answers import ask
-from berth.cli.options import bus_options
+from berth.cli.options import pool_options
 from berth.cli.terminal import say
 from berth.cli.values import checked
+from berth.client.requests import Receipt
+from berth.client.server import Target
 from berth.client.submissions import cordoning, removal
-from berth.log import Bus
 from berth.model.errors import BerthError
 from berth.model.limits import to_millis
 from berth.runtime.clock import wall_clock
@@ -39,7 +40,7 @@ from berth.runtime.clock import wall_clock
     "--until", "end", metavar="TIME", callback=checked(read.future_time), help="Reopen it then."
 )
 @click.option("--reason", metavar="TEXT", help="For `berth nodes` to show.")
-@bus_options
+@pool_options
 def cordon(
     names: tuple[str, ...],
     drain: bool,
@@ -49,7 +50,7 @@ def cordon(
     seconds: float | None,
     end: int | None,
     reason: str | None,
-    bus: Bus,
+    target: Target,
 ) -> None:
     """Close nodes to new work, now or for planned maintenance. It outlasts the node's restart.
 
@@ -79,12 +80,13 @@ def cordon(
     except BerthError as error:
         raise click.UsageError(str(error)) from None
 
-    receipts, refusal = ask(bus, requests)
+    receipts: list[Receipt] = []
+    refusal = ask(target, requests, receipts.append)
     verb = "remove" if remove else "reopen" if undo else "drain" if drain else "cordon"
     for receipt in receipts:
         if receipt.answer is None or receipt.answer.warning:
             say(f"Asked the scheduler to {verb} {receipt.id}.")
-        elif not receipt.answer.reason:
+        else:
             say(f"{receipt.answer.message}.")
     if refusal:
         raise refusal

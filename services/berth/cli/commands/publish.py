@@ -4,17 +4,17 @@ import asyncio
 import select
 import signal
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import click
 
-from berth.cli.options import bus_options, tenant_option
+from berth.cli.options import pool_options, tenant_option
 from berth.cli.terminal import note, say
+from berth.client.producer import BaseProducer, producer_for
+from berth.client.server import Target
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import STANDARD_INPUT, FileError, place
-from berth.log import Bus
-from berth.log.base import Log, Message
 from berth.log.layout import settings_of
 from berth.model import topics
 from berth.model.errors import BerthError
@@ -22,17 +22,19 @@ from berth.model.events import ConfigApplied, ConfigRefused, Event, Tick
 from berth.model.text import counted
 
 _BATCH_BYTES = 1 << 20
+_REFUSALS_SHOWN = 20
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @tenant_option
-@bus_options
-def publish(files: tuple[str, ...], tenant: str | None, bus: Bus) -> None:
+@pool_options
+def publish(files: tuple[str, ...], tenant: str | None, target: Target) -> None:
     """Send events, as JSON Lines, each to its topic. - is standard input.
 
     Each line is sent as written, at once: its `time` is not waited for, and ticks are left out.
-    An invalid line is reported and skipped, and the exit status is then 1.
+    An invalid line is reported and skipped, and the exit status is then 1. So is an event that
+    is refused, if it goes through a server, which passes on the answers.
     """
     settings_of(topics.workloads_topic(tenant))  # Refuses a name that no topic can have.
     for file in files:
@@ -40,24 +42,31 @@ def publish(files: tuple[str, ...], tenant: str | None, bus: Bus) -> None:
             raise BerthError(f"{file} is YAML, not JSON Lines. For a config, use `berth apply`.")
     run = _Publication(tenant)
     try:
-        asyncio.run(run.send(files, bus))
+        asyncio.run(run.send(files, target))
     except BerthError as error:
         raise BerthError(f"{error}\n{run.progress()}") from None
     except KeyboardInterrupt:
         note(run.progress())
         raise
-    places = ", ".join(f"{count:,} to {bus.pool}.{topic}" for topic, count in run.sent.items())
+    places = ", ".join(f"{count:,} to {run.pool}.{topic}" for topic, count in run.sent.items())
     say(f"Published {counted(run.sent.total(), 'event')}{': ' if places else ''}{places}.")
-    if run.faults:
-        raise BerthError(f"Skipped {counted(run.faults, 'invalid line')}, named above.")
+    failures = [f"Skipped {counted(run.faults, 'invalid line')}, named above."] * bool(run.faults)
+    if run.refused:
+        which = "named" if run.refused <= _REFUSALS_SHOWN else f"the first {_REFUSALS_SHOWN}"
+        verb = "was" if run.refused == 1 else "were"
+        failures.append(f"{counted(run.refused, 'more event')} {verb} refused, {which} above.")
+    if failures:
+        raise BerthError("\n".join(failures))
 
 
 class _Publication:
     def __init__(self, tenant: str | None) -> None:
         self.sent: Counter[str] = Counter()
-        self.faults = 0
+        self.faults = self.refused = 0
+        self.pool = ""
         self._tenant = tenant
-        self._batch: defaultdict[str, list[Message]] = defaultdict(list)
+        # By the number of its line.
+        self._batch: dict[int, tuple[Event, bytes]] = {}
         self._sent_up_to: str | None = None
 
     def progress(self) -> str:
@@ -65,30 +74,30 @@ class _Publication:
             return "No event is known to have been published."
         return f"Published {counted(self.sent.total(), 'event')}, up to {self._sent_up_to}."
 
-    async def send(self, files: tuple[str, ...], bus: Bus) -> None:
+    async def send(self, files: tuple[str, ...], target: Target) -> None:
         # asyncio would put Ctrl-C off until the next `await`, which a silent input never reaches.
         if STANDARD_INPUT in files and callable(signal.getsignal(signal.SIGINT)):
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        async with bus.open() as log:
+        async with producer_for(target) as producer:
+            self.pool = await producer.pool_name()
             for file in files:
-                await self._send_file(log, file)
+                await self._send_file(producer, file)
 
-    async def _send_file(self, log: Log, file: str) -> None:
+    async def _send_file(self, producer: BaseProducer, file: str) -> None:
         size = last = 0
         try:
             for last, event, data in self._valid_lines(file):
                 if event is not None:
-                    topic = topics.topic_of(event, self._tenant)
-                    self._batch[topic].append((topics.key_of(event), data))
+                    self._batch[last] = event, data
                     size += len(data)
                 # A config goes ahead of the work below it, which may need its queues.
                 if size >= _BATCH_BYTES or isinstance(event, ConfigApplied) or _may_block(file):
-                    await self._flush(log, place(file, last))
+                    await self._flush(producer, file, last)
                     size = 0
         except FileError:
-            await self._flush(log, place(file, last))
+            await self._flush(producer, file, last)
             raise
-        await self._flush(log, place(file, last))
+        await self._flush(producer, file, last)
 
     def _valid_lines(self, file: str) -> Iterator[tuple[int, Event | None, bytes]]:
         """Every line, with no event for one that is not to be sent."""
@@ -104,11 +113,18 @@ class _Publication:
                     note(f"Warning: {where}: the scheduler will reject this config: {problem}")
             yield line.number, None if isinstance(line.event, Tick) else line.event, line.data
 
-    async def _flush(self, log: Log, up_to: str) -> None:
-        if self._batch:
-            await log.publish(self._batch)
-            self.sent.update({topic: len(messages) for topic, messages in self._batch.items()})
-            self._batch, self._sent_up_to = defaultdict(list), up_to
+    async def _flush(self, producer: BaseProducer, file: str, last: int) -> None:
+        if not self._batch:
+            return
+        refusals = await producer.publish([*self._batch.values()], self._tenant)
+        for at, (number, (event, _)) in enumerate(self._batch.items()):
+            if at not in refusals:
+                self.sent[topics.topic_of(event, self._tenant)] += 1
+                continue
+            self.refused += 1
+            if self.refused <= _REFUSALS_SHOWN:
+                note(f"{place(file, number)}: {refusals[at].message}")
+        self._batch, self._sent_up_to = {}, place(file, last)
 
 
 def _may_block(file: str) -> bool:

@@ -4,12 +4,12 @@ import click
 
 from berth.cli.after_options import after_options
 from berth.cli.answers import print_ids
-from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.options import json_option, pool_options, tenant_option
 from berth.cli.submitting import send
 from berth.cli.terminal import note
-from berth.client.producer import Producer
-from berth.client.retries import rerun
-from berth.log import Bus
+from berth.client.producer import producer_for
+from berth.client.server import Target
+from berth.client.submissions import dependencies, full_id
 from berth.model.errors import BerthError
 from berth.model.indexes import Indexes
 from berth.model.text import counted
@@ -21,9 +21,9 @@ from berth.model.text import counted
 @after_options
 @tenant_option
 @json_option
-@bus_options
+@pool_options
 def retry(
-    bus: Bus,
+    target: Target,
     tenant: str | None,
     id: str,
     new_id: str | None,
@@ -34,13 +34,14 @@ def retry(
 
     The submission is read from the workloads topic, which keeps it for 14 days. Gates and
     dependencies that let it run are dropped, and others kept. Any --after options take the place
-    of its dependencies.
+    of its dependencies. The new work is yours.
     """
 
     async def run() -> None:
-        async with bus.open() as log, Producer(log) as producer:
-            request = await rerun(log, producer.tracker, tenant, id, new_id, after)
-            if rejection := await send(bus, producer, request, will_wait=False):
+        async with producer_for(target) as producer:
+            new_after = dependencies(after, tenant)
+            request = await producer.rerun(full_id(id, tenant), tenant, new_id, new_after)
+            if rejection := await send(target, producer, request, will_wait=False):
                 raise BerthError(f"{request.id} was rejected: {rejection}")
         if request.indexes:
             note(f"It is an array of {counted(len(Indexes(request.indexes)), 'task')}.")

@@ -1,24 +1,19 @@
 """`berth rounds`: what recent scheduling rounds did."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import aclosing
+from collections.abc import Iterator
 
 import click
 
-from berth.cli.options import bus_options, json_option
-from berth.cli.pool import read_pool, resolve_queue
+from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, print_json, say
 from berth.cli.wording import excluded_because, local_time
-from berth.client.history import read_backwards
-from berth.log import Bus
-from berth.model import topics
+from berth.client.producer import producer_for
+from berth.client.rounds import Highlights, read_rounds
+from berth.client.server import Target
+from berth.model.following import RoundQuery
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
 from berth.model.text import counted, first_few
-from berth.wire.codec import UNREADABLE, decoder
-
-# The scheduler writes about one report a second at most, in a transaction of two offsets.
-_OFFSETS_SEARCHED = 20_000
 
 _ENDINGS = {
     Termination.IDLE: "nothing waits",
@@ -28,13 +23,6 @@ _ENDINGS = {
     Termination.PAUSED: "the pool is paused",
     Termination.NO_CONFIG: "there is no config",
 }
-_HIGHLIGHTS: dict[str, Callable[[RoundReport | QueueRound], object]] = {
-    "the latest": lambda _: True,
-    "the latest that admitted": lambda part: part.admitted,
-    "the latest that evicted": lambda part: part.evicted,
-}
-
-_decode_report: Callable[[bytes], RoundReport] = decoder(RoundReport)
 
 
 @click.command()
@@ -51,24 +39,16 @@ _decode_report: Callable[[bytes], RoundReport] = decoder(RoundReport)
     help="Add each queue's part. Twice: also its allocation, and why its work waits.",
 )
 @json_option
-@bus_options
-def rounds(queue: str | None, last: int | None, verbose: int, as_json: bool, bus: Bus) -> None:
+@pool_options
+def rounds(
+    queue: str | None, last: int | None, verbose: int, as_json: bool, target: Target
+) -> None:
     """Show the latest round, the latest that admitted and the latest that evicted.
 
     Under load, one report covers about a second of rounds. With --json, the lines are round.report
     records, oldest first.
     """
-    found = asyncio.run(_find(bus, queue, last))
-    if queue and not found:  # Reports outlive their queue, so the name is checked only now.
-        name = resolve_queue(bus, read_pool(bus), queue)
-        if name != queue:
-            found = asyncio.run(_find(bus, name, last))
-    if not found:
-        about = f" about the queue {queue}" if queue else ""
-        note(
-            f"The pool {bus.pool} at {bus.address} has no recent round report{about}. "
-            "The scheduler writes one when it decides something."
-        )
+    found = asyncio.run(_find(target, RoundQuery(queue=queue, last=last)))
     if as_json:
         print_json(report for report, _ in found)
         return
@@ -79,31 +59,26 @@ def rounds(queue: str | None, last: int | None, verbose: int, as_json: bool, bus
             say(line)
 
 
-async def _find(
-    bus: Bus, queue: str | None, last: int | None
-) -> list[tuple[RoundReport, list[str]]]:
-    found: list[tuple[RoundReport, list[str]]] = []
-    missing = dict(_HIGHLIGHTS)
-    limit = _OFFSETS_SEARCHED + 2 * (last or 0)
-    async with bus.open() as log, aclosing(read_backwards(log, topics.ROUNDS, limit)) as records:
-        async for record in records:
-            try:
-                report = _decode_report(record.value or b"")
-            except UNREADABLE:
-                continue
-            if queue is not None:
-                report.queues = [part for part in report.queues if part.queue == queue]
-                if not report.queues:
-                    continue
-            subject = report if queue is None else report.queues[0]
-            titles = [title for title, test in missing.items() if test(subject)]
-            for title in titles:
-                del missing[title]
-            if titles or last:
-                found.append((report, titles))
-            if len(found) == last or not (last or missing):
-                break
-    return found[::-1]
+async def _find(target: Target, query: RoundQuery) -> list[tuple[RoundReport, list[str]]]:
+    """Each with its titles, oldest first."""
+    queue, reports = query.queue, await read_rounds(target, query)
+    if queue and not reports:  # Reports outlive their queue, so the name is checked only now.
+        from berth.client.queries import open_queries
+
+        async with open_queries(target) as queries:
+            query.queue = (await queries.queue(queue)).queue
+        if query.queue != queue:
+            reports = await read_rounds(target, query)
+    if not reports:
+        async with producer_for(target) as producer:
+            pool = await producer.pool_name()
+        about = f" about the queue {queue}" if queue else ""
+        note(
+            f"The pool {pool} at {target.address} has no recent round report{about}. "
+            "The scheduler writes one when it decides something."
+        )
+    highlights = Highlights(query)
+    return [(report, highlights.titles(report)) for report in reports][::-1]
 
 
 def _lines(report: RoundReport, titles: list[str], verbose: int, *, whole: bool) -> Iterator[str]:

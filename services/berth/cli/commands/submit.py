@@ -2,7 +2,7 @@ import asyncio
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,13 +11,14 @@ import click
 from berth.cli import workload_options as read
 from berth.cli.after_options import TakesTaskIds, after_options
 from berth.cli.answers import print_ids
-from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.options import json_option, pool_options, tenant_option
 from berth.cli.submitting import exit_as, remark_on_delay, send
 from berth.cli.terminal import note
 from berth.cli.values import checked, pairs
-from berth.client.producer import Producer
+from berth.client.producer import BaseProducer, producer_for
 from berth.client.program import exported, variables
 from berth.client.requests import Request
+from berth.client.server import Target
 from berth.client.submissions import (
     DEFAULT_QUEUE,
     ArrayRequest,
@@ -26,8 +27,8 @@ from berth.client.submissions import (
     array_request,
     submission,
 )
-from berth.client.values import Result
-from berth.log import Bus
+from berth.client.values import NotAdmitted, Result
+from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 
@@ -143,7 +144,7 @@ _LEAST_LIKELY_BYTES = 1 << 20
     "--export",
     metavar="ALL|NAME[=VALUE],...",
     callback=checked(exported),
-    help="Pass on all your variables, or those listed. Whoever reads the pool can see them.",
+    help="Pass on all your variables, or those listed. Whoever reads the bus can see them.",
 )
 @click.option(
     "--output",
@@ -193,10 +194,10 @@ _LEAST_LIKELY_BYTES = 1 << 20
 @click.option("--follow", "-f", is_flag=True, help="As --wait, and show the output meanwhile.")
 @tenant_option
 @json_option
-@bus_options
+@pool_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def submit(
-    bus: Bus,
+    target: Target,
     tenant: str | None,
     as_json: bool,
     wait: bool,
@@ -232,8 +233,8 @@ def submit(
             sys.stdout.flush()
 
     if wait or follow:
-        exit_as(_send_and_wait(bus, request, not parsable, announce, follow), as_json)
-    rejection = asyncio.run(_send(bus, request, not parsable))
+        exit_as(_send_and_wait(target, request, not parsable, announce, follow), as_json)
+    rejection = asyncio.run(_send(target, request, not parsable))
     announce()
     if rejection:
         raise BerthError(f"{first_few(ids)} {'were' if ids[1:] else 'was'} rejected: {rejection}")
@@ -293,42 +294,43 @@ def _warn_of_relative_files(command: Sequence[str]) -> None:
                 return
 
 
-async def _send(bus: Bus, request: Request, by_tasks: bool) -> str | None:
-    async with bus.open() as log, Producer(log) as producer:
-        return await send(bus, producer, request, will_wait=False, by_tasks=by_tasks)
+async def _send(target: Target, request: Request, by_tasks: bool) -> str | None:
+    async with producer_for(target) as producer:
+        return await send(target, producer, request, will_wait=False, by_tasks=by_tasks)
 
 
 async def _send_and_wait(
-    bus: Bus, request: Request, by_tasks: bool, announce: Callable[[], None], follow: bool
+    target: Target, request: Request, by_tasks: bool, announce: Callable[[], None], follow: bool
 ) -> list[Result]:
     ids = TaskIds.of(request)
-    async with bus.open() as log, Producer(log) as producer:
-        await send(bus, producer, request, will_wait=True, by_tasks=by_tasks)
+    async with producer_for(target) as producer:
+        await send(target, producer, request, will_wait=True, by_tasks=by_tasks)
         announce()
         results = asyncio.create_task(producer.tracker.results(ids))
         try:
-            await remark_on_delay(bus, producer, ids[0])
-            is_elsewhere = follow and not await _show_output(bus, producer, ids)
-            ends = await results
+            await remark_on_delay(target, producer, ids[0])
+            if follow:
+                await _show_output(target, producer, ids)
+            return await results
         finally:
             results.cancel()
             await asyncio.gather(results, return_exceptions=True)
-    if is_elsewhere and any(end.exit_code is not None for end in ends):
-        note(
-            "No output was found on this machine. For a job on another node, give --output a "
-            "file that both can see, or run `berth logs` there."
-        )
-    return ends
 
 
-async def _show_output(bus: Bus, producer: Producer, ids: list[str]) -> bool:
-    """Returns whether there was any. An array's tasks take turns, so their lines do not mix."""
+async def _show_output(target: Target, producer: BaseProducer, ids: list[str]) -> None:
+    """An array's tasks take turns, so their lines do not mix."""
     from berth.cli.job_output import output_writer
-    from berth.client.output import OutputReader, agent_directory
+    from berth.client.logs import read_output
 
-    write, is_here = output_writer(), False
+    write = output_writer()
     for id in ids:
-        async for output in OutputReader(bus, id, agent_directory()).follow(producer.tracker):
-            write(output.data)
-            is_here = True
-    return is_here
+        try:
+            # Only this tracker can tell the submission from an earlier use of the id.
+            await producer.tracker.admission(id)
+            async with aclosing(read_output(target, id, follow=True)) as outputs:
+                async for output in outputs:
+                    write(output.data)
+        except NotAdmitted:
+            continue
+        except LogUnavailable as error:  # The work goes on, and so does the wait for its end.
+            note(f"Warning: the output was cut off, and `berth logs {id}` has the rest: {error}")

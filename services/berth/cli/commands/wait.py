@@ -2,13 +2,13 @@ import asyncio
 
 import click
 
-from berth.cli.options import bus_options, json_option, tenant_option
+from berth.cli.options import json_option, pool_options, tenant_option
 from berth.cli.submitting import exit_as, with_exit_codes
 from berth.cli.terminal import note
-from berth.client.producer import Producer
+from berth.client.producer import producer_for
+from berth.client.server import Target
 from berth.client.submissions import full_id
 from berth.client.values import Result
-from berth.log import Bus
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 
@@ -23,25 +23,25 @@ from berth.model.text import first_few
 )
 @tenant_option
 @json_option
-@bus_options
+@pool_options
 def wait(
-    bus: Bus, tenant: str | None, ids: tuple[str, ...], timeout: float | None, as_json: bool
+    target: Target, tenant: str | None, ids: tuple[str, ...], timeout: float | None, as_json: bool
 ) -> None:
     """Wait until workloads or arrays have ended, and exit with the highest of their statuses.
 
     A rejection, a cancel or a final eviction gives 1. It also answers for work that ended earlier.
     An unknown id gets a warning and is waited for, as the scheduler may not have read it yet.
     """
-    exit_as(_wait(bus, [full_id(id, tenant) for id in dict.fromkeys(ids)], timeout), as_json)
+    exit_as(_wait(target, [full_id(id, tenant) for id in dict.fromkeys(ids)], timeout), as_json)
 
 
-async def _wait(bus: Bus, ids: list[str], timeout: float | None) -> list[Result]:
-    async with bus.open() as log, Producer(log) as producer:
+async def _wait(target: Target, ids: list[str], timeout: float | None) -> list[Result]:
+    async with producer_for(target) as producer:
         try:
             async with asyncio.timeout(timeout):
-                stories = await producer.tracker.histories(ids)
-                if unknown := [story.id for story in stories if story.last is None]:
-                    note(f"Warning: the pool {bus.pool} knows no {first_few(unknown)} so far.")
+                if unknown := await producer.tracker.unknown(ids):
+                    pool = await producer.pool_name()
+                    note(f"Warning: the pool {pool} knows no {first_few(unknown)} so far.")
                 return await with_exit_codes(producer, await producer.tracker.results(ids))
         except TimeoutError:
             raise BerthError(f"stopped waiting after {timeout:g} s. The work goes on.") from None

@@ -2,25 +2,21 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Container
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import get_args
 
 import click
 
-from berth.cli.options import bus_options, json_option
+from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, say
 from berth.cli.wording import local_time, pods_on_nodes
-from berth.client.decisions import follow_decision_records
-from berth.log import Bus
+from berth.client.decisions import TYPE_NAMES, DecisionFilter, short_type
+from berth.client.producer import producer_for
+from berth.client.server import Target
 from berth.model import decisions
-from berth.model.decisions import AnyDecision, Decision
-from berth.model.indexes import split_task_id
+from berth.model.decisions import AnyDecision
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
-
-_PREFIX = "workload."
-_TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
 
 
 @click.command()
@@ -36,11 +32,11 @@ _TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
     "types",
     multiple=True,
     metavar="TYPE",
-    type=click.Choice(sorted({*_TYPES, *(name.removeprefix(_PREFIX) for name in _TYPES)})),
+    type=click.Choice(TYPE_NAMES),
     help="Only of this type, such as workload.evicted, or evicted for short.",
 )
 @json_option
-@bus_options
+@pool_options
 def watch(
     from_start: bool,
     from_seq: int | None,
@@ -49,72 +45,51 @@ def watch(
     queues: tuple[str, ...],
     types: tuple[str, ...],
     as_json: bool,
-    bus: Bus,
+    target: Target,
 ) -> None:
     """Print decisions as they are taken, each exactly once and in order.
 
     Each filter may be given several times. With --json, the lines are the messages of the
-    decisions topic, byte for byte.
+    decisions topic, byte for byte. A server leaves out the payloads of other users' work.
     """
     if from_start and from_seq:
         raise click.UsageError("Give either --from-start or --from-seq.")
     if from_seq is None and (from_start or no_follow):
         from_seq = 0
 
-    arrays: set[str] = set()
+    wanted = DecisionFilter(ids, queues, types)
+    which = "such " if ids or queues or types or from_seq else ""
 
-    def wanted(decision: AnyDecision) -> bool:
-        if (array := getattr(decision, "array", None)) in ids:
-            arrays.add(str(array))
-        return (
-            (not types or decision.type in types or decision.type.removeprefix(_PREFIX) in types)
-            and (not ids or _is_about(decision, ids, arrays))
-            and (not queues or getattr(decision, "queue", None) in queues)
-        )
+    async def run() -> None:
+        async with producer_for(target) as producer:
+            if from_seq is None and sys.stderr.isatty():
+                pool = await producer.pool_name()
+                note(f"Waiting for the next decision of the pool {pool}. Ctrl-C ends it.")
+            source = producer.decisions(from_seq, follow=not no_follow, wanted=wanted)
+            if not await _print(source, as_json):
+                pool = await producer.pool_name()
+                note(f"The pool {pool} at {target.address} has no {which}decisions yet.")
 
-    if from_seq is None and sys.stderr.isatty():
-        note(f"Waiting for the next decision of the pool {bus.pool}. Ctrl-C ends it.")
     with suppress(KeyboardInterrupt):
-        if not asyncio.run(_print(bus, from_seq, not no_follow, wanted, as_json)):
-            which = "such " if ids or queues or types or from_seq else ""
-            note(f"The pool {bus.pool} at {bus.address} has no {which}decisions yet.")
+        asyncio.run(run())
 
 
-def _is_about(decision: AnyDecision, ids: Container[str], arrays: Container[str]) -> bool:
-    """A task's eviction does not name its array, so `arrays` has those that were seen to be one."""
-    id = getattr(decision, "id", None) or ""
-    task = split_task_id(id)
-    return id in ids or (task is not None and task[0] in arrays)
-
-
-async def _print(
-    bus: Bus,
-    from_seq: int | None,
-    follow: bool,
-    wanted: Callable[[AnyDecision], bool],
-    as_json: bool,
-) -> int:
+async def _print(source: AsyncGenerator[list[tuple[AnyDecision, bytes]]], as_json: bool) -> int:
     printed = 0
-    async with (
-        bus.open() as log,
-        aclosing(follow_decision_records(log, from_seq, follow=follow)) as source,
-    ):
+    async with aclosing(source):
         async for batch in source:
-            chosen = [
-                (decision, record.value or b"") for decision, record in batch if wanted(decision)
-            ]
             if as_json:
-                sys.stdout.buffer.write(b"".join(data + b"\n" for _, data in chosen))
+                sys.stdout.buffer.write(b"".join(data + b"\n" for _, data in batch))
             else:
-                for decision, _ in chosen:
+                for decision, _ in batch:
                     say(_line(decision))
             sys.stdout.flush()
-            printed += len(chosen)
+            printed += len(batch)
     return printed
 
 
 def _line(decision: AnyDecision) -> str:
-    kind = decision.type.removeprefix(_PREFIX)
+    kind = short_type(decision.type)
     start = f"{local_time(decision.time)} {decision.seq:>6}  {kind:<8}"
     if id := getattr(decision, "id", None):
         start += f"  {id}"

@@ -1,35 +1,38 @@
-"""What the scheduler decided, as a stream."""
+"""What the scheduler decided, and its rounds, as streams."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
 from berth.client.decisions import TYPE_NAMES, DecisionFilter, DecisionsExpired
+from berth.client.rounds import search_rounds
+from berth.log.base import LogError
+from berth.model import topics
 from berth.model.decisions import Decision
 from berth.model.errors import BerthError
-from berth.model.following import DecisionQuery, LatestDecision
+from berth.model.following import DecisionQuery, LatestDecision, RoundQuery
+from berth.model.rounds import RoundReport
 from berth.server.backend import Backend
 from berth.server.decision_feed import DecisionFeed, read_lines
-from berth.server.limits import TooMany
+from berth.server.readers import SEARCHES, STREAMS, take_turn
 from berth.server.routing import Access, Call, HttpError, Routes
-
-MAX_STREAMS = 8
+from berth.wire.codec import encode
 
 routes = Routes()
 
 _feeds: WeakKeyDictionary[Backend, DecisionFeed] = WeakKeyDictionary()
-# By user.
-_streams: Counter[str] = Counter()
 
 
 @routes.add("GET", "/decisions/latest", Access.USER, reply=LatestDecision)
 async def get_latest_decision(call: Call) -> LatestDecision:
     """The `seq` of the latest decision."""
-    return LatestDecision(pool=call.backend.log.pool, seq=call.backend.mirror.engine.seq)
+    log, seq, has_replies = call.backend.log, call.backend.mirror.engine.seq, False
+    with suppress(LogError):
+        has_replies = bool(await log.spans(topics.REPLIES))
+    return LatestDecision(pool=log.pool, seq=seq, has_replies=has_replies)
 
 
 @routes.add("GET", "/decisions", Access.USER, query=DecisionQuery, reply=Decision, is_stream=True)
@@ -39,20 +42,30 @@ async def stream_decisions(call: Call) -> web.StreamResponse:
     A payload is null unless you are its owner or an admin. 410 if `fromSeq` has expired.
     A user may have 8 of these streams open.
     """
-    query, user = call.query(DecisionQuery), call.caller.user
+    query = call.query(DecisionQuery)
     if unknown := set(query.type).difference(TYPE_NAMES):
         raise BerthError(f"no decision has the type {min(unknown)}: use {', '.join(TYPE_NAMES)}")
-    if _streams[user] >= MAX_STREAMS:
-        raise TooMany(f"you have {MAX_STREAMS} streams of decisions open, which is the limit")
-    _streams[user] += 1
     try:
-        return await call.stream(_chosen(call, query))
+        with STREAMS.open_for(call):
+            return await call.stream(_chosen(call, query))
     except DecisionsExpired as error:
         raise HttpError(410, str(error)) from None
-    finally:
-        _streams[user] -= 1
-        if not _streams[user]:
-            del _streams[user]
+
+
+@routes.add("GET", "/rounds", Access.USER, query=RoundQuery, reply=RoundReport, is_stream=True)
+async def stream_rounds(call: Call) -> web.StreamResponse:
+    """Reports of recent scheduling rounds, newest first."""
+
+    async def lines(query: RoundQuery) -> AsyncGenerator[list[bytes]]:
+        yield []
+        async with aclosing(search_rounds(call.backend.log, query)) as reports:
+            async for report in reports:
+                await take_turn(call)
+                if report:
+                    yield [encode(report)]
+
+    with SEARCHES.open_for(call):
+        return await call.stream(lines(call.query(RoundQuery)))
 
 
 async def _chosen(call: Call, query: DecisionQuery) -> AsyncGenerator[list[bytes]]:

@@ -1,0 +1,173 @@
+"""Asking things of a pool through a server."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+
+from berth.client.decisions import DecisionFilter
+from berth.client.http import Connection, segment
+from berth.client.producer import BaseProducer, ConfigDecision, Identity
+from berth.client.remote_decisions import follow_decision_lines, latest_decision
+from berth.client.remote_tracker import RemoteTracker
+from berth.client.requests import Receipt, Request, fields_of
+from berth.client.server import Server
+from berth.client.submissions import submitted
+from berth.log.base import LogError
+from berth.model import topics
+from berth.model.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Answers, Caller
+from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
+from berth.model.errors import Forbidden
+from berth.model.events import ConfigApplied, Event
+from berth.model.following import MAX_FILTERS, LatestDecision
+from berth.model.limits import MAX_NAME_LENGTH
+from berth.model.replies import Answered, Cause, Result
+from berth.wire.codec import UNREADABLE, decode_decision, encode
+
+# Even with each byte escaped, so much fits the first line of a request.
+_FILTER_BYTES = 2000
+
+
+class RemoteProducer(BaseProducer):
+    def __init__(self, server: Server) -> None:
+        self.has_topic = True
+        self._connection = Connection(server)
+        self._pool: str | None = None
+        self.tracker = RemoteTracker(self._connection, self)
+
+    async def close(self) -> None:
+        await self.tracker.close()
+        await self._connection.close()
+
+    async def pool_name(self) -> str:
+        return self._pool or (await self._latest()).pool
+
+    async def identity(self) -> Identity:
+        caller: Caller = await self._connection.call("GET", "/me", Caller)
+        return Identity(caller.user, is_confined=not caller.admin)
+
+    async def decisions_end(self) -> int:
+        return (await self._latest()).seq
+
+    async def ask(self, requests: Sequence[Request]) -> list[Receipt]:
+        answers = await self._send(request.data for request in requests)
+        if not all(answers):
+            await self._latest()
+        return Receipt.relayed(requests, answers, self)
+
+    async def publish(
+        self, events: Sequence[tuple[Event, bytes]], tenant: str | None
+    ) -> dict[int, Answered]:
+        answers = await self._send(_of_tenant(event, data, tenant) for event, data in events)
+        return {at: it for at, it in enumerate(answers) if it and it.result is Result.REFUSED}
+
+    async def apply(self, event: ConfigApplied, seconds: float) -> ConfigDecision | None:
+        deadline, before = asyncio.get_running_loop().time() + seconds, await self.decisions_end()
+        (answer,) = await self._send([encode(event)])
+        if answer and answer.reason is Cause.NOT_ALLOWED:
+            raise Forbidden(f"{answer.message}.\nNothing changed.")
+        if seconds:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(None if answer else deadline):
+                    return await self._decision_about(event, answer, before)
+        return None
+
+    async def rerun(
+        self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
+    ) -> Request:
+        path = f"/workloads/{segment(id)}/retry-submission"
+        body = {"id": new_id, "after": after, "tenant": tenant}
+        fields: dict[str, Any] = await self._connection.call(
+            "POST", path, dict[str, msgspec.Raw], body=body
+        )
+        for name in fields.keys() & {"id", "array"}:
+            fields[name] = msgspec.json.decode(fields[name])
+        return submitted(fields.pop("id"), tenant, fields, has_new_id=new_id is None)
+
+    async def decisions(
+        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
+    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
+        there = DecisionFilter()
+        if wanted and _fits_a_query(wanted):
+            there, wanted = wanted, None
+        source = follow_decision_lines(
+            self._connection,
+            from_seq,
+            follow=follow,
+            ids=sorted(there.ids),
+            queues=sorted(there.queues),
+            types=sorted(there.types),
+        )
+        async with aclosing(source):
+            async for lines in source:
+                batch = ((self._decision_in(line), line) for line in lines)
+                yield [(it, line) for it, line in batch if not wanted or wanted(it)]
+
+    async def _latest(self) -> LatestDecision:
+        latest = await latest_decision(self._connection)
+        self._pool, self.has_topic = latest.pool, latest.has_replies
+        return latest
+
+    async def _send(self, events: Iterable[bytes]) -> list[Answered | None]:
+        answers: list[Answered | None] = []
+        for body in _bodies(events):
+            answers += (await self._connection.call("POST", "/events", Answers, body=body)).answers
+        return answers
+
+    async def _decision_about(
+        self, event: ConfigApplied, answer: Answered | None, before: int
+    ) -> ConfigDecision:
+        wanted = DecisionFilter(types=["config.accepted", "config.rejected"])
+        first = (answer.after_seq if answer else before) + 1
+        async with aclosing(self.decisions(first, follow=True, wanted=wanted)) as batches:
+            while True:
+                for found, _ in await anext(batches):
+                    if isinstance(found, ConfigDecision) and (answer or _may_answer(found, event)):
+                        return found
+
+    def _decision_in(self, line: bytes) -> AnyDecision:
+        try:
+            return decode_decision(line)
+        except UNREADABLE as error:
+            server = self._connection.server
+            raise LogError(f"{server} did not answer as Berth does: {error}") from None
+
+
+def _bodies(events: Iterable[bytes]) -> Iterator[bytes]:
+    """Lists of events, each within the server's limits."""
+    batch: list[bytes] = []
+    size = 1
+    for data in events:
+        if batch and (len(batch) == MAX_BATCH_EVENTS or size + len(data) >= MAX_BATCH_BYTES):
+            yield b"[%b]" % b",".join(batch)
+            batch, size = [], 1
+        batch.append(data)
+        size += len(data) + 1
+    if batch:
+        yield b"[%b]" % b",".join(batch)
+
+
+def _of_tenant(event: Event, data: bytes, tenant: str | None) -> bytes:
+    """The field stands for the topic that it would go by on the bus."""
+    if tenant is None or topics.topic_of(event, tenant) != topics.workloads_topic(tenant):
+        return data
+    return encode(fields_of(data) | {"tenant": tenant})
+
+
+def _may_answer(decision: ConfigAccepted | ConfigRejected, event: ConfigApplied) -> bool:
+    """The server gave it a `requestId` of its own, which only an answer would have told."""
+    if isinstance(decision, ConfigAccepted):
+        follows = event.if_revision in (None, decision.revision - 1)
+        return follows and encode(decision.config) == encode(event.config)
+    return event.if_revision not in (None, decision.revision)
+
+
+def _fits_a_query(wanted: DecisionFilter) -> bool:
+    names = [*wanted.ids, *wanted.queues]
+    return (
+        len(names) <= MAX_FILTERS
+        and all(0 < len(name) <= MAX_NAME_LENGTH for name in names)
+        and len("".join(names).encode(errors="replace")) <= _FILTER_BYTES
+    )
