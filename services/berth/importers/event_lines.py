@@ -73,4 +73,6 @@ def _hint(data: bytes) -> str:
         return ". Each event must be on one line: `jq -c .` rewrites a file that way"
     if data.startswith(b"["):
         return ". Put each event on a line of its own: `jq -c '.[]'` does that for a list"
+    if data.startswith((b"#", b"//", b"```")):
+        return ". JSON Lines has no comments or code fences: remove this line"
     return ""

@@ -1,19 +1,37 @@
 """A file of events as a source: its submissions are the jobs, whose runs are then played."""
 
+import re
 from collections.abc import Iterable, Sequence
 
+import orjson
+
 from berth.importers.event_lines import BadLine, events_in
-from berth.importers.source import RUNTIME_KEY, Change, Job, Source, config_for_peak, declared_run
+from berth.importers.source import (
+    FOR_EVER,
+    RUNTIME_KEY,
+    Change,
+    Job,
+    Source,
+    config_for_peak,
+    declared_run,
+)
 from berth.importers.table import Skipped
 from berth.importers.text import FileError, FileName, Line
 from berth.model.config import Config
-from berth.model.events import ConfigApplied, NodeStats, Report, Submitted
+from berth.model.events import ConfigApplied, ConfigRefused, NodeStats, Report, Submitted
 from berth.model.indexes import Indexes, split_task_id
+
+_TYPE_OF_EVENT = re.compile(r'"type"\s*:\s*"(workload|node|config)\.')
 
 
 def holds_events(head: Sequence[Line]) -> bool:
-    first = next((line.text.strip() for line in head if line.text.strip()), "")
-    return first.startswith("{") and '"type"' in first
+    """Also as a list, over many lines or under a comment, so that the reader can say what to do."""
+    texts = [text for line in head if (text := line.text.strip())]
+    if texts and texts[0].startswith("{") and '"type"' in texts[0]:
+        return True
+    return any(
+        text.startswith(("{", "[", '"type"')) and _TYPE_OF_EVENT.search(text) for text in texts
+    )
 
 
 class Ids:
@@ -56,9 +74,7 @@ def read_event_source(path: FileName, lines: Iterable[Line], *, needs_runs: bool
             if ids.find(event.id):
                 skipped.add("with an id that is in use", line.number)
             elif run is None and needs_runs:
-                problem = f'say how long it runs, as in "payload": {{"{RUNTIME_KEY}": 60000}}'
-                remedy = "To play the file's own reports instead, use `berth decide`"
-                raise FileError(path, line.number, f"{problem}. {remedy}")
+                raise FileError(path, line.number, _no_run(event))
             else:
                 ids.add(event)
                 jobs.append(Job(event, run))
@@ -68,6 +84,8 @@ def read_event_source(path: FileName, lines: Iterable[Line], *, needs_runs: bool
             nodes.setdefault(event.node, event.as_static())
         elif isinstance(event, ConfigApplied) and config is None:
             config = event.config
+        elif isinstance(event, ConfigRefused):
+            skipped.add(f"with an invalid config ({event.message.rstrip('.')})", line.number)
         elif not isinstance(event, Report) and (kind := event.__struct_config__.tag) != "tick":
             skipped.add(f"of the type {kind}, which is not played", line.number)
 
@@ -84,3 +102,13 @@ def read_event_source(path: FileName, lines: Iterable[Line], *, needs_runs: bool
         start=start,
         changes=changes,
     )
+
+
+def _no_run(submission: Submitted) -> str:
+    example = f'as in "payload": {{"{RUNTIME_KEY}": 60000}}'
+    payload = orjson.loads(bytes(submission.payload))
+    if isinstance(payload, dict) and RUNTIME_KEY in payload:
+        found = orjson.dumps(payload[RUNTIME_KEY]).decode()[:40]
+        return f"`{RUNTIME_KEY}` is {found}: give a number from 0 to {FOR_EVER:,}, {example}"
+    remedy = "To play the file's own reports instead, use `berth decide`"
+    return f"say how long it runs, {example}. {remedy}"

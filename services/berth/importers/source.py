@@ -88,8 +88,9 @@ def declared_run(submission: Submission) -> int | None:
         with suppress(orjson.JSONDecodeError):
             payload = orjson.loads(bytes(submission.payload))
             run = payload.get(RUNTIME_KEY) if isinstance(payload, dict) else None
-            if type(run) is int and 0 <= run <= FOR_EVER:
-                return run
+            # Many programs write any number with a point.
+            if isinstance(run, int | float) and not isinstance(run, bool) and 0 <= run <= FOR_EVER:
+                return round(run)
     return None
 
 
