@@ -47,7 +47,7 @@ def by_queue(comparison):
         (queue_of(1, maxPending=3), "rejected", 6, "6 newly rejected (QueueFull)"),
         (queue_of(1, maxPriority=0), "rejected", 5, "5 newly rejected (NotAllowed)"),
         (queue_of(1, maxRuntimeSeconds=150), "killed", 5, "5 newly killed at a run time limit"),
-        (queue_of(1, stopPolicy="Hold"), "never_admitted", 10, "10 newly left unstarted"),
+        (queue_of(1, stopPolicy="Hold"), "never_admitted", 10, "10 newly kept from starting"),
         (None, "rejected", 10, "10 newly rejected (UnknownQueue)"),
     ],
 )

@@ -36,7 +36,7 @@ class End(Enum):
     """How a workload ended, or where it stood when its run did. The values are for people."""
 
     REJECTED = "rejected"
-    NEVER_STARTED = "left unstarted"
+    NEVER_STARTED = "kept from starting"
     DROPPED = "cancelled for a dependency or an array's failures"
     KILLED = "killed at a run time limit"
     EVICTED = "evicted for good"
