@@ -44,7 +44,6 @@ function currentView() {
   return view ? view(place.name) : empty(["There is no such view. ", h("a", { href: "#/" }, "Go to the pool")]);
 }
 
-// Their words stay the same while they last, or a screen reader would keep repeating them.
 function warnings() {
   const { failure, time } = session.isKnown ? poolFeed : sessionFeed, pool = overview();
   if (failure) {
@@ -53,7 +52,7 @@ function warnings() {
   }
   if (!pool) return [];
   return [
-    pool.warnings.map((text) => h("p", { class: "alarm" }, sentence(text))),
+    pool.warnings.map((text) => h("p", { class: "alarm" }, withCode(sentence(text)))),
     pool.status.paused && h("p", {}, "The pool is paused: nothing is admitted or preempted."),
     pool.status.nodesSilent && h("p", {}, "Most nodes fell silent together. Nothing is placed on them or evicted until they are heard again."),
   ];

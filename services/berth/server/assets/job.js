@@ -18,7 +18,6 @@ function jobFacts(why, record) {
     `${counted(each.count, "pod")}${each.minCount ? ` (at least ${each.minCount})` : ""}${each.count > 1 ? ", each" : ""} with ${resourceList(each.requests) || "nothing"}`,
   ];
   const hosts = Object.keys(why.nodes ?? {}), host = (node) => [nodeLink(node), why.nodes[node] > 1 && ` (${why.nodes[node]} pods)`];
-  const end = record ? ending(record) : [];
   return facts({
     Name: [record?.name !== why.id && record?.name],
     User: [record?.user],
@@ -29,7 +28,7 @@ function jobFacts(why, record) {
     "Runs on": [hosts.length > 0 && firstFew(hosts, 100, host)],
     Submitted: [submitted != null && [when(submitted), muted(` · ${ago(submitted)} ago`)]],
     Finished: [record?.finishedTime != null && [when(record.finishedTime), muted(` · ${ago(record.finishedTime)} ago`)]],
-    Ending: [end.length > 0 && end, record?.message, record?.by && ["Because of ", jobLink(record.by)]],
+    Ending: [record && ending(record), record?.message && withCode(record.message), record?.by && ["Because of ", jobLink(record.by)]],
     "Cancelled by": [why.cancelledBy ?? record?.cancelledBy],
     Used: [usage?.cpuSeconds != null && `${duration(usage.cpuSeconds * SECOND)} of CPU time`, usage?.peakMemoryBytes != null && `${number(usage.peakMemoryBytes / 2 ** 20)} MiB of memory at most`],
   });
@@ -58,21 +57,21 @@ function evidence(why) {
 function historyOf(why, record) {
   if (why.history?.length || !record) return why.history ?? [];
   return [
-    { time: record.submittedTime, message: `Submitted to ${record.queue}` },
+    { time: record.submittedTime, message: `submitted to ${record.queue}` },
     ...(record.attempts ?? []).flatMap((each) => [
-      { time: each.admittedTime, message: `Attempt ${each.attempt} was admitted` },
-      each.reason && each.releasedTime != null && { time: each.releasedTime, message: `Attempt ${each.attempt} ended: ${words(each.reason).toLowerCase()}` },
+      { time: each.admittedTime, message: `admitted, attempt ${each.attempt}` },
+      each.reason && each.releasedTime != null && { time: each.releasedTime, message: `attempt ${each.attempt} ended: ${words(each.reason).toLowerCase()}` },
     ]),
-    record.outcome && { time: record.finishedTime, message: record.outcome },
+    record.outcome && { time: record.finishedTime, message: record.outcome.toLowerCase() },
   ].filter(Boolean);
 }
 
 const timeline = (entries) =>
   h("ol", { class: "timeline" }, entries.map(({ time, message }) => h("li", { "data-key": `${time} ${message}` }, muted(when(time)), h("span", {}, message))));
 
-function attemptsPanel(record) {
+function attemptsPanel(why, record) {
   const result = (row) => {
-    if (row.releasedTime == null) return pill("admitted");
+    if (row.releasedTime == null) return pill(HOLDING.includes(why.state) ? why.state : "admitted");
     const isLast = record.outcome && row === record.attempts.at(-1) && row.releasedTime >= record.finishedTime;
     const detail = ending(isLast ? { ...record, reason: record.reason ?? row.reason } : row);
     return [pill(isLast ? record.outcome.toLowerCase() : "requeued"), " ", h("span", { class: "detail" }, detail), row.message && h("span", { class: "below" }, row.message)];
@@ -102,20 +101,19 @@ async function cancelJob(why, state) {
     state.isRefused = true;
   }
   state.isAsking = false;
-  for (const each of wantedFeeds) each.expire();
   draw();
 }
 
 function jobDetails(why, record) {
   const grounds = evidence(why), history = historyOf(why, record), hasGrounds = grounds.hasChildNodes();
   return [
-    h("div", { class: "answer" }, h("p", {}, why.summary),
-      why.remedies?.length > 0 && h("div", { class: "remedies" }, h("h2", {}, "What would help"), h("ul", {}, why.remedies.map((text) => h("li", {}, text))))),
+    h("div", { class: "answer" }, h("p", {}, withCode(why.summary)),
+      why.remedies?.length > 0 && h("div", { class: "remedies" }, h("h2", {}, "What would help"), h("ul", {}, why.remedies.map((text) => h("li", {}, withCode(text)))))),
     columnsOf(
       panel({ title: "Details", wide: !hasGrounds && !history.length }, jobFacts(why, record)),
       hasGrounds && panel({ title: "Why" }, grounds),
       history.length > 0 && panel({ title: "History", wide: hasGrounds }, timeline(history))),
-    record?.attempts?.length > 0 && [attemptsPanel(record), outputPanel(record)],
+    record?.attempts?.length > 0 && [attemptsPanel(why, record), outputPanel(record)],
     why.counts && workloadPanel({ title: "Tasks", about: taskStates(why.counts), query: { array: why.id }, nothing: "No tasks here." }),
   ];
 }
@@ -130,6 +128,6 @@ function jobView(id) {
       state: why && stateOf(why), tools: mayCancel && h("button", { class: "danger", onclick: () => cancelJob(why, cancelling) }, "Cancel…"),
     }),
     h("p", { class: cancelling.isRefused ? "reply problem" : "reply", role: "status", tabindex: -1, "data-key": "reply" }, cancelling.answer),
-    loaded(source, (value) => (why ? jobDetails(why, record) : h("p", { class: "answer" }, value.message))),
+    loaded(source, (value) => (why ? jobDetails(why, record) : notFound(value))),
   ];
 }

@@ -12,10 +12,8 @@ const nodeMeter = (node, name) => {
   return meter([[used, node.state === "ready" ? "own" : "muted"]], Math.max(used, own(node.capacity, name) ?? 0));
 };
 
-const heldBy = (node) => node.held ?? node.workloads.length;
-
 function nodeTile(node) {
-  const [held, capacity] = [heldBy(node), of(node.capacity)], shown = node.workloads.slice(0, NAMES_ON_A_TILE);
+  const [held, capacity] = [node.workloads.length, of(node.capacity)], shown = node.workloads.slice(0, NAMES_ON_A_TILE);
   const notice = joined([maintenance(node) && `Maintenance ${maintenance(node)}`, node.reason]);
   return h("div", { class: "node", "data-key": node.node },
     h("p", { class: "head" }, nodeLink(node.node), node.state !== "ready" && pill(node.state)),
@@ -27,7 +25,7 @@ function nodeTile(node) {
 }
 
 const nodesPanel = () => pagedPanel({
-  title: "Nodes", about: "Those that need attention come first", path: "nodes", size: 12, filter: "Filter nodes",
+  title: "Nodes", about: "Those that need attention come first", path: "nodes", size: PHONE.matches ? 6 : 9, filter: "Filter nodes",
   content: (rows) => (rows.length ? h("div", { class: "nodes" }, rows.map(nodeTile)) : empty("No node has reported. Start one with: berth agent")),
 });
 
@@ -45,7 +43,7 @@ const nodeFacts = (node) => facts({
 function capacityTable(node) {
   const [capacity, used] = [node.capacity, node.allocated].map((amounts) => (name) => own(amounts, name) ?? 0);
   return rowTable([
-    { name: "Resource", class: "lead", cell: (name) => name },
+    { name: "Resource", class: "prose", cell: (name) => name },
     { name: "Use", class: "gauge", cell: (name) => nodeMeter(node, name) },
     { name: "Allocated", class: "number", cell: (name) => withUnit(used(name), name) },
     { name: "Free", class: "number minor", cell: (name) => withUnit(Math.max(0, capacity(name) - used(name)), name) },
@@ -57,10 +55,10 @@ function nodeView(name) {
   const source = watchOne(`nodes/${encodeURIComponent(name)}`), node = found(source);
   const states = { Now: { state: HOLDING }, Failed: STATE_TABS.Failed, Finished: STATE_TABS.Finished };
   return [
-    titleBar("Node", name, { state: node?.state, about: node && `It holds ${counted(heldBy(node), "job")}`, tools: resourcePicker() }),
+    titleBar("Node", name, { state: node?.state, about: node && `It holds ${counted(node.workloads.length, "job")}`, tools: resourcePicker() }),
     loaded(source, (value) => (node
       ? columnsOf(panel({ title: "Status" }, nodeFacts(node)), panel({ title: "Capacity" }, capacityTable(node)))
-      : h("p", { class: "answer" }, sentence(value.message)))),
+      : notFound(value))),
     workloadPanel({ title: "Jobs", about: "On this node", query: { node: name }, size: 100, states }),
   ];
 }

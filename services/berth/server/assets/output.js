@@ -1,7 +1,7 @@
 // What one pod has written, followed while it runs.
 
-const TAIL_BYTES = 128 * 1024;
-const MOST_CHARACTERS = 256 * 1024;
+const TAIL_BYTES = 256 * 1024;
+const MOST_CHARACTERS = 200_000;
 const MOST_LINES = 5000;
 const LONGEST_LINE = 8 * 1024;
 // The server sends an empty line every 10 s.
@@ -24,6 +24,11 @@ class Screen {
 
   constructor() {
     this.node.append("");
+  }
+
+  mounted() {
+    queueMicrotask(() => { this.node.scrollTop = this.node.scrollHeight; });
+    return this.node;
   }
 
   write(bytes) {
@@ -119,11 +124,11 @@ function outputPanel(record) {
   ];
   const about = joined([
     state.isFollowing && attempt.releasedTime == null && "Following",
-    state.screen && `${state.screen.hasDropped ? "Only the end is shown here. " : ""}The berth logs command gives all of it`,
+    state.screen && [state.screen.hasDropped && "Only the end is shown here. ", withCode("`berth logs` gives all of it")],
   ]);
   const problem = state.isFollowing ? state.note : source.failure?.message ?? state.note;
   return panel({ ...options, about: about.length > 0 && about, tools },
-    problem && h("p", { class: "muted", role: "status" }, problem),
-    state.screen ? island(`${question} ${state.screens}`, () => state.screen.node)
+    problem && h("p", { class: "muted", role: "status" }, withCode(problem)),
+    state.screen ? island(`${question} ${state.screens}`, () => state.screen.mounted())
       : !problem && h("p", { class: "muted" }, source.isCurrent && source.value ? "It wrote nothing." : "Nothing has come yet."));
 }

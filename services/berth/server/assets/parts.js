@@ -10,6 +10,8 @@ const TONES = {
 const pill = (text) => h("span", { class: `pill tone-${own(TONES, text) ?? "muted"}` }, text);
 const muted = (...text) => h("span", { class: "muted" }, text);
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}`;
+// The server's sentences put commands between backticks.
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", {}, part) : part));
 const joined = (parts, separator = " · ") => parts.filter(Boolean).flatMap((part, i) => (i ? [separator, part] : [part]));
 
 // A name wraps and is never cut short, since two may differ anywhere.
@@ -42,9 +44,13 @@ function commonest(reasons) {
 // The content for a feed's value, or why there is none.
 function loaded(source, content) {
   // The warning at the top speaks for all when the whole server fails.
-  const problem = source.failure && !poolFeed.failure && h("p", { class: "problem", role: "status" }, sentence(source.failure.message));
+  const problem = source.failure && !poolFeed.failure && h("p", { class: "problem", role: "status" }, withCode(sentence(source.failure.message)));
   return [problem, source.value != null ? content(source.value) : !problem && empty("Loading…")];
 }
+
+const notFound = (failure) => h("div", { class: "answer" }, h("p", {}, withCode(sentence(failure.message))));
+
+const PHONE = matchMedia("(max-width: 720px)");
 
 const titleBar = (kind, name, { state, about, tools } = {}) =>
   h("div", { class: "title" },

@@ -10,7 +10,7 @@ function useTile() {
   return tile(label, percent(used / limit), `${inUnits(used)} of ${quota == null ? "the fleet's" : "a quota of"} ${inUnits(limit)}`);
 }
 
-const waitTile = (oldest) => tile("Longest wait", oldest == null ? "–" : ago(oldest), "of those that wait for room");
+const waitTile = (oldest) => tile("Longest wait", oldest == null ? "–" : ago(oldest), "for room");
 const admittedTile = ({ admitted, evicting }) =>
   tile("Admitted", number(admitted), evicting ? `${number(evicting)} being evicted` : "hold resources now");
 
@@ -23,7 +23,7 @@ function branchName(row, toggled) {
     : row.open == null ? h("b", {}, row.name)
     : h("button", { class: "link fold", "aria-expanded": `${row.open}`, onclick: toggle }, row.name);
   return h("div", { style: { paddingLeft: `${14 * Math.min(row.depth, 6)}px` } }, name, " ",
-    row.queues != null && h("span", { class: "muted small minor" }, counted(row.queues, "queue")), !row.active && pill("stopped"));
+    row.queues != null && h("span", { class: "muted small minor count" }, counted(row.queues, "queue")), !row.active && pill("stopped"));
 }
 
 function branchMeter(row) {
@@ -69,12 +69,12 @@ function decisionDetail(decision) {
     case "workload.evicted": return [words(decision.reason), decision.by && [" by ", jobLink(decision.by)]];
     case "config.accepted": return `revision ${decision.revision}`;
     case "config.rejected": return decision.message;
-    default: return joined([...ending(decision).filter((part) => part !== ", "), decision.cancelledBy && `by ${decision.cancelledBy}`, decision.forced && "at its deadline"], ", ");
+    default: return joined([ending(decision), decision.cancelledBy && `by ${decision.cancelledBy}`, decision.forced && "at its deadline"], ", ");
   }
 }
 
 const decisionsPanel = (wide) => pagedPanel({
-  title: "Recent decisions", about: "The newest come first", path: "recent-decisions", size: 12, wide,
+  title: "Recent decisions", about: "The newest come first", path: "recent-decisions", size: PHONE.matches ? 6 : 12, wide,
   content: (rows) => !rows.length ? empty("Nothing has been decided yet.") : rowTable([
     { name: "Time", class: "muted", cell: (row) => when(row.time) },
     { name: "Decision", cell: (row) => pill(row.outcome?.toLowerCase() ?? row.type.split(".").at(-1)) },

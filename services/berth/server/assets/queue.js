@@ -48,7 +48,7 @@ function usagePanel(name, accounts) {
   const [period, tools] = tabsFor("period", "Period", PERIODS, "Day"), path = `queues/${encodeURIComponent(name)}/usage`;
   const load = () => ask(path, { since: overview().now - period, points: CHART_POINTS });
   const source = feed(path).want(period, load, { every: 15 * SECOND });
-  return panel({ title: "Use over time", about: `The mean of each ${duration(period / CHART_POINTS)}. Times are UTC`, wide: true, tools },
+  return panel({ title: "Use over time", about: source.value && `The mean of each ${span(source.value.stepMillis)}. Times are UTC`, wide: true, tools },
     loaded(source, (usage) => usageCharts(usage, accounts)));
 }
 
@@ -57,11 +57,11 @@ function queueView(name) {
   const details = () => {
     const accounts = accountsOf(queue), shown = accounts.filter((each) => each.name === resource);
     const total = (field) => sum(shown.map((each) => each[field] ?? 0));
-    const quota = shown.some((each) => each.quota != null) ? `of a quota of ${inUnits(total("quota"))}` : "with no quota of its own";
+    const quota = shown.some((each) => each.quota != null) ? `quota ${inUnits(total("quota"))}` : "no quota of its own";
     const isCounted = resource && !isIgnored(resource), ineligible = queue.ineligible ?? 0;
     return [
       h("div", { class: "tiles" },
-        isCounted && tile(`${labelOf(resource)} in use`, inUnits(total("used")), joined([quota, total("borrowed") > 0 && `${inUnits(total("borrowed"))} borrowed`], ", ")),
+        isCounted && tile(`${labelOf(resource)} in use`, inUnits(total("used")), joined([quota, total("borrowed") > 0 && `${inUnits(total("borrowed"))} borrowed`])),
         admittedTile(queue),
         tile("Waiting", number(queue.pending - ineligible), ineligible ? `and ${number(ineligible)} ineligible` : commonest(queue.blocked)),
         waitTile(queue.oldestPendingTime)),
@@ -71,7 +71,7 @@ function queueView(name) {
   };
   return [
     titleBar("Queue", name, { state: queue?.active === false && "stopped", about: queue?.cohort && `In the cohort ${queue.cohort}`, tools: resourcePicker() }),
-    loaded(source, (value) => (queue ? details() : h("p", { class: "answer" }, sentence(value.message)))),
+    loaded(source, (value) => (queue ? details() : notFound(value))),
     workloadPanel({ title: "Jobs", about: LIST_ORDER, query: { queue: name, fold: true } }),
   ];
 }

@@ -27,21 +27,21 @@ async function loadWorkloads(query, size, start, turn) {
 const stateOf = (row) => row.outcome?.toLowerCase() ?? row.state;
 const isFolded = (row) => row.tasks > 1;
 
-function ending({ reason, exitCode }) {
-  return joined([reason && words(reason), exitCode != null && exitCode !== 0 && `exit code ${exitCode}`], ", ");
-}
+const ending = ({ outcome, reason, exitCode }) =>
+  [reason && reason !== outcome && words(reason), exitCode && `exit code ${exitCode}`].filter(Boolean).join(", ");
 
 function standing(row) {
-  if (row.state === "finished") return ending({ reason: row.endReason, exitCode: row.exitCode });
-  if (row.state === "waiting") return row.reason ? words(row.reason) : [];
-  return firstFew(Object.keys(row.nodes ?? {}), 2, nodeLink);
+  if (row.state === "finished") return ending({ ...row, reason: row.endReason });
+  if (row.state === "waiting") return row.reason && words(row.reason);
+  const nodes = Object.keys(row.nodes ?? {});
+  return nodes.length > 1 ? `on ${counted(nodes.length, "node")}` : nodes.map(nodeLink);
 }
 
 function workloadName(row) {
   const about = isFolded(row) ? counted(row.tasks, "task") : row.name !== row.array && row.name;
   return [
     jobLink(isFolded(row) ? row.array : row.id), about && h("span", { class: "below" }, about),
-    h("span", { class: "below when-narrow" }, joined([row.queue, row.user, of(row.requests) && `${withUnit(of(row.requests), resource)} ${shortName(resource)}`, ago(row.since)])),
+    h("span", { class: "below when-narrow" }, joined([row.queue, row.user, of(row.requests) > 0 && `${withUnit(of(row.requests), resource)} ${shortName(resource)}`, ago(row.since)])),
   ];
 }
 
@@ -52,7 +52,7 @@ function workloadColumns(rows, query) {
     !query.queue && !query.array && { name: "Queue", class: "minor", cell: (row) => queueLink(row.queue), by: (row) => row.queue },
     !query.user && !query.array && rows.some((row) => row.user) && { name: "User", class: "extra", cell: (row) => row.user ?? "–", by: (row) => row.user ?? "" },
     isLine && query.eligible !== false && { name: "Place", class: "number minor", cell: (row) => number(row.position), by: (row) => row.position ?? 0 },
-    resource && { name: labelOf(resource), class: "number minor", cell: (row) => inUnits(of(row.requests)), by: (row) => of(row.requests) ?? 0 },
+    resource && { name: `${labelOf(resource)}${query.node ? " in all" : ""}`, class: "number minor", cell: (row) => inUnits(of(row.requests)), by: (row) => of(row.requests) ?? 0 },
     { name: "Since", class: "number minor", cell: (row) => h("span", { title: when(row.since) }, ago(row.since)), by: (row) => -row.since },
     isLine ? { name: "Reason", class: "state", cell: standing, by: (row) => row.reason ?? "" }
       : { name: "State", class: "state", cell: (row) => [pill(stateOf(row)), " ", h("span", { class: "detail" }, standing(row))], by: stateOf },
