@@ -7,6 +7,7 @@ from tests.support.processes import wait_until
 from tests.support.server import Server
 
 GPU = "nvidia.com/gpu"
+DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 390, "height": 800}
 
 

@@ -22,14 +22,13 @@ def test_a_warning_stays_in_view_while_the_server_or_the_scheduler_is_out(berth,
         page.evaluate("scrollTo(0, document.body.scrollHeight)")
 
         pool.process.send_signal(signal.SIGSTOP)
+        pool.scheduler.kill()
         expect(warning).to_contain_text("The server does not answer. This page is out of date")
         expect(warning).to_be_in_viewport(ratio=1)
         assert page.evaluate("scrollY") > 400
         pool.process.send_signal(signal.SIGCONT)
-        expect(warning).to_have_text("")
-
-        pool.scheduler.kill()
-        expect(warning).to_contain_text("scheduler")
+        expect(warning).to_contain_text("No scheduler has been at work")
+        expect(warning).not_to_contain_text("out of date")
         expect(warning).to_be_in_viewport(ratio=1)
 
         pool.process.kill()

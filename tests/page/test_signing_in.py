@@ -98,7 +98,7 @@ def test_a_public_view_only_reads_and_the_recorder_offers_no_signing_in(berth, e
                 expect(card(page, "Output")).to_contain_text("Only ana and admins")
                 expect(page.locator(".account")).to_contain_text("Read-only")
                 expect(button(page, "Cancel…")).to_have_count(0)
-                expect(link(page.locator("header"), "Sign in")).to_have_count(may_sign_in)
+                expect(link(page.locator("header"), "Sign in")).to_have_count(int(may_sign_in))
                 if may_sign_in:
                     link(page.locator("header"), "Sign in").click()
                     sign_in(page, pool.token("ana"))

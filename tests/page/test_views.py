@@ -3,7 +3,6 @@
 import re
 import time
 import uuid
-from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -11,6 +10,7 @@ from playwright.sync_api import expect
 
 from berth.log import Bus
 from tests.page.support import (
+    DESKTOP,
     GPU,
     PHONE,
     Pool,
@@ -54,12 +54,15 @@ def fill_pool(pool):
         node(CORDONED, server, taints=[taint]),
         node(LOST, server, static=False),
         node("small", {"cpu": 64}),
+        node("spare", {"cpu": 1}),
         node(HOSTILE_NAMES[0].replace("/", ""), {"cpu": 1}),
         {"type": "node.cordoned", "node": CORDONED, "reason": "a fan has failed"},
-        {"type": "node.cordoned", "node": "small", **window},
+        {"type": "node.cordoned", "node": "spare", **window},
     )
+    folds = (job(f"fold-{n}", "vision", {GPU: 1, "cpu": 16}, on=BUSY) for n in range(8))
+    pool.send(*folds, user="ana")
+    pool.wait_for("fold-7", "admitted")
     pool.send(
-        *(job(f"fold-{n}", "vision", {GPU: 1, "cpu": 16}, on=BUSY) for n in range(8)),
         job("j-1041", "speech", {GPU: 4}, name="whisper-large", payload={"key": "hunter2"}),
         job("crashed", "misc", on="small"),
         job("stray", "no-such-queue"),
@@ -99,17 +102,25 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def tab(browser, pool):
+    with new_page(browser, pool.url) as page:
+        yield page
+
+
 @pytest.fixture
-def visit(browser, pool):
-    with ExitStack() as pages:
+def visit(tab, pool):
+    def visit(place="", user="ana", viewport=DESKTOP):
+        tab.set_viewport_size(viewport)
+        tab.evaluate(
+            "place => { localStorage.clear(); history.pushState(null, '', place) }", f"#/{place}"
+        )
+        tab.reload()
+        sign_in(tab, pool.token(user))
+        expect(tab.locator(".account")).to_contain_text(user)
+        return tab
 
-        def visit(place="", user="ana", **options):
-            page = pages.enter_context(new_page(browser, f"{pool.url}/#/{place}", **options))
-            sign_in(page, pool.token(user))
-            expect(page.locator(".account")).to_contain_text(user)
-            return page
-
-        yield visit
+    return visit
 
 
 def test_the_pool_tells_borrowing_without_colour_and_counts_an_ignored_resource(visit):
@@ -172,11 +183,11 @@ def test_nodes_show_their_state_and_all_their_work_at_both_widths(visit):
     tiles = {name: page.locator(".node", has=link(page, name)) for name in (BUSY, CORDONED, LOST)}
     expect(tiles[CORDONED].locator(".pill")).to_have_text("cordoned")
     expect(tiles[LOST].locator(".pill")).to_have_text("lost")
-    for size in PHONE, {"width": 1280, "height": 800}:
+    for size in PHONE, DESKTOP:
         page.set_viewport_size(size)
         for name in CORDONED, LOST:
             assert is_whole(tiles[name].locator(".pill")) and is_whole(link(tiles[name], name))
-    expect(page.locator(".node", has=link(page, "small"))).to_contain_text(
+    expect(page.locator(".node", has=link(page, "spare"))).to_contain_text(
         re.compile("Maintenance from .* until .*firmware")
     )
 
@@ -193,7 +204,7 @@ def test_nodes_show_their_state_and_all_their_work_at_both_widths(visit):
 
 def test_long_ids_are_shown_to_their_ends_and_no_view_is_wider_than_a_phone(visit):
     page = visit("queues/speech")
-    for size in {"width": 1280, "height": 800}, PHONE:
+    for size in DESKTOP, PHONE:
         page.set_viewport_size(size)
         for id in LONG_IDS:
             assert is_whole(link(card(page, "Jobs"), id))
@@ -275,7 +286,7 @@ def test_a_refresh_keeps_scrolling_selection_focus_and_a_click(visit, pool):
     assert page.evaluate("`${getSelection()}`") == "kept-1"
     assert first.evaluate("node => node.getBoundingClientRect().top < innerHeight && scrollY > 0")
 
-    # The change is drawn only once the press has lasted long, and the row moves only then.
+    # A change is drawn between the press and the release.
     second.hover()
     page.mouse.down()
     submit(4)
