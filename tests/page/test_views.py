@@ -297,11 +297,12 @@ def test_a_refresh_keeps_scrolling_selection_focus_and_a_click(visit, pool):
 
 def test_sorting_and_escape_keep_the_keyboards_place(visit):
     page = visit(f"nodes/{BUSY}", viewport={"width": 1280, "height": 400})
-    button(page, "Job").focus()
+    heading = card(page, "Jobs").locator("th button").first
+    heading.focus()
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
     expect(rows(page, "Jobs").first).to_contain_text("fold-7")
-    expect(button(page, "Job")).to_be_focused()
+    expect(heading).to_be_focused()
 
     link(page, "fold-2").focus()
     scrolled = page.evaluate("scrollY")

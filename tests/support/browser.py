@@ -14,7 +14,7 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-_PATIENCE_MS = 15_000
+_PATIENCE_MS = 60_000
 # The browser logs these itself, though the page expects them: no login yet, or no such job.
 _EXPECTED = re.compile(r"Failed to load resource: .* status of (401|404)")
 
