@@ -89,6 +89,7 @@ async def test_any_query_gives_what_a_plain_filter_does(embedded_bus, monkeypatc
     stream, rows = many(rng)
     await publish(embedded_bus, stream)
     async with indexed(embedded_bus) as history:
+        assert history.find(rows[-1]["id"]).outcome == rows[-1]["outcome"]
         for _ in range(50):
             query = random_query(rng, rows)
             wanted = [row for row in rows if all(matches(row, *each) for each in query.items())]

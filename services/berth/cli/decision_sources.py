@@ -72,7 +72,7 @@ async def _through(server: Server) -> AsyncIterator[Source]:
         if (oldest := await decision_from(0)) is None:
             raise no_decisions(head.pool, "--server")
         latest = await decision_from(head.seq) or oldest
-        assumed = None
+        assumed: Config | None = None
         if oldest.seq > 1:
             assumed = (await connection.call("GET", "/config", ConfigInForce)).config
         async with aclosing(batches(0, oldest.seq)) as each:

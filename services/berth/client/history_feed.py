@@ -32,7 +32,7 @@ from berth.model.history import Bill, BillQuery, QueueUsage, UsageQuery, Workloa
 from berth.model.listings import WorkloadPage, WorkloadQuery
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION, STATE
 
-_BATCH = 4000
+_BATCH = 2000
 _BATCH_BYTES = 4 << 20
 _POLL_SECONDS = 0.25
 # Waking for every small commit would take processor time from the scheduler, for no gain.

@@ -14,6 +14,7 @@ from berth.history.entries import Head, pack
 from berth.model.errors import BerthError
 
 FORMAT = 1
+ID_TREE_ROWS = 65_536
 
 _APPLICATION = b"BRTI"
 _APPLICATION_AT = 68
@@ -31,7 +32,8 @@ CREATE TABLE finished (
     class TEXT NOT NULL, state TEXT, reason TEXT, array TEXT, nodes TEXT,
     submitted INTEGER NOT NULL, ended INTEGER NOT NULL, leads INTEGER NOT NULL,
     words TEXT NOT NULL, entry BLOB NOT NULL);
-CREATE INDEX finished_ids ON finished (id);
+-- In one tree, random ids would make each commit write a page for each workload.
+CREATE INDEX finished_ids ON finished (number / {ID_TREE_ROWS}, id);
 -- The tasks of an array that ended alike. The last of them `leads`.
 CREATE TABLE alike (key BLOB PRIMARY KEY, leader INTEGER NOT NULL, tasks BLOB NOT NULL);
 -- The indexes of `finished`, which search.py describes.

@@ -5,11 +5,20 @@ from sqlite3 import Connection
 import msgspec
 
 from berth.history.entries import Entry, Grant, Run, Tasks, unpack_entry
+from berth.history.file import ID_TREE_ROWS
 from berth.model.history import Attempt, WorkloadRecord
 from berth.model.indexes import read_ranges, split_task_id
 from berth.model.quantity import Resources
 
 _RECENT_USES = 8
+_ENDED = f"""
+WITH RECURSIVE trees (tree) AS (
+    SELECT max(number) / {ID_TREE_ROWS} FROM finished
+    UNION ALL SELECT tree - 1 FROM trees
+    WHERE tree > (SELECT min(number) FROM finished) / {ID_TREE_ROWS})
+SELECT entry FROM finished INDEXED BY finished_ids
+WHERE number / {ID_TREE_ROWS} IN trees AND id = ?
+ORDER BY number / {ID_TREE_ROWS} DESC, number DESC LIMIT ?"""
 
 _unpack_grant = msgspec.json.Decoder(Grant).decode
 
@@ -41,8 +50,7 @@ def _live(database: Connection, id: str) -> Entry | None:
 
 
 def _ended(database: Connection, id: str, most: int) -> list[Entry]:
-    latest = "SELECT entry FROM finished WHERE id = ? ORDER BY number DESC LIMIT ?"
-    return [unpack_entry(packed) for (packed,) in database.execute(latest, [id, most])]
+    return [unpack_entry(packed) for (packed,) in database.execute(_ENDED, [id, most])]
 
 
 def _unannounced_task(database: Connection, id: str, ended: Entry | None) -> Entry | None:

@@ -29,7 +29,7 @@ SEGMENT = 32 * BLOCK
 
 _STEP_ROWS = 2048
 # Two common facets that never meet are walked in full, so a step looks only so far back.
-_FACET_REACH = 200_000
+_FACET_REACH = 100_000
 _PAGE_SECONDS = 0.025
 _MAX_TRIGRAMS = 24
 _MAX_QUEUE_TOKENS = 32
