@@ -1,6 +1,7 @@
 """Tokens, a trusted proxy, the public view, and what another web site can do."""
 
 import json
+import re
 import threading
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -40,7 +41,10 @@ def web_server(answer):
 
 
 def proxy_to(url, user, changes):
-    """It serves the pool under /berth/, and notes the answers to all but GET in `changes`."""
+    """It serves the pool under /berth/, and notes the answers to all but GET in `changes`.
+
+    Pages of workloads come short through it, as they do from a very large pool.
+    """
 
     def forward(request):
         if not request.path.startswith("/berth/"):
@@ -48,7 +52,10 @@ def proxy_to(url, user, changes):
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         headers = dict(request.headers) | {"X-Forwarded-User": user}
         with closing(connect(url)) as connection:
-            connection.request(request.command, request.path.removeprefix("/berth"), body, headers)
+            path = re.sub(
+                r"(workloads\?.*limit=)\d+", r"\g<1>2", request.path.removeprefix("/berth")
+            )
+            connection.request(request.command, path, body, headers)
             response = connection.getresponse()
             if request.command != "GET":
                 changes.append((request.command, response.status))
@@ -107,7 +114,7 @@ def test_a_public_view_only_reads_and_the_recorder_offers_no_signing_in(berth, e
 
 def test_behind_a_proxy_the_page_acts_for_its_user_and_no_other_site_can(berth, embedded_bus):
     pool = Pool(berth, embedded_bus, CONFIG, "--trust-proxy", "127.0.0.1")
-    pool.send(job("train", "default"), user="ana")
+    pool.send(*(job(id, "default") for id in ("a", "b", "c", "d", "train")), user="ana")
     changes, blank = [], (200, [("Content-Type", "text/html")], b"<link rel=icon href=data:,>")
     with (
         proxy_to(pool.url, "ana", changes) as proxy,
@@ -141,7 +148,7 @@ def test_behind_a_proxy_the_page_acts_for_its_user_and_no_other_site_can(berth, 
 
         with new_page(browser, f"{proxy}/berth/") as page:
             link(page, "My jobs").click()
-            expect(rows(page, "Jobs")).to_have_count(1)
+            expect(rows(page, "Jobs")).to_have_count(5)
             expect(page.locator(".account")).to_have_text("ana")
             show(page, "/jobs/train")
             button(page, "Cancel…").click()

@@ -128,7 +128,7 @@ def test_the_pool_tells_borrowing_without_colour_and_counts_an_ignored_resource(
     expect(tile(page, "GPU in use")).to_contain_text("8 of a quota of 8")
     vision = rows(page, "Cohorts and queues").filter(has=link(page, "vision"))
     expect(vision).to_contain_text(re.compile(r"8 / 4\s*4 borrowed"))
-    expect(vision.locator(".striped")).to_have_css("background-image", re.compile("gradient"))
+    expect(vision.locator(".meter i").last).to_have_css("background-image", re.compile("gradient"))
     button(page, "research").click()
     expect(vision).to_have_count(0)
     expect(button(page, "research")).to_be_focused()

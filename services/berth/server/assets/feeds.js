@@ -2,8 +2,9 @@
 // then asked for again and again, until a drawing no longer names it or the tab is hidden.
 
 const REFRESH = SECOND;
-// A slow answer is asked for less often, so that a page keeps the server busy a fifth of the time.
+// A slow answer is asked for less often, to spare a server that is busy.
 const REST_FACTOR = 4;
+const LONGEST_REST = 5 * SECOND;
 
 class Feed {
   // The last answer and when it came. It stays while the next is on its way, or fails.
@@ -39,8 +40,8 @@ class Feed {
     if (this.#asking !== turn) return;
     this.#asking = null;
     if (!wantedFeeds.has(this)) return;
-    const rest = this.backsOff && !failure ? REST_FACTOR * (performance.now() - began) : 0;
-    this.#due = began + Math.max(failure ? Math.min(this.every, 5 * REFRESH) : this.every, rest, turn.rest);
+    const rest = this.backsOff && !failure ? Math.min(REST_FACTOR * (performance.now() - began), LONGEST_REST) : 0;
+    this.#due = began + Math.max(failure ? Math.min(this.every, LONGEST_REST) : this.every, rest, turn.rest);
     Object.assign(this, { value, failure }, !failure && { time: Date.now(), isCurrent: true });
     if (failure?.status === 401) forgetSession();
     drawSoon();

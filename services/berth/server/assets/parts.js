@@ -83,15 +83,11 @@ function tabsFor(parameter, label, options, initial = Object.keys(options)[0]) {
   return [options[chosen], tabs(label, names, chosen, (name) => setParameters({ [parameter]: name.toLowerCase() }))];
 }
 
-// Stripes tell what is borrowed, as well as the colour. Quota sits at the same place in every
-// row, unless borrowing needs more room.
-function quotaMeter(used, quota, borrowed) {
-  const bar = meter([[used - borrowed, "own"], [borrowed, "borrowed"]], Math.max(used, quota * 1.5), quota);
-  bar.children[1].className = "striped";
-  return bar;
-}
+// Quota sits at the same place in every row, unless borrowing needs more room.
+const quotaMeter = (used, quota, borrowed) =>
+  meter([[used - borrowed, "own"], [borrowed, "borrowed"]], Math.max(used, quota * 1.5), quota);
 
-const quotaLegend = () => [swatch("own"), "own quota\u2003", h("i", { class: "swatch striped" }), "borrowed"];
+const quotaLegend = () => [swatch("own"), "own quota\u2003", swatch("borrowed"), "borrowed"];
 
 // A column has a `name` and a `cell` for a row. It may have a `class`, and a value to sort `by`.
 function rowTable(columns, rows, keyOf, heading = (column) => h("th", { class: column.class }, column.name)) {
