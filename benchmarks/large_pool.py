@@ -65,9 +65,12 @@ async def _make(bus: Bus, finished: int, backlog: Backlog) -> None:
         await log.ensure_topics()
         async with log.lead(ROLE) as writer:
             leader, began = _Leader(writer), wall_clock() - _HISTORY_MILLIS - _BACKLOG_MILLIS
-            await leader.send(_layout(), began)
-            for first in range(0, finished, _BATCH):
+            await leader.send([_config("None"), *_nodes()], began)
+            batches = range(0, finished, _BATCH)
+            for first in batches:
                 now = began + _HISTORY_MILLIS * first // finished
+                if first == batches[len(batches) * 9 // 10]:  # Placing takes most of the time.
+                    await leader.send([_config("Pack")], now)
                 await leader.run_through(range(first, min(finished, first + _BATCH)), now)
             now = began + _HISTORY_MILLIS
             running = await leader.send(_fillers(), now)
@@ -126,11 +129,14 @@ def _completion(admitted: Admitted) -> Event:
     return Completed(admitted.id, admitted.attempt, outcome="Failed", exit_code=1)
 
 
-def _layout() -> Iterator[Document]:
+def _config(placement: str) -> Document:
     queues = {f"q{n}": queue(f"c{n // 10}", {"cpu": _QUOTA}) for n in range(QUEUES)}
     queues[BIG_QUEUE] = queue(None, {"cpu": _BIG_QUOTA, "memory": "1Ti"})
-    config = {"admins": ["operator"], "queues": queues, "settings": {"placement": "Pack"}}
-    yield {"type": "config.applied", "config": config}
+    config = {"admins": ["operator"], "queues": queues, "settings": {"placement": placement}}
+    return {"type": "config.applied", "config": config}
+
+
+def _nodes() -> Iterator[Document]:
     for n in range(NODES):
         capacity = {"cpu": 8, "memory": "64Gi"}
         yield {"type": "node.stats", "node": f"node-{n}", "capacity": capacity, "static": True}

@@ -40,7 +40,8 @@ def server(bench: Bench) -> Iterator[Figure]:
     bench.note(
         f"{finished:,} finished and {sum(backlog):,} waiting: {backlog.unlike:,} all unlike in one "
         f"queue, {backlog.alike:,} in {QUEUES:,} queues, an array of {backlog.tasks:,} and a chain "
-        f"of {backlog.chained:,}. Times are whole requests over TCP with a token, on Kafka."
+        f"of {backlog.chained:,}. The last tenth of the finished ran on nodes. "
+        "Times are whole requests over TCP with a token, on Kafka."
     )
     for _ in range(bench.runs):
         with empty_pool(bench, bench.kafka_bus()) as pool:

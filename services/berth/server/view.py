@@ -4,6 +4,7 @@ It reads the state and the decisions, and only while somebody looks.
 """
 
 import asyncio
+import gc
 from time import monotonic
 
 from berth.log import Bus
@@ -49,6 +50,7 @@ class _View:
         while True:
             await self._is_wanted.wait()
             await self._serve(self.backend())
+            gc.collect()  # An engine is full of cycles.
 
     async def _serve(self, backend: Backend) -> None:
         async with backend.log:

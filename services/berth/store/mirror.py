@@ -5,6 +5,7 @@ at a time, for all who were waiting when it began.
 """
 
 import asyncio
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
@@ -15,6 +16,7 @@ from berth.model.errors import BerthError
 from berth.model.state import Facts
 from berth.model.timetext import format_duration
 from berth.runtime.clock import uptime, wall_clock
+from berth.runtime.collector import collect_less_often
 from berth.runtime.tasks import run_together
 from berth.store.follower import Follower
 
@@ -89,13 +91,15 @@ class Mirror:
     async def follow(self, connected: Callable[[], None]) -> None:
         """For ever, or until an outage. Call it again then."""
         follower = self._follower
+        collect_less_often()  # A full collection stops a process with a large pool for seconds.
         try:
             while True:
                 with self._check():
                     has_state = await follower.catch_up(self._log)
-                    # A follower that has begun to load afresh has nothing until that is done.
-                    if has_state or self._engine is None:
-                        self._engine = follower.engine if has_state else Engine(())
+                    # Otherwise it may be halfway through loading, and we keep what we have.
+                    if has_state:
+                        self._take(follower.engine)
+                    self._engine = self._engine or Engine(())
                 connected()
                 if has_state:
                     self._reader = None
@@ -108,6 +112,12 @@ class Mirror:
             self._failure = error
             self._tell()
             raise
+
+    def _take(self, engine: Engine) -> None:
+        was_loaded_afresh = self._engine not in (None, engine) and self._silence is not None
+        self._engine = engine
+        if was_loaded_afresh:
+            gc.collect()  # The last engine is full of cycles.
 
     def _note(self, reader: Reader) -> None:
         self._reader = reader

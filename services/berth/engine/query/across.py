@@ -1,12 +1,12 @@
 """The live workloads of all queues as one list, by offset, and with one row for each array."""
 
 from bisect import bisect_left
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Literal
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query.index import Index
-from berth.engine.query.lane import Entry, Section
+from berth.engine.query.lane import Entry, Lane, Section
 from berth.engine.query.listing import Listing
 from berth.engine.query.status import in_state_since
 from berth.engine.workloads.workload import Workload
@@ -27,9 +27,11 @@ def across_queues(
     """The heads of all lines first, then the seconds, and so on. Or else the oldest that is
     ineligible, or the latest to hold resources. An array's row is that of its first task."""
     listing, text = Listing(state, index, query, units), paging.search.lower()
-    entries = list(chain.from_iterable(listing.matches()))
-    keys = _keys(state, entries, listing)
-    if text or state.workloads.arrays:
+    lanes = [index.lanes[name] for name in listing.lanes()]
+    entries = list(chain.from_iterable(chunk for lane in lanes for chunk in lane.chunks()))
+    keys = _keys(state, entries, lanes)
+    heads = [entry.workload for lane in lanes for entry in lane.of_arrays]
+    if text or len(set(heads)) < len(heads):
         seen: set[Workload] = set()
         kept = [
             at
@@ -49,7 +51,7 @@ def across_queues(
     return WorkloadPage(items=[listing.first_row(entries[at]) for at in shown], total=len(keys))
 
 
-def _keys(state: State, entries: list[Entry], listing: Listing) -> list[int]:
+def _keys(state: State, entries: list[Entry], lanes: list[Lane]) -> list[int]:
     section = entries[0].section if entries else None
     if section is Section.HOLDING:
         return [-in_state_since(_first_task(entry)) for entry in entries]
@@ -57,13 +59,7 @@ def _keys(state: State, entries: list[Entry], listing: Listing) -> list[int]:
         return [-(entry.workload.spec.priority or 0) for entry in entries]
     if section is Section.UNRANKED:
         return [entry.workload.submitted for entry in entries]
-    keys, queue = [0], None
-    for chunk in listing.matches():
-        before = keys.pop()
-        if queue != (queue := chunk[0].workload.queue_name):
-            before = 0
-        keys += accumulate([entry.size for entry in chunk], initial=before)
-    return keys[:-1]
+    return list(chain.from_iterable(lane.sizes_before() for lane in lanes))
 
 
 def _first_task(entry: Entry) -> Workload:

@@ -30,7 +30,7 @@ _ENDINGS = {
     Outcome.EVICTED: "ended with no requeues left",
 }
 _MAX_NAMED_NODES = 4
-_MAX_ANCESTORS = 5000
+_MAX_ANCESTORS = 3000
 _TIMES = (
     "time",
     "submitted_time",

@@ -198,8 +198,8 @@ def _entry(workload: Workload, section: Section) -> Entry:
 
 def _text(workload: Workload, after_id: str = "") -> str:
     spec = workload.spec
-    names = f"{workload.id}{after_id}\n{spec.name or ''}\n{spec.user or ''}\n{workload.queue_name}"
-    return names.lower()
+    names = workload.id + after_id, spec.name or "", spec.user or "", workload.queue_name
+    return "\n".join(["", *names]).lower()
 
 
 def _stand_in(spec: Submission, arrival: int) -> Workload:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import accumulate
 from operator import attrgetter
 
 from msgspec import Struct
@@ -33,7 +34,7 @@ class Entry(Struct, gc=False, eq=False):
     section: Section
     # For tasks, their array's head.
     workload: Workload
-    # All that a search looks at, in lower case.
+    # Its id, name, user and queue in lower case, each after a line break.
     text: str
     size: int = 1
     parts: list[Part] | None = None
@@ -44,7 +45,9 @@ class Lane:
     """One section of one queue."""
 
     def __init__(self) -> None:
+        # In workloads, and those of its entries that stand for tasks.
         self.size = 0
+        self.of_arrays: dict[Entry, None] = {}
         self._chunks: list[list[Entry]] = []
         # For each chunk: the sum of its sizes, and a key that parts it from the next chunk.
         self._sizes: list[int] = []
@@ -61,6 +64,8 @@ class Lane:
             self._bounds[at] = entry.key
         self._sizes[at] += entry.size
         self.size += entry.size
+        if entry.parts is not None:
+            self.of_arrays[entry] = None
         if len(chunk := self._chunks[at]) > _MAX_CHUNK:
             halves = chunk[: _MAX_CHUNK // 2], chunk[_MAX_CHUNK // 2 :]
             self._chunks[at : at + 1] = halves
@@ -73,6 +78,7 @@ class Lane:
         del chunk[bisect_left(chunk, entry.key, key=_by_key)]
         self._sizes[at] -= entry.size
         self.size -= entry.size
+        self.of_arrays.pop(entry, None)
         if not chunk:
             del self._chunks[at], self._sizes[at], self._bounds[at]
 
@@ -83,6 +89,17 @@ class Lane:
         if self._sizes[at] != len(chunk):
             within = sum([each.size for each in chunk[:within]])
         return sum(self._sizes[:at]) + within
+
+    def sizes_before(self) -> list[int]:
+        """The `size_before` of every entry."""
+        found, before = list[int](), 0
+        for chunk, size in zip(self._chunks, self._sizes, strict=True):
+            if size == len(chunk):
+                found += range(before, before + size)
+            else:
+                found += accumulate([each.size for each in chunk[:-1]], initial=before)
+            before += size
+        return found
 
     def chunks(self, start: Key | None = None) -> Iterator[list[Entry]]:
         """The entries from `start` on, some hundreds at a time."""

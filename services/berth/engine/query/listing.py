@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from msgspec import Struct
 from berth.engine.lifecycle.state import State
 from berth.engine.query import status
 from berth.engine.query.index import Index, key_in, listed_as, positions
-from berth.engine.query.lane import Entry, Part, Section
+from berth.engine.query.lane import Entry, Key, Part, Section
 from berth.engine.query.reasons import group_reason, search_units, standing_reason
-from berth.engine.query.sieves import sections, sieves
+from berth.engine.query.sieves import Sieve, exact_sieves, quick_sieves, sections
 from berth.engine.query.tasks import containing, positions_asleep, starting_with
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import Array
@@ -25,7 +25,7 @@ from berth.model.quantity import Resources
 from berth.model.status import WaitReason, WorkloadStatus
 
 # What things cost, in looks at one entry.
-_UNIT, _ROW, _REASON, _TASK, _ARRAY = 50, 150, 15, 2, 200
+_UNIT, _WORKLOAD, _ROW, _REASON, _TASK, _ARRAY = 40, 4, 150, 15, 2, 200
 
 
 class Place(Struct, array_like=True):
@@ -64,6 +64,12 @@ class Listing:
         self._looks = 0
         self._reasons: dict[Group, WaitReason | None] = {}
         self._may_plan = True
+        quick = [(sieve, 1) for sieve in quick_sieves(query)]
+        # For each section in which anything can match, with their costs.
+        self._sieves: dict[Section, list[tuple[Sieve, int]]] = {
+            section: quick + [(sieve, _WORKLOAD) for sieve in exact_sieves(state, query, section)]
+            for section in sections(state, query)
+        }
 
     def page(self, start: Place | None) -> LivePage:
         items, following = self._fill(start)
@@ -71,9 +77,13 @@ class Listing:
             return LivePage(items, None, following)
         return LivePage(items, self._count() if following else len(items), following)
 
-    def matches(self) -> Iterator[list[Entry]]:
-        """Queue by queue, the entries that pass the sieves, however long that takes."""
-        return (passed for _, passed in self._chunks(None))
+    def lanes(self) -> list[tuple[str, Section]]:
+        """In order, those in which anything can match."""
+        queues = set(self._query.queue)
+        names = [n for n in self._index.lanes if n[1] in self._sieves]
+        if self._query.array is not None:
+            names = [name for name in names if self._index.lanes[name].of_arrays]
+        return sorted([n for n in names if not queues or n[0] in queues], key=_lane_order)
 
     def first_row(self, entry: Entry) -> WorkloadStatus:
         """Of an entry that matches. Once the units are spent, it may lack its reason."""
@@ -103,41 +113,48 @@ class Listing:
 
     def _count(self) -> int | None:
         total, query = 0, self._query
-        for _, passed in self._chunks(None):
-            if self._is_spent():
-                return None
-            self._looks += len(passed) // 2
-            to_look_at = passed if query.reason else [e for e in passed if e.parts is not None]
-            total += len(passed) - len(to_look_at)
-            for entry in to_look_at:
+        for name in self.lanes():
+            lane = self._index.lanes[name]
+            batches: Iterable[list[Entry]]
+            if self._sieves[name[1]] or query.reason:
+                batches = (passed for _, passed in self._sieved(name, None))
+            else:
+                batches = [folded := list(lane.of_arrays) if query.fold else []]
+                total += lane.size - sum(entry.size for entry in folded)
+            for passed in batches:
                 if self._is_spent():
                     return None
-                if entry.parts is None:
-                    total += self._reason(entry.workload) == query.reason
-                elif query.fold:
-                    total += len(self._alike(entry))
-                else:
-                    total += sum(len(each.positions) for each in self._alike(entry))
+                for entry in passed:
+                    if entry.parts is None:
+                        total += not query.reason or self._reason(entry.workload) == query.reason
+                    else:
+                        groups = self._alike(entry)
+                        total += (
+                            len(groups) if query.fold else sum(len(g.positions) for g in groups)
+                        )
+                    if (query.reason or entry.parts is not None) and self._is_spent():
+                        return None
+                self._looks += len(passed)
         return total
 
     def _chunks(self, start: Place | None) -> Iterator[tuple[Entry, list[Entry]]]:
-        """The first entry of each chunk, and those of its entries that pass."""
-        state, query, lanes = self._state, self._query, self._index.lanes
-        by_section = {each: list(sieves(state, query, each)) for each in sections(state, query)}
-        queues = set(query.queue)
-        wanted = [n for n in lanes if n[1] in by_section and (not queues or n[0] in queues)]
-        for name in sorted(wanted, key=_lane_order):
-            key = None
-            if start and _lane_order(name) < _lane_order((start.queue, start.section)):
-                continue
-            if start and name == (start.queue, start.section):
+        for name in self.lanes():
+            if start is None or _lane_order(name) > _lane_order((start.queue, start.section)):
+                yield from self._sieved(name, None)
+            elif name == (start.queue, start.section):
                 key = key_in(start.section, start.priority, start.name, start.arrival)
-            for chunk in lanes[name].chunks(key):
-                passed = chunk
-                for sieve in by_section[name[1]]:
-                    self._looks += len(passed)
-                    passed = sieve(passed)
-                yield chunk[0], passed
+                yield from self._sieved(name, key)
+
+    def _sieved(
+        self, name: tuple[str, Section], start: Key | None
+    ) -> Iterator[tuple[Entry, list[Entry]]]:
+        """The first entry of each of a lane's chunks, and those of its entries that pass."""
+        for chunk in self._index.lanes[name].chunks(start):
+            passed = chunk
+            for sieve, cost in self._sieves[name[1]]:
+                self._looks += cost * len(passed)
+                passed = sieve(passed)
+            yield chunk[0], passed
 
     def _rows(self, entry: Entry, from_task: int) -> Iterator[tuple[int, WorkloadStatus]]:
         """Each with its `Place.task`."""

@@ -1,5 +1,8 @@
 """Why waiting work waits. The rules and the search that decide give the answer."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from berth.engine.admission.planner import Refusal, plan
 from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
@@ -14,6 +17,11 @@ from berth.model.status import WaitReason
 # What an engine that has decisions to take may spend on one queue's groups, and on one of them.
 _QUEUE_UNITS, _GROUP_UNITS = 400, 200
 _RULES_UNITS = 10
+
+# Groups that stand one behind the other, their reason, and how many workloads it holds for.
+Stretch = tuple[list[Group], WaitReason | None, int]
+
+_reason_of, _size_of = attrgetter("reason"), attrgetter("size")
 
 
 def ineligibility(state: State, workload: Workload) -> WaitReason | None:
@@ -67,32 +75,43 @@ def group_reason(
 
 def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReason | None, int]]:
     """The groups in the order of the line, each with a reason and how many it holds for."""
+    return [
+        (group, reason, size if len(groups) == 1 else group.size)
+        for groups, reason, size in stretches(state, queue)
+        for group in groups
+    ]
+
+
+def stretches(state: State, queue: QueueState) -> list[Stretch]:
+    """The same, with neighbours of one reason together, as a line can have 200,000 groups."""
     groups = queue.line.in_order
     if not groups:
         return []
+    in_line = len(queue.pending) - len(queue.aside)
     if reason := standing_reason(state, groups[0].first):
-        return [(group, reason, group.size) for group in groups]
+        return [(groups, reason, in_line)]
     if not queue.strict:
-        reasons = _reasons(state, queue, groups)
-        return [(group, why, group.size) for group, why in zip(groups, reasons, strict=True)]
-    head, behind = groups[0], WaitReason.BEHIND_HEAD
-    found = [(head, _reasons(state, queue, [head])[0], 1), (head, behind, head.size - 1)]
-    return [each for each in found if each[2]] + [(each, behind, each.size) for each in groups[1:]]
+        return _stretches(state, queue, groups)
+    head, behind = groups[:1], WaitReason.BEHIND_HEAD
+    ((_, reason, size),) = _stretches(state, queue, head)
+    found = [(head, reason, 1), (head, behind, size - 1), (groups[1:], behind, in_line - size)]
+    return [each for each in found if each[2]]
 
 
-def _reasons(state: State, queue: QueueState, groups: list[Group]) -> list[WaitReason | None]:
+def _stretches(state: State, queue: QueueState, groups: list[Group]) -> list[Stretch]:
     """The reason of each group's last refusal, unless a rate limit may be hiding a plan."""
     is_limited = state.termination is Termination.RATE_LIMITED or queue.spec.rate_limit
     effort, decides = state.effort, state.activity.rounds > 0
-    last_unit, reasons, reason = effort.units + _QUEUE_UNITS, [], None
-    for group in groups:
-        if group.reason is not None and not is_limited:
-            reason = group.reason
-        elif decides and effort.units > last_unit:
-            reason = group.reason or reason  # It has yet to be looked at, behind one that waits.
-        else:
+    last_unit, found, reason = effort.units + _QUEUE_UNITS, [], None
+    for known, neighbours in groupby(groups, _reason_of):
+        for group in neighbours:
+            if (known is not None and not is_limited) or (decides and effort.units > last_unit):
+                # One that has yet to be looked at is behind one that waits.
+                reason, rest = known or reason, [group, *neighbours]  # noqa: B031
+                found.append((rest, reason, sum(map(_size_of, rest))))
+                break
             reason = group_reason(state, queue, group, _GROUP_UNITS if decides else None)
             if decides and reason is WaitReason.SEARCH_CUT_SHORT:
-                reason = group.reason
-        reasons.append(reason)
-    return reasons
+                reason = known
+            found.append(([group], reason, group.size))
+    return found

@@ -1,6 +1,7 @@
 """A listing's filters. Each goes over many entries at once, as a call for each would be slow."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query.lane import Entry, Section
@@ -30,12 +31,30 @@ def sections(state: State, query: WorkloadQuery) -> set[Section]:
     return found
 
 
-def sieves(state: State, query: WorkloadQuery, section: Section) -> Iterator[Sieve]:
-    """They leave out the reason. Where an array's tasks can differ, they let all of them pass."""
+def quick_sieves(query: WorkloadQuery) -> Iterator[Sieve]:
+    """They look only at the entries, which is several times quicker than at their workloads."""
+    if query.array is not None:
+        yield lambda all_: [e for e in all_ if e.parts is not None]
+    user, name, prefix = query.user, query.name, query.prefix
+    for text in (
+        query.search,
+        user and f"\n{user}\n",
+        name and f"\n{name}",
+        prefix and f"\n{prefix}",
+    ):
+        # A letter's lower case can depend on what follows it.
+        if text and (text is query.search or text.isascii()):
+            yield partial(_containing, text.lower())
+
+
+def _containing(text: str, all_: list[Entry]) -> list[Entry]:
+    return [e for e in all_ if text in e.text or e.parts is not None]
+
+
+def exact_sieves(state: State, query: WorkloadQuery, section: Section) -> Iterator[Sieve]:
+    """For the rest but the reason. Where an array's tasks can differ, they let all of them pass."""
     if (array := query.array) is not None:
-        yield lambda all_: [e for e in all_ if e.parts is not None and e.workload.id == array]
-    if text := query.search.lower():
-        yield lambda all_: [e for e in all_ if text in e.text or e.parts is not None]
+        yield lambda all_: [e for e in all_ if e.workload.id == array]
     if (user := query.user) is not None:
         yield lambda all_: [e for e in all_ if e.workload.spec.user == user]
     if (name := query.name) is not None:

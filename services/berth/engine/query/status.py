@@ -7,12 +7,12 @@ from itertools import islice
 
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.state import State
-from berth.engine.query.reasons import group_reasons, ineligibility, standing_reason
+from berth.engine.query.reasons import group_reasons, ineligibility, standing_reason, stretches
 from berth.engine.quota.accounts import SHARE_BITS, WEIGHTLESS, Account, Member
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import total_requests
-from berth.engine.workloads.workload import Workload
+from berth.engine.workloads.workload import Group, Workload
 from berth.model.events import Submission
 from berth.model.quantity import MILLI, ByFlavor, Resources
 from berth.model.state import Phase
@@ -122,11 +122,12 @@ def _count_line(
     fronts: list[tuple[Workload, int]],
     blocked: dict[WaitReason, int],
 ) -> None:
-    reasons = group_reasons(state, queue)
-    for _, reason, size in reasons:
+    by_group: dict[Group, WaitReason | None] = {}
+    for groups, reason, size in stretches(state, queue):
         if reason:
             blocked[reason] += size
-    by_group = {group: reason for group, reason, _ in reasons} if fronts else {}
+        if fronts:
+            by_group |= dict.fromkeys(groups, reason)
     for front, behind in fronts:
         if front.group and (reason := by_group[front.group]):
             blocked[reason] += behind
