@@ -13,8 +13,12 @@ from tests.support.pools import fetch
 
 _SCRAPE_SECONDS = 15
 _POLL_SECONDS = 2
-# What recorder/assets/live.js asks for, after /api/pool, in a pool without nodes.
-_PANELS = ("queues?limit=14", "workloads?limit=14&state=waiting", "decisions?limit=10")
+# What the page asks for beside the overview, in a pool without nodes.
+_PANELS = (
+    "queue-tree?limit=14",
+    "workloads?limit=10&state=waiting&eligible=true&fold=true",
+    "recent-decisions?limit=10",
+)
 _SCRAPES = 10
 
 
@@ -50,7 +54,7 @@ async def _watch(pool: Pool, seconds: float) -> None:
             await asyncio.to_thread(_get, f"{pool.url(service)}/metrics")
 
     async def poll() -> None:
-        api, loop = f"{pool.url('recorder')}/api", asyncio.get_running_loop()
+        api, loop = f"{pool.url('recorder')}/api/public", asyncio.get_running_loop()
         end = loop.time() + seconds
         while loop.time() < end:
             await asyncio.to_thread(_get, f"{api}/pool")

@@ -55,6 +55,16 @@ def test_the_runner_is_measured_beside_hyperqueue(berth):
     assert rows["Berth / HyperQueue: jobs"]["met"] is not None
 
 
+@pytest.mark.slow
+def test_the_server_is_measured_with_every_kind_of_question(berth, kafka):
+    command = [sys.executable, "-m", "benchmarks", "server", *TINY, "--json"]
+    process = berth.spawn(command, cwd=ROOT, env=berth.environment(env={"BERTH_TEST_KAFKA": kafka}))
+    assert process.wait(400) == 0, process.output()
+    rows = {row["name"]: row for row in json.loads(process.output().splitlines()[-1])["rows"]}
+    assert rows["page: finished, searched: worst"]["met"] is not None
+    assert rows["berth workloads: peak memory"]["met"]
+
+
 def test_a_wrong_answer_fails_the_case(monkeypatch, tmp_path):
     class Forgetful(rig.Engine):
         def advance(self, events, now):

@@ -4,6 +4,7 @@ Until a count is complete, the line is taken to wait for the reasons of the last
 """
 
 from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query import status
@@ -56,9 +57,12 @@ class Census:
             self._doubtful |= dict.fromkeys(state.tree.queues)
             self._doubts_all = False
         last_unit = effort.units + units
-        turns = list(self._counts | self._doubtful if names is None else names)
-        # A count that is under way goes last, or a long line would keep the others waiting.
-        turns.sort(key=self._counts.__contains__)
+        # Counts that are under way go last, or a long line would keep the others waiting.
+        turns = sorted(
+            self._counts | self._doubtful if names is None else names, key=self._counts.__contains__
+        )
+        if names is None:  # But not all of them, as the others may never be done.
+            turns[:0] = islice(self._counts, 1)
         for name in turns:
             if effort.units > last_unit:
                 return True
