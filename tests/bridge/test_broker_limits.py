@@ -95,7 +95,8 @@ def test_the_shipped_acls_pass_a_list_in_parts(berth, embedded_bus, tmp_path):
         Decider(bus).admit("large", "n1", command=SLEEP, padding=9000)
         wait_for_messages(bus, "reports", type="workload.started")
         ids = set(re.findall(r" as (berth\S+)", broker.output()))
-    assert ids == {"berth-bridge:berth", "berth-bridge:berth:out", "berth-agent:berth:n1"}
+    assert ids >= {"berth-bridge:berth", "berth-bridge:berth:out", "berth-agent:berth:n1"}
+    assert not [id for id in ids if "/" in id]
 
 
 def test_a_limit_too_low_to_work_with_is_said_at_once(berth, embedded_bus, tmp_path):

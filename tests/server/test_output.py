@@ -144,6 +144,11 @@ def test_a_named_file_shows_once_however_many_pods_and_attempts_share_it(fleet):
     assert fleet.read("named") == (path.read_text(), "")
 
 
+def test_output_that_a_job_throws_away_is_not_missed(fleet):
+    fleet.run("quiet", "", payload=shell("echo out; echo err >&2", error="/dev/null"))
+    assert fleet.read("quiet") == ("out\n", "")
+
+
 def test_an_array_shows_its_tasks(fleet):
     fleet.run("sweep", "echo $BERTH_ARRAY_INDEX", array={"indexes": "8-10"})
     for way in {"env": fleet.server.env("ada")}, {"bus": fleet.bus}:

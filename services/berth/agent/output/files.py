@@ -18,6 +18,8 @@ from berth.model.pod_status import PodStatus
 
 _FIRST_LOOK_SECONDS = 0.05
 _LONGEST_LOOK_SECONDS = 0.5
+# What a job sends there is thrown away, or is in its log.
+_NOT_FILES = (os.devnull, "/dev/stdout", "/dev/stderr")
 # On these, a file has the same inode number for every machine.
 _SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "ceph", "beegfs", "cifs", "smb", "weka", "fuse.")
 
@@ -71,7 +73,7 @@ class PodOutput:
             data=data,
             offset=offset,
             size=max(size, offset),
-            files=min(len(status.outputs), MAX_NAMED_FILES),
+            files=len(_named_files(status)),
             file_id=file_id,
         )
 
@@ -90,9 +92,9 @@ class PodOutput:
         if not (number := self._request.file):
             yield _File(self._pod.read_log, self._pod.log_size, lambda: None)
             return
-        if number > len(status.outputs):
+        if number > len(named := _named_files(status)):
             raise FileNotFoundError(0, "The pod has no such file")
-        path, owner = Path(status.outputs[number - 1]), self._pod.log.lstat().st_uid
+        path, owner = Path(named[number - 1]), self._pod.log.lstat().st_uid
         with ExitStack() as stack:
             work = None
             if path.is_relative_to(self._job.work):
@@ -105,8 +107,12 @@ class PodOutput:
             yield _File(
                 partial(read_from, file),
                 lambda: os.fstat(file).st_size,
-                partial(_file_id, file, status.outputs[number - 1], self._request.node),
+                partial(_file_id, file, named[number - 1], self._request.node),
             )
+
+
+def _named_files(status: PodStatus) -> list[str]:
+    return [path for path in status.outputs if path not in _NOT_FILES][:MAX_NAMED_FILES]
 
 
 def _pauses(seconds: float) -> Iterator[bool]:

@@ -103,9 +103,11 @@ class OutputService:
         output, lane = PodOutput(self._root, request), self._named if request.file else self._logs
         if request.wait_seconds and lane.waiting < _MAX_WAITING:
             lane.waiting += 1
-            with suppress(TimeoutError):
-                await lane.call(output.await_news, request.wait_seconds + 1)
-            lane.waiting -= 1
+            try:
+                with suppress(TimeoutError):
+                    await lane.call(output.await_news, request.wait_seconds + 1)
+            finally:
+                lane.waiting -= 1
         async with lane.reading:
             try:
                 answer = await lane.call(output.read, _READ_SECONDS)
