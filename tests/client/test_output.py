@@ -113,8 +113,8 @@ def test_submit_and_the_client_follow_a_job_to_its_end(pool, tmp_path):
     assert pool.run("logs", ids.array).stdout == "4 x\n5 x\n"
 
 
-def test_follow_points_to_other_nodes_only_for_a_job_that_ran(pool, tmp_path):
+def test_submit_follows_a_job_whose_files_are_elsewhere(pool, tmp_path):
     pool.start("up", "--run", "--work-dir", tmp_path / "out of sight")
-    assert "on another node" in pool.run("submit", "--follow", "echo", "hello").stderr
+    assert pool.run("submit", "--follow", "echo", "hello").stdout == "hello\n"
     refused = pool.run("submit", "--follow", "--queue", "missing", "true", check=False)
-    assert "rejected" in refused.stderr and "on another node" not in refused.stderr
+    assert "rejected" in refused.stderr and refused.stdout == ""

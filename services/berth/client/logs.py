@@ -18,6 +18,7 @@ from berth.model.text import plain
 from berth.wire.codec import decoder
 
 _LOOK_AGAIN_SECONDS = 0.1
+_STARTING_SECONDS = 2.0
 
 _decode_line: Callable[[bytes], OutputLine] = decoder(OutputLine)
 
@@ -66,6 +67,8 @@ async def from_nodes(log: Log, id: str, query: OutputQuery) -> AsyncGenerator[Ou
                 async for line in lines:
                     yield line
         except LogError as error:
+            # A job that is starting on this machine needs no warning.
+            await asyncio.sleep(_STARTING_SECONDS if query.follow else 0)
             yield OutputNote(id=id, note=f"Other machines cannot be asked. {error}", missing=True)
             # The job may yet turn up on this one.
             while query.follow and not timeline.is_over:

@@ -277,8 +277,9 @@ class OutputStream:
             except LogUnavailable:
                 await asyncio.sleep(_OUTAGE_SECONDS)
 
-        await (run_together(ask(), pod.run.released.wait()) if waits else ask())
-        if answer is None and pod.node not in self._silent and not pod.run.released.is_set():
+        released = pod.run.released
+        await (ask() if released.is_set() else run_together(ask(), released.wait()))
+        if answer is None and pod.node not in self._silent and not released.is_set():
             self._silent.add(pod.node)
             await self._note(pod.run.id, f"The node {pod.node} does not answer. Still asking.")
         elif answer:
