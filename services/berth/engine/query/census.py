@@ -86,8 +86,10 @@ class Census:
             if self._state.effort.units > last_unit:
                 self._counts[name] = count
                 break
-        if is_first or name not in self._counts:
+        if name not in self._counts:
             self._describe(name)
+        elif is_first:
+            self._stale[name] = None
         return name in self._counts or name in self._doubtful
 
     def _count(self, queue: QueueState) -> Generator[None]:
@@ -97,7 +99,7 @@ class Census:
         for front, count in status.held_back(queue)[1]:
             behind[front.group] = behind.get(front.group, 0) + count
         standing = standing_reason(state, groups[0].first) if groups else None
-        state.effort.units += 1 + len(behind)
+        state.effort.units += 1 + len(queue.arrays)
         for place, group in enumerate(groups):
             if not (size := group.size):
                 continue

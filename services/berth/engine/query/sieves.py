@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from string import digits
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query.lane import Entry, Section
@@ -48,7 +49,10 @@ def quick_sieves(query: WorkloadQuery) -> Iterator[Sieve]:
 
 
 def _containing(text: str, all_: list[Entry]) -> list[Entry]:
-    return [e for e in all_ if text in e.text or e.parts is not None]
+    if not text[-1].isdigit():
+        return [e for e in all_ if text in e.text]
+    before = text.rstrip(digits) + "\n"  # It may run from an array's id into a task's index.
+    return [e for e in all_ if text in e.text or (e.parts is not None and before in e.text)]
 
 
 def exact_sieves(state: State, query: WorkloadQuery, section: Section) -> Iterator[Sieve]:

@@ -27,6 +27,7 @@ _ADDED_SINCE = "warnings", "ignored_resources", "device_resources"
 _NOT_OF_AN_ARRAY = (
     "index",
     "nodes",
+    "name",
     "indexes",
     "tasks",
     "outcome",
