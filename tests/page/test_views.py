@@ -153,8 +153,10 @@ def test_one_search_finds_work_in_every_state(visit):
     expect(page.locator(".answer")).to_contain_text(re.compile("stray was rejected.*no-such-queue"))
     page.go_back()
     expect(page.get_by_role("searchbox", name="Search jobs")).to_have_value("stray")
+    page.get_by_role("searchbox", name="Search jobs").focus()
     page.go_back()
     expect(tile(page, "GPU in use")).to_be_visible()
+    expect(page.get_by_role("searchbox", name="Search jobs")).to_have_value("")
 
 
 def test_my_jobs_lead_to_explanations_and_attempts(visit):
@@ -367,5 +369,18 @@ def test_output_is_followed_as_text_and_only_its_end_is_kept(visit, pool, tmp_pa
     assert len(output.text_content().splitlines()) == 5000
     assert output.evaluate("node => node.scrollHeight - node.scrollTop - node.clientHeight") < 2
     expect(rows(page, "Attempts")).to_contain_text(["failed exit code 3"])
+
+    script = 'echo "attempt $BERTH_ATTEMPT, rank $RANK."; [ $BERTH_ATTEMPT$RANK != 10 ]'
+    gang = job("gang", "misc", on="worker", maxRetries=1, payload={"command": ["sh", "-c", script]})
+    gang["podSets"][0] |= {"count": 2, "requests": {"cpu": "100m"}}
+    pool.send(gang, user="eve")
+    show(page, "/jobs/gang")
+    expect(output).to_contain_text("attempt 2, rank 0.")
+    expect(rows(page, "Attempts")).to_contain_text(["requeued", "succeeded"])
+    page.get_by_label("Rank").press("ArrowUp")
+    expect(output).to_contain_text("attempt 2, rank 1.")
+    page.get_by_label("Rank").press("ArrowDown")
+    page.get_by_role("combobox", name="Attempt").select_option("1")
+    expect(output).to_contain_text("attempt 1, rank 0.")
     agent.stop()
     pool.admin("DELETE", "/nodes/worker")

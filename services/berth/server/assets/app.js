@@ -81,6 +81,13 @@ function drawSoon() {
   }, DRAW_DELAY);
 }
 
+function onTravel() {
+  clearTimeout(searchTimer);
+  arrive();
+  // A drawing leaves the box alone while it has the focus.
+  document.querySelector("[role=search]")?.reset();
+}
+
 function onKey(event) {
   if (event.target.closest("input, select, dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
@@ -92,7 +99,7 @@ function onKey(event) {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("popstate", () => { clearTimeout(searchTimer); arrive(); });
+addEventListener("popstate", onTravel);
 addEventListener("keydown", onKey);
 addEventListener("pointerdown", () => { pressed = performance.now(); });
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => { pressed = -Infinity; });

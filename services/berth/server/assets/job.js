@@ -119,10 +119,12 @@ function jobDetails(why, record) {
 }
 
 function jobView(id) {
-  const source = watchOne(workloadPath(id)), record = found(watchOne(workloadPath(id, "/history")));
+  const source = watchOne(workloadPath(id)), history = watchOne(workloadPath(id, "/history")), record = found(history);
   const answer = found(source), why = answer?.type ? lastWord(answer) : answer;
   const cancelling = kept("cancelling", () => ({}));
-  const mayCancel = why && why.state !== "finished" && mayActFor(record?.user);
+  // While the history is being indexed the owner is not known, and the server decides.
+  const isAllowed = history.value instanceof Failure ? session.caller != null : mayActFor(record?.user);
+  const mayCancel = why && why.state !== "finished" && isAllowed;
   return [
     titleBar(why?.counts ? "Array" : "Job", id, {
       state: why && stateOf(why), tools: mayCancel && h("button", { class: "danger", onclick: () => cancelJob(why, cancelling) }, "Cancel…"),
