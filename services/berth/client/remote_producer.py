@@ -19,7 +19,7 @@ from berth.log.base import LogError
 from berth.model import topics
 from berth.model.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Answers, Caller
 from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
-from berth.model.errors import Forbidden
+from berth.model.errors import BerthError, Forbidden
 from berth.model.events import ConfigApplied, Event
 from berth.model.following import MAX_FILTERS, LatestDecision
 from berth.model.limits import MAX_NAME_LENGTH
@@ -78,7 +78,12 @@ class RemoteProducer(BaseProducer):
         self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
     ) -> Request:
         path = f"/workloads/{segment(id)}/retry-submission"
-        body = {"id": new_id, "after": after, "tenant": tenant}
+        try:
+            body = encode({"id": new_id, "after": after, "tenant": tenant})
+        except (UnicodeEncodeError, TypeError) as error:
+            raise BerthError(
+                f"{id[:60]!a}: the new id or a dependency is not valid: {error}"
+            ) from None
         fields: dict[str, Any] = await self._connection.call(
             "POST", path, dict[str, msgspec.Raw], body=body
         )

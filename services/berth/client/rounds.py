@@ -59,7 +59,7 @@ async def search_rounds(log: Log, query: RoundQuery) -> AsyncGenerator[RoundRepo
     """Newest first. It gives None for each that it passes over, so that a server can pause."""
     queue, last = query.queue, query.last
     highlights, found = Highlights(query), 0
-    quoted = b"" if queue is None else encode(queue)
+    quoted = b"" if queue is None else encode(queue.encode(errors="replace").decode())
     limit = _OFFSETS_SEARCHED + 2 * (last or 0)
     source = read_backwards(log, topics.ROUNDS, limit, largest_window=_WINDOW)
     async with aclosing(source):
