@@ -2,9 +2,11 @@
 
 import asyncio
 import sys
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from berth.cli.answers import warn_of_new_pool, warn_of_silence
 from berth.cli.terminal import note, print_json
@@ -17,6 +19,8 @@ from berth.log.base import LogUnavailable
 from berth.model import replies
 from berth.model.indexes import task_id
 from berth.model.text import first_few
+
+Report = Callable[[Result], None]
 
 _ADMISSION_SECONDS = 10
 
@@ -77,33 +81,32 @@ async def remark_on_delay(target: Target, producer: BaseProducer, id: str) -> No
         pass
 
 
-async def with_exit_codes(producer: BaseProducer, results: Sequence[Result]) -> list[Result]:
-    """Give each array the highest exit code of its tasks."""
-    from msgspec.structs import replace
-
-    found = []
-    for result in results:
-        if result.unsuccessful:
-            ids = [task_id(result.id, index) for index in result.unsuccessful]
-            codes = [task.exit_code for task in await producer.tracker.results(ids)]
-            result = replace(result, exit_code=max(filter(None, codes), default=None))
-        found.append(result)
-    return found
+async def with_exit_code(producer: BaseProducer, result: Result) -> Result:
+    """An array gets the highest exit code of its tasks."""
+    if not result.unsuccessful:
+        return result
+    tasks = producer.tracker.each_result([task_id(result.id, n) for n in result.unsuccessful])
+    codes = {task.exit_code async for task in tasks}
+    return replace(result, exit_code=max(filter(None, codes), default=None))
 
 
-def exit_as(waiting: Coroutine[Any, Any, list[Result]], as_json: bool) -> NoReturn:
-    """Wait for the results, name the failures, and exit with the highest status."""
+def exit_as(wait: Callable[[Report], Coroutine[Any, Any, None]], as_json: bool) -> NoReturn:
+    """Name the failures among the results that `wait` reports, and exit with the highest status."""
+    statuses = {0}
+
+    def report(result: Result) -> None:
+        if as_json:
+            print_json([result])
+        if not result.succeeded:
+            note(f"berth: {result}")
+            statuses.add(_exit_status(result.exit_code))
+
     try:
-        results = asyncio.run(waiting)
+        asyncio.run(wait(report))
     except KeyboardInterrupt:
         note("Stopped waiting. The work goes on, unless you `berth cancel` it.")
         raise
-    if as_json:
-        print_json(results)
-    failures = [result for result in results if not result.succeeded]
-    for failure in failures:
-        note(f"berth: {failure}")
-    sys.exit(max((_exit_status(failure.exit_code) for failure in failures), default=0))
+    sys.exit(max(statuses))
 
 
 def _exit_status(code: int | None) -> int:

@@ -42,8 +42,9 @@ class RemoteTracker(BaseTracker):
         if receipt.answer is None:
             self._unanswered[self._sent[request.id]] = request
 
-    async def results(self, ids: Sequence[str]) -> list[Result]:
-        return [_result(found) async for found in self._wait(ids, "finished")]
+    async def each_result(self, ids: Sequence[str]) -> AsyncGenerator[Result]:
+        async for found in self._wait(ids, "finished"):
+            yield _result(found)
 
     async def admission(self, id: str) -> Admission:
         (found,) = [found async for found in self._wait([id], "admitted")]

@@ -174,8 +174,12 @@ class BaseTracker(ABC):
         if len(self._sent) > 2 * MAX_REMEMBERED_IDS:
             self._sent = dict(list(self._sent.items())[-MAX_REMEMBERED_IDS:])
 
+    async def results(self, ids: Sequence[str]) -> list[Result]:
+        return [result async for result in self.each_result(ids)]
+
     @abstractmethod
-    async def results(self, ids: Sequence[str]) -> list[Result]: ...
+    def each_result(self, ids: Sequence[str]) -> AsyncGenerator[Result]:
+        """In their order, for a caller that need not keep them all."""
 
     @abstractmethod
     async def admission(self, id: str) -> Admission:
@@ -207,9 +211,9 @@ class Tracker(BaseTracker):
         self._log = log
         self._session: _Session | None = None
 
-    async def results(self, ids: Sequence[str]) -> list[Result]:
-        ends = await self._wait(ids, Story.end)
-        return [end if isinstance(end, Result) else Result.of(end) for end in ends]
+    async def each_result(self, ids: Sequence[str]) -> AsyncGenerator[Result]:
+        for end in await self._wait(ids, Story.end):
+            yield end if isinstance(end, Result) else Result.of(end)
 
     async def admission(self, id: str) -> Admission:
         (found,) = await self._wait([id], Story.admission)

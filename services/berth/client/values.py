@@ -77,7 +77,7 @@ class Admission(Struct, frozen=True, rename="camel"):
         return pods
 
 
-class Result(Struct, frozen=True, rename="camel", omit_defaults=True):
+class Result(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     """How a workload or an array ended. `attempt` is 0 if it never ran, and for an array.
 
     `reason` is a rejection's, a failure's such as `OutOfMemory`, or Berth's own for a cancel.

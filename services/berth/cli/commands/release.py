@@ -10,6 +10,6 @@ from berth.cli.gates import change_gates, gate_options
 def release(**options: Any) -> None:
     """Lift a gate of workloads or arrays, and print each id.
 
-    A release that comes before its submission still counts.
+    On the bus, a release that comes before its submission still counts.
     """
     change_gates(held=False, **options)

@@ -3,6 +3,7 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from berth.cli import workload_options as read
 from berth.cli.after_options import TakesTaskIds, after_options
 from berth.cli.answers import print_ids
 from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.submitting import exit_as, remark_on_delay, send
+from berth.cli.submitting import Report, exit_as, remark_on_delay, send
 from berth.cli.terminal import note
 from berth.cli.values import checked, pairs
 from berth.client.producer import BaseProducer, producer_for
@@ -27,7 +28,7 @@ from berth.client.submissions import (
     array_request,
     submission,
 )
-from berth.client.values import NotAdmitted, Result
+from berth.client.values import NotAdmitted
 from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
 from berth.model.text import first_few
@@ -233,7 +234,8 @@ def submit(
             sys.stdout.flush()
 
     if wait or follow:
-        exit_as(_send_and_wait(target, request, not parsable, announce, follow), as_json)
+        waiting = partial(_send_and_wait, target, request, ids, not parsable, announce, follow)
+        exit_as(waiting, as_json)
     rejection = asyncio.run(_send(target, request, not parsable))
     announce()
     if rejection:
@@ -300,21 +302,22 @@ async def _send(target: Target, request: Request, by_tasks: bool) -> str | None:
 
 
 async def _send_and_wait(
-    target: Target, request: Request, by_tasks: bool, announce: Callable[[], None], follow: bool
-) -> list[Result]:
-    ids = TaskIds.of(request)
+    target: Target,
+    request: Request,
+    ids: TaskIds,
+    by_tasks: bool,
+    announce: Callable[[], None],
+    follow: bool,
+    report: Report,
+) -> None:
     async with producer_for(target) as producer:
         await send(target, producer, request, will_wait=True, by_tasks=by_tasks)
         announce()
-        results = asyncio.create_task(producer.tracker.results(ids))
-        try:
-            await remark_on_delay(target, producer, ids[0])
-            if follow:
-                await _show_output(target, producer, ids)
-            return await results
-        finally:
-            results.cancel()
-            await asyncio.gather(results, return_exceptions=True)
+        await remark_on_delay(target, producer, ids[0])
+        if follow:
+            await _show_output(target, producer, ids)
+        async for result in producer.tracker.each_result(ids):
+            report(result)
 
 
 async def _show_output(target: Target, producer: BaseProducer, ids: list[str]) -> None:

@@ -1,14 +1,14 @@
 import asyncio
+from functools import partial
 
 import click
 
 from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.submitting import exit_as, with_exit_codes
+from berth.cli.submitting import Report, exit_as, with_exit_code
 from berth.cli.terminal import note
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.submissions import full_id
-from berth.client.values import Result
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 
@@ -32,16 +32,18 @@ def wait(
     A rejection, a cancel or a final eviction gives 1. It also answers for work that ended earlier.
     An unknown id gets a warning and is waited for, as the scheduler may not have read it yet.
     """
-    exit_as(_wait(target, [full_id(id, tenant) for id in dict.fromkeys(ids)], timeout), as_json)
+    full_ids = [full_id(id, tenant) for id in dict.fromkeys(ids)]
+    exit_as(partial(_wait, target, full_ids, timeout), as_json)
 
 
-async def _wait(target: Target, ids: list[str], timeout: float | None) -> list[Result]:
+async def _wait(target: Target, ids: list[str], timeout: float | None, report: Report) -> None:
     async with producer_for(target) as producer:
         try:
             async with asyncio.timeout(timeout):
                 if unknown := await producer.tracker.unknown(ids):
                     pool = await producer.pool_name()
                     note(f"Warning: the pool {pool} knows no {first_few(unknown)} so far.")
-                return await with_exit_codes(producer, await producer.tracker.results(ids))
+                async for result in producer.tracker.each_result(ids):
+                    report(await with_exit_code(producer, result))
         except TimeoutError:
             raise BerthError(f"stopped waiting after {timeout:g} s. The work goes on.") from None
