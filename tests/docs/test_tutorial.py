@@ -53,11 +53,13 @@ def test_the_week_runs(berth, tmp_path):
 
 @pytest.mark.slow
 def test_the_commands_of_the_page_on_pipelines_run(berth, embedded_bus, tmp_path):
-    start_service(berth, "up", "--run", "--node", "gpu-02", bus=embedded_bus)
+    options = "--run", "--node", "gpu-02", "--socket", "berth.sock"
+    start_service(berth, "up", *options, bus=embedded_bus, cwd=tmp_path)
     with open_shell(berth, tmp_path, embedded_bus) as shell:
         output = shell.run("".join(blocks("pipelines.md", "sh")))
     for text in "3 succeeded, 1 failed", "an array of 1 task", "maintenance is planned", "firmware":
         assert text in output
+    assert '"unsuccessful":"2"' in output and "grid2 is queued" in output
 
 
 def test_what_is_checked_is_what_the_page_shows():

@@ -178,6 +178,7 @@ def test_a_command_through_the_server_loads_no_engine_and_no_log(shared, berth, 
     assert not {"berth.engine", "berth.log.kafka", "berth.log.sqlite"}.intersection(loaded)
 
 
+@pytest.mark.slow
 def test_waiting_and_watching_outlast_the_scheduler_and_the_server(berth, embedded_bus, tmp_path):
     pool = ServedPool(berth, embedded_bus, tmp_path).furnish()
     ada, bo, chief = map(pool.caller, ("ada", "bo", ME))

@@ -134,7 +134,10 @@ def test_payloads_are_for_their_owner_and_admins(shared, server):
 
 
 def test_a_retry_takes_its_owners_submission_and_checks_membership_again(shared, server):
+    noise = [("x", {"type": "workload.reprioritized", "id": "x", "priority": 0})] * 5000
+    write_topics(shared.bus, workloads=noise)
     post(server, "/workloads", job("mine", queue="closed", payload="ada's"))
+    write_topics(shared.bus, workloads=noise)
     assert post(server, "/workloads", job("mine", payload="bo's"), "bo").status == 409
     shared.end("mine", 1)
     made = post(server, "/workloads/mine/retry-submission", {"id": "new"}).json

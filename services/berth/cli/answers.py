@@ -9,6 +9,7 @@ from berth.cli.terminal import note, print_json, say
 from berth.client.producer import BaseProducer, producer_for
 from berth.client.requests import Receipt, Request
 from berth.client.server import Target
+from berth.client.watching import pool_name
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.replies import Answered, Cause, Result
@@ -92,7 +93,7 @@ def print_ids(ids: Iterable[str], as_json: bool, **fields: object) -> None:
 async def warn_of_silence(
     target: Target, producer: BaseProducer, request: Request, receipt: Receipt
 ) -> None:
-    pool = await producer.pool_name()
+    pool = await pool_name(target)
     if not receipt.is_readable:
         topic = topics.replies_topic(topics.tenant_of(request.topic))
         note(
@@ -100,7 +101,7 @@ async def warn_of_silence(
             "may have been refused. `berth init` gives the right to the roles that need it."
         )
     elif await producer.decisions_end() == 0:
-        await warn_of_new_pool(target, producer)
+        await warn_of_new_pool(target)
     else:
         note(
             f"Warning: no scheduler of the pool {pool} has answered yet. The request is kept "
@@ -109,9 +110,9 @@ async def warn_of_silence(
         )
 
 
-async def warn_of_new_pool(target: Target, producer: BaseProducer) -> None:
+async def warn_of_new_pool(target: Target) -> None:
     note(
-        f"Warning: the pool {await producer.pool_name()} at {target.address} has decided nothing "
+        f"Warning: the pool {await pool_name(target)} at {target.address} has decided nothing "
         "so far. The work waits for a scheduler with a config, such as `berth up --run`."
     )
 

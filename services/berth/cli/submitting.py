@@ -74,7 +74,7 @@ async def remark_on_delay(target: Target, producer: BaseProducer, id: str) -> No
     except TimeoutError:
         with suppress(LogUnavailable):  # The wait goes on through an outage, and has said so.
             if await producer.decisions_end() == 0:
-                await warn_of_new_pool(target, producer)
+                await warn_of_new_pool(target)
             else:
                 note(f"Not admitted yet. `berth why {id}` says what it waits for.")
     except NotAdmitted:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from berth.client.attempt import Work
 from berth.client.backend import FunctionBackend
+from berth.client.decisions import DecisionFilter
 from berth.client.executor import Executor
 from berth.client.ledger import Ledger, file_name, pool_file_name
 from berth.client.logs import read_output
@@ -37,6 +38,7 @@ from berth.client.submissions import (
 from berth.client.tracker import is_rejection
 from berth.client.transport import BusTransport
 from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
+from berth.client.watching import watch_decisions
 from berth.log import DEFAULT_POOL, Bus, default_bus, state_directory
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE
@@ -264,7 +266,8 @@ class Client:
 
         Without `follow` it ends at the present. Raises `BerthError` if `from_seq` has expired.
         """
-        async with aclosing(self._producer.decisions(from_seq, follow=follow)) as source:
+        source = watch_decisions(self._target, from_seq, DecisionFilter(), follow=follow)
+        async with aclosing(source):
             async for batch in source:
                 for _, data in batch:
                     yield Decision.read(data)

@@ -2,15 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple, Self
 
 from berth.client import requests as asking
 from berth.client.decisions import (
-    DecisionFilter,
     decisions_span,
-    follow_decision_records,
     follow_records,
     read_decision,
 )
@@ -21,7 +19,7 @@ from berth.client.tracker import BaseTracker, Tracker, is_rejection
 from berth.client.values import Result
 from berth.log.base import Log, LogError, Message
 from berth.model import topics
-from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
+from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.events import ConfigApplied, Event
 from berth.model.replies import Answered, Cause
 from berth.wire.codec import encode
@@ -50,9 +48,6 @@ class BaseProducer(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    async def pool_name(self) -> str: ...
-
-    @abstractmethod
     async def identity(self) -> Identity: ...
 
     @abstractmethod
@@ -78,12 +73,6 @@ class BaseProducer(ABC):
         self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
     ) -> Request:
         """The submission that would run `id` again. `after` takes the place of its dependencies."""
-
-    @abstractmethod
-    def decisions(
-        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
-    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
-        """As `follow_decisions`, each with its JSON. A batch may be empty."""
 
     async def submit(self, requests: Sequence[Request]) -> list[Receipt]:
         """As `ask`. The tracker then tells these submissions from other uses of their ids."""
@@ -149,9 +138,6 @@ class Producer(BaseProducer):
         if self._closes_log:
             await self.log.close()
 
-    async def pool_name(self) -> str:
-        return self.log.pool
-
     async def identity(self) -> Identity:
         return Identity(own_name())
 
@@ -196,15 +182,6 @@ class Producer(BaseProducer):
 
         run = await run_in_decisions(self.log, self.tracker, tenant, id)
         return await rerun(self.log, run, tenant, new_id, after)
-
-    async def decisions(
-        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
-    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
-        async with aclosing(follow_decision_records(self.log, from_seq, follow=follow)) as source:
-            async for batch in source:
-                yield [
-                    (it, record.value or b"") for it, record in batch if not wanted or wanted(it)
-                ]
 
     async def _decision_about(self, event: ConfigApplied, offset: int) -> ConfigDecision:
         async with aclosing(follow_records(self.log, offset)) as batches:

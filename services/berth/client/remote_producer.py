@@ -1,7 +1,7 @@
 """Asking things of a pool through a server."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -10,51 +10,42 @@ import msgspec
 from berth.client.decisions import DecisionFilter
 from berth.client.http import Connection, segment
 from berth.client.producer import BaseProducer, ConfigDecision, Identity
-from berth.client.remote_decisions import follow_decision_lines, latest_decision
+from berth.client.remote_decisions import follow_wanted, latest_decision
 from berth.client.remote_tracker import RemoteTracker
 from berth.client.requests import Receipt, Request, fields_of
 from berth.client.server import Server
 from berth.client.submissions import submitted
-from berth.log.base import LogError
 from berth.model import topics
 from berth.model.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Answers, Caller
-from berth.model.decisions import AnyDecision, ConfigAccepted, ConfigRejected
+from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, Forbidden
 from berth.model.events import ConfigApplied, Event
-from berth.model.following import MAX_FILTERS, LatestDecision
-from berth.model.limits import MAX_NAME_LENGTH
+from berth.model.following import LatestDecision
 from berth.model.replies import Answered, Cause, Result
-from berth.wire.codec import UNREADABLE, decode_decision, encode
-
-# Even with each byte escaped, so much fits the first line of a request.
-_FILTER_BYTES = 2000
+from berth.wire.codec import encode
 
 
 class RemoteProducer(BaseProducer):
     def __init__(self, server: Server) -> None:
         self.has_topic = True
         self._connection = Connection(server)
-        self._pool: str | None = None
         self.tracker = RemoteTracker(self._connection, self)
 
     async def close(self) -> None:
         await self.tracker.close()
         await self._connection.close()
 
-    async def pool_name(self) -> str:
-        return self._pool or (await self._latest()).pool
-
     async def identity(self) -> Identity:
         caller: Caller = await self._connection.call("GET", "/me", Caller)
         return Identity(caller.user, is_confined=not caller.admin)
 
     async def decisions_end(self) -> int:
-        return (await self._latest()).seq
+        return (await latest_decision(self._connection)).seq
 
     async def ask(self, requests: Sequence[Request]) -> list[Receipt]:
         answers = await self._send(request.data for request in requests)
         if not all(answers):
-            await self._latest()
+            self.has_topic = (await latest_decision(self._connection)).has_replies
         return Receipt.relayed(requests, answers, self)
 
     async def publish(
@@ -91,28 +82,9 @@ class RemoteProducer(BaseProducer):
             fields[name] = msgspec.json.decode(fields[name])
         return submitted(fields.pop("id"), tenant, fields, has_new_id=new_id is None)
 
-    async def decisions(
-        self, from_seq: int | None, *, follow: bool, wanted: DecisionFilter | None = None
-    ) -> AsyncGenerator[list[tuple[AnyDecision, bytes]]]:
-        there = DecisionFilter()
-        if wanted and _fits_a_query(wanted):
-            there, wanted = wanted, None
-        source = follow_decision_lines(
-            self._connection,
-            from_seq,
-            follow=follow,
-            ids=sorted(there.ids),
-            queues=sorted(there.queues),
-            types=sorted(there.types),
-        )
-        async with aclosing(source):
-            async for lines in source:
-                batch = ((self._decision_in(line), line) for line in lines)
-                yield [(it, line) for it, line in batch if not wanted or wanted(it)]
-
     async def _latest(self) -> LatestDecision:
         latest = await latest_decision(self._connection)
-        self._pool, self.has_topic = latest.pool, latest.has_replies
+        self.has_topic = latest.has_replies
         return latest
 
     async def _send(self, events: Iterable[bytes]) -> list[Answered | None]:
@@ -126,18 +98,11 @@ class RemoteProducer(BaseProducer):
     ) -> ConfigDecision:
         wanted = DecisionFilter(types=["config.accepted", "config.rejected"])
         first = (answer.after_seq if answer else before) + 1
-        async with aclosing(self.decisions(first, follow=True, wanted=wanted)) as batches:
+        async with aclosing(follow_wanted(self._connection, first, wanted, follow=True)) as batches:
             while True:
                 for found, _ in await anext(batches):
                     if isinstance(found, ConfigDecision) and (answer or _may_answer(found, event)):
                         return found
-
-    def _decision_in(self, line: bytes) -> AnyDecision:
-        try:
-            return decode_decision(line)
-        except UNREADABLE as error:
-            server = self._connection.server
-            raise LogError(f"{server} did not answer as Berth does: {error}") from None
 
 
 def _bodies(events: Iterable[bytes]) -> Iterator[bytes]:
@@ -167,12 +132,3 @@ def _may_answer(decision: ConfigAccepted | ConfigRejected, event: ConfigApplied)
         follows = event.if_revision in (None, decision.revision - 1)
         return follows and encode(decision.config) == encode(event.config)
     return event.if_revision not in (None, decision.revision)
-
-
-def _fits_a_query(wanted: DecisionFilter) -> bool:
-    names = [*wanted.ids, *wanted.queues]
-    return (
-        len(names) <= MAX_FILTERS
-        and all(0 < len(name) <= MAX_NAME_LENGTH for name in names)
-        and len("".join(names).encode(errors="replace")) <= _FILTER_BYTES
-    )

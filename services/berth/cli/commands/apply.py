@@ -13,6 +13,7 @@ from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, print_json, say
 from berth.client.producer import producer_for
 from berth.client.server import Target
+from berth.client.watching import pool_name
 from berth.importers.config_files import ConfigFileError
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, NotFound
@@ -94,7 +95,7 @@ async def _apply(
         patience = _PATIENCE if await producer.decisions_end() else _PATIENCE_IN_A_NEW_POOL
         answer = await producer.apply(event, timeout or patience)
         if answer is None:
-            pool = await producer.pool_name()
+            pool = await pool_name(target)
             _report_silence(pool, before.revision, event.if_revision, is_failure=bool(timeout))
         elif as_json:
             print_json([answer])

@@ -9,7 +9,7 @@ from berth.cli.answers import ask_and_print, print_ids
 from berth.cli.options import json_option, pool_options, tenant_option
 from berth.cli.terminal import note
 from berth.client.producer import producer_for
-from berth.client.server import Target
+from berth.client.server import Server, Target
 from berth.client.submissions import cancellation
 from berth.log.base import LogError
 from berth.model.errors import BerthError, Forbidden, NotFound
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _WARNINGS_SHOWN = 10
 # For more ids than this, a listing is quicker.
 _ASKED_SINGLY = 100
+# Each page must first find its place in the line, and only a server limits their size.
+_ROWS_ON_THE_BUS = 10_000
 
 
 @click.command()
@@ -87,7 +89,7 @@ async def _choose(
     async with open_queries(target) as queries:
         for warning in (await queries.outline()).warnings:
             note(f"Warning: {warning}")
-        async for workload in _live(queries, wanted, tenant):
+        async for workload in _live(target, queries, wanted, tenant):
             (waiting if workload.state == "waiting" else holding).append(workload.id)
     if not (waiting or holding):
         note(f"No workload {'of yours ' * (mine or is_confined)}that waits or runs matches.")
@@ -101,7 +103,9 @@ async def _warn_unless_live(target: Target, ids: Sequence[str]) -> None:
     with suppress(LogError):  # A producer need not have the right to read the state.
         async with open_queries(target) as queries:
             if len(ids) > _ASKED_SINGLY:
-                live = {id async for it in _live(queries, {}, None) for id in (it.id, it.array)}
+                live = {
+                    id async for it in _live(target, queries, {}, None) for id in (it.id, it.array)
+                }
                 ids = [id for id in ids if id not in live]
             else:
                 ids = [id for id in ids if await _doubt(queries, id)]
@@ -121,11 +125,14 @@ async def _doubt(queries: "Queries", id: str) -> str | None:
 
 
 async def _live(
-    queries: "Queries", wanted: dict[str, str], tenant: str | None
+    target: Target, queries: "Queries", wanted: dict[str, str], tenant: str | None
 ) -> AsyncIterator["WorkloadStatus"]:
     from berth.client.looking import query_of
     from berth.client.queries import workload_pages
 
-    async for page in workload_pages(queries, query_of(wanted, tenant)):
+    query = query_of(wanted, tenant)
+    if not isinstance(target, Server):
+        query.limit = _ROWS_ON_THE_BUS
+    async for page in workload_pages(queries, query):
         for workload in page.items:
             yield workload

@@ -13,6 +13,7 @@ from berth.cli.options import pool_options, tenant_option
 from berth.cli.terminal import note, say
 from berth.client.producer import BaseProducer, producer_for
 from berth.client.server import Target
+from berth.client.watching import pool_name
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import STANDARD_INPUT, FileError, place
 from berth.log.layout import settings_of
@@ -79,7 +80,7 @@ class _Publication:
         if STANDARD_INPUT in files and callable(signal.getsignal(signal.SIGINT)):
             signal.signal(signal.SIGINT, signal.default_int_handler)
         async with producer_for(target) as producer:
-            self.pool = await producer.pool_name()
+            self.pool = await pool_name(target)
             for file in files:
                 await self._send_file(producer, file)
 

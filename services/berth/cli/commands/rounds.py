@@ -8,9 +8,9 @@ import click
 from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, print_json, say
 from berth.cli.wording import excluded_because, local_time
-from berth.client.producer import producer_for
 from berth.client.rounds import Highlights, read_rounds
 from berth.client.server import Target
+from berth.client.watching import pool_name
 from berth.model.following import RoundQuery
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
 from berth.model.text import counted, first_few
@@ -70,8 +70,7 @@ async def _find(target: Target, query: RoundQuery) -> list[tuple[RoundReport, li
         if query.queue != queue:
             reports = await read_rounds(target, query)
     if not reports:
-        async with producer_for(target) as producer:
-            pool = await producer.pool_name()
+        pool = await pool_name(target)
         about = f" about the queue {queue}" if queue else ""
         note(
             f"The pool {pool} at {target.address} has no recent round report{about}. "

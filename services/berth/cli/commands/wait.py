@@ -9,6 +9,7 @@ from berth.cli.terminal import note
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.submissions import full_id
+from berth.client.watching import pool_name
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 
@@ -41,7 +42,7 @@ async def _wait(target: Target, ids: list[str], timeout: float | None, report: R
         try:
             async with asyncio.timeout(timeout):
                 if unknown := await producer.tracker.unknown(ids):
-                    pool = await producer.pool_name()
+                    pool = await pool_name(target)
                     note(f"Warning: the pool {pool} knows no {first_few(unknown)} so far.")
                 async for result in producer.tracker.each_result(ids):
                     report(await with_exit_code(producer, result))

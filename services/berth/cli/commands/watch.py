@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import click
@@ -11,8 +10,8 @@ from berth.cli.options import json_option, pool_options
 from berth.cli.terminal import note, say
 from berth.cli.wording import local_time, pods_on_nodes
 from berth.client.decisions import TYPE_NAMES, DecisionFilter, short_type
-from berth.client.producer import producer_for
 from berth.client.server import Target
+from berth.client.watching import Batches, pool_name, watch_decisions
 from berth.model import decisions
 from berth.model.decisions import AnyDecision
 from berth.model.text import counted, first_few
@@ -61,20 +60,19 @@ def watch(
     which = "such " if ids or queues or types or from_seq else ""
 
     async def run() -> None:
-        async with producer_for(target) as producer:
-            if from_seq is None and sys.stderr.isatty():
-                pool = await producer.pool_name()
-                note(f"Waiting for the next decision of the pool {pool}. Ctrl-C ends it.")
-            source = producer.decisions(from_seq, follow=not no_follow, wanted=wanted)
-            if not await _print(source, as_json):
-                pool = await producer.pool_name()
-                note(f"The pool {pool} at {target.address} has no {which}decisions yet.")
+        if from_seq is None and sys.stderr.isatty():
+            pool = await pool_name(target)
+            note(f"Waiting for the next decision of the pool {pool}. Ctrl-C ends it.")
+        source = watch_decisions(target, from_seq, wanted, follow=not no_follow)
+        if not await _print(source, as_json):
+            pool = await pool_name(target)
+            note(f"The pool {pool} at {target.address} has no {which}decisions yet.")
 
     with suppress(KeyboardInterrupt):
         asyncio.run(run())
 
 
-async def _print(source: AsyncGenerator[list[tuple[AnyDecision, bytes]]], as_json: bool) -> int:
+async def _print(source: Batches, as_json: bool) -> int:
     printed = 0
     async with aclosing(source):
         async for batch in source:
