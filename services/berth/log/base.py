@@ -6,6 +6,7 @@ A log is bound to one pool, so topics go by their short names: `decisions`, not 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ Message = tuple[bytes | None, bytes | None]
 # Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
 Batch = Mapping[str, Sequence[Message]]
 Headers = list[tuple[str, bytes]]
+Headed = tuple[Message, Headers]
 
 POLL_BYTES = 16 << 20
 
@@ -40,9 +42,9 @@ class Fenced(LogUnavailable):
 class WithHeaders(list[Message]):
     """Messages for a batch, each with headers for Kafka's consumers. Berth's readers get none."""
 
-    def __init__(self, pairs: Collection[tuple[Message, Headers]] = ()) -> None:
-        super().__init__([message for message, _ in pairs])
-        self.headers = [headers for _, headers in pairs]
+    def __init__(self, pairs: Collection[Headed] = ()) -> None:
+        super().__init__(map(itemgetter(0), pairs))
+        self.headers: list[Headers] = list(map(itemgetter(1), pairs))
 
     def add(self, message: Message, headers: Headers) -> None:
         self.append(message)

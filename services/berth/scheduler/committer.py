@@ -26,6 +26,9 @@ _CLOSING_SECONDS = 3.0
 # A commit needs the event loop many times over. Steps that kept it waiting for long would delay
 # their own decisions, and make a healthy broker look absent.
 _OVERLAP_MILLIS = 500
+# A commit costs much the same whatever it holds. So while inputs wait to be read, and are late
+# anyway, it waits this long for their steps.
+_GATHER_SECONDS = 0.1
 
 
 class Committer:
@@ -64,7 +67,7 @@ class Committer:
         self._progress = asyncio.Event()
         # A guess at the changes that the open transaction will get: as large as its events.
         self._changes_bytes = 0
-        self._closing = False
+        self._closing = self._is_behind = False
         self._busy_since: int | None = None
         self._task: asyncio.Task[None]
         self.open.add_replies(copy.unconfirmed_replies)
@@ -114,7 +117,8 @@ class Committer:
         self._changes_bytes += len(events)
         self._work.set()
 
-    def note_read(self, inbox: Inbox) -> None:
+    def note_read(self, inbox: Inbox, is_behind: bool) -> None:
+        self._is_behind = is_behind
         self._positions, self._topic_ids = dict(inbox.positions), inbox.topic_ids
         self._read_until = inbox.read_until
 
@@ -143,6 +147,7 @@ class Committer:
         await self._create_tenant_topics(self._engine.config)
         while True:
             await self._wait_for_work()
+            await self._gather()
             self._busy_since = self._context.uptime()
             snapshot_offset = await self._state_end() if self._snapshot_is_due() else None
             if self._closing:  # A step may have failed halfway, and left the engine unfit to save.
@@ -166,6 +171,13 @@ class Committer:
         with suppress(TimeoutError):
             async with asyncio.timeout(heartbeat if due is None else min(due, heartbeat)):
                 await self._work.wait()
+
+    async def _gather(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_SECONDS):
+                while self._is_behind and not (self._closing or self._is_full()):
+                    self._work.clear()
+                    await self._work.wait()
 
     def _snapshot_is_due(self) -> bool:
         return not (self._state.busy or self._journal.busy) and (

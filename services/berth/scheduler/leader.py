@@ -107,7 +107,7 @@ class Term:
             events.insert(0, ClockStepped(stepped))
         now, timers = horizon.step_time(engine.now + stepped)
 
-        committer.note_read(inbox)
+        committer.note_read(inbox, len(events) >= limit and inbox.lag_records().total() > 0)
         if notices:
             committer.open.add_notices(notices)
             for _, answer in refusals:

@@ -1,6 +1,5 @@
 """Counts of what the engine did, for metrics and round reports. Nothing is decided from them."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 from berth.engine.admission.search import Plan
@@ -32,7 +31,7 @@ class Activity:
         self.considered = 0
         self.skipped = 0
         # By the fields of a `Movement`, as a plain tuple is quicker to make.
-        self._movements: Counter[tuple[Any, ...]] = Counter()
+        self._movements: dict[tuple[Any, ...], int] = {}
         # Queues where a reason for waiting has changed.
         self.reblocked: dict[str, None] = {}
 
@@ -96,7 +95,7 @@ class Activity:
             self._movements[key] = self._movements.get(key, 0) + 1
 
     def take_movements(self) -> list[tuple[Movement, int]]:
-        counted, self._movements = self._movements, Counter()
+        counted, self._movements = self._movements, {}
         return [(Movement(*key), times) for key, times in counted.items()]
 
     def note_start(self, delay: int) -> None:

@@ -5,7 +5,7 @@ them. `tests/log/test_internals.py` fails when a release of aiokafka changes wha
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import BytesIO
@@ -45,6 +45,8 @@ from aiokafka.protocol.types import (
 )
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.util import decode_varint
+
+from berth.log.base import Headed
 
 __all__ = [
     "AddPartitionsToTxnRequest",
@@ -310,3 +312,19 @@ def transaction_in(response: Any) -> tuple[int, str]:
     for error, _, state, *_ in getattr(response, "states", ()):
         return error, state
     return 0, ""
+
+
+def fill(batch: Any, messages: Iterable[Headed], now: int) -> Headed | None:
+    """Add (key and value, headers) to a new batch, and return the first that it has no room for.
+
+    It takes a first of any size. The documented `append` costs three times as much.
+    """
+    append, count, left = batch._builder.append, 0, None
+    for message in messages:
+        (key, value), headers = message
+        if append(count, now, key, value, headers) is None:
+            left = message
+            break
+        count += 1
+    batch._relative_offset = count
+    return left

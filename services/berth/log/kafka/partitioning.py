@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from struct import unpack_from
 
-from berth.log.base import Headers, Message
+from berth.log.base import Headed
 
-Share = Iterable[tuple[Message, Headers]]
+Share = Iterable[Headed]
 
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
@@ -34,7 +34,7 @@ def spread(messages: Share, partitions: int, for_empty_key: int = 0) -> Mapping[
     """
     if partitions == 1 and for_empty_key <= 1:
         return {0: messages}
-    shares: dict[int, list[tuple[Message, Headers]]] = defaultdict(list)
+    shares: dict[int, list[Headed]] = defaultdict(list)
     for message in messages:
         key = message[0][0]
         if key == b"" and for_empty_key:

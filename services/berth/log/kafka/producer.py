@@ -30,7 +30,7 @@ from berth.log.kafka import failures
 from berth.log.kafka.admin import create_missing
 from berth.log.kafka.channel import show
 from berth.log.kafka.cluster import FAILOVER_SECONDS, Cluster, TopicInfo
-from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch
+from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, fill
 from berth.log.kafka.partitioning import Share, spread
 from berth.log.kafka.side_loop import SideLoop
 from berth.log.layout import check_record_size, settings_of
@@ -264,21 +264,14 @@ class _Client:
 
     def _split(self, topic: str, messages: Share) -> Iterator[Any]:
         now = time.time_ns() // 1_000_000
-        part = None
-        for (key, value), headers in messages:
-            size = len(key or b"") + len(value or b"")
-            if (
-                size < _BATCH_BYTES
-                and part
-                and part.append(timestamp=now, key=key, value=value, headers=headers)
-            ):
-                continue
-            if part:
-                yield part
-            check_record_size(topic, size)
+        rest = iter(messages)
+        first = next(rest, None)
+        while first:
+            (key, value), _ = first
+            check_record_size(topic, size := len(key or b"") + len(value or b""))
             part = self._new_batch(size)
-            part.append(timestamp=now, key=key, value=value, headers=headers)
-        yield part
+            first = fill(part, chain([first], rest), now)
+            yield part
 
     def _new_batch(self, first_bytes: int) -> Any:
         if first_bytes < ENOUGH_MESSAGE_BYTES - _BATCH_BYTES:
