@@ -28,6 +28,8 @@ class TopicSettings(NamedTuple):
     ordered: bool = False
     # Of a new topic on Kafka. With more than one, a message whose key is empty goes to each.
     partitions: int = 1
+    # Every node follows it and it is mostly silent, so its readers ask Kafka seldom.
+    is_quiet: bool = False
 
 
 def _input(retention_ms: int, limit: int, *, ordered: bool = False) -> TopicSettings:
@@ -52,7 +54,7 @@ TOPICS = {
     topics.RECORDER_STATE: TopicSettings(HOUR, compacted=True, ordered=True),
     topics.TOKENS: TopicSettings(DAY, 2 * MIB, compacted=True, ordered=True),
     # These only carry output to a reader who is waiting for it.
-    topics.OUTPUT_REQUESTS: _input(2 * MINUTE, MAX_MESSAGE_BYTES),
+    topics.OUTPUT_REQUESTS: _input(2 * MINUTE, MAX_MESSAGE_BYTES)._replace(is_quiet=True),
     topics.OUTPUT: _input(2 * MINUTE, MAX_MESSAGE_BYTES),
 }
 

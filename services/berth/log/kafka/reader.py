@@ -20,9 +20,10 @@ from berth.log.kafka.cluster import Cluster
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.failures import Failure
 from berth.log.kafka.internals import Wanted, fetch_request, fetched_in
-from berth.log.layout import is_followed
+from berth.log.layout import TOPICS, is_followed
 
 _LONG_POLL_MS = 500
+_QUIET_POLL_MS = 7000
 _PARTITION_BYTES = 2 << 20
 _OUT_OF_RANGE = 1
 _RETRY_SECONDS = 0.1
@@ -52,6 +53,7 @@ class KafkaReader(Reader):
         self._cluster = cluster
         self._topics = tuple(topics)
         self._named = {topic for topic in topics if not topic.endswith(".")}
+        self._is_quiet = all(topic in TOPICS and TOPICS[topic].is_quiet for topic in topics)
         self._start = None if start is None else dict(start)
         # Of each topic that has had a position, and the topics that have since been made again.
         self._topic_ids = {t: id for t, id in topic_ids.items() if is_followed(t, self._topics)}
@@ -182,7 +184,8 @@ class KafkaReader(Reader):
         while True:
             pause = _DISCOVER_SECONDS / 5 if self._misses_a_topic() else _DISCOVER_SECONDS
             pause = min(max(pause, cost / _DISCOVER_SHARE), _SLOWEST_DISCOVER_SECONDS)
-            await _wait(self._stale, pause)
+            is_settled = self._is_quiet and not (self._faults or self._misses_a_topic())
+            await _wait(self._stale, _SLOWEST_DISCOVER_SECONDS if is_settled else pause)
             began = time.thread_time()
             try:
                 await self._discover()
@@ -254,8 +257,12 @@ class KafkaReader(Reader):
 
     async def _keep_fetching(self, broker: Address) -> None:
         while cursors := [cursor for cursor in self._cursors.values() if cursor.leader == broker]:
-            wait_ms = _LONG_POLL_MS
-            if any(cursor.is_full for cursor in cursors):
+            wait_ms = _QUIET_POLL_MS if self._is_quiet else _LONG_POLL_MS
+            if self._is_quiet and any(cursor.has_records for cursor in cursors):
+                # No reading ahead, so a reader that pauses costs the broker nothing.
+                self._room.clear()
+                await self._room.wait()
+            elif any(cursor.is_full for cursor in cursors):
                 # A long poll without the full partitions would leave them waiting once drained.
                 self._room.clear()
                 await self._room.wait()
@@ -280,7 +287,10 @@ class KafkaReader(Reader):
         # After a fault, an answer at once shows soonest that it is over.
         wait_ms = 0 if broker in self._faults else wait_ms
         request = fetch_request(list(asked.values()), wait_ms, POLL_BYTES, _PARTITION_BYTES)
-        response = await cluster.send(broker, request, channel=self._channel)
+        if self._is_quiet:  # The cluster would take so long a poll for a broker that froze.
+            response = await self._channel.send(broker, request)
+        else:
+            response = await cluster.send(broker, request, channel=self._channel)
         cluster.check(getattr(response, "error_code", 0), f"read the pool {cluster.pool}")
         by_topic = {(key, w.number): c for c, w in asked.items() for key in (w.name, w.topic_id)}
         refusals = []
