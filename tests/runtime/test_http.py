@@ -97,7 +97,8 @@ async def test_a_client_has_a_deadline_and_the_server_has_none(monkeypatch):
         writers.append(writer)
         return reader
 
-    context.routes, writers = {"/slow": slow, "/large": large}, []
+    routes, writers = {"/slow": slow, "/large": large}, []
+    context.handler = lambda request: routes[request.path](request)
     async with serve_http(Endpoints(HttpAddress.parse("0")), [context]) as url:
         patient, unread = await client(get("/slow")), await client(get("/large"))
         await unread.readline()
@@ -122,7 +123,7 @@ async def test_requests_behind_a_stuck_route_are_bounded_and_spare_the_others(mo
         finally:
             waiting.remove(request.protocol)
 
-    context.routes["/stuck"] = stuck
+    context.handler = stuck
     async with (
         serve_http(Endpoints(HttpAddress.parse("0")), [context]) as url,
         aiohttp.ClientSession() as http,

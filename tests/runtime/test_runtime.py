@@ -79,11 +79,11 @@ async def test_services_share_one_server():
             async with session.get(path) as response:
                 return response.status, await response.text()
 
-        first.ready, second.routes["/"] = True, page
+        assert (await get("/other"))[0] == 404
+        first.ready, second.handler = True, page
         assert await get("/readyz") == (503, "not ready: second\n")
         assert await get("/") == (200, "page")
         assert (await get("/healthz"))[0] == 200
-        assert (await get("/other"))[0] == 404
         second.ready = True
         assert (await get("/readyz"))[0] == 200
         _, metrics = await get("/metrics")

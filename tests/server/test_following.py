@@ -116,16 +116,13 @@ def test_payloads_are_for_their_owner_and_admins(shared, server):
     def get(path):
         return [server.call(user, "GET", path) for user in ("ada", ME, "bo")]
 
-    def check_payload():
-        owner, admin, stranger = get("/workloads/p-1/payload")
-        assert owner.json == admin.json == {"payload": task} and stranger.status == 403
-
-    check_payload()
+    owner, admin, stranger = get("/workloads/p-1")
+    assert owner.json["payload"] == admin.json["payload"] == task and stranger.status == 403
     assert [reply.status for reply in get("/workloads/p-1/admission")] == [404] * 3
     post(server, "/workloads/p/release")
     for id in "p-0", "p-1":
         shared.end(id, 1)
-    check_payload()
+    assert [reply.status for reply in get("/workloads/p-1")] == [200, 200, 403]
     for path in "/workloads/p-1/admission?attempt=1", "/decisions?id=p-1&type=admitted":
         assert [reply.json["payload"] for reply in get(path)] == [task, task, None]
     assert b"secret" not in server.call("bo", "GET", "/decisions").data

@@ -132,7 +132,7 @@ def test_an_answer_shows_at_once_and_a_frozen_scheduler_is_warned_of(berth, bus)
     server = pool.server
     for number in range(10):
         submit(server, "ann", f"w{number}")
-        assert server.call("bob", "GET", f"/workloads/w{number}").json["position"] == number + 1
+        assert server.call("bob", "GET", f"/workloads/w{number}/why").json["position"] == number + 1
         assert server.call("bob", "GET", "/pool").json["pending"] == number + 1
 
     def warnings():

@@ -52,7 +52,7 @@ class RemoteQueries:
         return await self._call("GET", "/pool", Overview)
 
     async def explain(self, id: str) -> Explanation | End:
-        data = bytes(await self._call("GET", f"/workloads/{segment(id)}", Raw))
+        data = bytes(await self._call("GET", f"/workloads/{segment(id)}/why", Raw))
         return _decode_end(data) if _decode_type(data).type else _decode_explanation(data)
 
     async def workloads(self, query: WorkloadQuery) -> WorkloadPage:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from msgspec import field
+from msgspec import Raw, field
 
 from berth.model.decisions import EvictionReason, Outcome, PodsByNode, TaskCounts
+from berth.model.events import NO_PAYLOAD
 from berth.model.quantity import Amount, Resources
 from berth.model.status import ExcludedNodes, View, WorkloadState
 
@@ -110,3 +111,8 @@ class Explanation(View, kw_only=True):
     history: list[HistoryEntry] = []
     # Sentences, each a change that would get it started sooner.
     remedies: list[str] = []
+
+
+class OwnExplanation(Explanation, kw_only=True):
+    # As it was submitted. A task's has its index.
+    payload: Raw = NO_PAYLOAD

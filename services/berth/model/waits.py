@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from msgspec import Meta, Raw
+from msgspec import Meta
 
 from berth.model.decisions import TaskCounts
 from berth.model.events import Dependency
@@ -93,12 +93,6 @@ class Waited(View, kw_only=True):
 class AttemptQuery(View, kw_only=True):
     # By default the present or the last one.
     attempt: Annotated[int, Meta(ge=1)] | None = None
-
-
-class Payload(View, kw_only=True):
-    """As it was submitted. A task's has its index."""
-
-    payload: Raw
 
 
 class Retry(View, kw_only=True):

@@ -19,7 +19,7 @@ Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
 
 
 class Context:
-    """A service's logger, clocks, metrics, readiness and HTTP routes.
+    """A service's logger, clocks, metrics, readiness and HTTP handler.
 
     Register metrics without `pool` and `service` labels: a scrape adds both to every series.
     """
@@ -42,9 +42,7 @@ class Context:
         self.registry = CollectorRegistry()
         # What `/readyz` answers. The service sets it once it does its job.
         self.ready = False
-        # GET handlers by exact path, and where they are served, if anywhere.
-        self.routes: dict[str, Handler] = {}
-        # It gets every other request. Only one service of a process may have one.
+        # It gets all requests but for metrics and health. Only one service of a process has one.
         self.handler: Handler | None = None
         self.url: str | None = None
 

@@ -42,9 +42,8 @@ async def serve_http(
         return web.Response(text="ready\n")
 
     async def service_route(request: web.Request) -> web.StreamResponse:
-        is_get = request.method in ("GET", "HEAD")
         for context in contexts if request.path not in own else ():
-            if handler := (is_get and context.routes.get(request.path)) or context.handler:
+            if handler := context.handler:
                 try:
                     return await handler(request)
                 except web.HTTPException:
@@ -52,7 +51,7 @@ async def serve_http(
                 except Exception as error:
                     context.logger.error("a request failed", path=request.path, cause=repr(error))
                     raise
-        if not is_get:
+        if request.method not in ("GET", "HEAD"):
             raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
         raise web.HTTPNotFound(text="not found: try /metrics, /healthz or /readyz\n")
 

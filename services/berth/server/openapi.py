@@ -88,6 +88,8 @@ def _operation(route: Route, inputs: SchemaWriter, outputs: SchemaWriter) -> Sch
 def _answer(route: Route, kind: Any, outputs: SchemaWriter) -> Schema:
     if kind is None:
         return {"description": "Success"}
+    if isinstance(kind, list):
+        return _reply("Success", {"anyOf": [outputs.of(each) for each in kind]})
     if route.is_stream:
         text = "One on each line, and now and then an empty line. It is cut off if it fails."
         return _reply(text, outputs.of(kind), JSON_LINES)

@@ -12,8 +12,8 @@ from aiohttp import web
 from msgspec import Struct, inspect
 
 from berth.model.api import Caller, Problem
-from berth.model.errors import BerthError, Forbidden
-from berth.model.limits import MAX_MESSAGE_BYTES
+from berth.model.errors import BerthError, Forbidden, NotFound
+from berth.model.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from berth.model.text import first_few
 from berth.server.backend import Backend
 from berth.server.limits import Allowance
@@ -60,6 +60,7 @@ class Route(NamedTuple):
     # The types of its parameters, body and answer, for the OpenAPI file too.
     query: type[Struct] | None = None
     body: Any = None
+    # A list is for answers that share no tag, and so cannot be a union.
     reply: Any = None
     # The answer is JSON Lines, each a `reply`.
     is_stream: bool = False
@@ -126,6 +127,12 @@ class Call:
         """Not for a route that may be public, which has `user`."""
         assert self.user is not None
         return self.user
+
+    def name(self, parameter: str) -> str:
+        """From the path. A long one would make the search for similar names slow."""
+        if len(name := self.path[parameter]) > MAX_NAME_LENGTH:
+            raise NotFound(f"no {parameter} is longer than {MAX_NAME_LENGTH} characters")
+        return name
 
     def require_owner(self, id: str, owner: str | None) -> None:
         if not self.caller.may_act_for(owner):

@@ -1,7 +1,7 @@
 """The server's life: it follows the pool, and answers from what it has read."""
 
-from berth.client.ledger import pool_file_name
-from berth.log import Bus, state_directory
+from berth.client.history_feed import history_path
+from berth.log import Bus
 from berth.runtime.context import Context
 from berth.runtime.tasks import run_together
 from berth.server.backend import Backend
@@ -12,9 +12,8 @@ from berth.server.settings import ServerSettings
 
 
 async def serve(bus: Bus, settings: ServerSettings, context: Context) -> None:
-    name = pool_file_name(bus.pool, bus.address)
     async with bus.open() as log:
-        backend = Backend(log, settings.history or state_directory() / "history" / f"{name}.db")
+        backend = Backend(log, settings.history or history_path(bus))
         try:
             identities = Identities(backend.tokens, settings.proxy, context.logger)
             dispatcher = Dispatcher(ROUTES, lambda: backend, identities, settings, context)

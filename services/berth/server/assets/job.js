@@ -119,7 +119,7 @@ function jobDetails(why, record) {
 }
 
 function jobView(id) {
-  const source = watchOne(workloadPath(id)), history = watchOne(workloadPath(id, "/history")), record = found(history);
+  const source = watchOne(workloadPath(id, "/why")), history = watchOne(workloadPath(id, "/history")), record = found(history);
   const answer = found(source), why = answer?.type ? lastWord(answer) : answer;
   const cancelling = kept("cancelling", () => ({}));
   // While the history is being indexed the owner is not known, and the server decides.

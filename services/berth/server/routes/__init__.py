@@ -3,7 +3,18 @@
 from functools import cache
 
 from berth.server.openapi import openapi
-from berth.server.routes import following, history, output, page, pool, released, requests, tokens
+from berth.server.routes import (
+    decisions,
+    explain,
+    following,
+    history,
+    output,
+    page,
+    pool,
+    released,
+    requests,
+    tokens,
+)
 from berth.server.routing import Access, Call, Routes
 
 ROUTES = Routes()
@@ -20,7 +31,18 @@ def description() -> dict[str, object]:
     return openapi(ROUTES)
 
 
-for _module in (requests, following, history, output, pool, tokens, released, page):
+for _module in (
+    requests,
+    explain,
+    following,
+    decisions,
+    history,
+    output,
+    pool,
+    tokens,
+    released,
+    page,
+):
     ROUTES.extend(_module.routes)
 # An id at the end of a path may have slashes, so those routes are tried last.
 ROUTES.sort(key=lambda route: ":" in route.path)

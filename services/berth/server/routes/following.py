@@ -16,14 +16,12 @@ from berth.log.base import LogUnavailable
 from berth.model.api import MAX_BATCH_BYTES, Unanswered
 from berth.model.decisions import Admitted
 from berth.model.errors import NotFound
-from berth.model.events import NO_PAYLOAD, Submitted, with_index
+from berth.model.events import NO_PAYLOAD, Submitted
 from berth.model.history import WorkloadRecord
-from berth.model.indexes import split_task_id
 from berth.model.replies import Answered
-from berth.model.waits import AttemptQuery, Payload, Retry, Standing, Wait, Waited, Waits
+from berth.model.waits import AttemptQuery, Retry, Standing, Wait, Waited, Waits
 from berth.server.asking import ask_one
 from berth.server.readers import SEARCHES, take_turn
-from berth.server.routes import decisions
 from berth.server.routing import Access, Call, Routes
 
 # So many count as one more request.
@@ -33,7 +31,7 @@ _CATCH_UP_SECONDS = 10.0
 # An array's list of unsuccessful tasks can be long, so an answer ends once they hold this much.
 _MOST_LISTED_BYTES = 1 << 20
 
-routes = Routes(decisions.routes)
+routes = Routes()
 
 
 @routes.add("POST", "/waits", Access.USER, body=Waits, reply=Waited, max_body=MAX_BATCH_BYTES)
@@ -118,19 +116,6 @@ async def get_admission(call: Call) -> Admitted:
     if not call.caller.may_act_for(admitted.user):
         admitted.payload = NO_PAYLOAD
     return admitted
-
-
-@routes.add("GET", "/workloads/{id}/payload", Access.USER, reply=Payload, waits=True)
-async def get_payload(call: Call) -> Payload:
-    """Its payload, for its owner or an admin. Of finished work, only if it was admitted."""
-    id = call.path["id"]
-    if spec := call.backend.mirror.engine.view.submission(id):
-        call.require_owner(id, spec.user)
-        task = split_task_id(id) if spec.id != id else None
-        return Payload(payload=with_index(spec.payload, task[1]) if task else spec.payload)
-    record = await _record(call)
-    call.require_owner(id, record.user)
-    return Payload(payload=(await _admission(call, record, None)).payload)
 
 
 @routes.add(

@@ -1,10 +1,6 @@
 """The pool as it is now: its queues, nodes and workloads."""
 
-from typing import Any
-
 from berth.client.local_queries import LocalQueries
-from berth.model.errors import NotFound
-from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import (
     ConfigInForce,
     ConfigQuery,
@@ -59,7 +55,7 @@ async def list_queues(call: Call) -> object:
 @routes.add("GET", "/queues/{name}", Access.VIEWER, reply=QueueStatus)
 async def get_queue(call: Call) -> object:
     """One queue, by its name or an alias."""
-    return await (await queries_for(call)).queue(_name(call, "name"))
+    return await (await queries_for(call)).queue(call.name("name"))
 
 
 @routes.add("GET", "/queue-tree", Access.VIEWER, query=TreeQuery, reply=TreePage)
@@ -77,7 +73,7 @@ async def list_nodes(call: Call) -> object:
 @routes.add("GET", "/nodes/{name}", Access.VIEWER, reply=NodeStatus)
 async def get_node(call: Call) -> object:
     """One node, with all that it holds."""
-    return await (await queries_for(call)).node(_name(call, "name"))
+    return await (await queries_for(call)).node(call.name("name"))
 
 
 @routes.add("GET", "/workloads", Access.VIEWER, query=WorkloadQuery, reply=WorkloadPage)
@@ -87,15 +83,6 @@ async def list_workloads(call: Call) -> object:
     A page can be short or empty and still have a `next`: go on until there is none.
     """
     return await (await queries_for(call)).workloads(call.query(WorkloadQuery))
-
-
-@routes.add("GET", "/workloads/{id:.+}", Access.VIEWER, reply=dict[str, Any])
-async def explain_workload(call: Call) -> object:
-    """Why a workload or an array is where it is.
-
-    Of one that was rejected, or that the scheduler has forgotten, it gives the last decision.
-    """
-    return await (await queries_for(call)).explain(_name(call, "id"))
 
 
 @routes.add("GET", "/recent-decisions", Access.VIEWER, query=Paging, reply=DecisionPage)
@@ -115,9 +102,3 @@ async def get_hints(call: Call) -> object:
 async def get_config(call: Call) -> object:
     """The config in force, or an earlier one. It is null until the pool has one."""
     return await call.backend.queries.config(call.query(ConfigQuery).revision)
-
-
-def _name(call: Call, parameter: str) -> str:
-    if len(name := call.path[parameter]) > MAX_NAME_LENGTH:
-        raise NotFound(f"no {parameter} is longer than {MAX_NAME_LENGTH} characters")
-    return name

@@ -64,7 +64,7 @@ async def get_recorder_pool(call: Call) -> object:
 
 @routes.add("GET", "/api/why", Access.VIEWER, is_absolute=True, query=WhyQuery, reply=Explanation)
 async def get_recorder_why(call: Call) -> object:
-    """As the recorder released it. /api/v1/workloads/ID also knows forgotten work."""
+    """As the recorder released it. /api/v1/workloads/ID/why also knows forgotten work."""
     if (id_ := call.request.query.get("id")) is None:
         raise BerthError("give the workload's id, as in /api/why?id=train-17")
     if found := await (await queries_for(call)).explain_known(id_):
