@@ -18,7 +18,10 @@ LOOKS = {
     ],
     "berth rounds": ["Queue vision: 3 waiting"],
     "berth nodes": ["gpu-02 cordoned (drained)"],
-    "sed": ["h100.nominal.nvidia.com/gpu: 40 -> 48", "who gains: class default, queue language"],
+    "sed": [
+        "h100.nominal.nvidia.com/gpu: 40 -> 48",
+        "who gains: queue language who loses: queue vision",
+    ],
     "berth workloads -q language": ["llm language running"],
     "berth workloads -q robotics": ["grasp robotics running", "each is the same, byte for byte"],
     "berth why long": ["long was cancelled"],
