@@ -34,6 +34,7 @@ def test_cases_run(berth, kafka):
         assert ratios and all(row["median"] > 0 and row["met"] is not None for row in ratios)
 
 
+@pytest.mark.slow
 def test_the_costly_cases_report_their_longest_steps():
     names = ["costly", "costly-search", "longest-step", "workflows"]
     script = [sys.executable, "-m", "benchmarks", *names, *TINY, "--json"]

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from berth.cli import pool as pool_reading
 from tests.config.pool import Pool, node, scheduled_pool, submit
 from tests.support.pools import wait_for_messages
 
@@ -59,8 +58,8 @@ def pool(tmp_path_factory):
         ("cancel fre", 0, "Did you mean free?"),
         ("reprioritize fre 5", 1, "Did you mean free?"),
         ("publish pool.yaml", 1, "use `berth apply`"),
-        ("logs --follow gone", 1, "gone has ended with no such output"),
-        ("logs --follow refused", 1, "refused has ended with no such output"),
+        ("logs --follow gone", 1, "gone never started"),
+        ("logs --follow refused", 1, "refused never started"),
         ("submit -q visoin --id a", 1, "a was rejected: there is no queue or alias 'visoin'"),
         ("submit -q visoin --id a --array 1-2", 1, "a-1, a-2 were rejected"),
         ("submit -q vision --id sweep-9", 1, "sweep-9 is the id of another workload"),
@@ -98,7 +97,7 @@ def test_a_queue_without_quotas_does_not_look_over_its_quota(pool):
 
 
 def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool_reading, "_OVERDUE_MILLIS", 0)
+    monkeypatch.setattr("berth.client.bus_queries._OVERDUE_MILLIS", 0)
     monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 0.1)
     pool = Pool(bus, tmp_path)
     assert "has decided nothing so far" in pool.run("submit", "-q", "speech").stderr

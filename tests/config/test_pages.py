@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from jsonschema import validate
 
 from berth.cli.manual import commands_page
 from berth.wire.events import decode_event
@@ -36,7 +37,11 @@ def test_every_event_and_decision_is_documented_with_its_fields():
 
 
 def test_the_example_events_are_valid():
-    assert [decode_event(block.encode()).queue for block in blocks("messages.md", "json")]
+    *submissions, request, answer = blocks("messages.md", "json")
+    assert [decode_event(block.encode()).queue for block in submissions]
+    for block in request, answer:
+        message = json.loads(block)
+        validate(message, json.loads((ROOT / f"schemas/{message['type']}.json").read_text()))
 
 
 @pytest.mark.parametrize(

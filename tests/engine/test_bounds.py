@@ -53,6 +53,7 @@ def lead_and_replay(pool, rng):
     return [each for each in cuts if each]
 
 
+@pytest.mark.slow
 def test_a_replay_follows_the_cuts_of_steps_and_the_searches_that_were_put_off(monkeypatch):
     pools = [list(busy(seed, seed % 2, steps=20, twin=False))[-1] for seed in range(14)]
     pools += [list(stir(seed, seed % 2, twin=False))[-1] for seed in range(14)]
@@ -198,6 +199,7 @@ def test_a_gang_may_evict_more_runs_than_one_budget_covers(placement, gpus, fair
     assert any(answer.startswith("admitted large#1") for answer in answers)
 
 
+@pytest.mark.slow
 def test_a_second_try_finds_victims_wherever_a_whole_search_does(monkeypatch):
     largest, found = Search.largest, Counter()
 

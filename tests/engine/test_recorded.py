@@ -9,7 +9,9 @@ from tests.engine.recordings import OWN, PUBLIC, RECORD, digest
 RECORDED = json.loads(RECORD.read_text())
 
 
-@pytest.mark.parametrize("kind", ["conformance", "random", "busy"])
+@pytest.mark.parametrize(
+    "kind", ["conformance", "random", pytest.param("busy", marks=pytest.mark.slow)]
+)
 def test_own_runs_are_decided_as_recorded(kind):
     names = [name for name in OWN if name.startswith(kind)]
     assert names

@@ -96,7 +96,14 @@ WAITS = {
 
 
 # Only a task can have the one that is left out, and test_arrays.py has that.
-@pytest.mark.parametrize("reason", [each for each in WaitReason if each != "ArrayLimit"])
+@pytest.mark.parametrize(
+    "reason",
+    [
+        pytest.param(each, marks=[pytest.mark.slow] * (each == "DecisionTooLarge"))
+        for each in WaitReason
+        if each != "ArrayLimit"
+    ],
+)
 def test_why_gives_the_reason_for_waiting(pool, reason):
     *story, words = WAITS[reason]
     play(pool, *story)

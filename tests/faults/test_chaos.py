@@ -17,7 +17,7 @@ SHORT_FORMS = {
 }
 
 
-@pytest.mark.parametrize("kind", SHORT_FORMS)
+@pytest.mark.parametrize("kind", ["embedded", pytest.param("kafka", marks=pytest.mark.slow)])
 def test_a_short_chaos_run_passes_its_audit(kind, berth):
     command = [sys.executable, "-m", "tests.faults.chaos", "--bus", kind, "--workloads", "2000"]
     run = berth.spawn([*command, *SHORT_FORMS[kind]], cwd=ROOT)

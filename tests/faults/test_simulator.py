@@ -15,7 +15,13 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(first, marks=[pytest.mark.slow] * (first >= 2 * SEEDS_A_TEST))
+        for first in range(0, SEEDS, SEEDS_A_TEST)
+    ],
+)
 def test_each_decision_is_taken_once_whatever_fails(first):
     faults = Counter()
     for seed in range(first, first + SEEDS_A_TEST):

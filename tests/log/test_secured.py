@@ -329,6 +329,7 @@ async def test_the_kubernetes_executor_may_also_submit_and_read_the_state(cluste
             await log.check_seat("executor.nomad.east")
 
 
+@pytest.mark.slow
 def test_the_pipeline_runs_and_tenants_cannot_touch_each_other(berth, cluster, tmp_path):
     def run(role, *arguments, **options):
         return berth.run(*arguments, bus=cluster.login(role), **options)

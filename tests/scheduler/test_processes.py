@@ -94,13 +94,13 @@ async def test_up_runs_a_submitted_command_and_serves_the_page(embedded_pool, be
     page = re.search(r"The live page is at (\S+)", up.output())[1]
     assert "<html" in fetch(page)
     scraped = samples(fetch(f"{page}metrics"))
-    assert {s.labels["service"] for s in scraped} == {"scheduler", "recorder", "agent"}
+    assert {s.labels["service"] for s in scraped} == {"scheduler", "recorder", "server", "agent"}
 
     up.send_signal(signal.SIGINT)
     assert up.wait(60) == 0
     logged = [json.loads(line) for line in up.output().splitlines() if line.startswith("{")]
     stopped = [entry["service"] for entry in logged if entry["message"] == "stopped"]
-    assert stopped == ["agent", "recorder", "scheduler"]
+    assert stopped == ["agent", "server", "recorder", "scheduler"]
 
 
 async def test_config_takes_several_files_and_refuses_a_bad_one(embedded_pool, berth, tmp_path):

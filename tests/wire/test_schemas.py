@@ -68,6 +68,7 @@ def test_no_pattern_needs_more_than_every_dialect_has():
 
 
 @pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed.")
+@pytest.mark.slow
 def test_go_compiles_every_pattern_and_reads_it_as_python_does(tmp_path):
     (tmp_path / "main.go").write_text(GO_PROGRAM)
     found = sorted(patterns())

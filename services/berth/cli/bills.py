@@ -8,7 +8,7 @@ from decimal import Decimal
 from berth.cli.terminal import note, print_table, say
 from berth.model.history import Bill, BillLine, Dimension, counts_bytes
 from berth.model.text import counted, first_few
-from berth.summary.tables import _text as csv_cell
+from berth.summary.tables import csv_cell
 from berth.summary.times import rfc3339
 
 _MOST_COLUMNS = 8

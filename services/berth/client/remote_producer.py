@@ -20,7 +20,6 @@ from berth.model.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Answers, Caller
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, Forbidden
 from berth.model.events import ConfigApplied, Event
-from berth.model.following import LatestDecision
 from berth.model.replies import Answered, Cause, Result
 from berth.wire.codec import encode
 
@@ -81,11 +80,6 @@ class RemoteProducer(BaseProducer):
         for name in fields.keys() & {"id", "array"}:
             fields[name] = msgspec.json.decode(fields[name])
         return submitted(fields.pop("id"), tenant, fields, has_new_id=new_id is None)
-
-    async def _latest(self) -> LatestDecision:
-        latest = await latest_decision(self._connection)
-        self.has_topic = latest.has_replies
-        return latest
 
     async def _send(self, events: Iterable[bytes]) -> list[Answered | None]:
         answers: list[Answered | None] = []

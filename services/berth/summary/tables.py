@@ -87,16 +87,16 @@ def _cpu(ledger: Ledger, queue: QueueSummary) -> Meter:
 
 def write_queues(path: Path, ledger: Ledger, summary: Summary) -> None:
     resources = list(summary.pool.resources)
-    header = [_text(f"{name} {column}") for name in resources for column in _RESOURCE_COLUMNS]
-    header += [_text(f"{name} hours") for name in resources]
-    header += [_text(f"{name} mean quota") for name in resources]
+    header = [csv_cell(f"{name} {column}") for name in resources for column in _RESOURCE_COLUMNS]
+    header += [csv_cell(f"{name} hours") for name in resources]
+    header += [csv_cell(f"{name} mean quota") for name in resources]
     rows = (_queue_row(ledger, queue, resources) for queue in summary.queues.values())
     _write_csv(path, [*_QUEUE_COLUMNS, *header, *_FATE_COLUMNS], rows)
 
 
 def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row:
     cpu, first, active = _cpu(ledger, queue), queue.first_event_time, queue.first_active_time
-    row: Row = (_text(queue.queue), _text(queue.cohort), _text(queue.class_))
+    row: Row = (csv_cell(queue.queue), csv_cell(queue.cohort), csv_cell(queue.class_))
     row += (cpu.nominal if cpu.quotas else None, cpu.sums(ledger.time)[0], cpu.peak)
     row += (queue.time - first, None if active is None else active - first)
     row += (queue.admissions, queue.total_evictions, queue.max_pending)
@@ -134,22 +134,22 @@ class WorkloadTable:
         self._rows.append(
             (
                 id_,
-                _text(workload.class_),
-                _text(workload.namespace),
-                _text(workload.name),
+                csv_cell(workload.class_),
+                csv_cell(workload.namespace),
+                csv_cell(workload.name),
                 workload.last_wait,
                 time - workload.submitted if seen and end else None,
                 workload.evictions,
-                _text(workload.queue),
+                csv_cell(workload.queue),
                 workload.priority,
                 rfc3339(workload.submitted + books.skew) if seen else None,
                 workload.first_wait,
                 workload.waited + waiting if seen else None,
                 workload.wasted,
                 workload.attempts,
-                _text(end.outcome.value) if end else None,
-                _text(workload.last_eviction.value) if workload.last_eviction else None,
-                _text(workload.user),
+                csv_cell(end.outcome.value) if end else None,
+                csv_cell(workload.last_eviction.value) if workload.last_eviction else None,
+                csv_cell(workload.user),
                 workload.ineligible_ms + ineligible if seen else None,
             )
         )
@@ -160,7 +160,9 @@ class WorkloadTable:
         self._rows.sort(key=itemgetter(0))
         with self._files:
             rows = heapq.merge(*map(_read_run, self._runs), self._rows, key=itemgetter(0))
-            _write_csv(self._path, _WORKLOAD_COLUMNS, ((_text(row[0]), *row[1:]) for row in rows))
+            _write_csv(
+                self._path, _WORKLOAD_COLUMNS, ((csv_cell(row[0]), *row[1:]) for row in rows)
+            )
         self._rows = []
 
     def _spill(self) -> None:
@@ -181,7 +183,7 @@ def _read_run(run: IO[bytes]) -> Iterator[Row]:
             return
 
 
-def _text(text: str | None) -> str | None:
+def csv_cell(text: str | None) -> str | None:
     """A cell that neither a spreadsheet nor a terminal will act on."""
     if not text:
         return text
