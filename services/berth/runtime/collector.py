@@ -1,4 +1,4 @@
-"""Python's garbage collector, set for a process that runs the engine."""
+"""Python's garbage collector, set for a process that runs the engine or folds decisions."""
 
 import atexit
 import gc

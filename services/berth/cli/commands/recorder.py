@@ -17,6 +17,7 @@ def recorder(bus: Bus, options: ServiceOptions) -> None:
     at. A second recorder stands by, and takes over when the first stops.
     """
     from berth.recorder.service import RecorderSettings, serve
+    from berth.runtime.collector import collect_less_often
     from berth.runtime.context import Context
     from berth.runtime.tasks import run_together
 
@@ -28,4 +29,5 @@ def recorder(bus: Bus, options: ServiceOptions) -> None:
             jobs.append(serve_view(bus, context))
         await run_together(*jobs)
 
+    collect_less_often()
     run_services(bus, options, {"recorder": record})
