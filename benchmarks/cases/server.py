@@ -1,5 +1,6 @@
 """What a user waits for at the server of a large pool, and what a command through it needs."""
 
+import gc
 import subprocess
 import sys
 import time
@@ -197,8 +198,10 @@ class _Front:
 
     def _call(self, method: str, path: str, status: int = 200) -> Any:
         time.sleep(_PAUSE_SECONDS)
+        gc.disable()  # This process's own pauses are not the server's.
         began = time.monotonic()
         reply = send(self.process.url, method, path, token=self._token)
         self._milliseconds.append(1000 * (time.monotonic() - began))
+        gc.enable()
         require(reply.status == status, f"{method} {path}: {reply.status} {reply.data[:200]!r}")
         return reply.json
