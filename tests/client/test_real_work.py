@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.client.support import is_alive, words
-from tests.support.pools import wait_for_messages
+from tests.support.pools import suspend, wait_for_messages
 from tests.support.processes import wait_until
 
 
@@ -152,7 +152,7 @@ def test_a_node_that_was_cut_off_stops_what_is_no_longer_its_own(pool, tmp_path)
     with pool.client() as client:
         client.submit(id="a", requests={"cpu": 1}, command=["sh", "-c", script, tmp_path])
     wait_until(lambda: words(tmp_path / "pids-n1"))
-    agent.send_signal(signal.SIGSTOP)
+    suspend(agent, pool.bus)
     pool.agent("n2")
     wait_until(lambda: words(tmp_path / "pids-n2"))
     pids = words(tmp_path / "pids-n1")

@@ -28,7 +28,7 @@ from tests.backends.contract import (
 from tests.backends.plugs import CommandPlug
 from tests.client.support import is_alive, shell, words
 from tests.integrations.nomad import NomadAgent
-from tests.support.pools import metric, start_service
+from tests.support.pools import metric, start_service, suspend
 from tests.support.processes import ROOT, eventually
 
 COMMAND = "executor", "nomad", "--driver", "raw_exec", "--mhz-per-cpu", 1000
@@ -323,7 +323,7 @@ async def test_a_paused_executor_gives_way_and_undoes_nothing(bus, nomad, berth)
             second = await asyncio.to_thread(start)
             assert [metric(each, "berth_executor_active") for each in (first, second)] == [1, 0]
 
-            first.send_signal(signal.SIGSTOP)
+            await asyncio.to_thread(suspend, first, bus)
             await submit("b"), await pool.started("b")
             await plug.finish("b", 0), await pool.decided("finished", "b")
             await submit("c", payload={"command": [*DEAF, *plug.command("c")]})

@@ -1,12 +1,27 @@
 """Looking into a live pool from a test that is not asynchronous."""
 
 import asyncio
+import fcntl
 import json
+import signal
 import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from berth.log import KAFKA_SCHEME
 from tests.support.processes import free_port, wait_until
+
+
+def suspend(process, bus):
+    """Between two of its writes, since within one it would keep the embedded log locked."""
+    with ExitStack() as stack:
+        if not bus.address.startswith(KAFKA_SCHEME):
+            fcntl.flock(stack.enter_context(Path(f"{bus.address}-lock").open()), fcntl.LOCK_EX)
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
 
 def read_topic(bus, topic):
