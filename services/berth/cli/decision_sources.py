@@ -4,14 +4,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
-from berth.client.decisions import decision_in
+from berth.client.decisions import countable_decision
 from berth.client.server import Server, Target
 from berth.log import Bus
 from berth.log.base import Record
 from berth.model.config import Config
 from berth.model.decisions import AnyDecision
 from berth.model.errors import BerthError
-from berth.model.limits import FORMAT_VERSION
 from berth.model.topics import DECISIONS
 from berth.wire.events import InvalidEvent
 
@@ -80,12 +79,12 @@ async def _through(server: Server) -> AsyncIterator[Source]:
 
 
 def _countable(records: Iterable[Record]) -> list[AnyDecision]:
-    """A newer format's amounts may mean something else. The gap in `seq` counts it as missed."""
+    """If what is left out was a decision, the gap in `seq` counts it as missed."""
     decisions = []
     for record in records:
         with suppress(InvalidEvent):
-            decisions.append(decision_in(record))
-    return [decision for decision in decisions if decision.v <= FORMAT_VERSION]
+            decisions.append(countable_decision(record))
+    return decisions
 
 
 def no_decisions(pool: str, options: str = "--bus and --pool") -> BerthError:

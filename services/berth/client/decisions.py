@@ -11,7 +11,7 @@ from berth.log.base import POLL_BYTES, Log, LogUnavailable, Record, Span
 from berth.model.decisions import AnyDecision, Decision
 from berth.model.errors import BerthError
 from berth.model.indexes import split_task_id
-from berth.model.limits import LATEST_TIME
+from berth.model.limits import FORMAT_VERSION, LATEST_TIME
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION
 from berth.wire.codec import UNREADABLE, decode_decision
 from berth.wire.events import InvalidEvent
@@ -120,6 +120,14 @@ def decision_in(record: Record) -> AnyDecision:
         raise InvalidEvent("schema" if is_json else "json", f"not a decision: {error}") from None
     if not (0 <= decision.time <= LATEST_TIME and abs(decision.clock_offset) <= LATEST_TIME):
         raise InvalidEvent("limit", "the decision's time is out of range")
+    return decision
+
+
+def countable_decision(record: Record) -> AnyDecision:
+    """Raises `InvalidEvent` for a newer format too, whose amounts may mean something else."""
+    decision = decision_in(record)
+    if decision.v > FORMAT_VERSION:
+        raise InvalidEvent("version", f"the decision has format {decision.v}: upgrade Berth")
     return decision
 
 

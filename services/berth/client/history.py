@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from berth.log.base import Log, Partition, Positions, Record, Span
+from berth.log.base import Log, Partition, Positions, Record, Span, ends_of
 
 _FIRST_WINDOW = 200
 _LARGEST_WINDOW = 50_000
@@ -20,7 +20,7 @@ async def read_backwards(
     oldest, end = spans.get(partition, (0, 0))
     if limit is not None:
         oldest = max(oldest, end - limit)
-    window, ends = _FIRST_WINDOW, _ends(spans)
+    window, ends = _FIRST_WINDOW, ends_of(spans)
     while end > oldest:
         start = max(oldest, end - window)
         found = [r async for some in _read(log, partition, Span(start, end), ends) for r in some]
@@ -34,7 +34,7 @@ async def read_between(
 ) -> AsyncGenerator[list[Record]]:
     """The records with these timestamps, partition by partition. A batch may be empty."""
     spans = await log.spans(topic)
-    ends = _ends(spans)
+    ends = ends_of(spans)
     for partition, span in spans.items():
         start = await _offset_before(log, partition, span, ends, since)
         async with aclosing(_read(log, partition, Span(start, span.end), ends)) as source:
@@ -68,7 +68,3 @@ async def _read(
             polled = await reader.poll(batch, 0.05, max_bytes=_BATCH_BYTES)
             if records := [r for r in polled if r.partition == number and r.offset < span.end]:
                 yield records
-
-
-def _ends(spans: dict[Partition, Span]) -> Positions:
-    return {partition: span.end for partition, span in spans.items()}

@@ -65,11 +65,14 @@ class Connection:
         """`path` comes after `/api/v1`. `query` is a struct or a dict, and `body` may be bytes."""
         async with self.request(method, path, query, body) as response:
             data = await response.read()
+        found: T = self.decode(_decoder(kind), data)
+        return found
+
+    def decode(self, decode: Callable[[bytes], T], data: bytes) -> T:
         try:
-            found: T = _decoder(kind)(data)
+            return decode(data)
         except UNREADABLE as error:
             raise LogError(f"{self.server} did not answer as Berth does: {error}") from None
-        return found
 
     async def lines(self, path: str, query: object = None) -> AsyncGenerator[list[bytes]]:
         """A stream of JSON Lines, in batches as they come."""

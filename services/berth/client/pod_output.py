@@ -9,7 +9,15 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from berth.log.base import Log, LogError, LogUnavailable, Message, Positions, Reader, Record
+from berth.log.base import (
+    Log,
+    LogError,
+    LogUnavailable,
+    Message,
+    Reader,
+    Record,
+    ends_of,
+)
 from berth.model.errors import BerthError
 from berth.model.output import OutputRead, OutputRequested
 from berth.model.topics import OUTPUT, OUTPUT_REQUESTS
@@ -34,10 +42,6 @@ _REFUSED_SECONDS = 10.0
 decode_answer: Callable[[bytes], OutputRead] = decoder(OutputRead, own=False)
 
 
-async def _ends(log: Log, topic: str) -> Positions:
-    return {partition: span.end for partition, span in (await log.spans(topic)).items()}
-
-
 async def follow_requests(
     log: Log, logger: Logger, node: str | None = None
 ) -> AsyncGenerator[list[Record]]:
@@ -48,7 +52,9 @@ async def follow_requests(
             # This also makes the topics, where that is allowed.
             if problem := (await log.unwritable([OUTPUT_REQUESTS, OUTPUT])).get(OUTPUT):
                 raise LogError(problem)
-            async with log.follow([OUTPUT_REQUESTS], await _ends(log, OUTPUT_REQUESTS)) as reader:
+            async with log.follow(
+                [OUTPUT_REQUESTS], ends_of(await log.spans(OUTPUT_REQUESTS))
+            ) as reader:
                 if has_warned:
                     has_warned = False
                     logger.info("jobs' output can be read from other machines")
@@ -140,7 +146,7 @@ class OutputFetcher:
 
     async def _keep_exchanging(self) -> None:
         try:
-            async with self._log.follow([OUTPUT], await _ends(self._log, OUTPUT)) as reader:
+            async with self._log.follow([OUTPUT], ends_of(await self._log.spans(OUTPUT))) as reader:
                 self._is_listening.set()
                 await run_together(self._send(), self._receive(reader))
         except BerthError as error:

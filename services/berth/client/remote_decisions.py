@@ -2,20 +2,17 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TypeVar
 
 import msgspec
 
 from berth.client.decisions import DecisionFilter
 from berth.client.http import Connection
 from berth.client.outages import Outage, persist
-from berth.log.base import LogError, LogUnavailable
+from berth.log.base import LogUnavailable
 from berth.model.decisions import AnyDecision
 from berth.model.following import MAX_FILTERS, DecisionQuery, LatestDecision
 from berth.model.limits import MAX_NAME_LENGTH
-from berth.wire.codec import UNREADABLE, decode_decision, decoder
-
-T = TypeVar("T")
+from berth.wire.codec import decode_decision, decoder
 
 # Even with each byte escaped, so much fits the first line of a request.
 _FILTER_BYTES = 2000
@@ -53,7 +50,7 @@ async def follow_decision_lines(
             async with aclosing(connection.lines("/decisions", query)) as source:
                 async for lines in source:
                     outage.end()
-                    query.from_seq = _read(connection, _decode_seq, lines[-1]).seq + 1
+                    query.from_seq = connection.decode(_decode_seq, lines[-1]).seq + 1
                     yield lines
             if not follow:
                 return
@@ -74,7 +71,7 @@ async def follow_wanted(
     source = follow_decision_lines(connection, from_seq, follow=follow, wanted=there)
     async with aclosing(source):
         async for lines in source:
-            batch = ((_read(connection, decode_decision, line), line) for line in lines)
+            batch = ((connection.decode(decode_decision, line), line) for line in lines)
             yield [(decision, line) for decision, line in batch if here(decision)]
 
 
@@ -85,10 +82,3 @@ def _fits_a_query(wanted: DecisionFilter) -> bool:
         and all(0 < len(name) <= MAX_NAME_LENGTH for name in names)
         and len("".join(names).encode(errors="replace")) <= _FILTER_BYTES
     )
-
-
-def _read(connection: Connection, decode: Callable[[bytes], T], line: bytes) -> T:
-    try:
-        return decode(line)
-    except UNREADABLE as error:
-        raise LogError(f"{connection.server} did not answer as Berth does: {error}") from None

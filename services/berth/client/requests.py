@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from berth.client.outages import Outage, logger
-from berth.log.base import Log, LogError, LogUnavailable, Positions, Reader, Record
+from berth.log.base import Log, LogError, LogUnavailable, Positions, Reader, Record, ends_of
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_REMEMBERED_IDS
@@ -201,7 +201,7 @@ class Requester:
             self._is_reading, self.has_topic = True, bool(spans)
             # A scheduler that answers makes the pool's topic as it starts, and a tenant's on need.
             self._is_silent = not spans and self._tenant is None
-            task = asyncio.create_task(self._read({at: span.end for at, span in spans.items()}))
+            task = asyncio.create_task(self._read(ends_of(spans)))
             self._readers.add(task)
             task.add_done_callback(self._readers.discard)
 

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from berth.client.history import read_backwards
 from berth.client.server import Server, Target
-from berth.log.base import Log, LogError
+from berth.log.base import Log
 from berth.model import topics
 from berth.model.following import RoundQuery
 from berth.model.rounds import QueueRound, RoundReport
@@ -49,10 +49,7 @@ async def read_rounds(target: Target, query: RoundQuery) -> list[RoundReport]:
     async with Connection(target) as connection:
         batches = connection.lines("/rounds", query)
         lines = [line async for batch in batches for line in batch]
-    try:
-        return [_decode_report(line) for line in lines]
-    except UNREADABLE as error:
-        raise LogError(f"{target} did not answer as Berth does: {error}") from None
+    return [connection.decode(_decode_report, line) for line in lines]
 
 
 async def search_rounds(log: Log, query: RoundQuery) -> AsyncGenerator[RoundReport | None]:

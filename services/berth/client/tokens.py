@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import asdict
 
 from berth.client.outages import logger
-from berth.log.base import Log, Positions, Record
+from berth.log.base import Log, Positions, Record, ends_of
 from berth.model.api import NewToken, TokenInfo, TokenRequest
 from berth.model.errors import BerthError, NotFound
 from berth.model.limits import FORMAT_VERSION, to_millis
@@ -93,7 +93,7 @@ class TokenStore:
     async def refresh(self) -> None:
         """It reads the topic whole if that has changed, so no revocation can be missed."""
         async with self._reading:
-            ends = {at: span.end for at, span in (await self._log.spans(TOKENS)).items()}
+            ends = ends_of(await self._log.spans(TOKENS))
             topic_ids = await self._log.topic_ids([TOKENS])
             if (ends, topic_ids) == (self._positions, self._topic_ids):
                 return

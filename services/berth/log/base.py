@@ -67,6 +67,10 @@ class Span(NamedTuple):
     end: int
 
 
+def ends_of(spans: Mapping[Partition, Span]) -> Positions:
+    return {partition: span.end for partition, span in spans.items()}
+
+
 class Reader(ABC):
     """Follows committed records. Partitions that appear later are read from their beginning."""
 

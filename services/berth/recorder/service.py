@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from berth.client.decisions import countable_decision
 from berth.log import Bus
 from berth.log.base import Log, Reader, Record, Writer
 from berth.model import topics
 from berth.model.decisions import UnknownDecision
 from berth.recorder.checkpoint import Checkpoint, DamagedCheckpoint
-from berth.recorder.history import config_after_expiry, countable_decision
+from berth.recorder.history import config_after_expiry
 from berth.recorder.metrics import RecorderMetrics
 from berth.recorder.outputs import in_commits, summaries
 from berth.recorder.schedule import Schedule
