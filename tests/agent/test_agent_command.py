@@ -56,9 +56,9 @@ def test_heartbeats_describe_the_node(berth, bus, tmp_path):
 def heartbeat_with_gpus(berth, embedded_bus, tmp_path):
     source = Path(__file__).with_name("nvml_driver.c")
     library = tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
 
-    def first(*options, visible):
+    def first(*options, visible, flags=()):
+        subprocess.run(["cc", "-shared", "-fPIC", *flags, "-o", library, source], check=True)
         env = {"LD_LIBRARY_PATH": tmp_path, "CUDA_VISIBLE_DEVICES": visible}
         berth.start("agent", "--interval", "0.1", *options, bus=embedded_bus, env=env)
         heartbeats = []
@@ -97,6 +97,13 @@ def test_gpus_are_read_through_nvml(heartbeat_with_gpus):
     assert "summary" not in working["instances"]["GPU-1"]
     assert set(working["instances"]["GPU-1"]["stats"]) == {"power", "temperature"}
     assert nameless["instances"]["index-2"]["stats"] == {"error": {"value": "GPU is lost"}}
+
+
+def test_memory_that_the_driver_reserves_is_not_in_use(heartbeat_with_gpus):
+    heartbeat = heartbeat_with_gpus(visible="0", flags=["-DRESERVED_MIB=600"])
+    cards = heartbeat["stats"]["devices"][0]["instances"]
+    assert cards["GPU-0"]["summary"] == {"value": 424 << 20, "of": 80 << 30, "unit": "bytes"}
+    assert "summary" not in cards["GPU-1"]
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,15 @@ async def test_a_pod_can_open_only_its_own_gpu(desk, tmp_path):
 
 
 @on_cgroup_v1
+@pytest.mark.skipif(any(Path("/dev").glob("nvidia[0-9]*")), reason="Real cards would be denied.")
+async def test_a_pod_that_is_denied_no_card_has_its_own_by_number(desk, tmp_path):
+    async with desk.runner(tmp_path, [Gpu(0, "GPU-a", 240)], enforce=True):
+        await desk.admit("only", payload=shell("echo $CUDA_VISIBLE_DEVICES"), devices=[[0]])
+        await desk.ending("only")
+    assert output_of(tmp_path, "only") == "0\n"
+
+
+@on_cgroup_v1
 async def test_a_cgroup_finds_what_has_hidden_from_a_killed_supervisor(desk, tmp_path):
     script = "(env -i setsid sleep 600 & echo $! > pid); kill -9 $PPID; sleep 600"
     async with desk.runner(tmp_path, enforce=True):

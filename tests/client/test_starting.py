@@ -6,8 +6,9 @@ from pathlib import Path
 
 from berth.agent.host.gpus import Gpu
 from berth.client.job_files import JobDirectory
-from tests.client.support import output_of, shell
+from tests.client.support import output_of, shell, words
 from tests.support.pools import wait_for_messages
+from tests.support.processes import eventually, wait_until
 
 
 def environments(root, id):
@@ -49,16 +50,51 @@ async def test_a_mig_instance_is_named_as_cuda_wants(desk, tmp_path):
     assert (output_of(tmp_path, "part"), output_of(tmp_path, "whole")) == ("MIG-c\n", "1\n")
 
 
-def test_the_instances_that_the_driver_lists_reach_a_job(pool, tmp_path):
+def with_driver(directory, *flags):
     source = Path(__file__).parents[1] / "agent/nvml_driver.c"
-    build = ["cc", "-shared", "-fPIC", "-DMIG", "-o", tmp_path / "libnvidia-ml.so.1", source]
+    build = ["cc", "-shared", "-fPIC", *flags, "-o", directory / "libnvidia-ml.so.1", source]
     subprocess.run(build, check=True)
-    pool.start("up", "--run", "--interval", 0.2, env={"LD_LIBRARY_PATH": tmp_path})
+    return {"LD_LIBRARY_PATH": directory}
+
+
+def test_a_job_waits_for_a_driver_that_is_slow_to_start(pool, tmp_path):
+    env, one = with_driver(tmp_path, "-DMIG", "-DSTART_SECONDS=6"), "nvidia.com/mig-1g.10gb=1"
+    pool.start("up", "--run", "--capacity", one, env=env)
+    result = pool.run("submit", "--follow", "--request", one, "printenv", "CUDA_VISIBLE_DEVICES")
+    assert result.stdout == "MIG-0\n"
+
+
+def test_a_job_that_waits_for_the_driver_can_be_cancelled(pool, tmp_path):
+    pool.start("up", "--run", env=with_driver(tmp_path, "-DSTART_SECONDS=600"))
+    pool.run("submit", "--id", "a", "true")
+    wait_for_messages(pool.bus, "decisions", type="workload.admitted")
+    pool.run("cancel", "a")
+    wait_until(lambda: pool.events("reports"), timeout=20)
+    assert [report["type"] for report in pool.events("reports")] == ["workload.stopped"]
+
+
+def test_the_instances_that_the_driver_lists_reach_a_job(pool, tmp_path):
+    pool.start("up", "--run", "--interval", 0.2, env=with_driver(tmp_path, "-DMIG"))
     request = ("--request", "nvidia.com/mig-1g.10gb=2")
     result = pool.run("submit", "--follow", *request, "printenv", "CUDA_VISIBLE_DEVICES")
     assert result.stdout == "MIG-0,MIG-2\n"
     capacity = wait_for_messages(pool.bus, "nodes")[-1]["capacity"]
     assert (capacity["nvidia.com/gpu"], capacity["nvidia.com/mig-1g.10gb"]) == (3, 2)
+
+
+async def test_a_gpu_is_handed_on_only_when_its_last_holder_is_gone(desk, root, tmp_path):
+    """With its supervisor suspended, a job takes 5 s to die, as one with much to free can."""
+    pid = tmp_path / "pid"
+    looks = shell(f"grep -qs '^State:.[^Z]' /proc/$(cat {pid})/status && echo held || echo free")
+    holds = shell(f"kill -STOP $PPID; echo $$ > {pid}; exec sleep 600")
+    await desk.admit("old", payload=holds, devices=[[0]])
+    await eventually(lambda: words(pid))
+    await desk.release("old")
+    await desk.admit("same", payload=looks, devices=[[0]])
+    await desk.admit("other", payload=looks, devices=[[1]])
+    await desk.ending("same")
+    await desk.ending("other")
+    assert (output_of(root, "same"), output_of(root, "other")) == ("free\n", "held\n")
 
 
 async def test_a_script_that_exists_is_never_said_to_be_missing(desk, root, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -34,6 +35,9 @@ _JITTER = 0.1
 # an outage the bridge may come back later than the agent.
 _FIRST_PAUSE_SECONDS = 1.0
 _LOOK_FOR_FAULT_SECONDS = 1.0
+# A driver may take longer to start than a heartbeat waits for it. One that hangs must not stop all.
+_DRIVER_START_SECONDS = 60.0
+_LOOK_FOR_GPUS_SECONDS = 0.05
 
 
 async def serve(bus: Bus, settings: AgentSettings, context: Context) -> None:
@@ -74,6 +78,7 @@ class _Heart:
         self._context = context
         self._runner: Runner | None = None
         self._sampled = asyncio.Event()
+        self._driver_due = 0.0
         self._address = settings.address
         self._boot_id = read_boot_id()
         self._announced = False
@@ -100,7 +105,10 @@ class _Heart:
         )
 
     async def gpus(self) -> Gpus:
+        """Waits for the first look, without which a pod would get the wrong GPUs, or all."""
         await self._sampled.wait()
+        while not self._sampler.has_sought_gpus and time.monotonic() < self._driver_due:
+            await asyncio.sleep(_LOOK_FOR_GPUS_SECONDS)
         return Gpus(self._sampler.gpus(), self._settings.capacity)
 
     async def beat(self, runner: "Runner | None") -> None:
@@ -146,7 +154,9 @@ class _Heart:
     async def _heartbeat(self) -> Heartbeat:
         settings, runner = self._settings, self._runner
         stats = await self._sampler.sample(self._context.clock())
-        self._sampled.set()
+        if not self._sampled.is_set():
+            self._driver_due = time.monotonic() + _DRIVER_START_SECONDS
+            self._sampled.set()
         return Heartbeat(
             node=settings.node,
             labels=settings.labels,

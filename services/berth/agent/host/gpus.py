@@ -130,8 +130,8 @@ class NvidiaGpus:
         instance = DeviceInstance(now, {})
         # Any reading may be unsupported, as under MIG.
         with suppress(nvml.NVMLError):
-            memory = nvml.nvmlDeviceGetMemoryInfo(gpu)
-            instance.summary = DeviceValue(memory.used, of=memory.total, unit="bytes")
+            used, total = self._memory(gpu)
+            instance.summary = DeviceValue(used, of=total, unit="bytes")
         for name, (unit, read) in readings.items():
             with suppress(nvml.NVMLError):
                 instance.stats[name] = DeviceValue(read(), unit=unit)
@@ -160,6 +160,17 @@ class NvidiaGpus:
             return str(self._nvml.nvmlDeviceGetName(gpu))
         except UnicodeDecodeError:  # Some drivers under WSL answer with garbage.
             return _UNKNOWN
+
+    def _memory(self, gpu: object) -> tuple[int, int]:
+        """Used and total. Only version 2 of the call tells apart what the driver reserves."""
+        nvml = self._nvml
+        try:
+            memory = nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2)
+        except (AttributeError, nvml.NVMLError):  # The module, or the driver, is older.
+            memory = nvml.nvmlDeviceGetMemoryInfo(gpu)
+            return memory.used, memory.total
+        # Editions of nvml.h differ on whether its `used` includes `reserved`.
+        return max(0, memory.total - memory.free - memory.reserved), memory.total
 
     def _temperature(self, gpu: object) -> int:
         nvml = self._nvml

@@ -43,6 +43,8 @@ class Sampler:
         self._nvidia = NvidiaGpus()
         self._devices = devices or self._nvidia
         self._gpu_counts: dict[str, int] = {}
+        # From the probe's thread, which may go on long after its sample has given up on it.
+        self.has_sought_gpus = False
         self._cpu_info = probes.call(
             "cpu", "the CPU's model", lambda: cpu.read_cpu_info(cpu_total_mhz)
         )
@@ -114,7 +116,10 @@ class Sampler:
 
     def _read_devices(self, now: int) -> list[DeviceGroup]:
         """Counts in the probe's thread, so that a driver too slow for its stats still counts."""
-        groups = self._devices(now)
+        try:
+            groups = self._devices(now)
+        finally:
+            self.has_sought_gpus = True
         nvidia = (group for group in groups if (group.vendor, group.type) == ("nvidia", "gpu"))
         cards = sum(len(group.instances) for group in nvidia)
         gpus = self.gpus() if self._devices is self._nvidia else list(map(Gpu, range(cards)))

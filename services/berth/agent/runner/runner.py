@@ -40,6 +40,8 @@ _TIDY_EVERY_SECONDS = 600
 _TRIAL_EVERY_SECONDS = 2.0
 _ACCOUNT_SECONDS = 20.0
 _DYING_SECONDS = 2.0
+# Longer than it takes to give up on a pod that cannot be killed.
+_DYING_ON_DEVICE_SECONDS = 15.0
 _MAX_FAULT_LENGTH = 250
 _DOUBTS_A_JOB = 2
 # These may have passed by the time of a trial.
@@ -70,6 +72,8 @@ class Runner(Backend):
         self._settings = settings
         self._gpus = gpus
         self._gangs: dict[Attempt, Gang] = {}
+        # Of the attempts that wait to start, for a stop to cut short.
+        self._waits: dict[Attempt, asyncio.Timeout] = {}
         self._faulted = asyncio.Event()
         # The jobs that could not start when a trial could, once for each time.
         self._doubts: deque[str] = deque(maxlen=1000)
@@ -138,7 +142,7 @@ class Runner(Backend):
     async def start(self, attempt: Attempt) -> Exit | None:
         logger.info("starting", id=attempt.id, attempt=attempt.number)
         try:
-            orders = await self._orders(attempt)
+            orders = await self._orders_unless_stopped(attempt)
             if attempt.stop_reason:
                 return self._conclude(attempt, INTERRUPTED)
             job = JobDirectory.of(self._root, attempt.id)
@@ -175,6 +179,8 @@ class Runner(Backend):
         return self._conclude(attempt, end)
 
     def stop(self, attempt: Attempt) -> None:
+        if wait := self._waits.pop(attempt, None):
+            wait.reschedule(0)
         if attempt in self._gangs and (seconds := attempt.seconds_left) is not None:
             self._gangs[attempt].stop(seconds)
 
@@ -189,17 +195,44 @@ class Runner(Backend):
                 others.append(files)
         return live, others
 
+    async def _orders_unless_stopped(self, attempt: Attempt) -> Sequence[Order]:
+        try:
+            async with asyncio.timeout(None) as self._waits[attempt]:
+                return await self._orders(attempt)
+        except TimeoutError:
+            if attempt.stop_reason:
+                return ()
+            raise
+        finally:
+            self._waits.pop(attempt, None)
+
     async def _orders(self, attempt: Attempt) -> Sequence[Order]:
         account = None
         if self._settings.as_submitter:
             user = attempt.admission.user
             account = await in_thread(lambda: account_of(user), _ACCOUNT_SECONDS)
         gpus = await self._gpus()
-        # The scheduler has freed these already, and may have given this attempt their GPUs.
-        dying = [gang.task for other, gang in self._gangs.items() if other.seconds_left == 0]
-        if dying:
-            await asyncio.wait(dying, timeout=_DYING_SECONDS)
+        await self._outlast_the_dying(attempt)
         return self._planner.orders(attempt.admission, account, gpus)
+
+    async def _outlast_the_dying(self, attempt: Attempt) -> None:
+        """The scheduler has freed them already, but a GPU's memory is held until they are gone."""
+        dying = {other: gang.task for other, gang in self._gangs.items() if other.seconds_left == 0}
+        if not dying:
+            return
+        await asyncio.wait(dying.values(), timeout=_DYING_SECONDS)
+        own = self._devices_of(attempt)
+        if holders := [task for other, task in dying.items() if own & self._devices_of(other)]:
+            await asyncio.wait(holders, timeout=_DYING_ON_DEVICE_SECONDS)
+
+    def _devices_of(self, attempt: Attempt) -> set[tuple[str, int]]:
+        return {
+            (resource, index)
+            for pod in attempt.admission.pods()
+            if pod.node == self._node
+            for resource, indexes in pod.devices.items()
+            for index in indexes
+        }
 
     async def _start(self, job: JobDirectory, orders: Sequence[Order], *, is_alone: bool) -> Gang:
         directories.prepare(job, [order.files for order in orders], orders[0].account)
