@@ -26,6 +26,7 @@ from berth.scheduler.transaction import Transaction
 from berth.store.documents import STORED_VERSION
 from berth.store.snapshot import Capture
 from berth.store.state import Head, StateWriter
+from berth.wire.codec import encode
 from berth.wire.events import decode_event
 
 USERS, NODES = 200, 500
@@ -90,7 +91,7 @@ class _Leader:
         self._engine.changes()
         self._engine.take_tally()
         if decisions:
-            (transaction := Transaction()).add_decisions(decisions)
+            (transaction := Transaction()).add_decisions(decisions, list(map(encode, decisions)))
             await self._writer.commit(transaction.batch(() if lasts else [topics.ADMISSIONS]))
         return [each for each in decisions if type(each) is Admitted]
 

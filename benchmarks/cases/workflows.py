@@ -13,6 +13,7 @@ from benchmarks.figures import Figure, at_most
 from benchmarks.stepper import LONGEST_STEP, Stepper, collecting_as_the_scheduler
 from benchmarks.traffic import Document, queue
 from berth.engine import Engine
+from berth.model.indexes import Indexes, read_ranges
 from berth.wire.events import decode_event
 
 _WIDE = 1000
@@ -46,11 +47,20 @@ def _array(count: int) -> Iterable[Document]:
     return [_job("w", "root", array={"indexes": f"1-{count}"})]
 
 
+def _paired(count: int) -> Iterable[Document]:
+    half = {"indexes": f"1-{count // 2}"}
+    return [
+        _job("p", "root", array=half),
+        _job("c", array=half, after=[{"id": "p", "sameIndex": True}]),
+    ]
+
+
 # With how many run at once.
 _GRAPHS: dict[str, tuple[Graph, int]] = {
     "a chain": (_chain, 1),
     "children of one parent": (_children, _WIDE),
     "an array": (_array, _WIDE),
+    "two arrays, paired": (_paired, _WIDE),
 }
 
 
@@ -83,6 +93,35 @@ def _bytes_a_task(submissions: list[Document], count: int) -> float:
         tracemalloc.stop()
 
 
+def _bytes_a_freed_task(indexes: str, count: int) -> float:
+    """Their counterparts have ended, from the last to the first, and there is no room."""
+    queues = {"q": queue(None, {"cpu": count}), "full": queue(None, {"cpu": 1})}
+    config = {"queues": queues, "settings": {"idRetentionSeconds": 1}}
+    array = {"indexes": indexes}
+    after = [{"id": "p", "sameIndex": True}]
+    last_first = list(Indexes(indexes))[::-1]
+    read_ranges.cache_clear()  # What it keeps of these indexes is to be counted.
+    ends = ({"type": "workload.completed", "id": f"p-{n}", "attempt": 1} for n in last_first)
+    events = chain(
+        [{"type": "config.applied", "config": config}, _job("hog", queue="full")],
+        [_job("p", array=array), _job("c", queue="full", array=array, after=after)],
+        ends,
+    )
+    tracemalloc.start()
+    try:
+        engine = Engine()
+        for now, event in enumerate(events):
+            engine.advance([decode_event(orjson.dumps(event))], now)
+        engine.advance([], count + 5000)  # By then the counterparts are forgotten.
+        gc.collect()
+        size = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    status = engine.view.queue("full")
+    assert status is not None and (status.pending, status.ineligible) == (count, 0)
+    return size / count
+
+
 def workflows(bench: Bench) -> Iterator[Figure]:
     count = bench.size(100_000, 50)
     bench.note(f"CPU time for each of {count:,} workloads, from its submission to its end.")
@@ -108,3 +147,8 @@ def workflows(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"a waiting task: {name}", size, "bytes", at_most(300))
         size = _bytes_a_task([_job("p", array=indexes), paired], count)
         yield Figure("a waiting task: sameIndex", size, "bytes", at_most(300))
+        for name, array in ("a range", indexes), ("listed", listed):
+            size = _bytes_a_freed_task(array["indexes"], count)
+            yield Figure(
+                f"a waiting task: sameIndex, {name}, eligible", size, "bytes", at_most(300)
+            )

@@ -140,6 +140,67 @@ def test_same_index_pairs_the_tasks(pool, child_first):
     assert admitted(pool.tell("completed", "p-2")) == ["c-2"]
 
 
+def paired(id, indexes, *parents, **fields):
+    after = [{"id": parent, "sameIndex": True} for parent in parents]
+    return submission(id, "b", cpu=1, array={"indexes": indexes}, after=after, **fields)
+
+
+@pytest.fixture
+def two_queues(pool):
+    """`b` has no room until it is applied again."""
+
+    def apply(room, **settings):
+        stop = {"stopPolicy": "None" if room else "Hold"}
+        pool.apply({"a": queue(cpu=100), "b": queue(cpu=100, more=stop)}, **settings)
+
+    apply(False)
+    return apply
+
+
+def stored_workloads(pool):
+    return {each.id for part in pool.engine.snapshot() for each in part.progress}
+
+
+@pytest.mark.parametrize("order", [range(12), range(11, -1, -1), [5, 9, 2, 7, 0, 11]])
+def test_paired_tasks_wait_as_no_workloads_and_each_keeps_its_time(pool, two_queues, order):
+    pool.send(array("p", "0-11"), paired("c", "0-11", "p"))
+    ended = {f"c-{index}": 1000 * second for second, index in enumerate(order, 1)}
+    for second, index in enumerate(order, 1):
+        pool.tell("completed", f"p-{index}", at=second)
+    assert {id for id in stored_workloads(pool) if id.startswith("c")} == {"c", "c-0"}
+    assert pool.status("b")["pending"] == 12
+    assert pool.status("b").get("ineligible", 0) == 12 - len(order)
+    assert {id: pool.why(id)["waitingSince"] for id in ended} == ended
+
+    two_queues(True)
+    started = [each for each in pool.decisions if each["type"] == "workload.admitted"][12:]
+    assert [each["index"] for each in started] == sorted(order)
+    assert {each["id"]: each["eligibleTime"] for each in started} == ended
+
+
+def test_a_task_awaits_each_of_its_counterparts(pool, two_queues):
+    two_queues(True)
+    pool.send(array("p", "0-1"), array("q", "0-1"), paired("c", "0-1", "p", "q"))
+    assert pool.why("c-1")["waitsFor"] == ["p-1", "q-1"]
+    assert admitted(pool.tell("completed", "q-1")) == []
+    assert pool.why("c-1")["summary"].startswith("c-1 is waiting: it needs p-1 to succeed.")
+    pool.tell("reprioritized", "c-1", priority=3)
+    assert admitted(pool.tell("completed", "p-1")) == ["c-1"]
+
+
+@pytest.mark.parametrize("outcome", ["Succeeded", "Failed"])
+def test_a_forgotten_counterpart_is_met_only_if_its_whole_array_succeeded(
+    pool, two_queues, outcome
+):
+    two_queues(True, idRetentionSeconds=10)
+    pool.send(array("p", "0-1"))
+    pool.tell("completed", "p-0", outcome=outcome)
+    pool.tell("completed", "p-1", at=8)
+    decided = pool.send(paired("c", "0-1", "p"), at=12)
+    assert admitted(decided) == ["c-0", "c-1"][outcome == "Failed" :]
+    assert ("finished c-0 UnknownDependency Cancelled by p-0" in decided) == (outcome == "Failed")
+
+
 def test_same_index_needs_arrays_with_the_same_indexes(pool):
     pairs = {"after": after("p", sameIndex=True)}
     assert pool.submit("plain", cpu=1, **pairs) == ["rejected plain InvalidDependency"]

@@ -138,6 +138,19 @@ def test_a_queue_whose_searches_keep_failing_leaves_another_its_whole_budget():
     assert len(pool.submit("urgent", "b", cpu=300, priority=1)) == 1 + 300
 
 
+@pytest.mark.parametrize("others", [0, 40], ids=["a short line", "a long line"])
+def test_a_search_that_was_put_off_has_its_turn(others, monkeypatch):
+    monkeypatch.setattr(throttle, "_BUCKET_UNITS", 1000)
+    pool = Pool(twin=False)
+    pool.apply({"a": queue(within="LowerPriority")}, placement="Pack", reserveAfterSeconds=None)
+    pool.send(*HOSTS, stats("cores", cpu=300))
+    pool.send(*(submission(f"low{n}", cpu=1) for n in range(300)))
+    pool.send(HARD, *(submission(f"large{n}", cpu=301 + n) for n in range(others)))
+    assert len(pool.submit("urgent", cpu=300, priority=1)) == 1
+    pool.wait(60)
+    assert pool.last("admitted", "urgent")["podSets"][0]["nodes"] == {"cores": 1}
+
+
 @pytest.mark.parametrize("more", [{}, {"memory": 1}])
 def test_runs_of_other_flavors_cost_a_search_for_victims_nothing(more, monkeypatch):
     pool = Pool(twin=False)

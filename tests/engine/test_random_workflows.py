@@ -2,6 +2,7 @@
 
 import os
 import random
+from itertools import starmap
 
 import pytest
 
@@ -15,19 +16,19 @@ WHENS = ["Succeeded", "Succeeded", "Finished", "Finished", "NotSucceeded", "Star
 
 
 def draw_graph(rng):
-    specs = {}
+    specs, arrays = {}, rng.choice([0.4, 0.9])
     for n in range(rng.randrange(4, 14)):
         spec = submission(f"w{n}", rng.choice("ab"), cpu=rng.choice([1, 2]), after=[])
         spec |= {"priority": rng.randrange(3), "maxRetries": rng.randrange(2)}
         spec |= rng.choice([{}, {"maxRuntimeSeconds": rng.choice([3, 20])}, {"maxRequeues": 0}])
         spec |= rng.choice([{}, {}, {}, {"gates": ["g"]}, {"notBeforeTime": rng.randrange(20_000)}])
-        if rng.random() < 0.4:
+        if rng.random() < arrays:
             limits = rng.choice([{}, {"maxRunning": rng.randint(1, 2)}, {"maxFailures": 1}])
-            spec["array"] = {"indexes": "0-3", **limits}
+            spec["array"] = {"indexes": rng.choice(["0-3", "3,2,1,0"]), **limits}
         for parent in rng.sample(list(specs), min(len(specs), rng.randrange(3))):
             entry = {"id": parent, "when": rng.choice(WHENS)}
             if "array" in specs[parent]:
-                pairs = [{"sameIndex": True}] * 2 * ("array" in spec)
+                pairs = [{"sameIndex": True}] * 5 * ("array" in spec)
                 entry |= rng.choice([{}, {"id": f"{parent}-2"}, *pairs])
             spec["after"].append(entry)
         if rng.random() < 0.1:  # It may be unknown, or close a cycle.
@@ -51,10 +52,18 @@ class Judge:
         succeeded = set(outcomes) == {"Succeeded"}
         return None not in outcomes and (when == "Finished" or succeeded == (when == "Succeeded"))
 
+    def is_lost(self, id, when):
+        ended = {task: self.outcomes[task] for task in self.tasks(id) if task in self.outcomes}
+        if when == "Started":
+            return bool(ended.keys() - self.started)
+        if when == "Succeeded":
+            return bool(set(ended.values()) - {"Succeeded"})
+        return when == "NotSucceeded" and self.holds(id, "Succeeded")
+
     def conditions(self, decision):
         for entry in self.specs[decision.get("array", decision["id"])]["after"]:
             id = f"{entry['id']}-{decision['index']}" if "sameIndex" in entry else entry["id"]
-            yield self.holds(id, entry["when"])
+            yield id, entry["when"]
 
     def read(self, decisions):
         for decision in decisions[self.seen :]:
@@ -69,13 +78,13 @@ class Judge:
                     self.open.remove(id)
                     self.outcomes[id] = decision["outcome"]
                 if kind == "finished" and decision.get("reason") == "DependencyFailed":
-                    assert not all(self.conditions(decision)), decision
+                    assert any(starmap(self.is_lost, self.conditions(decision))), decision
         self.seen = len(decisions)
 
     def admit(self, decision):
         id, array = decision["id"], decision.get("array")
         spec = self.specs[array or id]
-        assert all(self.conditions(decision)), decision
+        assert all(starmap(self.holds, self.conditions(decision))), decision
         assert decision["time"] >= spec.get("notBeforeTime", 0)
         assert not self.gates.get(array or id), decision
         self.holding[id] = decision

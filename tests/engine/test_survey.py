@@ -152,9 +152,11 @@ def workflow_event(rng, pool, serial):
         if rng.random() < 0.6:
             indexes = rng.choice(["0-11", "0-11", "20,3,9-12", "1-21:4"])
             more["array"] = {"indexes": indexes} | rng.choice([{}, {"maxRunning": 2}])
-        if live and rng.random() < 0.3:
+        if live and rng.random() < 0.4:
             parent = rng.choice(live)
             paired = {"sameIndex": True} if parent.array and "array" in more else {}
+            if paired:
+                more["array"]["indexes"] = pool.engine.view.submission(parent.id).array.indexes
             more["after"] = [{"id": parent.array or parent.id, **paired}]
         more |= rng.choice([{}, {"user": "ann"}, {"name": "Nightly"}])
         cpu, priority = rng.choice([1, 2]), rng.randrange(3)

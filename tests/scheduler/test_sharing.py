@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.client.admissions import follow_admissions
-from berth.log.kafka.partitioning import partition_of
+from berth.log.base import WithHeaders
+from berth.log.kafka.partitioning import spread
 from tests.log.helpers import administer, foreign_producer, foreign_settings
 from tests.scheduler.pool import config, queue, report, submitted
 from tests.scheduler.test_deleted_topics import delete
@@ -48,10 +49,32 @@ def headers(kind, queue=None):
     return {"type": kind.encode()} | ({"queue": queue.encode()} if queue else {})
 
 
-@given(st.binary(max_size=40), st.integers(1, 100))
-def test_keys_are_spread_as_kafkas_own_clients_spread_them(key, partitions):
+def partition_of(key, partitions):
     numbers = list(range(partitions))
-    assert partition_of(key, partitions) == DefaultPartitioner()(key, numbers, numbers)
+    return DefaultPartitioner()(key, numbers, numbers)
+
+
+@given(st.lists(st.binary(max_size=9) | st.binary(max_size=40), max_size=30), st.integers(1, 100))
+def test_keys_are_spread_as_kafkas_own_clients_spread_them(keys, partitions):
+    messages = [(key, b"%d" % n) for n, key in enumerate(keys)]
+    wanted = {}
+    for message in messages:
+        wanted.setdefault(partition_of(message[0], partitions), []).append(message)
+    shares = spread(
+        WithHeaders(keys, [value for _, value in messages], [[]] * len(keys)), partitions
+    )
+    assert {number: list(share) for number, share in shares.items() if share} == wanted
+
+
+def test_messages_without_a_key_stay_together_and_an_empty_key_goes_everywhere():
+    keys = [None, b"", b"a", None]
+    shares = spread(WithHeaders(keys, [b"0", b"1", b"2", b"3"], [[]] * 4), 2, for_empty_key=3)
+    assert partition_of(b"a", 2) == 0
+    assert {number: share.values for number, share in shares.items()} == {
+        0: [b"0", b"1", b"2", b"3"],
+        1: [b"1"],
+        2: [b"1"],
+    }
 
 
 async def test_decisions_entries_and_their_ends_have_headers(kafka_pool):

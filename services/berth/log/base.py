@@ -4,9 +4,15 @@ A log is bound to one pool, so topics go by their short names: `decisions`, not 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Container, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Container,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager
-from operator import itemgetter
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -20,9 +26,8 @@ Positions = dict[Partition, int]
 # (key, value). On a compacted topic a value of None deletes the key.
 Message = tuple[bytes | None, bytes | None]
 # Messages by topic. Those with the same key, or on a topic of one partition, keep their order.
-Batch = Mapping[str, Sequence[Message]]
+Batch = Mapping[str, "Sequence[Message] | WithHeaders"]
 Headers = list[tuple[str, bytes]]
-Headed = tuple[Message, Headers]
 
 POLL_BYTES = 16 << 20
 
@@ -39,16 +44,37 @@ class Fenced(LogUnavailable):
     """This writer has lost its seat and can commit nothing more."""
 
 
-class WithHeaders(list[Message]):
-    """Messages for a batch, each with headers for Kafka's consumers. Berth's readers get none."""
+class WithHeaders:
+    """Messages for a batch, each with headers for Kafka's consumers. Berth's readers get none.
 
-    def __init__(self, pairs: Collection[Headed] = ()) -> None:
-        super().__init__(map(itemgetter(0), pairs))
-        self.headers: list[Headers] = list(map(itemgetter(1), pairs))
+    They are kept as columns, which Kafka's batches take with no step in Python for each message.
+    """
 
-    def add(self, message: Message, headers: Headers) -> None:
-        self.append(message)
-        self.headers.append(headers)
+    def __init__(
+        self,
+        keys: Iterable[bytes | None] = (),
+        values: Iterable[bytes | None] = (),
+        headers: Iterable[Headers] = (),
+    ) -> None:
+        self.keys, self.values, self.headers = list(keys), list(values), list(headers)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Message]:
+        return zip(self.keys, self.values, strict=True)
+
+    def insert(self, place: int, key: bytes | None, value: bytes | None, headers: Headers) -> None:
+        self.keys.insert(place, key)
+        self.values.insert(place, value)
+        self.headers.insert(place, headers)
+
+    def add(self, key: bytes | None, value: bytes | None, headers: Headers) -> None:
+        self.insert(len(self), key, value, headers)
+
+    def at(self, places: Sequence[int]) -> "WithHeaders":
+        columns = self.keys, self.values, self.headers
+        return WithHeaders(*[map(column.__getitem__, places) for column in columns])  # type: ignore[arg-type]
 
 
 class Record(Struct, gc=False):

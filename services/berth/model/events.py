@@ -49,8 +49,7 @@ _BYTES_BESIDE_AN_UNSHARED_TEXT = 160
 _BYTES_A_FURTHER_POD_SET = 2000
 _BYTES_A_DEPENDENCY = 600
 _BYTES_A_LISTED_INDEX = 128
-# A task that has dependencies of its own is kept whole from the start.
-_BYTES_A_WHOLE_TASK = 600
+_BYTES_A_COUNTERPART = 64
 # One wide letter makes Python keep four bytes for each, and then their UTF-8 too.
 _BYTES_A_WIDE_LETTER = 8
 
@@ -224,8 +223,7 @@ class Submitted(Submission, tag="workload.submitted", kw_only=True):
             size += _BYTES_A_DEPENDENCY * len(self.after) + _size_of(self.gates)
         if self.array is not None:
             each = _BYTES_A_LISTED_INDEX if "," in self.array.indexes else 1
-            if own := sum([dependency.same_index for dependency in self.after]):
-                each += _BYTES_A_WHOLE_TASK + _BYTES_A_DEPENDENCY * own
+            each += _BYTES_A_COUNTERPART * sum([dependency.same_index for dependency in self.after])
             size += len(self.array.indexes) + each * self.array.most_tasks()
         return size
 

@@ -184,6 +184,7 @@ class Job(IntEnum):
     TELL_DEPENDENTS = 0
     SWEEP_ARRAY = 1
     SEEK_CYCLE = 2
+    TELL_COUNTERPARTS = 3
 
 
 class FollowUp(Stored, gc=False):
@@ -197,6 +198,9 @@ class FollowUp(Stored, gc=False):
     when: str = ""
     is_met: bool = False
     indexes: str | None = None
+    # For counterparts: the task's byte in its array, and the `order` of the last array told.
+    task_state: int = 0
+    told: int = 0
 
 
 class Maintenance(Stored, gc=False):
@@ -249,7 +253,7 @@ class Bucket(Stored, gc=False):
     time: int
 
 
-class Counters(Stored):
+class Counters(Stored, gc=False):
     now: int = 0
     seq: int = 0
     revision: int = 0
@@ -298,3 +302,5 @@ class Facts(Struct, omit_defaults=True, rename="camel"):
     early_gates: list[tuple[str | None, bool, str, EarlyGates | None]] = []
     # By their place in the order.
     follow_ups: dict[int, FollowUp | None] = {}
+    # By id, the `unmet` and `since` of paired tasks that are asleep. One may have been awake.
+    sleepers: dict[str, tuple[int, int]] = {}

@@ -1,7 +1,7 @@
 """The present state of queues, workloads, nodes and the pool, as the engine describes it."""
 
-from collections import Counter
-from typing import Literal
+from collections import defaultdict
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -177,26 +177,30 @@ class PoolStatus(View, kw_only=True):
     objects: dict[str, int]
 
 
+def _counts() -> dict[Any, int]:
+    return defaultdict(int)  # To count in a `Counter` takes three times as long.
+
+
 class Tally(Struct):
     """Work that the engine did and that its decisions do not show. Samples are value to count."""
 
     # By `admitted`, `blocked`, `preempting` and `skipped`.
-    attempts: Counter[str] = field(default_factory=Counter)
+    attempts: dict[str, int] = field(default_factory=_counts)
     # By `victims`, `unneeded` and `failed`.
-    preemption_attempts: Counter[str] = field(default_factory=Counter)
+    preemption_attempts: dict[str, int] = field(default_factory=_counts)
     # By `duplicate`, `stale_attempt`, `unknown_id` and `not_allowed`.
-    ignored: Counter[str] = field(default_factory=Counter)
+    ignored: dict[str, int] = field(default_factory=_counts)
     # By (queue, cause), and pods by cause: `submitted`, `requeued` or `unblocked`.
-    enqueued: Counter[tuple[str, str]] = field(default_factory=Counter)
-    enqueued_pods: Counter[str] = field(default_factory=Counter)
+    enqueued: dict[tuple[str, str], int] = field(default_factory=_counts)
+    enqueued_pods: dict[str, int] = field(default_factory=_counts)
     # Victims by (the preemptor's queue, reason).
-    preemptions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    preemptions: dict[tuple[str, str], int] = field(default_factory=_counts)
     # Samples of pods, by (`admitted`, `partial` or `blocked`, pods).
-    gang_sizes: Counter[tuple[str, int]] = field(default_factory=Counter)
-    preemption_candidates: Counter[int] = field(default_factory=Counter)
-    preemption_victims: Counter[int] = field(default_factory=Counter)
-    evaluated_nodes: Counter[int] = field(default_factory=Counter)
-    feasible_nodes: Counter[int] = field(default_factory=Counter)
+    gang_sizes: dict[tuple[str, int], int] = field(default_factory=_counts)
+    preemption_candidates: dict[int, int] = field(default_factory=_counts)
+    preemption_victims: dict[int, int] = field(default_factory=_counts)
+    evaluated_nodes: dict[int, int] = field(default_factory=_counts)
+    feasible_nodes: dict[int, int] = field(default_factory=_counts)
     # For each admission: (queue class, attempt, submitted time, when this wait began, its time).
     admissions: list[tuple[str, int, int, int, int]] = []
     # Milliseconds from admission to `workload.started`, and from eviction to release.

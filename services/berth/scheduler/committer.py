@@ -21,6 +21,7 @@ from berth.scheduler.transaction import Transaction
 from berth.store.journal import JournalWriter
 from berth.store.snapshot import Capture
 from berth.store.state import StateWriter
+from berth.wire.codec import encode
 
 _CLOSING_SECONDS = 3.0
 # A commit needs the event loop many times over. Steps that kept it waiting for long would delay
@@ -111,7 +112,7 @@ class Committer:
         self.open.add(
             topics.JOURNAL, self._journal.add_step(events, now, timers, self._engine.cuts)
         )
-        self.open.add_decisions(decisions)
+        self.open.add_decisions(decisions, list(map(encode, decisions)))
         self.open.add_replies(self._engine.take_answers())
         self.open.steps += 1
         self._changes_bytes += len(events)
@@ -124,7 +125,7 @@ class Committer:
 
     def remains(self) -> Copy:
         """What the steps have led to, whether or not it was committed."""
-        unconfirmed = (*self._under_way.decisions, *self.open.decisions)
+        unconfirmed = tuple(filter(None, self._under_way.decided.values + self.open.decided.values))
         replies = (*self._under_way.replies, *self.open.replies)
         self._update_head()
         heard = self._context.uptime()

@@ -112,11 +112,12 @@ class SchedulerMetrics(Collector):
         for notice in transaction.notices:
             self.invalid.count(notice)
         for answer in transaction.configs:
-            accepted = isinstance(answer, ConfigAccepted)
-            self._configs.labels("accepted" if accepted else "rejected").inc()
-        if transaction.decisions:
-            self._seq = transaction.decisions[-1].seq
-        self._pool.count(transaction.decisions, transaction.tally, now)
+            if isinstance(answer, ConfigAccepted):
+                self._pool.follow(answer.config)
+            result = "accepted" if isinstance(answer, ConfigAccepted) else "rejected"
+            self._configs.labels(result).inc()
+        self._seq = transaction.last_seq or self._seq
+        self._pool.count(transaction.counts, transaction.tally, now)
 
     def collect(self) -> Iterator[Metric]:
         """What only the leader knows."""

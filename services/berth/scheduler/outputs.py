@@ -11,7 +11,7 @@ from berth.log.base import Headers, Log, Record, Span, WithHeaders, Writer
 from berth.model import topics
 from berth.model.decisions import Admitted, Decision, Evicted, UnknownDecision
 from berth.runtime.logs import Logger
-from berth.scheduler.headers import headers_of, type_header
+from berth.scheduler.headers import HEADERS, type_header
 from berth.scheduler.pace import Pace
 from berth.store.state import Head, StateWriter
 from berth.wire.codec import UNREADABLE, decode_decision, encode
@@ -96,13 +96,12 @@ class Outputs:
         async with aclosing(self._admissions(engine)) as entries:
             async for key, value, headers in entries:
                 if size >= self._pace.commit_bytes:
-                    messages.insert(0, (topics.ANY_KEY, _unknown(engine)))
-                    messages.headers.insert(0, _UNKNOWN_HEADERS)
+                    messages.insert(0, topics.ANY_KEY, _unknown(engine), _UNKNOWN_HEADERS)
                     await self._commit(messages, size)
                     messages, size = WithHeaders(), 0
-                messages.add((key, value), headers)
+                messages.add(key, value, headers)
                 size += len(value)
-        messages.add((topics.ANY_KEY, None), [])
+        messages.add(topics.ANY_KEY, None, [])
         await self._commit(messages, size)
 
     async def _commit(self, admissions: WithHeaders, size: int) -> None:
@@ -120,7 +119,7 @@ class Outputs:
                     if record.key and record.value and record.offset == offsets[record.key]:
                         holders.remove(record.key)
                         decision = cast(Decision, _decision_in(record))
-                        headers = headers_of(type(decision), getattr(decision, "queue", None))
+                        headers = HEADERS[type(decision)][getattr(decision, "queue", None)]
                         yield record.key, record.value, headers
         if holders:
             self._logger.error(

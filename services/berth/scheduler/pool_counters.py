@@ -1,7 +1,8 @@
 """Counters and histograms of what was decided. They count in bulk, once a commit has ended."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily
@@ -12,12 +13,12 @@ from berth.model.decisions import (
     Admitted,
     ArrayFinished,
     CancelReason,
-    ConfigAccepted,
     Decision,
     Evicted,
     EvictionReason,
     Finished,
     Outcome,
+    Queued,
     Rejected,
     RejectionReason,
     Requeued,
@@ -43,11 +44,45 @@ _COUNTERS = {
 }
 _CANCEL_REASONS: frozenset[str] = frozenset(CancelReason)
 
+# By the values of the labels.
+Counts = dict[tuple[str, ...], int]
+
+
+class DecisionCounts:
+    """Of one transaction. They are counted as they are made, so that none need be kept."""
+
+    def __init__(self) -> None:
+        self.of_queues: dict[str, Counts] = defaultdict(lambda: defaultdict(int))
+        self.rejected: dict[str, int] = defaultdict(int)
+
+    def add(self, decisions: Sequence[Decision]) -> None:
+        counts = self.of_queues
+        admitted, finished = counts["admitted_workloads"], counts["finished_workloads"]
+        for decision in decisions:
+            if type(decision) is Queued:
+                continue
+            if type(decision) is Admitted:
+                admitted[decision.queue,] += 1
+            elif type(decision) is Finished or type(decision) is Requeued:
+                if type(decision) is Finished:
+                    finished[decision.queue, decision.outcome] += 1
+                    # A failure's reason is any text that a downstream system sent.
+                    if decision.reason in _CANCEL_REASONS and decision.outcome is Outcome.CANCELLED:
+                        counts["cancelled_workloads"][decision.queue, decision.reason] += 1
+                if decision.forced:
+                    counts["forced_releases"][decision.queue,] += 1
+            elif type(decision) is Evicted:
+                counts["evicted_workloads"][decision.queue, decision.reason] += 1
+            elif type(decision) is Rejected:
+                self.rejected[decision.reason] += 1
+            elif type(decision) is ArrayFinished:
+                counts["finished_arrays"][decision.queue, decision.outcome] += 1
+
 
 class PoolCounters(Collector):
     def __init__(self) -> None:
-        self._counts: dict[str, Counter[tuple[str, ...]]] = {name: Counter() for name in _COUNTERS}
-        self._counts["rejected_workloads"].update({(reason,): 0 for reason in RejectionReason})
+        self._counts: dict[str, Counts] = {name: defaultdict(int) for name in _COUNTERS}
+        self._counts["rejected_workloads"] |= {(reason,): 0 for reason in RejectionReason}
         self._queues: set[str] = set()
         self._classes: set[str] = set()
         self._histograms = registry = CollectorRegistry()
@@ -79,43 +114,16 @@ class PoolCounters(Collector):
                 counts = self._counts[name]
                 for key in [key for key in counts if key[0] and key[0] not in queues]:
                     del counts[key]
-        for name in "admitted_workloads", "forced_releases":
-            self._counts[name].update({(queue,): 0 for queue in queues})
-        leased = [name for name, queue in queues.items() if queue.lease_seconds]
-        self._counts["evicted_workloads"].update(
-            {(name, EvictionReason.LEASE_EXPIRED): 0 for name in leased}
-        )
+        for name, queue in queues.items():
+            self._counts["admitted_workloads"].setdefault((name,), 0)
+            self._counts["forced_releases"].setdefault((name,), 0)
+            if queue.lease_seconds:
+                lapsed = name, EvictionReason.LEASE_EXPIRED
+                self._counts["evicted_workloads"].setdefault(lapsed, 0)
 
-    def count(self, decisions: Sequence[Decision], tally: Tally, now: int) -> None:
-        admitted, finished = self._counts["admitted_workloads"], self._counts["finished_workloads"]
-        cancelled, label = self._counts["cancelled_workloads"], self._label
-        for decision in decisions:
-            if type(decision) is Admitted:
-                admitted[label(decision.queue),] += 1
-            elif type(decision) is Finished or type(decision) is Requeued:
-                if type(decision) is Finished:
-                    finished[label(decision.queue), decision.outcome] += 1
-                    # A failure's reason is any text that a downstream system sent.
-                    if decision.outcome is Outcome.CANCELLED and decision.reason in _CANCEL_REASONS:
-                        cancelled[label(decision.queue), decision.reason] += 1
-                if decision.forced:
-                    self._counts["forced_releases"][label(decision.queue),] += 1
-            elif type(decision) is Evicted:
-                self._counts["evicted_workloads"][label(decision.queue), decision.reason] += 1
-            elif type(decision) is Rejected:
-                self._counts["rejected_workloads"][decision.reason,] += 1
-            elif type(decision) is ArrayFinished:
-                self._counts["finished_arrays"][label(decision.queue), decision.outcome] += 1
-            elif type(decision) is ConfigAccepted:
-                self.follow(decision.config)
-        self._count_tally(tally)
-        self._sample_tally(tally, now)
-
-    def _label(self, queue: str) -> str:
-        return queue if queue in self._queues else ""
-
-    def _count_tally(self, tally: Tally) -> None:
+    def count(self, decided: DecisionCounts, tally: Tally, now: int) -> None:
         for name, by_value in (
+            ("rejected_workloads", decided.rejected),
             ("enqueued_pods", tally.enqueued_pods),
             ("admission_attempts", tally.attempts),
             ("preemption_attempts", tally.preemption_attempts),
@@ -123,12 +131,15 @@ class PoolCounters(Collector):
         ):
             for value, count in by_value.items():
                 self._counts[name][value,] += count
-        for name, by_queue in (
-            ("enqueued_workloads", tally.enqueued),
-            ("preemptions", tally.preemptions),
-        ):
-            for (queue, value), count in by_queue.items():
-                self._counts[name][self._label(queue), value] += count
+        tallied: dict[str, Any] = {
+            "enqueued_workloads": tally.enqueued,
+            "preemptions": tally.preemptions,
+        }
+        for name, by_labels in (decided.of_queues | tallied).items():
+            counts = self._counts[name]
+            for labels, count in by_labels.items():
+                counts[labels if labels[0] in self._queues else ("", *labels[1:])] += count
+        self._sample_tally(tally, now)
 
     def _sample_tally(self, tally: Tally, now: int) -> None:
         for (result, pods), times in tally.gang_sizes.items():

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 from prometheus_client import Counter
@@ -22,7 +22,7 @@ from berth.store.journal import JournalMark
 from berth.store.replay import seq_of
 from berth.store.snapshot import Capture
 from berth.store.state import Head, Series, StateWriter
-from berth.wire.codec import encode
+from berth.wire.codec import decode_decision
 
 _FIRST_TAIL_OFFSETS = 4
 
@@ -36,16 +36,16 @@ class Copy(NamedTuple):
     # Whether that was within moments, as for a standby that follows the leader.
     is_prompt: bool = False
     # The engine's last decisions, if their commit may not have happened.
-    unconfirmed: tuple[Decision, ...] = ()
+    unconfirmed: tuple[bytes, ...] = ()
     # And its answers. With the state topic lost, nothing says if they were written, so they are.
     unconfirmed_replies: tuple[Reply, ...] = ()
 
-    def missing_after(self, last: bytes) -> tuple[Decision, ...] | None:
+    def missing_after(self, last: bytes) -> tuple[bytes, ...] | None:
         """What the log lacks if `last` is its last decision. None: this copy does not fit it."""
         known = len(self.unconfirmed) - (self.engine.seq - seq_of(last))
         if not 0 <= known <= len(self.unconfirmed):
             return None
-        if known and encode(self.unconfirmed[known - 1]) != last:
+        if known and self.unconfirmed[known - 1] != last:
             return None
         return self.unconfirmed[known:]
 
@@ -101,7 +101,7 @@ class Recovery:
             if await find_head(log):
                 raise Fenced("Another scheduler began this pool while we were reading it.")
         has_copy = self._last_term is not None or self._follower.has_state
-        missing: tuple[Decision, ...] | None
+        missing: tuple[bytes, ...] | None
         if last is not None:
             missing = copy.missing_after(last) if has_copy else None
         elif has_copy and await _has_outlived_state(log, copy.head):
@@ -124,7 +124,7 @@ class Recovery:
         return copy._replace(head=head, unconfirmed=())
 
     async def _write_again(
-        self, log: Log, writer: Writer, copy: Copy, missing: tuple[Decision, ...]
+        self, log: Log, writer: Writer, copy: Copy, missing: tuple[bytes, ...]
     ) -> Head:
         """The head comes last, so that no reader takes a part of the state for all of it."""
         state = StateWriter(
@@ -146,7 +146,9 @@ class Recovery:
         if used := state.head.admissions_partitions:
             writer.keep_to(topics.ADMISSIONS, used)
         transaction = Transaction()
-        transaction.add_decisions(missing)
+        transaction.add_decisions(
+            cast("list[Decision]", list(map(decode_decision, missing))), missing
+        )
         transaction.add(topics.STATE, state.close_commit())
         await writer.commit(transaction.batch())
         return state.head

@@ -80,7 +80,7 @@ class Statuses:
             room = _QUEUES_A_PUBLICATION - len(self._outgoing)
             self._outgoing |= dict.fromkeys(_take(self._stale, room))
         transaction.add(topics.QUEUES, [(name.encode(), None) for name in removed])
-        share = max(_QUEUES_A_COMMIT, len(transaction.decisions) // _DECISIONS_A_QUEUE)
+        share = max(_QUEUES_A_COMMIT, len(transaction.decided) // _DECISIONS_A_QUEUE)
         full = transaction.size + budget_bytes
         for name in list(islice(self._outgoing, share)):
             if transaction.size >= full:

@@ -13,21 +13,25 @@ from berth.wire.codec import encode
 
 # A part is encoded and read whole, so this bounds what either takes, but for one larger message.
 _PART_BYTES = 256 << 10
+# The size of the endings is guessed from one in so many.
+_SAMPLING = 16
 
 
 class _Part:
-    """What can change is encoded at once. Users' messages cannot, so they stay with the engine."""
+    """What can change is encoded at once. Messages and endings cannot, so they are only kept."""
 
-    def __init__(self, facts: Facts, message_bytes: int) -> None:
-        self._submissions = facts.submissions
-        self._before_config = [copy(event) for event in facts.before_config]
-        rest = encode(replace(facts, submissions=[], before_config=[]))
+    def __init__(self, facts: Facts, kept_bytes: int) -> None:
+        self._kept = {
+            "submissions": facts.submissions,
+            "beforeConfig": [copy(event) for event in facts.before_config],
+            "endings": facts.endings,
+        }
+        rest = encode(replace(facts, submissions=[], before_config=[], endings=[]))
         self._packed = zlib.compress(rest, level=1)
-        self.size = len(rest) + message_bytes
+        self.size = len(rest) + kept_bytes
 
     def encode(self) -> bytes:
-        messages = encode({"submissions": self._submissions, "beforeConfig": self._before_config})
-        return b",".join([zlib.decompress(self._packed)[:-1], memoryview(messages)[1:]])
+        return b",".join([zlib.decompress(self._packed)[:-1], memoryview(encode(self._kept))[1:]])
 
 
 def _parts(facts: Facts) -> Iterator[_Part]:
@@ -36,7 +40,7 @@ def _parts(facts: Facts) -> Iterator[_Part]:
     progress = [] if facts.submissions else facts.progress
     rest = replace(facts, submissions=[], progress=progress, before_config=[])
     if rest != Facts(counters) or not (facts.submissions or facts.before_config):
-        yield _Part(rest, 0)
+        yield _Part(rest, _SAMPLING * len(encode(facts.endings[_SAMPLING // 2 :: _SAMPLING])[1:-1]))
     for some, size in _slices(facts.before_config):
         yield _Part(Facts(counters, before_config=facts.before_config[some]), size)
     start = 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 import msgspec
 import orjson
@@ -43,6 +43,7 @@ class InvalidNotice(Output, tag="event.invalid", kw_only=True):
     first_bytes: str
 
 
+@final
 class _UncheckedConfig(events.Input, tag="config.applied"):
     config: msgspec.Raw
     if_revision: limits.Count | None = None
@@ -62,7 +63,10 @@ _decode_any: Callable[[bytes], object] = decoder(Any)
 _decode_request: Callable[[bytes], _Request] = decoder(_Request)
 _decode_name: Callable[[bytes], str] = decoder(limits.Name)
 
-_OF_A_TENANT = events.Submission, events.Cancelled, events.Reprioritized
+_OF_A_TENANT = frozenset(
+    kind for kind in topics.TOPIC_OF_EVENT if "tenant" in kind.__struct_fields__
+)
+_HOMES = topics.TOPIC_OF_EVENT | {events.ConfigRefused: topics.CONFIG}
 _KIND_OF_TYPE = {str(kind.__struct_config__.tag): kind for kind in topics.TOPIC_OF_EVENT}
 EVENT_TYPES = sorted(_KIND_OF_TYPE)
 _KIND_OF_TYPE["tick"] = events.Tick
@@ -77,7 +81,8 @@ def decode_event(data: bytes | None) -> Event:
         raise InvalidEvent("json", "the message is empty: send one JSON object")
     if len(data) > MAX_CONFIG_MESSAGE_BYTES:
         raise _too_large(data)
-    if data.count(b"{") + data.count(b"[") > limits.MAX_NESTING and nests_too_deep(data):
+    brackets = data.count(b"{") + data.count(b"[") if len(data) > limits.MAX_NESTING else 0
+    if brackets > limits.MAX_NESTING and nests_too_deep(data):
         raise InvalidEvent("limit", f"the message nests deeper than {limits.MAX_NESTING} levels")
     try:
         if not data.isascii():
@@ -88,11 +93,12 @@ def decode_event(data: bytes | None) -> Event:
 
     if event.v != limits.FORMAT_VERSION:
         raise _unknown_version(event.v)
-    if isinstance(event, _UncheckedConfig):
+    # `isinstance` is slow for a Struct, and every message comes by here.
+    if type(event) is _UncheckedConfig:
         return _check_config(event)
     if len(data) > limits.MAX_MESSAGE_BYTES:
         raise _too_large(data)
-    if isinstance(event, events.Submission):
+    if type(event) is events.Submitted or type(event) is events.Adopted:
         _check_counts(event)
         if event.payload is not events.NO_PAYLOAD:
             event.payload = _check_payload(event.payload)
@@ -102,19 +108,17 @@ def decode_event(data: bytes | None) -> Event:
 def decode_record(data: bytes | None, topic: str, timestamp: int) -> Event:
     """Read an event from the bus, where the record and not its sender gives the time and tenant."""
     event = decode_event(data)
-    tenant = topics.tenant_of(topic)
-    home = topics.TOPIC_OF_EVENT.get(type(event))
-    if isinstance(event, events.GateChange):
-        event.operator, event.tenant = topic == topics.CONFIG, tenant
+    kind, tenant = type(event), topics.tenant_of(topic)
+    home = _HOMES.get(kind)
+    if type(event) is events.Held or type(event) is events.Released:
+        event.operator = topic == topics.CONFIG
         home = topics.CONFIG if event.operator else home
-    elif isinstance(event, events.ConfigRefused):
-        home = topics.CONFIG
     if home != (topic if tenant is None else topics.WORKLOADS):
         belongs = f"belongs on the {home} topic" if home else "is only for `berth decide`"
         raise InvalidEvent("wrong_topic", f"this type of event {belongs}, not on {topic}")
     event.time = timestamp
-    if isinstance(event, _OF_A_TENANT):
-        event.tenant = tenant
+    if kind in _OF_A_TENANT:
+        event.tenant = tenant  # type: ignore[union-attr]
     return event
 
 

@@ -1,7 +1,7 @@
 """What is asked about work that was submitted: cancels, changes of priority, holds and releases."""
 
 from berth.engine.handlers.verdicts import Verdict, applied, refused, repeated
-from berth.engine.lifecycle import eligibility
+from berth.engine.lifecycle import eligibility, sleepers
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import cancel
 from berth.engine.lifecycle.registry import GatesKey
@@ -21,7 +21,7 @@ _MAX_EARLY_IDS, _MAX_EARLY_GATES_AN_ID = 50_000, 8
 def on_cancelled(state: State, event: Cancelled) -> Verdict:
     if trespass := _trespass(state, event.tenant, event.id) or _other_user(state, event):
         return trespass
-    if workload := eligibility.find(state, event.id):
+    if workload := sleepers.find(state, event.id):
         if _is_cancelled(workload):
             return repeated(f"{event.id} was cancelled already, and has yet to stop")
         cancel(state, workload, Cancellation(user=event.user))
@@ -41,7 +41,7 @@ def on_cancelled(state: State, event: Cancelled) -> Verdict:
 def on_reprioritized(state: State, event: Reprioritized) -> Verdict:
     if trespass := _trespass(state, event.tenant, event.id) or _other_user(state, event):
         return trespass
-    if (workload := eligibility.find(state, event.id)) is None:
+    if (workload := sleepers.find(state, event.id)) is None:
         state.activity.tally.ignored["unknown_id"] += 1
         return foreign_id(event.tenant, event.id) or _not_live(state, event.id)
     if problem := state.queue_of(workload).priority_problem(event.priority):
@@ -58,7 +58,7 @@ def on_gate_change(state: State, event: GateChange) -> Verdict:
         return trespass
     if refusal := _other_user(state, event):
         return refusal
-    if workload := eligibility.find(state, event.id):
+    if workload := sleepers.find(state, event.id):
         return (_hold if isinstance(event, Held) else _release)(state, workload, event)
     if stranger := foreign_id(tenant, event.id):
         return stranger

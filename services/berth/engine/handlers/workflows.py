@@ -100,9 +100,7 @@ def _array_problem(state: State, head: Workload) -> Refusal | None:
 
 def _cycle(state: State, workload: Workload) -> Refusal | None:
     """A search that is too long for this step is left for later, and then ends in a cancel."""
-    dependents = state.dependents
-    is_awaited = workload.id in dependents.of or workload.id in dependents.tasks_of
-    if not (workload.spec.after and is_awaited):
+    if not (workload.spec.after and state.dependents.is_awaited(workload.id)):
         return None
     most = max(_OWN_LOOKUPS, state.lookups_left) // _LOOKUPS_AN_EDGE
     search = CycleSearch(state, workload)

@@ -4,9 +4,10 @@ from enum import Enum, auto
 
 from berth.engine.lifecycle.dependents import CONDITIONS, UNPAIRED, awaited_by
 from berth.engine.lifecycle.state import State
-from berth.engine.workloads.array import CANCELLED, FAILED, OUTCOMES, STARTED
+from berth.engine.workloads.array import CANCELLED, FAILED, OUTCOMES, STARTED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import Outcome
+from berth.model.indexes import task_id
 from berth.model.state import Ending, FollowUp, Job, PastAttempt
 
 
@@ -33,11 +34,24 @@ def standing(state: State, id_: str, condition: str) -> Standing:
     elif ending := known.endings.get(id_):
         has_started, outcome = has_run(ending), ending.outcome
     elif task := known.find_task(id_):
-        byte = task[0].states[task[1]]
-        has_started, outcome = byte >= STARTED, OUTCOMES.get(byte & ~STARTED)
+        return standing_of_task(task[0].states[task[1]], condition)
     else:
         return Standing.UNKNOWN
     return _judge(condition, has_started, outcome)
+
+
+def standing_of_task(byte: int, condition: str) -> Standing:
+    return _judge(condition, byte >= STARTED, OUTCOMES.get(byte & ~STARTED))
+
+
+def counterpart_standing(state: State, array_id: str, index: int, condition: str) -> Standing:
+    """Of a task whose array has come, so that `UNKNOWN` means that it has been forgotten."""
+    id_ = task_id(array_id, index)
+    if array_id in state.workloads.arrays or id_ in state.workloads.endings:
+        return standing(state, id_, condition)
+    if standing(state, array_id, "Succeeded") is Standing.MET:
+        return standing(state, array_id, condition)
+    return Standing.UNKNOWN
 
 
 def has_run(ending: Ending) -> bool:
@@ -66,12 +80,19 @@ def tell_dependents(state: State, id_: str) -> None:
                 )
 
 
+def note_task(state: State, array: Array, task: Workload, byte: int) -> None:
+    """It has started or ended."""
+    array.mark(array.position_of(task), byte)
+    state.unsaved.workloads[array.head] = None
+    if array.head.id in state.dependents.paired:
+        before = state.counters.order + 1
+        state.leave_for_later(FollowUp(Job.TELL_COUNTERPARTS, task.id, before, task_state=byte))
+
+
 def note_start(state: State, workload: Workload) -> None:
     if workload.spec.array is not None:
         array = state.workloads.arrays[workload.spec.id]
-        position = array.position_of(workload)
-        array.mark(position, array.states[position] | STARTED)
-        state.unsaved.workloads[array.head] = None
+        note_task(state, array, workload, array.states[array.position_of(workload)] | STARTED)
         tell_dependents(state, array.head.id)
     tell_dependents(state, workload.id)
 

@@ -1,6 +1,5 @@
 """What a workload waits for before it may wait for room: dependencies, gates and a time."""
 
-from berth.engine.lifecycle import announce
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.deadlines import unknown_deadline
 from berth.engine.lifecycle.dependencies import Standing, indexes_of, standing
@@ -12,12 +11,9 @@ from berth.engine.lifecycle.table import (
     INELIGIBLE,
     WAITING,
     Cause,
-    bring_front_forward,
     move,
-    wake,
 )
-from berth.engine.workloads.array import DORMANT, UNANNOUNCED, Array
-from berth.engine.workloads.workload import Workload, rank_of
+from berth.engine.workloads.workload import Workload
 from berth.model.decisions import CancelReason
 from berth.model.indexes import Indexes
 from berth.model.state import Cancellation, Waits
@@ -33,10 +29,10 @@ _NEVER = {
 
 def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellation | None:
     """Record what is met already, and await the rest. Returns why it can never be, if so."""
-    workload.waits, waits.order, doom = waits, state.next_order(), None
+    waits.order, doom = state.next_order(), None
     awaited, unmet = awaited_by(workload), waits.unmet
     for (id_, condition), bits in awaited.items():
-        found = standing(state, id_, condition)
+        found = Standing.OPEN if condition == PAIRED else standing(state, id_, condition)
         if found is Standing.MET and condition == UNPAIRED:
             found = (
                 found if pairs_with(state, workload, indexes_of(state, id_)) else Standing.FAILED
@@ -63,12 +59,14 @@ def failed(key: Key) -> Cancellation:
     return Cancellation(CancelReason.DEPENDENCY_FAILED, message, key[0])
 
 
+def unknown(id_: str, how: str) -> Cancellation:
+    return Cancellation(CancelReason.UNKNOWN_DEPENDENCY, f"it depends on {id_}, which {how}", id_)
+
+
 def meet(state: State, workload: Workload, key: Key, bits: int) -> None:
     """It is recorded in the dependent, so that forgetting or reusing the id changes nothing."""
     assert workload.waits is not None
     state.dependents.remove(workload, [key])
-    if key[1] == UNPAIRED:
-        state.dependents.add(workload, {(key[0], PAIRED): 0})
     workload.waits.unmet &= ~bits
     review(state, workload)
 
@@ -102,47 +100,9 @@ def on_timer(state: State, workload: Workload) -> None:
             is_open = condition != PAIRED and id_ not in state.follow_ups.untold
             if is_open and standing(state, id_, condition) is Standing.UNKNOWN:
                 patience = format_duration(state.settings.dependency_wait_seconds * 1000)
-                message = f"it depends on {id_}, which was still unknown after {patience}"
-                cancel(state, workload, Cancellation(CancelReason.UNKNOWN_DEPENDENCY, message, id_))
+                cancel(state, workload, unknown(id_, f"was still unknown after {patience}"))
                 return
     review(state, workload)
-
-
-def find(state: State, id_: str) -> Workload | None:
-    """A live workload. A task that is asleep is woken."""
-    if (workload := state.workloads.live.get(id_)) or not (task := state.workloads.find_task(id_)):
-        return workload
-    return task_at(state, *task)
-
-
-def task_at(state: State, array: Array, position: int) -> Workload | None:
-    """Awake, or None if it has finished."""
-    if array.states[position] == UNANNOUNCED:
-        announce_task(state, array, position)
-    if array.states[position] == DORMANT:
-        move(state, wake(state, array, position), Cause.HOLD_BACK)
-    return state.workloads.live.get(array.id_at(position))
-
-
-def announce_task(state: State, array: Array, position: int) -> None:
-    head, doom = array.head, None
-    task = array.task(position)
-    if is_whole := array.is_paired or was_overtaken(state, task):
-        task = wake(state, array, position)
-        own = sum([each.same_index << place for place, each in enumerate(head.spec.after)])
-        doom = begin_waiting(state, task, Waits(unmet=own))
-    is_past_limit = position >= (array.spec.max_running or len(array.states))
-    is_held = is_past_limit or bool(head.own_obstacle() or task.own_obstacle())
-    announce.queued(state, task, False, is_held)
-    state.unsaved.workloads[head] = None
-    if is_whole:
-        move(state, task, Cause.HOLD_BACK)
-        catch_up(state, task, doom)
-    else:
-        array.mark(position, DORMANT)
-        rank = rank_of(task.priority, task.arrival)
-        if all(rank < front.rank for front in array.in_line):
-            bring_front_forward(state, array)
 
 
 def was_overtaken(state: State, workload: Workload) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth.engine.lifecycle import eligibility
+from berth.engine.lifecycle import eligibility, sleepers
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.cycles import CycleSearch
 from berth.engine.lifecycle.dependents import UNPAIRED, wait_order
@@ -11,6 +11,7 @@ from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import AWAKE, STARTED, UNANNOUNCED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import CancelReason
+from berth.model.indexes import split_task_id
 from berth.model.state import Cancellation, FollowUp, Job
 
 # An item is about one workload's move.
@@ -51,12 +52,26 @@ def _tell(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
     return spent, True
 
 
+def _tell_counterparts(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
+    task, spent = split_task_id(due.id), 0
+    assert task is not None
+    while head := state.dependents.next_paired(task[0], due.told):
+        if wait_order(head) >= due.before:
+            break
+        if spent >= items:
+            return spent, False
+        spent += 1 + len(head.spec.after) // _ENTRIES_AN_ITEM
+        due.told = wait_order(head)
+        sleepers.tell_counterpart(state, state.workloads.arrays[head.id], *task, due.task_state)
+    return spent, True
+
+
 def _sweep(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
     array, spent = state.workloads.arrays.get(due.id), 0
     if array is None or array.head.arrival >= due.before:
         return 0, True
     facts, count = array.facts, len(array.states)
-    cost = 1 + array.is_paired * len(array.head.spec.after) // _ENTRIES_AN_ITEM
+    cost = 1 + bool(array.pairs) * len(array.head.spec.after) // _ENTRIES_AN_ITEM
     state.unsaved.workloads[array.head] = None
     while facts.swept < count:
         if spent >= items:
@@ -72,16 +87,20 @@ def _sweep(state: State, due: FollowUp, items: int) -> tuple[int, bool]:
 def _bring_up_to_date(state: State, array: Array, position: int) -> None:
     facts = array.facts
     if array.states[position] == UNANNOUNCED:
-        eligibility.announce_task(state, array, position)
+        sleepers.announce_task(state, array, position)
     if facts.cancellation is not None:
-        if task := eligibility.task_at(state, array, position):
+        if task := sleepers.task_at(state, array, position):
             cancel(state, task, facts.cancellation)
     elif facts.has_new_priority and array.states[position] & ~STARTED == AWAKE:
         task = state.workloads.live[array.id_at(position)]
         lifecycle.reprioritize(state, task, array.head.priority)
 
 
-_JOBS = {Job.TELL_DEPENDENTS: _tell, Job.SWEEP_ARRAY: _sweep}
+_JOBS = {
+    Job.TELL_DEPENDENTS: _tell,
+    Job.TELL_COUNTERPARTS: _tell_counterparts,
+    Job.SWEEP_ARRAY: _sweep,
+}
 
 
 def is_search_due(state: State) -> bool:

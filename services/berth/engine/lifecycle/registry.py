@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from berth.engine.workloads.array import AWAKE, STARTED, Array
+from berth.engine.workloads.array import AWAKE, BLOCKED, DORMANT, STARTED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Event
 from berth.model.indexes import split_task_id
@@ -32,6 +32,7 @@ class Unsaved:
         self.early_cancels: list[tuple[str | None, str, int | None]] = []
         self.early_gates: list[tuple[str | None, bool, str, EarlyGates | None]] = []
         self.follow_ups: dict[int, FollowUp | None] = {}
+        self.sleepers: dict[tuple[Array, int], None] = {}
 
 
 class Registry:
@@ -102,10 +103,13 @@ class Registry:
         awake = (place for place, state in enumerate(array.states) if state & ~STARTED == AWAKE)
         tasks = [self.live[array.id_at(position)] for position in awake]
         waiting = [task for task in tasks if task.phase in (Phase.WAITING, Phase.INELIGIBLE)]
-        first, wrong = array.first(self.live), f"the tasks of {array.head} are off"
+        first = array.first(self.live, array.obstacle() is not None)
+        wrong = f"the tasks of {array.head} are off"
         assert len(tasks) == array.count(AWAKE) and not array.is_over(), wrong
         assert array.ready.keys() == {task for task in waiting if not task.own_obstacle()}, wrong
         assert array.holding == sum(task.phase.holds_resources for task in tasks), wrong
         assert set(array.claiming) == {t for t in tasks if t.phase is Phase.CLAIMING}, wrong
+        for position in array.positions((DORMANT, BLOCKED)) if array.pairs else ():
+            assert bool(array.unmet[position]) == (array.states[position] == BLOCKED), wrong
         in_line = [task for task in waiting if task.phase is Phase.WAITING]
         assert in_line == list(array.in_line) == ([] if first is None else [first]), wrong

@@ -29,6 +29,8 @@ class Cause(Enum):
     BECOME_ELIGIBLE = auto()
     # What it waits for has changed.
     REVIEW = auto()
+    # A task is no workload any more, until it is woken again as a new one.
+    FALL_ASLEEP = auto()
 
     # An enum's own hash is a call in Python.
     __hash__ = object.__hash__
@@ -52,6 +54,7 @@ TRANSITIONS = {
     (WAITING, Cause.CLAIM): CLAIMING,
     (WAITING, Cause.CANCEL): FINISHED,
     (WAITING, Cause.REPRIORITIZE): WAITING,
+    (WAITING, Cause.FALL_ASLEEP): FINISHED,
     (BACKOFF, Cause.REQUEUE): WAITING,
     (BACKOFF, Cause.CANCEL): FINISHED,
     (BACKOFF, Cause.REPRIORITIZE): BACKOFF,
@@ -105,8 +108,9 @@ def move(
 
 def bring_front_forward(state: State, array: Array) -> None:
     """Each move comes back here, until the one task is in line that should be."""
-    facts, first = array.facts, array.first(state.workloads.live)
-    if (facts.since is None) == (array.obstacle() is None):
+    facts, is_held = array.facts, array.obstacle() is not None
+    first = array.first(state.workloads.live, is_held)
+    if (facts.since is None) != is_held:
         facts.since = state.now if facts.since is None else None
         state.unsaved.workloads[array.head] = None
     for task in array.in_line:

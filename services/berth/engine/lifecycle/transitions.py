@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from berth.engine.lifecycle import announce
-from berth.engine.lifecycle.dependencies import has_run, stop_awaiting, tell_dependents
+from berth.engine.lifecycle.dependencies import has_run, note_task, stop_awaiting, tell_dependents
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import CLAIMING, NEW, Cause, move
 from berth.engine.workloads.array import CANCELLED, FAILED, STARTED, SUCCEEDED, Array
@@ -120,8 +120,7 @@ def sweep_again(state: State, array: Array) -> None:
 def _count_task(state: State, array: Array, task: Workload, ending: Ending) -> None:
     position, head = array.position_of(task), array.head
     started = STARTED if has_run(ending) else array.states[position] & STARTED
-    array.mark(position, _TASK_STATES.get(ending.outcome, FAILED) + started)
-    state.unsaved.workloads[head] = None
+    note_task(state, array, task, _TASK_STATES.get(ending.outcome, FAILED) + started)
     if array.is_over():
         _finish_array(state, array)
         return

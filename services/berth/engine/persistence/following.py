@@ -1,6 +1,7 @@
 """Takes stored facts into the state, at a cost that follows them. It decides nothing."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec.structs import astuple, replace
 
@@ -24,10 +25,11 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
     live = state.workloads.live
     for facts in stored:
         # Endings come first, as an id that has been forgotten may be in use again.
-        for ending in facts.endings:
-            specs.pop(ending.id, None)
-            progress.pop(ending.id, None)
-            if workload := live.get(ending.id):
+        for id_ in chain([ending.id for ending in facts.endings], facts.sleepers):
+            specs.pop(id_, None)
+            progress.pop(id_, None)
+            merged.sleepers.pop(id_, None)
+            if workload := live.get(id_):
                 leave(state, state.queue_of(workload), workload, keeps_waiting=False)
                 stop_awaiting(state, workload)
                 state.touch(state.queue_of(workload))
@@ -40,6 +42,11 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
     # Arrays come first, as their tasks share their submissions.
     entries = sorted(progress.values(), key=lambda entry: entry.phase is not Phase.ARRAY)
     changed = [_renewed(state, entry, specs.get(entry.id)) for entry in entries]
+    for id_, (unmet, since) in merged.sleepers.items():
+        task = state.workloads.find_task(id_)
+        assert task is not None, f"{id_} is asleep in no array"
+        array, position = task
+        array.unmet[position], array.since[position] = unmet, since
     for workload in sorted([each for each in changed if each.waits], key=wait_order):
         state.dependents.add(workload, awaited_by(workload))
     if state.counters.epoch != merged.counters.epoch:
@@ -69,6 +76,7 @@ def _merge(merged: Facts, facts: Facts) -> None:
     merged.before_config += facts.before_config
     merged.nodes |= facts.nodes
     merged.buckets |= facts.buckets
+    merged.sleepers |= facts.sleepers
     merged.heard |= facts.heard
     merged.missing += facts.missing
 

@@ -10,6 +10,7 @@ from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.registry import Unsaved
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import ARRAY, FINISHED
+from berth.engine.workloads.array import ASLEEP, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Queue
 from berth.model.state import Counters, Facts, NodeFacts, Progress
@@ -37,6 +38,7 @@ def changes(state: State) -> Facts:
         early_cancels=unsaved.early_cancels,
         early_gates=unsaved.early_gates,
         follow_ups=unsaved.follow_ups,
+        sleepers=_sleepers(unsaved.sleepers),
     )
 
 
@@ -65,6 +67,17 @@ def snapshot(state: State) -> Iterator[Facts]:
         submissions = [workload.spec for workload in workloads if workload.id == workload.spec.id]
         progress = [_progress(state, workload) for workload in workloads]
         yield Facts(counters, submissions=submissions, progress=progress)
+    arrays = sorted(state.workloads.arrays.values(), key=lambda array: array.head.arrival)
+    for tasks in _parts((array, p) for array in arrays for p in array.sleepers_with_news()):
+        yield Facts(counters, sleepers=_sleepers(tasks))
+
+
+def _sleepers(tasks: Iterable[tuple[Array, int]]) -> dict[str, tuple[int, int]]:
+    return {
+        array.id_at(position): (array.unmet[position], array.since[position])
+        for array, position in tasks
+        if array.states[position] in ASLEEP
+    }
 
 
 def _counters(state: State) -> Counters:

@@ -48,12 +48,12 @@ class View:
         queue = self._state.tree.resolve(namespace, name)
         return (queue.name, queue.spec) if queue else None
 
-    def workloads(self, most_asleep: int | None = None) -> Iterator[WorkloadStatus]:
+    def workloads(self) -> Iterator[WorkloadStatus]:
         """Queue by queue: the work that holds resources, then the waiting in order.
 
-        An array is listed as its tasks. Of those that are asleep, only the first `most_asleep` are.
+        An array is listed as its tasks.
         """
-        return status.workloads(self._state, most_asleep)
+        return status.workloads(self._state)
 
     def nodes(self) -> list[NodeStatus]:
         known = sorted(self._state.fleet.known(), key=lambda node: node.name)

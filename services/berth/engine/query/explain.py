@@ -13,7 +13,7 @@ from berth.engine.query.reasons import ineligibility
 from berth.engine.query.status import state_of
 from berth.engine.query.waiting import explain_waiting
 from berth.engine.support.budget import NO_LIMIT
-from berth.engine.workloads.array import AWAKE, STARTED, Array
+from berth.engine.workloads.array import OUTCOMES, STARTED, Array
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
 from berth.model.events import Submission
@@ -141,7 +141,7 @@ def _explain_array(
 
 
 def _next_task(state: State, array: Array) -> Workload | None:
-    unfinished = (p for p, byte in enumerate(array.states) if byte & ~STARTED <= AWAKE)
+    unfinished = (p for p, byte in enumerate(array.states) if byte & ~STARTED not in OUTCOMES)
     tasks = (look_up(state, array.id_at(position)) for position in unfinished)
     waiting = (task for task in tasks if task and not task.phase.holds_resources)
     return next(chain(array.in_line, waiting), None)

@@ -8,7 +8,6 @@ from berth.engine.lifecycle.state import State
 from berth.engine.query.lane import Entry, Key, Lane, Part, Section
 from berth.engine.query.reasons import ineligibility
 from berth.engine.query.status import state_of
-from berth.engine.query.tasks import positions_asleep
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Submission
@@ -151,10 +150,12 @@ class Index:
             assert entry.parts is not None
             entry.parts.append(part)
             entry.size += len(part)
-        if array.asleep():
-            entry = entry_for(Section.UNRANKED if array.obstacle() else Section.LINE, head.priority)
-            entry.has_asleep = True
-            entry.size += array.asleep()
+        section = Section.UNRANKED if array.obstacle() else Section.LINE
+        for states, where in (array.free, section), (array.blocked, Section.UNRANKED):
+            if count := array.asleep(states):
+                entry = entry_for(where, head.priority)
+                entry.asleep += (states,)
+                entry.size += count
         tasks.entries = list(entries.values())
         for entry in tasks.entries:
             self._add(entry)
@@ -188,7 +189,7 @@ def listed_as(workload: Workload, is_array: bool) -> str:
 
 def positions(array: Array, entry: Entry) -> list[int]:
     """Of all the entry's tasks, in order."""
-    return sorted(chain(positions_asleep(array) if entry.has_asleep else (), *entry.parts or ()))
+    return sorted(chain(*map(array.positions, entry.asleep), *entry.parts or ()))
 
 
 def _entry(workload: Workload, section: Section) -> Entry:

@@ -9,10 +9,11 @@ from berth.engine.lifecycle.dependents import PAIRED, UNPAIRED, Key, awaited_by
 from berth.engine.lifecycle.state import State
 from berth.engine.query.reasons import ineligibility
 from berth.engine.query.status import sleeper
-from berth.engine.workloads.array import DORMANT
+from berth.engine.workloads.array import ASLEEP
 from berth.engine.workloads.workload import Workload
 from berth.model.events import DEFAULT_GATE
 from berth.model.explanation import Explanation
+from berth.model.indexes import task_id
 from berth.model.state import Phase
 from berth.model.status import WaitReason
 from berth.model.text import first_few
@@ -33,7 +34,7 @@ def look_up(state: State, id_: str) -> Workload | None:
     if workload := state.workloads.live.get(id_):
         return workload
     task = state.workloads.find_task(id_)
-    return sleeper(*task) if task and task[0].states[task[1]] <= DORMANT else None
+    return sleeper(*task) if task and task[0].states[task[1]] in ASLEEP else None
 
 
 def explain_ineligible(state: State, workload: Workload, explanation: Explanation) -> str:
@@ -108,8 +109,13 @@ def _with_array(state: State, workload: Workload) -> list[Workload]:
 
 
 def _awaited(state: State, workload: Workload) -> Iterator[Key]:
-    for each in _with_array(state, workload):
-        yield from (key for key in awaited_by(each) if key[1] != PAIRED)
+    head = state.workloads.live[workload.spec.id]
+    if workload.waits and (index := workload.index()) is not None:
+        for parent, conditions in state.workloads.arrays[head.id].pairs.items():
+            for condition, bits in conditions.items():
+                if workload.waits.unmet & bits:
+                    yield task_id(parent, index), condition
+    yield from (key for key in awaited_by(head) if key[1] != PAIRED)
 
 
 def _gates(state: State, workload: Workload) -> dict[str, bool]:

@@ -38,7 +38,8 @@ class Entry(Struct, gc=False, eq=False):
     text: str
     size: int = 1
     parts: list[Part] | None = None
-    has_asleep: bool = False
+    # The states of those tasks that are asleep, in groups that stand alike.
+    asleep: tuple[tuple[int, ...], ...] = ()
 
 
 class Lane:

@@ -15,7 +15,7 @@ from berth.engine.query.index import Index, key_in, listed_as, positions
 from berth.engine.query.lane import Entry, Key, Part, Section
 from berth.engine.query.reasons import group_reason, search_units, standing_reason
 from berth.engine.query.sieves import Sieve, exact_sieves, quick_sieves, sections
-from berth.engine.query.tasks import containing, positions_asleep, starting_with
+from berth.engine.query.tasks import containing, starting_with
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.workload import Group, Workload
@@ -200,8 +200,7 @@ class Listing:
         query, array = self._query, self._state.workloads.arrays[entry.workload.id]
         self._looks += _ARRAY + _TASK * (entry.size + len(array.states) // 4)
         parts = [(next(iter(part.values())), list(part), part) for part in entry.parts or ()]
-        if entry.has_asleep:
-            asleep = positions_asleep(array)
+        for asleep in map(array.positions, entry.asleep):
             parts.append((status.sleeper(array, asleep[0]), asleep, {}))
         groups: dict[object, _Alike] = {}
         for task, candidates, awake in parts:
@@ -230,7 +229,8 @@ class Listing:
         """Make the row of their first task stand for them all."""
         awake = list(filter(None, map(alike.awake.get, alike.positions))) if alike.awake else []
         self._looks += _TASK * len(alike.positions) + _REASON * len(awake)
-        asleep = status.sleeper(array, 0)
+        sleepers = [p for p in alike.positions if p not in alike.awake] if array.pairs else ()
+        asleep = status.sleeper(array, min(sleepers, key=array.since.__getitem__, default=0))
         tasks = chain(awake, [asleep] * (len(awake) < len(alike.positions)))
         row.since = self._state.on_clock(min(map(status.in_state_since, tasks)))
 

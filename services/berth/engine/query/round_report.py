@@ -1,6 +1,6 @@
 """Sums up the rounds since the last report, by queue."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from heapq import nlargest
 
 from berth.engine.admission.request import Request
@@ -126,23 +126,22 @@ def _tokens(limit: RateLimit | None, bucket: Bucket | None, now: int) -> int | N
 
 
 def _totals(movements: Movements, evictions: bool) -> Totals | None:
+    chosen = [each for each in movements if (each[0].reason is not None) == evictions]
+    if not chosen:
+        return None
     workloads = pods = 0
-    resources: Counter[str] = Counter()
-    by_class: dict[str, Counter[str]] = {}
-    by_reason: Counter[EvictionReason] = Counter()
-    for movement, times in movements:
-        if (movement.reason is not None) != evictions:
-            continue
+    resources: dict[str, int] = defaultdict(int)
+    by_class: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    by_reason: dict[EvictionReason, int] = defaultdict(int)
+    for movement, times in chosen:
         workloads += times
         pods += movement.pods * times
         for name, amount in movement.resources:
             resources[name] += amount * times
             if movement.priority_class is not None:
-                by_class.setdefault(movement.priority_class, Counter())[name] += amount * times
+                by_class[movement.priority_class][name] += amount * times
         if movement.reason is not None:
             by_reason[movement.reason] += times
-    if not workloads:
-        return None
     return Totals(
         workloads=workloads,
         pods=pods,
@@ -152,6 +151,11 @@ def _totals(movements: Movements, evictions: bool) -> Totals | None:
     )
 
 
-def _bounded(resources: Counter[str]) -> Resources:
+def _bounded(resources: dict[str, int]) -> Resources:
     """Users make up resources, and a report must fit in a message."""
-    return Resources(resources.most_common(_MAX_RESOURCES))
+    is_small = len(resources) <= _MAX_RESOURCES
+    return (
+        status.shared(resources)
+        if is_small
+        else Resources(Counter(resources).most_common(_MAX_RESOURCES))
+    )

@@ -5,7 +5,7 @@ from heapq import nsmallest
 from itertools import islice
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query.tasks import containing, positions_asleep
+from berth.engine.query.tasks import containing
 from berth.model.events import Submission
 from berth.model.text import natural_order
 
@@ -21,7 +21,7 @@ def longer_ids(state: State, part: str, most: int) -> tuple[list[str], int]:
     for array in state.workloads.arrays.values():
         stem = f"{array.head.id}-"
         if part in stem or part[-1:].isdigit():
-            found = containing(array, stem, part, positions_asleep(array))
+            found = containing(array, stem, part, array.positions())
             ids += map(array.id_at, found[:most] if len(ids) < _MAX_SORTED else ())
             count += len(found)
     return nsmallest(most, ids[:_MAX_SORTED], key=natural_order), count
@@ -31,7 +31,7 @@ def latest_ids(state: State, most: int) -> list[str]:
     """Those that are awake come first."""
     arrays = reversed(state.workloads.arrays.values())
     ids = [*islice(reversed(state.workloads.live), most), *islice(_before_config(state), most)]
-    asleep = (array.id_at(position) for array in arrays for position in positions_asleep(array))
+    asleep = (array.id_at(position) for array in arrays for position in array.positions())
     return [*ids, *islice(asleep, max(0, most - len(ids)))]
 
 

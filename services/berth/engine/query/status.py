@@ -49,16 +49,16 @@ def by_flavor(amounts: Iterable[tuple[Account, int]]) -> ByFlavor:
     for account, amount in amounts:
         resources = flavors.setdefault(account.flavor, {})
         resources[account.resource] = resources.get(account.resource, 0) + amount
-    return {flavor: _resources(resources) for flavor, resources in flavors.items()}
+    return {flavor: shared(resources) for flavor, resources in flavors.items()}
 
 
-def _resources(amounts: dict[str, int]) -> Resources:
+def shared(amounts: dict[str, int]) -> Resources:
     """Queues repeat a few amounts, and one that is shared is written only once."""
-    return Resources(amounts) if len(amounts) > _MAX_SHARED else _shared(*amounts.items())
+    return Resources(amounts) if len(amounts) > _MAX_SHARED else _cached(*amounts.items())
 
 
 @lru_cache(maxsize=4096)
-def _shared(*pairs: tuple[str, int]) -> Resources:
+def _cached(*pairs: tuple[str, int]) -> Resources:
     return Resources(pairs)
 
 
@@ -105,7 +105,7 @@ def queue(state: State, queue: QueueState, counted: ReasonCounts | None = None) 
         backoff=sum(workload.phase is Phase.BACKOFF for workload in queue.aside),
         blocked={reason: count for reason, count in blocked.items() if count},
         pending_pods=pods,
-        pending_resources=_resources(resources),
+        pending_resources=shared(resources),
         oldest_pending_time=None if oldest is None else state.on_clock(oldest),
         share=share(queue),
         nominal={quota.flavor: _nominal(queue, quota.flavor) for quota in queue.spec.quotas},
@@ -152,6 +152,7 @@ def held_back(queue: QueueState) -> tuple[dict[WaitReason, int], list[tuple[Work
     for array in queue.arrays:
         eligible = array.eligible_behind() if array.in_line else 0
         counts[array.obstacle() or WaitReason.ARRAY_LIMIT] += array.behind() - eligible
+        counts[WaitReason.AWAITING_DEPENDENCY] += array.asleep(array.blocked)
         fronts += [(front, eligible) for front in array.in_line]
     return counts, fronts
 
@@ -188,7 +189,7 @@ def state_of(workload: Workload) -> WorkloadState:
     return "admitted" if workload.current.started is None else "running"
 
 
-def workloads(state: State, most_asleep: int | None) -> Iterator[WorkloadStatus]:
+def workloads(state: State) -> Iterator[WorkloadStatus]:
     for event in state.before_config:
         if isinstance(event, Submission):
             yield before_config(state, event)
@@ -199,19 +200,13 @@ def workloads(state: State, most_asleep: int | None) -> Iterator[WorkloadStatus]
     for queue in state.tree.queues.values():
         yield from (describe(state, workload) for workload in holding.get(queue, ()))
         if queue.waiting():
-            yield from _waiting(state, queue, most_asleep)
+            yield from _waiting(state, queue)
 
 
-def _waiting(state: State, queue: QueueState, most_asleep: int | None) -> Iterator[WorkloadStatus]:
+def _waiting(state: State, queue: QueueState) -> Iterator[WorkloadStatus]:
     """Those that wait for room in the order of the line, and then the ineligible."""
     reasons = {group: reason for group, reason, _ in reversed(group_reasons(state, queue))}
-    asleep: list[Workload] = []
-    # By the last task that is listed of an array: how many more have their places behind it.
-    unlisted: dict[Workload, int] = {}
-    for array in queue.arrays:
-        if tasks := [sleeper(array, p) for p in islice(array.positions_asleep(), most_asleep)]:
-            asleep += tasks
-            unlisted[tasks[-1]] = array.asleep() - len(tasks)
+    asleep = [sleeper(array, p) for array in queue.arrays for p in array.positions()]
     ineligible, position, behind_head = [], 0, False
     for workload in sorted([*queue.pending, *queue.ineligible, *asleep], key=line_order):
         reason = standing_reason(state, workload)
@@ -223,14 +218,15 @@ def _waiting(state: State, queue: QueueState, most_asleep: int | None) -> Iterat
             behind_head = queue.strict
         position += 1
         yield describe(state, workload, position, reason)
-        position += unlisted.get(workload, 0)
     yield from ineligible
 
 
 def sleeper(array: Array, position: int) -> Workload:
     """A task that is asleep, as the workload that it would be."""
     task = array.task(position)
-    task.phase, task.since = Phase.INELIGIBLE, max(task.since, array.facts.since or 0)
+    task.phase = Phase.INELIGIBLE
+    if task.waits is None:
+        task.since = max(task.since, array.facts.since or 0)
     return task
 
 

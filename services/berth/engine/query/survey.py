@@ -54,6 +54,7 @@ class Survey:
         if self._kept_index:
             self._kept_index.note(each.id for each in facts.endings)
             self._kept_index.note(each.id for each in facts.progress)
+            self._kept_index.note(facts.sleepers)
         if self._kept_census and (changed or facts.nodes):
             self._kept_census.note(changed)
 

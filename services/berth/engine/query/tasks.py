@@ -1,15 +1,8 @@
 """Picks tasks from an array by their positions, since most of them are no objects."""
 
-from itertools import compress
 from string import digits
 
-from berth.engine.workloads.array import DORMANT, Array
-
-_IS_ASLEEP = bytes(state <= DORMANT for state in range(256))
-
-
-def positions_asleep(array: Array) -> list[int]:
-    return list(compress(range(len(array.states)), array.states.translate(_IS_ASLEEP)))
+from berth.engine.workloads.array import Array
 
 
 def containing(array: Array, stem: str, text: str, positions: list[int]) -> list[int]:

@@ -67,12 +67,12 @@ def _place_in_line(queue: QueueState, workload: Workload) -> tuple[int, int]:
         ahead += sum(line_order(task) < order for task in behind)
         if is_held:
             continue
-        length += array.asleep()
+        length += array.asleep(array.free)
         if (head := array.head).priority >= workload.priority:
             end = (
                 workload.arrival - head.arrival - 1 if head.priority == workload.priority else None
             )
-            ahead += array.asleep_before(end)
+            ahead += array.free_before(end)
     return 1 + ahead, length
 
 

@@ -30,6 +30,8 @@ _Entry = tuple[Key, Thresholds, Any]
 _BLOCK_SIZE = 128
 # With each time this many buckets, the next ones take a wider range of thresholds.
 _FEW_BUCKETS = 12
+# Few, since one can hold on to the constraints of a workload that has left.
+_MAX_INTERNED_FORMS = 16
 
 
 class _Block:
@@ -94,10 +96,20 @@ class _Bucket:
 class Waitlist(dict[Item, list[tuple[_Bucket, _Entry]]]):
     """As a dict it has the items that are listed. Change it only through these methods."""
 
-    __slots__ = ("_buckets",)
+    __slots__ = ("_buckets", "_forms")
 
     def __init__(self) -> None:
         self._buckets: dict[Hashable, _Bucket] = {}
+        self._forms: dict[Form, Form] = {}
+
+    def intern(self, condition: Condition) -> Condition:
+        """An equal condition that shares its form with others, since a form is many objects."""
+        if not condition.thresholds:
+            return condition
+        if len(self._forms) >= _MAX_INTERNED_FORMS:
+            self._forms.clear()
+        form = condition.form
+        return Condition(self._forms.setdefault(form, form), condition.thresholds)
 
     def put(
         self,

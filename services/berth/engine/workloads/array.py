@@ -2,23 +2,29 @@
 
 Tasks differ only in their place in line, so just the first that is ready stands in it, as the
 array's *front*. The others wait for room behind it, in the phase of ineligible work.
+
+With `sameIndex` the array is *paired*, and a task is *blocked* until its counterparts let it go.
+Blocked, dormant and unannounced tasks are *asleep*: they are not workloads yet.
 """
 
 import zlib
+from array import array
 from collections.abc import Iterator, Mapping
+from itertools import compress
 
 from berth.engine.quota.accounts import UNLIMITED
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.workload import Workload, rank_of
 from berth.model.decisions import Outcome, TaskCounts
 from berth.model.indexes import Indexes, task_id
-from berth.model.state import Phase, Tasks
+from berth.model.state import Phase, Tasks, Waits
 from berth.model.status import WaitReason
 
 # A task's byte is one of these, with `STARTED` added once it has.
-UNANNOUNCED, DORMANT, AWAKE, SUCCEEDED, FAILED, CANCELLED = range(6)
+UNANNOUNCED, DORMANT, AWAKE, SUCCEEDED, FAILED, CANCELLED, BLOCKED = range(7)
 STARTED = 8
 OUTCOMES = {SUCCEEDED: Outcome.SUCCEEDED, FAILED: Outcome.FAILED, CANCELLED: Outcome.CANCELLED}
+ASLEEP = UNANNOUNCED, DORMANT, BLOCKED
 
 
 class Array:
@@ -28,8 +34,20 @@ class Array:
         self.head = head
         self.spec = head.spec.array
         self.indexes = Indexes(self.spec.indexes)
-        # Each of its tasks then has dependencies of its own, and so none is ever dormant.
-        self.is_paired = any(dependency.same_index for dependency in head.spec.after)
+        # By array and condition, the bits of the entries of `after` that have `sameIndex`.
+        self.pairs: dict[str, dict[str, int]] = {}
+        self._pair_bits = 0
+        for place, dependency in enumerate(head.spec.after):
+            if dependency.same_index:
+                conditions = self.pairs.setdefault(dependency.id, {})
+                conditions[dependency.when] = conditions.get(dependency.when, 0) | 1 << place
+                self._pair_bits |= 1 << place
+        # The states of the sleepers that await nothing of their own, and of those that do.
+        self.free: tuple[int, ...] = (DORMANT,) if self.pairs else (UNANNOUNCED, DORMANT)
+        self.blocked: tuple[int, ...] = (UNANNOUNCED, BLOCKED) if self.pairs else ()
+        # If it is paired, the `unmet` and the `since` that each sleeper would have as a workload.
+        count = len(self.indexes) if self.pairs else 0
+        self.unmet, self.since = [self._pair_bits] * count, array("q", [head.submitted]) * count
         self.unpack()
         self.clear_ledgers()
 
@@ -58,22 +76,33 @@ class Array:
     def count(self, state: int) -> int:
         return self._counts[state] + self._counts[state + STARTED]
 
-    def asleep(self) -> int:
-        """How many tasks wait without being workloads yet."""
-        return self._counts[UNANNOUNCED] + self._counts[DORMANT]
+    def asleep(self, states: tuple[int, ...] = ASLEEP) -> int:
+        return sum(map(self._counts.__getitem__, states))
 
-    def asleep_before(self, position: int | None) -> int:
+    def free_before(self, position: int | None) -> int:
         states = self.states if position is None else self.states[: max(0, position)]
-        return states.count(UNANNOUNCED) + states.count(DORMANT)
+        return sum(map(states.count, self.free))
+
+    def positions(self, states: tuple[int, ...] = ASLEEP) -> list[int]:
+        if not self.asleep(states):
+            return []
+        is_wanted = bytes([state in states for state in range(256)])
+        return list(compress(range(len(self.states)), self.states.translate(is_wanted)))
+
+    def sleepers_with_news(self) -> Iterator[int]:
+        """The positions of those that have heard from a counterpart."""
+        return (
+            p for p in (self.positions() if self.pairs else ()) if self.unmet[p] != self._pair_bits
+        )
 
     def started(self) -> int:
         return sum(self._counts[STARTED:])
 
     def ended_unstarted(self) -> int:
-        return sum(self._counts[SUCCEEDED:STARTED])
+        return sum(self._counts[SUCCEEDED : CANCELLED + 1])
 
     def is_over(self) -> bool:
-        return not (self.asleep() or self.count(AWAKE))
+        return not (self.count(AWAKE) or self.asleep())
 
     def counts(self) -> TaskCounts:
         waiting = self.asleep() + self.count(AWAKE) - self.holding
@@ -95,24 +124,29 @@ class Array:
     def task(self, position: int) -> Workload:
         """A new workload for a task that is asleep. The array's size covers it."""
         head = self.head
+        unmet = self.unmet[position] if self.pairs else 0
         return Workload(
             self.id_at(position),
             head.queue_name,
             head.arrival + 1 + position,
             head.priority,
             head.submitted,
-            head.submitted,
+            self.since[position] if self.pairs else head.submitted,
             head.priority_class,
             head.runtime_limit,
             Phase.NEW,
+            waits=Waits(unmet=unmet) if unmet else None,
             spec=head.spec,
             size=0,
             preemptible=head.preemptible,
             grace=head.grace,
         )
 
-    def positions_asleep(self) -> Iterator[int]:
-        return (position for position, state in enumerate(self.states) if state <= DORMANT)
+    def may_sleep(self, task: Workload) -> bool:
+        """Whether `task` would give all of it back."""
+        is_new = not task.attempt and task.preempted_at < 0 and not task.own_obstacle()
+        is_alike = task.priority == self.head.priority and not self.facts.lifted
+        return bool(self.pairs) and is_new and is_alike
 
     def places(self) -> int:
         """How many more of its tasks may hold resources."""
@@ -140,9 +174,12 @@ class Array:
             return reason
         return WaitReason.ARRAY_LIMIT if self.places() <= 0 or self.facts.cancellation else None
 
-    def first(self, live: Mapping[str, Workload]) -> Workload | int | None:
-        """Which task should be in line: one that is awake, or the position of one that is not."""
-        if self.obstacle():
+    def first(self, live: Mapping[str, Workload], is_held: bool) -> Workload | int | None:
+        """Which task should be in line: one that is awake, or the position of one that is not.
+
+        `is_held` is whether it has an `obstacle`.
+        """
+        if is_held:
             lifted = (live.get(id_) for ids in self.facts.lifted.values() for id_ in ids)
             free = [t for t in lifted if t is not None and t in self.ready and not self.obstacle(t)]
             return min(free, key=self.ready.__getitem__, default=None)
@@ -155,7 +192,7 @@ class Array:
 
     def behind(self) -> int:
         """How many tasks are held back by nothing of their own, and are not in line."""
-        return self.asleep() + len(self.ready) - len(self.in_line)
+        return self.asleep(self.free) + len(self.ready) - len(self.in_line)
 
     def eligible_behind(self) -> int:
         """How many of those could start if there were room."""

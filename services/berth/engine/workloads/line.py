@@ -97,6 +97,8 @@ class Line:
     def wait(self, group: Group, until: list[Condition] | None) -> None:
         group.until = until
         if self._waitlists:
+            if until:  # In place, since the throttle knows a deferred group by this very list.
+                until[:] = map(self._waitlists[0].intern, until)
             self._file(group)
 
     def due(self, readings: Readings, holder: Workload | None) -> Iterator[Group]:

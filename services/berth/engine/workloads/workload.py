@@ -44,6 +44,10 @@ class Workload(Progress, kw_only=True):
     def __repr__(self) -> str:
         return f"Workload({self.id!r}, {self.phase.name})"
 
+    def __lt__(self, other: object) -> bool:
+        """A task that has been woken twice meets its earlier self in a heap, at the same rank."""
+        return False
+
     @property
     def current(self) -> Run:
         assert self.run is not None, f"{self} has no attempt"

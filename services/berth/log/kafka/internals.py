@@ -5,10 +5,11 @@ them. `tests/log/test_internals.py` fails when a release of aiokafka changes wha
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import BytesIO
+from itertools import count, islice, repeat
 from typing import Any, NamedTuple
 
 from aiokafka import errors
@@ -46,7 +47,7 @@ from aiokafka.protocol.types import (
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.util import decode_varint
 
-from berth.log.base import Headed
+from berth.log.base import WithHeaders
 
 __all__ = [
     "AddPartitionsToTxnRequest",
@@ -314,17 +315,13 @@ def transaction_in(response: Any) -> tuple[int, str]:
     return 0, ""
 
 
-def fill(batch: Any, messages: Iterable[Headed], now: int) -> Headed | None:
-    """Add (key and value, headers) to a new batch, and return the first that it has no room for.
+def fill(batch: Any, messages: WithHeaders, first: int, now: int) -> int:
+    """Add the messages from `first` on to a new batch, and return how many it had room for.
 
     It takes a first of any size. The documented `append` costs three times as much.
     """
-    append, count, left = batch._builder.append, 0, None
-    for message in messages:
-        (key, value), headers = message
-        if append(count, now, key, value, headers) is None:
-            left = message
-            break
-        count += 1
-    batch._relative_offset = count
-    return left
+    columns = messages.keys, messages.values, messages.headers
+    rest = [islice(column, first, None) for column in columns]
+    added = map(batch._builder.append, count(), repeat(now), *rest)
+    batch._relative_offset = taken = sum(map(bool, iter(added.__next__, None)))
+    return taken

@@ -8,10 +8,11 @@ another producer.
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain, repeat, zip_longest
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer
@@ -22,6 +23,7 @@ from berth.log.base import (
     Fenced,
     LogError,
     LogUnavailable,
+    Message,
     Partition,
     Positions,
     WithHeaders,
@@ -31,7 +33,7 @@ from berth.log.kafka.admin import create_missing
 from berth.log.kafka.channel import show
 from berth.log.kafka.cluster import FAILOVER_SECONDS, Cluster, TopicInfo
 from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, fill
-from berth.log.kafka.partitioning import Share, spread
+from berth.log.kafka.partitioning import spread
 from berth.log.kafka.side_loop import SideLoop
 from berth.log.layout import check_record_size, settings_of
 from berth.log.provisioning import ENOUGH_MESSAGE_BYTES
@@ -50,6 +52,8 @@ _UNACKNOWLEDGED_BYTES = 64 << 20
 _TURNED_AWAY_SECONDS = 0.02
 
 T = TypeVar("T")
+# aiokafka's batches, each with its partition.
+Packed = list[tuple[Partition, Any]]
 
 
 class Producer:
@@ -104,7 +108,9 @@ class Producer:
                 for topic, info in (await create_missing(cluster, unknown)).items():
                     cluster.check(info.error, f"write {cluster.full_name(topic)}")
                     self.topic_ids[topic] = info.id
-            ends = await self._run(partial(self._client.write, batch), batch)
+            # On the side loop's core, every message would have to be fetched from this one's cache.
+            packed = self._client.pack(batch) if self._client.can_pack(batch) else None
+            ends = await self._run(partial(self._client.write, batch, packed), batch)
         if self._transactional_id:
             cluster.committed |= ends
 
@@ -142,7 +148,7 @@ class Producer:
 
 
 class _Client:
-    """The part that runs on the side loop."""
+    """The part that runs on the side loop. Between writes, any thread may `pack`."""
 
     def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
         # No partition of a transaction may have become shorter than this.
@@ -150,6 +156,8 @@ class _Client:
         self.topic_ids: dict[str, str] = {}
         # The most partitions to use, by topic.
         self.partitions: dict[str, int] = {}
+        # How many partitions each topic had when it was last written.
+        self._counts: dict[str, int] = {}
         self._cluster = cluster.copy()
         self._servers, self._full_name = cluster.servers, cluster.full_name
         self._properties = cluster.properties
@@ -183,10 +191,14 @@ class _Client:
                 ) from error
         self._tasks = asyncio.all_tasks()
 
-    async def write(self, batch: Batch) -> Positions:
+    async def write(self, batch: Batch, packed: Packed | None) -> Positions:
         """Returns where each partition now ends."""
         async with self._deadline(f"write {', '.join(map(self._full_name, batch))}") as deadline:
-            batches = await self._pack(batch)
+            for topic in batch:
+                count = len(await self._producer.partitions_for(self._full_name(topic)))
+                if self._counts.get(topic) != count:
+                    self._counts[topic], packed = count, None
+            batches = packed or self.pack(batch)
             if self._transactional_id is None:
                 return await self._deliver(batches, deadline)
             await self._await_markers(self._transactional_id)
@@ -248,29 +260,28 @@ class _Client:
             cause = next((each for each in ended if isinstance(each, KafkaError)), error)
             raise failures.of_request(self._servers, doing, cause) from error
 
-    async def _pack(self, batch: Batch) -> list[tuple[Partition, Any]]:
+    def can_pack(self, batch: Batch) -> bool:
+        return batch.keys() <= self._counts.keys()
+
+    def pack(self, batch: Batch) -> Packed:
         by_partition = []
         for topic, messages in batch.items():
-            count = len(await self._producer.partitions_for(self._full_name(topic)))
-            settings = settings_of(topic)
+            count, settings = self._counts[topic], settings_of(topic)
             used = 1 if settings.ordered else min(count, self.partitions.get(topic, count))
-            headers = messages.headers if isinstance(messages, WithHeaders) else repeat([])
             for_empty_key = count if settings.partitions > 1 else 0
-            shares = spread(zip(messages, headers, strict=False), used, for_empty_key)
+            shares = spread(_in_columns(messages), used, for_empty_key)
             for number, share in shares.items():
                 by_partition.append([((topic, number), part) for part in self._split(topic, share)])
         # Each partition's first batch goes first, so that they join the transaction in one request.
         return list(filter(None, chain.from_iterable(zip_longest(*by_partition))))
 
-    def _split(self, topic: str, messages: Share) -> Iterator[Any]:
-        now = time.time_ns() // 1_000_000
-        rest = iter(messages)
-        first = next(rest, None)
-        while first:
-            (key, value), _ = first
-            check_record_size(topic, size := len(key or b"") + len(value or b""))
+    def _split(self, topic: str, messages: WithHeaders) -> Iterator[Any]:
+        now, first = time.time_ns() // 1_000_000, 0
+        while first < len(messages):
+            size = len(messages.keys[first] or b"") + len(messages.values[first] or b"")
+            check_record_size(topic, size)
             part = self._new_batch(size)
-            first = fill(part, chain([first], rest), now)
+            first += fill(part, messages, first, now)
             yield part
 
     def _new_batch(self, first_bytes: int) -> Any:
@@ -280,9 +291,7 @@ class _Client:
         is_transactional = self._transactional_id is not None
         return BatchBuilder(0, DefaultRecordBatch.CODEC_GZIP, is_transactional=is_transactional)
 
-    async def _deliver(
-        self, batches: list[tuple[Partition, Any]], deadline: asyncio.Timeout
-    ) -> Positions:
+    async def _deliver(self, batches: Packed, deadline: asyncio.Timeout) -> Positions:
         ends: Positions = {}
         sent: list[tuple[Partition, int, asyncio.Future[Any]]] = []
         unacknowledged = 0
@@ -311,6 +320,13 @@ class _Client:
             extend_deadline()
         await await_deliveries()
         return ends
+
+
+def _in_columns(messages: Sequence[Message] | WithHeaders) -> WithHeaders:
+    if isinstance(messages, WithHeaders):
+        return messages
+    keys, values = map(itemgetter(0), messages), map(itemgetter(1), messages)
+    return WithHeaders(keys, values, repeat([], len(messages)))
 
 
 def _deleted(

@@ -44,7 +44,7 @@ def pack(batch: Batch) -> Packed:
     return {topic: list(_split(topic, messages)) for topic, messages in batch.items() if messages}
 
 
-def _split(topic: str, messages: Sequence[Message]) -> Iterator[tuple[int, bytes]]:
+def _split(topic: str, messages: Iterable[Message]) -> Iterator[tuple[int, bytes]]:
     chunk: list[Message] = []
     total = 0
     for message in messages:
