@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, time, timedelta
 
-from berth.cli.values import entries, taint_parts
+from berth.cli.values import entries, pairs, taint_parts
 from berth.model.limits import to_millis
 from berth.model.quantity import parse_quantity
 from berth.runtime.clock import wall_clock
@@ -76,6 +76,29 @@ def node_range(text: str) -> tuple[int, int]:
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
         raise ValueError(f"{text[:40]!r} is not a number of nodes: write it like 4 or 2-4")
     return int(match[1]), int(match[2] or match[1])
+
+
+def preference(text: str) -> dict[str, str | float]:
+    """Read `LEVEL[@TIME]`, as Slurm's `--switches` has it."""
+    level, has_wait, wait = text.partition("@")
+    if has_wait:
+        return {"preferred": level.strip(), "preferred_wait_seconds": time_limit(wait)}
+    return {"preferred": level.strip()}
+
+
+def slices(texts: Iterable[str]) -> list[dict[str, str | int]]:
+    sizes = pairs(texts, "rack=16")
+    for level, size in sizes.items():
+        if not re.fullmatch(r"\d{1,9}", size, re.ASCII):
+            raise ValueError(f"{size[:40]!r} is not a number of pods: write it like {level}=16")
+    return [{"level": level, "size": int(size)} for level, size in sizes.items()]
+
+
+def topology(
+    within: str | None, prefer: dict[str, str | float] | None, layers: list[object] | None
+) -> dict[str, object] | None:
+    given = {"required": within, **(prefer or {}), "slices": layers or None}
+    return {name: value for name, value in given.items() if value is not None} or None
 
 
 def tolerations(texts: Iterable[str]) -> list[dict[str, str]] | None:

@@ -36,6 +36,14 @@ _CONDITIONS: dict[str, dict[str, Any]] = {
 Time = datetime | int
 
 
+class TopologyRequest(TypedDict, total=False):
+    required: str
+    preferred: str
+    preferred_wait_seconds: float
+    # Each with a `level` and a `size`.
+    slices: Sequence[Mapping[str, str | int]]
+
+
 class _Pods(TypedDict, total=False):
     count: int
     min_count: int | None
@@ -44,6 +52,7 @@ class _Pods(TypedDict, total=False):
     tolerations: Sequence[Mapping[str, str]]
     node_affinity: Sequence[Sequence[Mapping[str, Any]]]
     one_per_node: bool
+    topology: TopologyRequest | None
     # Short for `count` and `one_per_node`.
     nodes: int | None
 
@@ -358,6 +367,8 @@ def _pod_set(id: str, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.setdefault("count", nodes) != nodes:
             raise BerthError(f"{id}: `nodes` gives one pod to each node, so leave out `count`")
         fields["one_per_node"] = True
+    if isinstance(topology := fields.get("topology"), Mapping):
+        fields["topology"] = _camel(topology)
     return _camel(fields)
 
 

@@ -40,6 +40,8 @@ class PodSet(Struct, frozen=True, rename="camel"):
     devices: dict[str, list[list[int]]] = {}
     node_affinity: list[list[dict[str, Any]]] = []
     one_per_node: bool = False
+    topology_level: str | None = None
+    topology_path: list[str] = []
 
 
 class Admission(Struct, frozen=True, rename="camel"):

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from berth.model.constraints import Taint, Toleration
 from berth.model.limits import Count, Integer, Labels, Name, PositiveSeconds, Seconds, TenantName
 from berth.model.quantity import MILLI, NO_RESOURCES, Amount, Resources
+from berth.model.topology import Levels
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 Percent = Annotated[float, Meta(ge=0, le=100)]
@@ -30,6 +31,8 @@ class Flavor(Section, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     # By resource, for an hour of one unit, or of one GiB of what is counted in bytes.
     prices: dict[Name, Price] = {}
+    # In place of the pool's.
+    topology_levels: Levels | None = None
 
 
 class Quota(Section, frozen=True):
@@ -145,6 +148,7 @@ class Settings(Section, frozen=True):
     max_stored_bytes: Amount = Amount((512 << 20) * MILLI)
     # How long a workload waits for an id in its `after` that the pool does not know.
     dependency_wait_seconds: Seconds = 300
+    topology_levels: Levels = ()
 
 
 class Config(Section, frozen=True):

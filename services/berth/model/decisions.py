@@ -108,6 +108,10 @@ class AdmittedPodSet(Struct, rename="camel", omit_defaults=True, gc=False):
     devices: dict[str, list[list[int]]] | None = None
     node_affinity: Affinity = ()
     one_per_node: bool = False
+    # If it has a `topology`: the narrowest level at which one domain holds it, and the values of
+    # the levels down to there.
+    topology_level: str | None = None
+    topology_path: tuple[str, ...] = ()
 
 
 class Admitted(WorkloadDecision, tag="workload.admitted"):

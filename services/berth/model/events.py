@@ -32,6 +32,7 @@ from berth.model.limits import (
     TenantName,
 )
 from berth.model.quantity import NO_RESOURCES, Resources
+from berth.model.topology import Topology
 
 NO_PAYLOAD = Raw(b"null")
 NODE_FAULT = "NodeFault"
@@ -41,6 +42,8 @@ DEFAULT_GATE = "hold"
 When = Literal["Succeeded", "NotSucceeded", "Finished", "Started"]
 
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
+DeviceIndexes = Annotated[tuple[DeviceIndex, ...], Meta(max_length=MAX_DEVICES_PER_NODE)]
+DeviceGroups = Annotated[tuple[DeviceIndexes, ...], Meta(max_length=MAX_DEVICES_PER_NODE)]
 
 # As measured. The few names of an ordinary pod are shared among workloads, and so cost less.
 _SHARED_TEXTS = 8
@@ -103,10 +106,19 @@ class PodSet(Part):
     nodes: dict[NodeName, PodCount] = {}
     devices: dict[Name, list[list[DeviceIndex]]] = {}
     one_per_node: bool = False
+    topology: Topology | None = None
 
     def __post_init__(self) -> None:
         if self.min_count is not None and self.min_count > self.count:
             raise ValueError(f"`minCount` is {self.min_count}: lower it to `count`, {self.count}")
+        if self.topology is not None:
+            size = self.topology.slice_size()
+            for name, count in ("count", self.count), ("minCount", self.min_count or 0):
+                if count % size:
+                    raise ValueError(
+                        f"`{name}` is {count}, which slices of {size} do not divide: "
+                        f"make it a multiple of {size}"
+                    )
 
     def terms(self) -> int:
         affinity = sum([len(term) or 1 for term in self.node_affinity])
@@ -117,6 +129,8 @@ class PodSet(Part):
         texts += [each.key + each.value for each in self.tolerations]
         texts += [text for term in self.node_affinity for r in term for text in (r.key, *r.values)]
         texts += [*self.flavors, *self.nodes, *self.devices]
+        if (wish := self.topology) is not None:
+            texts += [wish.required or "", wish.preferred or "", *(s.level for s in wish.slices)]
         return _size_of(texts)
 
 
@@ -368,10 +382,20 @@ class NodeStats(Input, tag="node.stats"):
     version: Name | None = None
     # Why it cannot start anything. It is closed for as long as its heartbeats say so.
     fault: str | None = None
+    # By device resource: the indexes that are linked to each other, and those that are out of use.
+    device_groups: dict[Name, DeviceGroups] = {}
+    faulty_devices: dict[Name, DeviceIndexes] = {}
+
+    def __post_init__(self) -> None:
+        for name, groups in self.device_groups.items():
+            if len({index for group in groups for index in group}) < sum(map(len, groups)):
+                raise ValueError(f"`deviceGroups` lists a device of {name!r} twice: keep one")
 
     def as_static(self) -> "NodeStats":
         """The same node for a simulation: it needs no heartbeats, and is never under pressure."""
-        return NodeStats(self.node, self.capacity, self.labels, self.taints, static=True)
+        node = NodeStats(self.node, self.capacity, self.labels, self.taints, static=True)
+        node.device_groups = self.device_groups
+        return node
 
 
 class NodeCordoned(Input, tag="node.cordoned"):

@@ -16,6 +16,8 @@ MAX_PODS = 100_000
 # Of one workload: the resources that it names, and its selector, affinity and toleration terms.
 MAX_RESOURCES = 128
 MAX_TERMS = 1024
+MAX_TOPOLOGY_LEVELS = 16
+MAX_SLICE_LAYERS = 3
 MAX_DEPENDENCIES = 1000
 MAX_GATES = 32
 MAX_ARRAY_SIZE = 100_000

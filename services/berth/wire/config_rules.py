@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from berth.model.config import Config, Queue, Quota, Settings
 from berth.model.quantity import format_amount
+from berth.model.topology import NODE_LEVEL
 from berth.wire.problems import Location, Problem, show_name, show_names
 
 MAX_COHORT_DEPTH = 32
@@ -20,6 +21,9 @@ def broken_rules(config: Config, intact: Intact) -> Iterator[Problem]:
         yield from _quotas(("queues", name), queue.quotas, "cohort", queue.cohort, intact)
         yield from _queue(("queues", name), queue, intact)
     yield from _aliases(config, intact)
+    for name, flavor in config.flavors.items():
+        yield from _levels(("flavors", name), flavor.topology_levels or (), intact)
+    yield from _levels(("settings",), config.settings.topology_levels, intact)
     yield from _priority_classes(config)
     yield from _settings(config.settings, intact)
 
@@ -167,6 +171,19 @@ def _aliases(config: Config, intact: Intact) -> Iterator[Problem]:
                     f"the alias {show_name(alias)} already leads to the queue {show_name(owner)}",
                     "Remove it, or choose another name.",
                 )
+
+
+def _levels(owner: Location, levels: tuple[str, ...], intact: Intact) -> Iterator[Problem]:
+    for index, level in enumerate(levels):
+        at = (*owner, "topologyLevels", index)
+        if intact(at) and level in levels[:index]:
+            yield Problem(at, f"the level {show_name(level)} is listed twice", "Keep one.")
+        elif level == NODE_LEVEL and index < len(levels) - 1:
+            yield Problem(
+                at,
+                f"{NODE_LEVEL} is always the last level",
+                "List the levels from the widest to the narrowest.",
+            )
 
 
 def _priority_classes(config: Config) -> Iterator[Problem]:

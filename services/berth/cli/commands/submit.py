@@ -84,6 +84,21 @@ _LEAST_LIKELY_BYTES = 1 << 20
     callback=checked(read.node_range),
     help="One pod on each of this many nodes, in place of --count.",
 )
+@click.option("--within", metavar="LEVEL", help="All pods in one rack, or other topology level.")
+@click.option(
+    "--prefer",
+    metavar="LEVEL[@TIME]",
+    callback=checked(read.preference),
+    help="The same if there is room, or room comes within TIME, as in rack@10m.",
+)
+@click.option(
+    "--slice",
+    "slices",
+    multiple=True,
+    metavar="LEVEL=SIZE",
+    callback=checked(read.slices),
+    help="Each run of SIZE pods in one domain of LEVEL. Repeatable, the largest first.",
+)
 @click.option(
     "--toleration",
     "tolerations",
@@ -271,6 +286,7 @@ def _workload(
                 "request for that pod all that you need of a node."
             )
         fields |= {"nodes": nodes[1], "min_count": nodes[0] if nodes[0] < nodes[1] else None}
+    fields["topology"] = read.topology(*map(fields.pop, ("within", "prefer", "slices")))
     if array:
         fields["array"] = {**array, "max_failures": max_failures}
     elif max_failures is not None or fields["after_each"]:
