@@ -92,11 +92,14 @@ def test_gpus_are_read_through_nvml(heartbeat_with_gpus):
             "power": {"value": 251.5, "unit": "W"},
             "temperature": {"value": 61, "unit": "C"},
             "eccErrors": {"value": 2},
+            "fault": {"value": "it has had uncorrected memory errors since its last reset"},
         },
     }
     assert "summary" not in working["instances"]["GPU-1"]
     assert set(working["instances"]["GPU-1"]["stats"]) == {"power", "temperature"}
     assert nameless["instances"]["index-2"]["stats"] == {"error": {"value": "GPU is lost"}}
+    assert heartbeat["faultyDevices"] == {"nvidia.com/gpu": [0, 2]}
+    assert "deviceGroups" not in heartbeat
 
 
 def test_memory_that_the_driver_reserves_is_not_in_use(heartbeat_with_gpus):
@@ -117,6 +120,12 @@ def test_memory_that_the_driver_reserves_is_not_in_use(heartbeat_with_gpus):
         ("--capacity memory=16GB", "memory: '16GB' is not an amount"),
         ("--interval 0", "0.05 to"),
         ("--interval nan", "0.05 to"),
+        ("--health-check-timeout 5", "does nothing without --health-check"),
+        ("--health-check=", "give a command"),
+        ("--health-check true --health-check-interval 0", "0.05 to"),
+        ("--device-group 3-0", "write it like 0-3"),
+        ("--device-group 0-999999999", "under 1,024"),
+        ("--device-group 0-3 --device-group 3,4", "number 3 is in two groups"),
         ("--enforce", "does nothing without --run"),
         ("--run --max-pids 100", "does nothing without --enforce"),
         ("--run --max-output 100", "write it like 100Mi"),

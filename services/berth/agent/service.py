@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, get_args
 from prometheus_client import Counter
 
 from berth import __version__
+from berth.agent.device_report import DeviceReporter
 from berth.agent.host.gpus import Gpus, visible_gpus
+from berth.agent.host.health_check import HealthCheck, Verdict
 from berth.agent.host.identity import find_address, read_boot_id
 from berth.agent.host.probes import Probes, Source
 from berth.agent.host.sampler import Sampler
@@ -103,6 +105,9 @@ class _Heart:
             cpu_total_mhz=settings.cpu_total_mhz,
             visible=visible,
         )
+        self._devices = DeviceReporter(settings, self._sampler.nvidia, visible or [], context)
+        check = settings.health_check
+        self._check = HealthCheck(check, settings.node, context) if check else None
 
     async def gpus(self) -> Gpus:
         """Waits for the first look, without which a pod would get the wrong GPUs, or all."""
@@ -116,14 +121,17 @@ class _Heart:
         self._runner = runner
         self._address = self._address or await find_address()
         peer = "the MQTT broker" if self._settings.mqtt else "the bus"
-        await ride_out_outages(self._context, self._beat_while_connected, peer=peer)
+        await run_together(
+            ride_out_outages(self._context, self._beat_while_connected, peer=peer),
+            *([self._check.run()] if self._check else []),
+        )
 
     async def _beat_while_connected(self, connected: Callable[[], None]) -> None:
         pause = _FIRST_PAUSE_SECONDS
         try:
             async with self._link.connect():
                 while True:
-                    heartbeat = await self._heartbeat()
+                    heartbeat, health = await self._heartbeat()
                     await self._link.send_heartbeat(encode(heartbeat))
                     self._sent.inc()
                     connected()
@@ -135,38 +143,47 @@ class _Heart:
                             capacity=str(heartbeat.capacity),
                         )
                     pause = min(pause, self._settings.interval_seconds)
-                    await self._rest(pause * random.uniform(1 - _JITTER, 1), heartbeat.fault)
+                    await self._rest(pause * random.uniform(1 - _JITTER, 1), health)
                     pause *= 2
         except LogUnavailable:
             self._failed.inc()
             raise
 
-    async def _rest(self, seconds: float, fault: str | None) -> None:
+    def _health(self) -> Verdict:
+        verdict = self._check.verdict if self._check else Verdict()
+        return verdict._replace(fault=(self._runner and self._runner.fault) or verdict.fault)
+
+    async def _rest(self, seconds: float, told: Verdict) -> None:
         """A fault that begins or ends cuts it short."""
-        if self._runner is None:
+        if self._runner is None and self._check is None:
             await self._link.listen(seconds)
             return
         loop = asyncio.get_running_loop()
         end = loop.time() + seconds
-        while (left := end - loop.time()) > 0 and self._runner.fault == fault:
+        while (left := end - loop.time()) > 0 and self._health() == told:
             await self._link.listen(min(left, _LOOK_FOR_FAULT_SECONDS))
 
-    async def _heartbeat(self) -> Heartbeat:
+    async def _heartbeat(self) -> tuple[Heartbeat, Verdict]:
         settings, runner = self._settings, self._runner
         stats = await self._sampler.sample(self._context.clock())
         if not self._sampled.is_set():
             self._driver_due = time.monotonic() + _DRIVER_START_SECONDS
             self._sampled.set()
-        return Heartbeat(
+        capacity, health = self._sampler.capacity(), self._health()
+        devices = self._devices.report(capacity, health.devices, stats.timestamp)
+        heartbeat = Heartbeat(
             node=settings.node,
             labels=settings.labels,
             taints=settings.taints,
-            capacity=self._sampler.capacity(),
+            capacity=capacity,
             stats=stats,
             address=self._address,
             boot_id=self._boot_id,
             running=runner.running() if runner else None,
             runs_commands=settings.run,
             version=__version__,
-            fault=runner.fault if runner else None,
+            fault=health.fault or devices.fault,
+            device_groups=devices.groups,
+            faulty_devices=devices.faulty,
         )
+        return heartbeat, health

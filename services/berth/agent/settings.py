@@ -10,6 +10,15 @@ from berth.mqtt.settings import MqttSettings
 DEFAULT_INTERVAL_SECONDS = 10.0
 DEFAULT_MAX_OUTPUT_BYTES = 256 << 20
 DEFAULT_MAX_PIDS = 8192
+DEFAULT_CHECK_INTERVAL_SECONDS = 60.0
+DEFAULT_CHECK_TIMEOUT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class HealthCheckSettings:
+    command: str
+    interval_seconds: float = DEFAULT_CHECK_INTERVAL_SECONDS
+    timeout_seconds: float = DEFAULT_CHECK_TIMEOUT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class AgentSettings:
     taints: tuple[Taint, ...] = ()
     # Added to what the agent finds, or put in its place.
     capacity: Resources = NO_RESOURCES
+    # By resource, in place of those that the agent finds.
+    device_groups: dict[str, list[list[int]]] = field(default_factory=dict)
+    ignore_gpu_faults: bool = False
+    health_check: HealthCheckSettings | None = None
     address: str | None = None
     alloc_dir: Path | None = None
     cpu_total_mhz: int | None = None

@@ -1,6 +1,8 @@
 """The options that describe a node, for `berth agent` and `berth up`."""
 
+import re
 import socket
+from collections.abc import Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,19 @@ import click
 from click.core import ParameterSource
 
 from berth.agent.settings import (
+    DEFAULT_CHECK_INTERVAL_SECONDS,
+    DEFAULT_CHECK_TIMEOUT_SECONDS,
     DEFAULT_INTERVAL_SECONDS,
     DEFAULT_MAX_OUTPUT_BYTES,
     DEFAULT_MAX_PIDS,
     AgentSettings,
+    HealthCheckSettings,
     RunnerSettings,
 )
 from berth.cli.options import Command, add_options
 from berth.cli.values import checked, entries, name, node_name, pairs, taint_parts
 from berth.model.constraints import Taint
+from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources, parse_quantity
 
 _SHORTEST_INTERVAL = 0.05
@@ -40,6 +46,32 @@ def _output_bytes(text: str) -> int:
     if (size := parse_quantity(text) // MILLI) < _LEAST_OUTPUT_BYTES:
         raise ValueError(f"{text} is under 4Ki: write it like 100Mi")
     return size
+
+
+def _device_groups(texts: Iterable[str]) -> dict[str, list[list[int]]]:
+    groups: dict[str, list[list[int]]] = {}
+    for text in texts:
+        resource, equals, indexes = text.rpartition("=")
+        resource = name(resource) if equals else "nvidia.com/gpu"
+        group: set[int] = set()
+        for part in indexes.split(","):
+            match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part.strip(), re.ASCII)
+            if not match or not int(match[1]) <= int(match[2] or match[1]) < MAX_DEVICES_PER_NODE:
+                raise ValueError(
+                    f"{part[:40]!r} is not a range of devices under {MAX_DEVICES_PER_NODE:,}: "
+                    "write it like 0-3 or amd.com/gpu=0,2"
+                )
+            group.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+        if twice := group & {index for other in groups.get(resource, ()) for index in other}:
+            raise ValueError(f"{resource} number {min(twice)} is in two groups: keep one")
+        groups.setdefault(resource, []).append(sorted(group))
+    return groups
+
+
+def _command(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty: give a command, or leave the option out")
+    return text
 
 
 _OPTIONS = {
@@ -72,6 +104,20 @@ _OPTIONS = {
         metavar="RESOURCE=AMOUNT",
         callback=checked(lambda texts: Resources.parse(pairs(texts, "memory=16Gi"))),
         help="Offer this, in place of or beside the CPUs, memory and GPUs found. Repeatable.",
+    ),
+    "device_groups": click.option(
+        "--device-group",
+        "device_groups",
+        multiple=True,
+        metavar="[RESOURCE=]INDEXES",
+        callback=checked(_device_groups),
+        help="Devices that are linked, such as 0-3, in place of the groups found. "
+        "Default resource: nvidia.com/gpu. Repeatable.",
+    ),
+    "ignore_gpu_faults": click.option(
+        "--ignore-gpu-faults",
+        is_flag=True,
+        help="Go on offering a GPU that NVML cannot reach, or finds broken.",
     ),
     "address": click.option(
         "--address",
@@ -113,6 +159,32 @@ _OPTIONS = {
         type=click.Path(file_okay=False, path_type=Path),
         help="With --run: where commands run and their output is kept. "
         "Default: under ~/.local/state/berth, or /var/lib/berth-agent with --run-as submitter.",
+    ),
+}
+
+_CHECK_OPTIONS = {
+    "health_check": click.option(
+        "--health-check",
+        metavar="COMMAND",
+        callback=checked(_command),
+        help="A shell command. The node gets no new work while it fails, and a GPU gets none "
+        "while it prints a line `faulty: GPU`.",
+    ),
+    "health_check_interval": click.option(
+        "--health-check-interval",
+        default=DEFAULT_CHECK_INTERVAL_SECONDS,
+        show_default=True,
+        metavar="SECONDS",
+        callback=checked(_interval),
+        help="The time from the end of one health check to the next.",
+    ),
+    "health_check_timeout": click.option(
+        "--health-check-timeout",
+        default=DEFAULT_CHECK_TIMEOUT_SECONDS,
+        show_default=True,
+        metavar="SECONDS",
+        callback=checked(_interval),
+        help="A health check that takes longer is killed, and has failed.",
     ),
 }
 
@@ -163,18 +235,24 @@ _RUNNER_OPTIONS = {
 }
 
 
-def _runner_settings(options: dict[str, Any]) -> RunnerSettings:
+# By option, the one without which it does nothing.
+_NEEDS = dict.fromkeys(_RUNNER_OPTIONS, "run") | {
+    "cgroup": "enforce",
+    "max_pids": "enforce",
+    "health_check_interval": "health_check",
+    "health_check_timeout": "health_check",
+}
+
+
+def _refuse_idle_options() -> None:
     """An option that would do nothing is refused, since an operator may count on it."""
     context = click.get_current_context()
     for option in context.command.params:
         field = str(option.name)
-        if field in _RUNNER_OPTIONS and (
-            context.get_parameter_source(field) is not ParameterSource.DEFAULT
-        ):
-            needed = "enforce" if field in ("cgroup", "max_pids") else "run"
-            if not context.params[needed]:
-                raise click.UsageError(f"{option.opts[0]} does nothing without --{needed}: add it.")
-    return RunnerSettings(**{field: options.pop(field) for field in _RUNNER_OPTIONS})
+        is_given = context.get_parameter_source(field) is not ParameterSource.DEFAULT
+        if is_given and field in _NEEDS and not context.params[_NEEDS[field]]:
+            needed = _NEEDS[field].replace("_", "-")
+            raise click.UsageError(f"{option.opts[0]} does nothing without --{needed}: add it.")
 
 
 def agent_options(command: Command) -> Command:
@@ -182,8 +260,13 @@ def agent_options(command: Command) -> Command:
 
     @wraps(command)
     def with_settings(*args: Any, **rest: Any) -> Any:
-        runner = _runner_settings(rest)
-        settings = AgentSettings(**{field: rest.pop(field) for field in _OPTIONS}, runner=runner)
+        _refuse_idle_options()
+        check = HealthCheckSettings(*map(rest.pop, _CHECK_OPTIONS))
+        settings = AgentSettings(
+            **{field: rest.pop(field) for field in _OPTIONS},
+            runner=RunnerSettings(**{field: rest.pop(field) for field in _RUNNER_OPTIONS}),
+            health_check=check if check.command else None,
+        )
         return command(*args, agent_settings=settings, **rest)
 
-    return add_options(with_settings, [*_OPTIONS.values(), *_RUNNER_OPTIONS.values()])
+    return add_options(with_settings, [*(_OPTIONS | _CHECK_OPTIONS | _RUNNER_OPTIONS).values()])

@@ -105,3 +105,5 @@ class Heartbeat(Output, tag="node.stats", kw_only=True):
     runs_commands: bool | None = None
     version: str | None = None
     fault: str | None = None
+    device_groups: dict[str, list[list[int]]] = {}
+    faulty_devices: dict[str, list[int]] = {}

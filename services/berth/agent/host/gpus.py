@@ -4,10 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from berth.agent.host.gpu_faults import fault_of, uncorrected_errors
+from berth.agent.host.gpu_links import GpuLinks
 from berth.model.host_stats import DeviceGroup, DeviceInstance, DeviceValue
 
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -16,6 +18,7 @@ MIG_RESOURCE = "nvidia.com/mig-"
 
 _DRIVER = Path("/proc/driver/nvidia/version")
 _UNKNOWN = "unknown"
+_HUNG_MILLIS = 60_000
 
 logger = logging.getLogger("berth.agent")
 
@@ -27,6 +30,19 @@ class Gpu(NamedTuple):
     uuid: str | None = None
     minor: int | None = None
     resource: str = GPU_RESOURCE
+
+
+class Card(NamedTuple):
+    """A whole GPU. `parts` is itself or its MIG instances, and `fault` why it is unfit for work."""
+
+    number: int
+    parts: Sequence[Gpu]
+    uuid: str | None = None
+    model: str = _UNKNOWN
+    fault: str | None = None
+
+    def as_number(self, number: int) -> "Card":
+        return self._replace(number=number, parts=[gpu._replace(card=number) for gpu in self.parts])
 
 
 class Gpus(NamedTuple):
@@ -52,32 +68,104 @@ def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
     return list(takewhile(lambda name: name.isdigit() or name.startswith(("GPU-", "MIG-")), names))
 
 
+def _in_known_order(before: Sequence[Card], found: Sequence[Card], absence: str) -> list[Card]:
+    """Work is placed by index, so each card keeps its place, even one that is gone."""
+    known = {card.uuid for card in before if card.uuid}
+    same = {card.uuid: card for card in found if card.uuid in known}
+    others = [card for card in found if card.uuid not in known]
+    cards = []
+    # CUDA numbers only what is there.
+    spare_numbers = count(len(found))
+    for card in before:
+        if card.uuid in same:
+            cards.append(same[card.uuid])
+        elif not others:
+            cards.append(card.as_number(next(spare_numbers))._replace(fault=absence))
+        elif (other := others.pop(0)).uuid:
+            cards.append(other)
+        else:
+            cards.append(card.as_number(other.number)._replace(fault=other.fault))
+    return cards + others
+
+
 class NvidiaGpus:
     """Call it with the time for a sample of every GPU. With no NVML there are none."""
 
     def __init__(self) -> None:
-        # As of the latest sample. A card under MIG is there as its instances.
-        self.usable: list[Gpu] = []
+        self.links = GpuLinks()
+        self._cards: list[Card] = []
+        # The card that is being read, by its number, and since when.
+        self._reading: tuple[int, int] | None = None
         self._nvml: Any = None
         self._installed = True
         self._warned = False
-        # By index, for a GPU that stops answering: its id and model.
-        self._known: dict[int, tuple[str, str]] = {}
-        self._parts: dict[int, list[Gpu]] = {}
+
+    @property
+    def usable(self) -> list[Gpu]:
+        """As of the latest sample. A card under MIG is there as its instances."""
+        return [gpu for card in self._cards for gpu in card.parts]
+
+    def cards(self, now: int) -> list[Card]:
+        """As of the latest sample, but for one on which the next has hung."""
+        number, since = self._reading or (None, now)
+        hung = number if now - since >= _HUNG_MILLIS else None
+        return [
+            card._replace(fault="it has stopped answering") if card.number == hung else card
+            for card in self._cards
+        ]
 
     def __call__(self, now: int) -> list[DeviceGroup]:
         if self._nvml is None and not self._start():
+            self._cards = _in_known_order(self._cards, [], "the driver does not start")
             return []
+        try:
+            instances = self._sample_all(now)
+        except self._nvml.NVMLError as error:
+            self._cards = _in_known_order(self._cards, [], f"NVML says: {error}")
+            raise
+        finally:
+            self._reading = None
+            if any(card.fault for card in self._cards):
+                self._let_go()
         models: dict[str, dict[str, DeviceInstance]] = {}
-        usable, cards = [], 0
-        for index in range(self._nvml.nvmlDeviceGetCount()):
-            if instance := self._sample(index, now):
-                usable += [gpu._replace(card=cards) for gpu in self._parts.get(index, [Gpu(0)])]
-                cards += 1
-                uuid, model = self._known.get(index, (f"index-{index}", _UNKNOWN))
-                models.setdefault(model, {})[uuid] = instance
-        self.usable = usable
+        for place, card in enumerate(self._cards):
+            if (instance := instances.get(card.number)) is None:
+                instance = DeviceInstance(now, {"error": DeviceValue(str(card.fault))})
+            models.setdefault(card.model, {})[card.uuid or f"index-{place}"] = instance
         return [DeviceGroup("nvidia", "gpu", model, gpus) for model, gpus in models.items()]
+
+    def _sample_all(self, now: int) -> dict[int, DeviceInstance]:
+        """The stats of each card that answers, by its number."""
+        nvml = self._nvml
+        found: list[Card] = []
+        instances, handles = {}, {}
+        for index in range(nvml.nvmlDeviceGetCount()):
+            number = len(found)
+            self._reading = number, now
+            try:
+                gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+                uuid = nvml.nvmlDeviceGetUUID(gpu)
+                parts = self._parts_of(gpu, uuid)
+                card = Card(number, parts, uuid, self._model(gpu), fault_of(nvml, gpu))
+            except nvml.NVMLError as error:
+                # NVML counts a GPU that a cgroup denies us, as under Slurm. CUDA does not.
+                if error.value != nvml.NVML_ERROR_NO_PERMISSION:
+                    found.append(Card(number, [Gpu(number)], fault=str(error)))
+                continue
+            found.append(card.as_number(number))
+            instances[number], handles[uuid] = self._sample(gpu, now), gpu
+            if card.fault:
+                instances[number].stats["fault"] = DeviceValue(card.fault)
+        self._reading = None
+        self._cards = _in_known_order(self._cards, found, "the driver no longer lists it")
+        self.links.refresh(nvml, handles, now)
+        return instances
+
+    def _let_go(self) -> None:
+        """A GPU cannot be reset, nor the driver reloaded, while a process holds NVML open."""
+        nvml, self._nvml = self._nvml, None
+        with suppress(nvml.NVMLError):
+            nvml.nvmlShutdown()
 
     def _start(self) -> bool:
         """Tried at each sample, since an agent may start before the driver has loaded."""
@@ -102,30 +190,14 @@ class NvidiaGpus:
             self._warned = True
             logger.warning("this machine has NVIDIA's driver, but no GPU is reported: %s", reason)
 
-    def _sample(self, index: int, now: int) -> DeviceInstance | None:
+    def _sample(self, gpu: object, now: int) -> DeviceInstance:
         nvml = self._nvml
-        try:
-            gpu = nvml.nvmlDeviceGetHandleByIndex(index)
-            self._known[index] = nvml.nvmlDeviceGetUUID(gpu), self._model(gpu)
-            self._parts[index] = self._parts_of(gpu, self._known[index][0])
-        except nvml.NVMLError as error:
-            # NVML counts a GPU that a cgroup denies us, as under Slurm. CUDA does not number it.
-            if error.value == nvml.NVML_ERROR_NO_PERMISSION and index not in self._known:
-                return None
-            # It stays in the count: work is placed by index, and the others must keep theirs.
-            return DeviceInstance(now, {"error": DeviceValue(str(error))})
-
         readings: dict[str, tuple[str | None, Callable[[], int | float]]] = {
             "utilization": ("%", lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu),
             "memoryUtilization": ("%", lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).memory),
             "power": ("W", lambda: round(nvml.nvmlDeviceGetPowerUsage(gpu) / 1000, 1)),
             "temperature": ("C", lambda: self._temperature(gpu)),
-            "eccErrors": (
-                None,
-                lambda: nvml.nvmlDeviceGetTotalEccErrors(
-                    gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
-                ),
-            ),
+            "eccErrors": (None, lambda: uncorrected_errors(nvml, gpu)),
         }
         instance = DeviceInstance(now, {})
         # Any reading may be unsupported, as under MIG.

@@ -40,8 +40,8 @@ class Sampler:
         self._declared = declared
         self._visible = visible
         self._cgroup = cgroup or Cgroup()
-        self._nvidia = NvidiaGpus()
-        self._devices = devices or self._nvidia
+        self.nvidia = NvidiaGpus()
+        self._devices = devices or self.nvidia
         self._gpu_counts: dict[str, int] = {}
         # From the probe's thread, which may go on long after its sample has given up on it.
         self.has_sought_gpus = False
@@ -58,7 +58,7 @@ class Sampler:
         return Resources({**self._found, **gpus, **self._declared})
 
     def gpus(self) -> list[Gpu]:
-        return self._nvidia.usable
+        return self.nvidia.usable
 
     async def sample(self, now: int) -> HostStats:
         """The first sample is the baseline for CPU usage, so its `cpu` is empty."""
@@ -122,7 +122,7 @@ class Sampler:
             self.has_sought_gpus = True
         nvidia = (group for group in groups if (group.vendor, group.type) == ("nvidia", "gpu"))
         cards = sum(len(group.instances) for group in nvidia)
-        gpus = self.gpus() if self._devices is self._nvidia else list(map(Gpu, range(cards)))
+        gpus = self.gpus() if self._devices is self.nvidia else list(map(Gpu, range(cards)))
         found = {name: count for name, count in gpu_counts(gpus, self._visible).items() if count}
         self._gpu_counts = dict.fromkeys(self._gpu_counts, 0) | found
         return groups
