@@ -147,13 +147,13 @@ def test_berths_own_settings_can_stand_beside_manifests(load):
         ("  stopPolicy: None", "  admissionChecks: [a]", "spec.admissionChecks: has no"),
         ("  stopPolicy: None", "  stopPolcy: Hold", "Did you mean stopPolicy?"),
         ("lendingLimit: 4", "lendLimit: 4", "resources[0].lendLimit"),
-        ("  nodeLabels:", "  topologyName: t\n  nodeLabels:", "spec.topologyName"),
+        ("  nodeLabels:", "  topologyName: t\n  nodeLabels:", "there is no Topology t,"),
         ("operator: Exists", "operator: Exists, tolerationSeconds: 5", "tolerationSeconds"),
         ("vision, stopPolicy: None", "vision, stopPolicy: Hold", "training: spec.stopPolicy"),
         ("{clusterQueue: vision}", "{clusterQueue: gone}", "no ClusterQueue gone"),
         ("value: 5", "value: 5\npreemptionPolicy: Never", "usual: preemptionPolicy"),
         ("name: usual", "name: high", "a WorkloadPriorityClass has the same name"),
-        ("kind: LocalQueue", "kind: Topology", "Topology training: has no counterpart"),
+        ("kind: LocalQueue", "kind: AdmissionCheck", "training: has no counterpart"),
         ("1m30s", "1m, blockAdmission: true", "waitForPodsReady.blockAdmission"),
         ("kind: Configuration", "kind: Configuration\nfeatureGates: {a: b}", "featureGates"),
         ("kind: Configuration", "kind: Configuration\nwebhook: {port: 1}", "ignored: webhook"),
@@ -191,10 +191,52 @@ def test_an_error_is_told_in_the_manifests_own_terms(errors, old, new, error):
     assert error in found
 
 
+ON_RACKS = edited("  nodeLabels:", "  topologyName: racks\n  nodeLabels:")
+PLACED = "settings: {placement: Pack}"
+RACKS = """\
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Topology
+metadata: {name: racks}
+spec:
+  levels:
+  - nodeLabel: block
+  - nodeLabel: rack
+  - nodeLabel: kubernetes.io/hostname
+"""
+
+
+@pytest.mark.parametrize("version", ["v1alpha1", "v1beta1", "v1beta2"])
+def test_a_flavor_gets_the_levels_of_its_topology(load, version):
+    config, warnings = load(ON_RACKS, RACKS.replace("v1beta2", version), PLACED)
+    assert (config.flavors["spot"].topology_levels, warnings) == (("block", "rack"), [])
+
+
+def test_a_topology_that_can_do_nothing_is_named(load):
+    (unplaced,) = load(ON_RACKS, RACKS).warnings
+    assert "ResourceFlavor spot: spec.topologyName: has no effect without placement" in unplaced
+    (misspelt,) = load(ON_RACKS, RACKS.replace("racks", "rack-s"), PLACED).warnings
+    assert "Did you mean rack-s?" in misspelt
+
+
+@pytest.mark.parametrize(
+    ("topology", "error"),
+    [
+        (RACKS + "  - nodeLabel: gpu", "2.yaml:8: Topology racks: spec.levels[2].nodeLabel: kub"),
+        (RACKS.replace("block", "rack"), "2.yaml:7: Topology racks: spec.levels[1].nodeLabel"),
+        (RACKS.replace(" block", ""), "spec.levels[0].nodeLabel: is missing"),
+        (RACKS[: RACKS.index("spec")], "spec.levels: is missing"),
+        (f"{RACKS}---\n{RACKS}", "is already defined at 2.yaml:1"),
+    ],
+)
+def test_a_bad_topology_says_where(errors, topology, error):
+    (found,) = errors(ON_RACKS, topology)
+    assert error in found
+
+
 def test_any_manifests_give_a_config_or_clean_errors(load):
-    accepted = 0
+    accepted, manifests = 0, list(yaml.safe_load_all(f"{ON_RACKS}---\n{RACKS}"))
     for rng in trials(600):
-        documents = damage_value(rng, DOCUMENTS)
+        documents = damage_value(rng, manifests)
         try:
             load("\n---\n".join(json.dumps(d, ensure_ascii=False) for d in documents))
             accepted += 1

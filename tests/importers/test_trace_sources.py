@@ -9,6 +9,7 @@ from berth.importers.node_lists import read_nodes
 from berth.importers.source import GPU, peak_usage, total_requests
 from berth.importers.sources import read_source
 from berth.model.errors import BerthError
+from berth.model.topology import Slice, Topology
 
 XDMOD_COLUMNS = (
     "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,"
@@ -130,7 +131,7 @@ topology:
   levels:
   - {name: block, count: 2, nodeLabel: block}
   - {name: rack, count: 2, nodeLabel: rack}
-  - {name: node, count: 3, nodeLabel: host, capacity: {cpu: "8"}}
+  - {name: node, count: 3, nodeLabel: kubernetes.io/hostname, capacity: {cpu: "8"}}
 resourceFlavor: {name: tas, nodeLabel: group, topologyName: t}
 cohorts:
 - className: c
@@ -146,23 +147,30 @@ cohorts:
       - {className: near, request: 2, podCount: 4, tasLevel: rack, tasConstraint: required}
       - {className: any, request: 2, podCount: 4, tasLevel: rack, tasConstraint: preferred}
       - {className: one, request: 2, podCount: 4}
+      - {className: cut, request: 2, podCount: 6, tasLevel: kubernetes.io/hostname,
+         tasConstraint: balanced, sliceSize: 3}
 """
 
 
 def test_generator_with_a_topology(read):
     source = read(TOPOLOGY)
-    assert [job.time for job in source.jobs] == [10, 20, 30, 40, 50, 60]
+    assert [job.time for job in source.jobs] == [10, 20, 30, 40, 50, 60, 70, 80]
     assert [
-        (j.submission.id, j.submission.uniformity_label, shape(j)) for j in source.jobs[3:]
+        (j.submission.id, j.submission.pod_sets[0].topology, shape(j)) for j in source.jobs[4:]
     ] == [
-        ("cq-0-0-c-0/near-0-1-0", "rack", [(4, "cpu 2")]),
-        ("cq-0-0-c-0/any-0-1-1", None, [(4, "cpu 2")]),
-        ("cq-0-0-c-0/one-0-1-2", None, [(1, "cpu 2")]),
+        ("cq-0-0-c-0/near-0-1-0", Topology(required="rack"), [(4, "cpu 2")]),
+        ("cq-0-0-c-0/any-0-1-1", Topology(preferred="rack"), [(4, "cpu 2")]),
+        ("cq-0-0-c-0/one-0-1-2", Topology(), [(1, "cpu 2")]),
+        ("cq-0-0-c-0/cut-0-1-3", Topology(slices=(Slice("node", 3),)), [(6, "cpu 2")]),
     ]
+    assert source.config.settings.topology_levels == ("block", "rack", "node")
     assert list(Counter(node.labels["rack"] for node in source.nodes).values()) == [3] * 4
     assert str(source.nodes[0].capacity) == "cpu 8, memory 256Gi"
     assert source.config.flavors["tas"].node_labels.items() <= source.nodes[0].labels.items()
-    assert ["preferred" in note for note in source.notes] == [True]
+    assert not source.notes
+    flat = read(TOPOLOGY[TOPOLOGY.index("cohorts") :])
+    assert {job.submission.pod_sets[0].topology for job in flat.jobs} == {None}
+    assert ["without a topology" in note for note in flat.notes] == [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -170,7 +178,9 @@ def test_generator_with_a_topology(read):
     [
         ("nominalQuota", "nominalQuote", r":11: cohorts\[0\].queuesSets\[0\]: .*nominalQuote"),
         ('"96"', "lots", ":13: .*not an amount"),
-        ("- count: 2", "- count: 5000000", "15,000,000 workloads, over the limit"),
+        ("- count: 2", "- count: 5000000", "20,000,000 workloads, over the limit"),
+        ("sliceSize: 3", "sliceSize: 4", r":21: .*workloads\[3\]: `sliceSize` does not divide"),
+        ("nodeLabel: rack", "nodeLabel: block", "topology: give each level its own"),
         ("count: 3", "count: 3000000", "nodes, over the limit"),
     ],
 )

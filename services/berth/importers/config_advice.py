@@ -162,6 +162,22 @@ def _idle_weight(config: Config) -> Iterator[Problem]:
                 yield Problem((section, name, "weight"), problem, "Set settings.fairSharing.")
 
 
+def _idle_levels(config: Config) -> Iterator[Problem]:
+    if config.settings.placement != "None":
+        return
+    owners: list[Location] = [
+        ("flavors", name)
+        for name, flavor in config.flavors.items()
+        if flavor.topology_levels is not None
+    ]
+    for at in owners or [("settings",)] * bool(config.settings.topology_levels):
+        yield Problem(
+            (*at, "topologyLevels"),
+            "has no effect without placement, so work that requires a topology will not start",
+            "Set settings.placement to Pack, in a file of its own beside any manifests.",
+        )
+
+
 def _idle_threshold(config: Config) -> Iterator[Problem]:
     for name, queue in config.queues.items():
         borrow = queue.preemption.borrow_within_cohort
@@ -194,6 +210,7 @@ _CHECKS: tuple[Callable[[Config], Iterator[Problem]], ...] = (
     _tiny_memory,
     _quota_on_ignored,
     _idle_weight,
+    _idle_levels,
     _idle_threshold,
     _default_priority_refused,
 )

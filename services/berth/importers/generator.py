@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from berth.importers.kueue_levels import level_of
 from berth.importers.source import Job, Source
 from berth.importers.text import FileError, FileName
 from berth.importers.yaml_documents import parse_documents
@@ -16,6 +17,7 @@ from berth.model.config import Config, Flavor, Preemption, Queue, Quota, Setting
 from berth.model.events import NodeStats, PodSet, Submitted
 from berth.model.limits import MAX_PODS, Integer, Name
 from berth.model.quantity import NO_RESOURCES, Amount, Resources
+from berth.model.topology import NODE_LEVEL, Slice, Topology
 from berth.wire.codec import read_amounts
 
 KIND = "a generator file"
@@ -43,6 +45,11 @@ class _Template(_Part):
     tas_level: Name | None = None
     tas_constraint: Literal["", "required", "preferred", "balanced"] = ""
     slice_size: int = 0
+
+    def __post_init__(self) -> None:
+        is_sliced = self.tas_level and self.tas_constraint == "balanced"
+        if is_sliced and max(1, self.pod_count) % max(1, self.slice_size):
+            raise ValueError("`sliceSize` does not divide `podCount`: change one of them")
 
 
 class _WorkloadSet(_Part):
@@ -78,6 +85,11 @@ class _Topology(_Part):
     levels: Annotated[list[_Level], Meta(min_length=1, max_length=8)]
     name: str = ""
 
+    def __post_init__(self) -> None:
+        labels = [level_of(level.node_label) for level in self.levels]
+        if len(set(labels)) < len(labels) or NODE_LEVEL in labels[:-1]:
+            raise ValueError("give each level its own `nodeLabel`, with the nodes' last")
+
 
 class _ResourceFlavor(_Part):
     name: Name = "rf"
@@ -109,9 +121,11 @@ def read_generator(path: FileName, text: str) -> Source:
     if generator.topology is None:
         return Source(KIND, jobs, Config(queues=queues), notes=_warnings(generator), start=0)
     labels = {flavor.node_label: "true"} if flavor.node_label else {}
-    config = Config({flavor.name: Flavor(labels)}, {}, queues, {}, Settings(placement="Pack"))
+    levels = tuple(level_of(level.node_label) for level in generator.topology.levels)
+    settings = Settings(placement="Pack", topology_levels=levels)
+    config = Config({flavor.name: Flavor(labels)}, {}, queues, {}, settings)
     nodes = list(_nodes(generator.topology, labels))
-    return Source(KIND, jobs, config, nodes, notes=_warnings(generator), start=0)
+    return Source(KIND, jobs, config, nodes, start=0)
 
 
 def _parse(path: FileName, text: str) -> _Generator:
@@ -166,11 +180,10 @@ def _queue(spec: _QueueSet, cohort: str, flavor: str) -> Queue:
 
 def _jobs(spec: _QueueSet, queue: str, *, placed: bool) -> Iterator[Job]:
     for set_index, each in enumerate(spec.workloads_sets):
-        pod_sets = [(_pods(template),) for template in each.workloads]
+        pod_sets = [(_pods(template, placed=placed),) for template in each.workloads]
         rounds = product(range(each.count), enumerate(each.workloads))
         for arrival, (repeat, (index, template)) in enumerate(rounds, 1):
             name = f"{template.class_name}-{set_index}-{repeat}-{index}"
-            together = placed and template.tas_constraint == "required"
             submission = Submitted(
                 time=arrival * each.creation_interval_ms,
                 id=f"{queue}/{name}",
@@ -180,14 +193,29 @@ def _jobs(spec: _QueueSet, queue: str, *, placed: bool) -> Iterator[Job]:
                 class_=template.class_name,
                 priority=template.priority,
                 pod_sets=pod_sets[index],
-                uniformity_label=template.tas_level if together else None,
             )
             yield Job(submission, template.runtime_ms)
 
 
-def _pods(template: _Template) -> PodSet:
-    count = max(1, template.pod_count) if template.tas_level else 1
-    return PodSet(count=count, requests=Resources({"cpu": int(template.request)}))
+def _pods(template: _Template, *, placed: bool) -> PodSet:
+    return PodSet(
+        count=max(1, template.pod_count) if template.tas_level else 1,
+        requests=Resources({"cpu": int(template.request)}),
+        topology=_topology(template) if placed else None,
+    )
+
+
+def _topology(template: _Template) -> Topology:
+    """On a flavor with a topology, Kueue takes asking for nothing as unconstrained."""
+    if template.tas_level is None or not template.tas_constraint:
+        return Topology()
+    level = level_of(template.tas_level)
+    if template.tas_constraint == "balanced":
+        # Kueue's generator sends this as slices, whatever its name suggests.
+        return Topology(slices=(Slice(level, max(1, template.slice_size)),))
+    if template.tas_constraint == "required":
+        return Topology(required=level)
+    return Topology(preferred=level)
 
 
 def _nodes(topology: _Topology, flavor_labels: dict[str, str]) -> Iterator[NodeStats]:
@@ -210,8 +238,6 @@ def _warnings(generator: _Generator) -> list[str]:
         if template.tas_level
     }
     return [
-        f"tasConstraint: {constraint} has no counterpart"
-        f"{'' if generator.topology else ' without a topology'}, so those pods go anywhere."
+        f"tasConstraint: {constraint} means nothing without a topology, so those pods go anywhere."
         for constraint in sorted(constraints - {""})
-        if constraint != "required" or generator.topology is None
     ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
 from berth.importers.config_draft import Draft, Origin
+from berth.importers.kueue_levels import HOSTNAME
 from berth.importers.manifest_fields import Field
 from berth.importers.yaml_documents import Document
 from berth.wire.problems import Location, closest, show_name, show_names
@@ -15,6 +16,10 @@ _VERSIONS = {
     f"config.{_KUEUE}": ("v1beta1", "v1beta2"),
     "scheduling.k8s.io": ("v1",),
 }
+# Topology came later than the other kinds, and kept its first version for a while.
+_OLDER_VERSIONS = {"Topology": ("v1alpha1",)}
+# These refer to, or give way to, kinds that must be read before them.
+_READ_LATE = ("ResourceFlavor", "LocalQueue", "PriorityClass")
 _SECONDS = {"h": "3600", "m": "60", "s": "1", "ms": "0.001", "us": "1e-6", "ns": "1e-9"}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(h|ms|us|ns|m|s)")
 _POLICY_SETTINGS = {"admissionFairSharing", "featureGates"}
@@ -22,8 +27,6 @@ _POLICY_SETTINGS = {"admissionFairSharing", "featureGates"}
 # What a user can do about a field or kind that has no counterpart, by its name.
 _INSTEAD = {
     "namespaceSelector": "Any namespace may use the queue: a tenant restricts it.",
-    "topologyName": "Under placement, a workload's uniformityLabel keeps its pods together.",
-    "Topology": "Under placement, a workload's uniformityLabel keeps its pods together.",
     "admissionChecks": "Work is admitted on quota alone.",
     "admissionChecksStrategy": "Work is admitted on quota alone.",
     "AdmissionCheck": "Work is admitted on quota alone.",
@@ -52,8 +55,7 @@ def add_manifests(draft: Draft, documents: Iterable[Document]) -> None:
         for document in documents
         for manifest in _unpack(draft, Origin(document), document.value)
     ]
-    # These refer to, or give way to, the other kinds.
-    manifests.sort(key=lambda manifest: manifest["kind"].value in ("LocalQueue", "PriorityClass"))
+    manifests.sort(key=lambda manifest: manifest["kind"].value in _READ_LATE)
     for manifest in manifests:
         translator.add(manifest)
 
@@ -82,8 +84,10 @@ class _Translator:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._workload_priority_classes: set[str] = set()
+        self._topologies: dict[str, tuple[Field, list[Field]]] = {}
         self._named: dict[tuple[str, str], Callable[[Field, str], None]] = {
             (_KUEUE, "ResourceFlavor"): self._flavor,
+            (_KUEUE, "Topology"): self._topology,
             (_KUEUE, "ClusterQueue"): self._cluster_queue,
             (_KUEUE, "Cohort"): self._cohort,
             (_KUEUE, "LocalQueue"): self._local_queue,
@@ -100,7 +104,7 @@ class _Translator:
         if translate is None and (group, kind) != (f"config.{_KUEUE}", "Configuration"):
             self._other_kind(manifest, group, kind)
             return
-        if version not in _VERSIONS[group]:
+        if version not in _VERSIONS[group] + _OLDER_VERSIONS.get(kind, ()):
             remedy = f"Convert it to {' or '.join(_VERSIONS[group])}."
             manifest["apiVersion"].refuse(f"{show_name(api_version)} cannot be read", remedy)
             return
@@ -150,6 +154,36 @@ class _Translator:
                     self._draft.define((*at, key, index), {}, item.origin)
                     for field in fields:
                         self._copy((*at, key, index, field), item[field])
+            self._levels((*at, "topologyLevels"), spec["topologyName"])
+
+    def _topology(self, manifest: Field, name: str) -> None:
+        levels = manifest["spec"]["levels"]
+        labels = [level["nodeLabel"] for level in levels.items()]
+        if not labels:
+            levels.refuse("is missing", "List the node labels, widest first.")
+        for label in labels:
+            if label.required_text() == HOSTNAME and label is not labels[-1]:
+                label.refuse(f"{HOSTNAME} is above another level", "List it last.")
+        first, _ = self._topologies.setdefault(name, (manifest, labels))
+        if first is not manifest:
+            where = first.origin.document.place(first.origin.at)
+            manifest.refuse(f"is already defined at {where}", "Keep one of the two.")
+
+    def _levels(self, at: Location, topology: Field) -> None:
+        if (name := topology.text()) is None:
+            return
+        if name not in self._topologies:
+            meant = closest(name, self._topologies)
+            topology.warn(
+                f"there is no Topology {show_name(name)}, so the flavor has no levels of its own",
+                f"Did you mean {show_name(meant)}?" if meant else "Add its manifest.",
+            )
+            return
+        self._draft.define(at, [], topology.origin)
+        # The nodes are always the last level.
+        labels = [each for each in self._topologies[name][1] if each.text() not in (None, HOSTNAME)]
+        for index, label in enumerate(labels):
+            self._draft.define((*at, index), label.text(), label.origin)
 
     def _cohort(self, manifest: Field, name: str) -> None:
         if self._start(at := ("cohorts", name), manifest):
