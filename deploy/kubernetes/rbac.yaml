@@ -26,6 +26,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # Only in a pool that places work: to send each pod to its node, and for --mirror-nodes.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

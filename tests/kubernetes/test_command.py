@@ -16,6 +16,12 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, embedded_bus):
         CliRunner().invoke(executor, arguments, catch_exceptions=False)
 
 
+def test_a_cluster_is_one_node_or_its_own_nodes():
+    arguments = "kubernetes --mirror-nodes --node east --capacity cpu=8"
+    result = CliRunner().invoke(executor, arguments.split())
+    assert result.exit_code == 2 and "takes the place of --node" in result.output
+
+
 def test_a_broken_kubeconfig_is_named_but_not_quoted(berth, embedded_bus, tmp_path):
     path = tmp_path / "kubeconfig"
     path.write_text("users: [{token: hunter2")

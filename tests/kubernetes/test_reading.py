@@ -8,12 +8,23 @@ import pytest
 from berth.executors.kubernetes.objects import Job, LimitRange, PriorityClass, RuntimeClass
 from berth.executors.kubernetes.reading import Defaults, InvalidJob, read_job
 from berth.model.quantity import Resources
+from berth.model.topology import Slice, Topology
 from berth.wire.codec import encode
 from tests.support.kubernetes import job
 
 MIN = "kueue.x-k8s.io/job-min-parallelism"
 FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
 RUNTIME = "kueue.x-k8s.io/max-exec-time-seconds"
+HOST = "kubernetes.io/hostname"
+LAYERS = json.dumps([{"topology": "rack", "size": 4}, {"topology": HOST, "size": "2"}])
+TOPOLOGY = {
+    "required": "required-topology",
+    "preferred": "preferred-topology",
+    "anywhere": "unconstrained-topology",
+    "level": "slice-required-topology",
+    "size": "slice-size",
+    "layers": "slice-required-topology-constraints",
+}
 
 
 def limit_range(name, **limit):
@@ -161,3 +172,58 @@ def test_the_label_goes_before_the_pods_priority_class(label, of_pod, expected):
 def test_a_job_that_cannot_be_queued_is_told_why(manifest, message):
     with pytest.raises(InvalidJob, match=message):
         read(manifest)
+
+
+def with_topology(pods=8, obstacle=None, **annotations):
+    manifest = job("a", "q", pods=pods)
+    manifest["metadata"]["namespace"] = "lab"
+    named = {f"kueue.x-k8s.io/podset-{TOPOLOGY[key]}": text for key, text in annotations.items()}
+    manifest["spec"]["template"]["metadata"] = {"annotations": named}
+    submitted = read_job(msgspec.convert(manifest, Job), "id", Defaults(), None, obstacle)
+    return submitted.pod_sets[0].topology
+
+
+@pytest.mark.parametrize(
+    ("annotations", "topology"),
+    [
+        ({}, None),
+        ({"anywhere": "false"}, None),
+        ({"anywhere": "true"}, Topology()),
+        ({"required": "block", "preferred": HOST}, Topology("block", "node")),
+        ({"level": HOST, "size": "4"}, Topology(slices=(Slice("node", 4),))),
+        (
+            {"required": "block", "layers": LAYERS},
+            Topology("block", slices=(Slice("rack", 4), Slice("node", 2))),
+        ),
+    ],
+)
+def test_kueues_annotations_become_a_topology(annotations, topology):
+    assert with_topology(**annotations) == topology
+
+
+@pytest.mark.parametrize(
+    ("annotations", "problem"),
+    [
+        ({"required": ""}, "required-topology names no level"),
+        ({"anywhere": "yes"}, "must be true or false"),
+        ({"anywhere": "true", "required": "rack"}, "contradicts"),
+        ({"level": "rack"}, "give both"),
+        ({"level": "rack", "size": "two"}, "give a number of pods"),
+        ({"level": "rack", "size": "3"}, "slices of 3 do not divide"),
+        ({"level": "rack", "size": "0"}, "size"),
+        ({"layers": "rack=4"}, "Write it like"),
+        ({"layers": '[{"topology": "rack", "sizes": [1, 7]}]'}, "missing required field `size`"),
+        ({"layers": LAYERS, "size": "2"}, "remove those"),
+    ],
+)
+def test_a_bad_topology_is_explained(annotations, problem):
+    with pytest.raises(InvalidJob, match=problem):
+        with_topology(**annotations)
+
+
+def test_a_demand_is_never_ignored_where_berth_does_not_choose_nodes():
+    assert with_topology(obstacle="it is so", preferred="rack") is None
+    assert with_topology(1, obstacle="it is so", required="rack") is None
+    for demand in {"required": "rack"}, {"level": "rack", "size": "2"}, {"layers": LAYERS}:
+        with pytest.raises(InvalidJob, match="cannot be met, since it is so"):
+            with_topology(obstacle="it is so", **demand)

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -136,6 +136,24 @@ class ControlPlane:
 
     def stop_api_server(self):
         self._kill("kube-apiserver")
+
+    @contextmanager
+    def scheduling(self):
+        """With the real kube-scheduler."""
+        admin = self.directory / "admin.kubeconfig"
+        self._spawn("kube-scheduler", kubeconfig=admin, leader_elect="false", secure_port=0)
+        try:
+            yield
+        finally:
+            self._kill("kube-scheduler")
+
+    def add_node(self, name, labels, allocatable):
+        """Ready, as a kubelet and the node controller would leave it."""
+        ready = [{"type": "Ready", "status": "True"}]
+        status = {"capacity": allocatable, "allocatable": allocatable, "conditions": ready}
+        metadata = {"name": name, "labels": labels}
+        self.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
+        self.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
 
     def _spawn(self, name, **flags):
         command = [
@@ -295,6 +313,8 @@ class Kubelet:
         self.starts = Counter()
         # The Jobs whose pods do not start, and those whose pods do not stop.
         self.stuck, self.stubborn = set(), set()
+        # Otherwise it waits for kube-scheduler.
+        self.binds = True
         self._seen = set()
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._run)
@@ -321,6 +341,8 @@ class Kubelet:
         if "deletionTimestamp" in pod["metadata"]:
             if name not in self.stubborn:
                 self.namespace.end_pod(pod, 143)
+        elif not (self.binds or pod["spec"].get("nodeName")):
+            return
         elif pod["status"]["phase"] == "Pending" and name not in self.stuck:
             self.starts[name] += uid not in self._seen
             self._seen.add(uid)

@@ -1,5 +1,6 @@
 """What every executor is told at its start, and the node that can stand for its cluster."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from berth import __version__
@@ -9,6 +10,8 @@ from berth.model.quantity import NO_RESOURCES, Resources
 
 # The label and the taint of a cluster's node. Only Berth knows it, so never pass it on.
 EXECUTOR_LABEL = "berth/executor"
+# How long a cluster has to find room for an attempt's pods.
+DEFAULT_PLACE_SECONDS = 300
 
 
 class ExecutorSettings(NamedTuple):
@@ -22,14 +25,21 @@ class ExecutorSettings(NamedTuple):
     labels: dict[str, str] = {}
 
     def static_node(self) -> NodeStats | None:
-        """Tainted, so that no work gets there unasked."""
         if self.node is None:
             return None
-        return NodeStats(
-            self.node,
-            self.capacity,
-            self.labels | {EXECUTOR_LABEL: self.node},
-            (Taint(key=EXECUTOR_LABEL, value=self.node, effect="NoSchedule"),),
-            static=True,
-            version=__version__,
-        )
+        return fenced_node(self.node, self.node, self.capacity, self.labels)
+
+
+def fenced_node(
+    name: str, fence: str, capacity: Resources, labels: dict[str, str], taints: Iterable[Taint] = ()
+) -> NodeStats:
+    """A static node with the label and the taint `fence`, so that no work gets there unasked."""
+    own = Taint(key=EXECUTOR_LABEL, value=fence, effect="NoSchedule")
+    return NodeStats(
+        name,
+        capacity,
+        labels | {EXECUTOR_LABEL: fence},
+        tuple(dict.fromkeys([*taints, own])),
+        static=True,
+        version=__version__,
+    )

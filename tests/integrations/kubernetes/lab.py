@@ -26,6 +26,7 @@ class Lab(Plug):
         self.kubeconfig = namespace.cluster.kubeconfig
         self.executor = ExecutorSettings("kubernetes")
         self.scope, self.requests_per_second = namespace.name, 200
+        self.mirror_nodes, self.place_timeout = False, 300
 
     async def configure(self, cpus=2, flavor="spot", queue="main", **settings):
         """A queue in which `high` preempts, on a flavor that has a label and a toleration."""
@@ -46,7 +47,14 @@ class Lab(Plug):
 
     async def serve(self):
         bus = self.pool.bus
-        settings = KubernetesSettings(self.kubeconfig, None, self.scope, self.requests_per_second)
+        settings = KubernetesSettings(
+            self.kubeconfig,
+            None,
+            self.scope,
+            self.requests_per_second,
+            self.mirror_nodes,
+            self.place_timeout,
+        )
         context = Context("executor", bus.pool)
         await serve(bus, self.executor, opener(settings), context)
 

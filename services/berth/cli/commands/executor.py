@@ -11,8 +11,8 @@ import click
 from berth.cli.options import Command, bus_options
 from berth.cli.service import ServiceOptions, run_services, service_options
 from berth.cli.values import checked, entries, node_name, pairs
-from berth.executors.nomad.settings import DEFAULT_PLACE_SECONDS, NomadSettings
-from berth.executors.settings import ExecutorSettings
+from berth.executors.nomad.settings import NomadSettings
+from berth.executors.settings import DEFAULT_PLACE_SECONDS, ExecutorSettings
 from berth.log import Bus
 from berth.model.errors import BerthError
 from berth.model.quantity import Resources
@@ -43,6 +43,17 @@ _queue_option: Callable[[Command], Command] = click.option(
     callback=checked(lambda texts: tuple(entries(texts)) or None),
     help="Take only this queue's work. Repeatable. Default: every queue's.",
 )
+
+
+def _place_timeout_option(help: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--place-timeout",
+        type=click.IntRange(1, 10**9),
+        default=DEFAULT_PLACE_SECONDS,
+        show_default=True,
+        metavar="SECONDS",
+        help=help,
+    )
 
 
 def executor_options(kind: str, *, by_queue: bool = True) -> Callable[[Command], Command]:
@@ -120,14 +131,7 @@ def run_executor(
     metavar="MHZ",
     help="What one CPU is in Nomad's unit. Default: a core of the slowest client.",
 )
-@click.option(
-    "--place-timeout",
-    type=click.IntRange(1, 10**9),
-    default=DEFAULT_PLACE_SECONDS,
-    show_default=True,
-    metavar="SECONDS",
-    help="Requeue a workload if Nomad has not found room for all its pods by then.",
-)
+@_place_timeout_option("Requeue a workload if Nomad has not found room for all its pods by then.")
 @executor_options("nomad")
 def nomad(
     driver: str,
@@ -176,12 +180,23 @@ def _namespace(text: str) -> str:
     metavar="N",
     help="The most that it asks of the API server. Resuming a Job takes one or two.",
 )
+@click.option(
+    "--mirror-nodes",
+    is_flag=True,
+    help="In a pool that places work, register the cluster's nodes, and send each pod to the one "
+    "that Berth chose. Topology needs this.",
+)
+@_place_timeout_option(
+    "Requeue a Job if a pod has waited this long for the node that Berth chose for it."
+)
 @executor_options("kubernetes", by_queue=False)
 def kubernetes(bus: Bus, settings: ExecutorSettings, options: ServiceOptions, **given: Any) -> None:
     """Queue the Jobs that have Kueue's queue-name label, and resume and suspend them.
 
     It needs the rights in deploy/kubernetes/rbac.yaml.
     """
+    if settings.node and given["mirror_nodes"]:
+        raise click.UsageError("--mirror-nodes takes the place of --node: give one of them")
     if not (find_spec("kubernetes_asyncio") and find_spec("aiolimiter")):
         raise BerthError("the Kubernetes client is missing: install berth-scheduler[kubernetes]")
     from berth.executors.kubernetes.backend import KubernetesSettings, opener

@@ -20,13 +20,15 @@ from berth.executors.kubernetes.ids import Ids
 from berth.executors.kubernetes.intake import Intake
 from berth.executors.kubernetes.jobs import Jobs, is_leaving
 from berth.executors.kubernetes.mirror import Entry
+from berth.executors.kubernetes.nodes import Nodes
 from berth.executors.kubernetes.notices import Notice, Notices
 from berth.executors.kubernetes.objects import QUEUE_LABEL, STATUS, WORKLOAD, Document, Job
+from berth.executors.kubernetes.pinning import Pinner
 from berth.executors.kubernetes.pool import Pool
 from berth.executors.kubernetes.reading import InvalidJob
 from berth.executors.kubernetes.record import Run
 from berth.executors.service import OpenBackend, RemoteBackend, Term
-from berth.executors.settings import EXECUTOR_LABEL
+from berth.executors.settings import DEFAULT_PLACE_SECONDS, EXECUTOR_LABEL
 from berth.runtime.tasks import run_together
 from berth.store.follower import Follower
 
@@ -40,6 +42,8 @@ class KubernetesSettings(NamedTuple):
     context: str | None = None
     namespace: str | None = None
     requests_per_second: float = 100
+    mirror_nodes: bool = False
+    place_timeout: float = DEFAULT_PLACE_SECONDS
 
 
 def opener(settings: KubernetesSettings) -> OpenBackend:
@@ -65,7 +69,14 @@ class KubernetesBackend(RemoteBackend):
         self._pool = pool
         rate = settings.requests_per_second / _REQUESTS_A_NOTICE
         self._notices = Notices(api, self._jobs, logger, rate)
-        self._intake = Intake(self._jobs, self._pool, self._notices, self._ids, term.settings.node)
+        self._place_timeout = settings.place_timeout
+        fence, self._nodes = term.settings.node, None
+        if settings.mirror_nodes:
+            fence = f"kubernetes.{term.settings.name}"
+            self._nodes = Nodes(api, pool, term, fence)
+        self._intake = Intake(
+            self._jobs, pool, self._notices, self._ids, fence, is_one_node=bool(term.settings.node)
+        )
         # By workload and the `seq` of the admission, from `list` or `start` until `forget`.
         self._held: dict[tuple[str, int], Entry[Job]] = {}
         self._forgotten: WeakKeyDictionary[Entry[Job], tuple[str, int]] = WeakKeyDictionary()
@@ -79,6 +90,7 @@ class KubernetesBackend(RemoteBackend):
         self._is_loaded.set()
         await self._is_listed.wait()
         following = [mirror.follow() for mirror in mirrors]
+        following += [self._nodes.run()] if self._nodes else []
         await run_together(self._pool.run(), self._notices.run(), self._intake.run(), *following)
 
     def accepts(self, holding: Holding) -> bool:
@@ -117,10 +129,19 @@ class KubernetesBackend(RemoteBackend):
     async def watch(self, attempt: Attempt, on_running: Callable[[], None]) -> Exit:
         """An attempt that `start` could not resume is not on its Job, and is given back."""
         entry = self._held[_key(attempt)]
-        while not (why := _why_it_stops(attempt, entry)) and not entry.latest.end:
-            if _pods_run(entry.latest):
-                on_running()
-            await entry.change()
+        pinning = self._start_pinning(attempt, entry)
+        try:
+            while not (why := _why_it_stops(attempt, entry)) and not entry.latest.end:
+                if pinning and pinning.done():
+                    why = pinning.result()
+                    self._logger.warning("gave a Job back", id=attempt.id, cause=str(why))
+                    break
+                if _pods_run(entry.latest):
+                    on_running()
+                await entry.change()
+        finally:
+            if pinning:
+                pinning.cancel()
         if why and not entry.latest.end:
             await self._jobs.insist(partial(self._end, attempt, entry, why), attempt.id)
         return await self._exit_of(attempt, entry.latest)
@@ -133,6 +154,14 @@ class KubernetesBackend(RemoteBackend):
         if entry := self._held.pop(_key(attempt), None):
             self._forgotten[entry] = _key(attempt)
             self._intake.release(entry)
+
+    def _start_pinning(self, attempt: Attempt, entry: Entry[Job]) -> asyncio.Task[Notice] | None:
+        if not ((run := record.run_of(entry.latest)) and run.pinned):
+            return None
+        nodes = [pod.node for pod in attempt.admission.pods() if pod.node]
+        task = asyncio.create_task(Pinner(self._jobs, entry, nodes, self._place_timeout).run())
+        task.add_done_callback(lambda _: entry.wake())
+        return task
 
     def _hold(self, attempt: Attempt, entry: Entry[Job]) -> None:
         if _key(attempt) not in self._held:
@@ -167,22 +196,27 @@ class KubernetesBackend(RemoteBackend):
             return None
         if self._ids.of(job) != attempt.id or not record.is_at_rest(job):
             return None
+        pods = admission.pod_sets[0]
         try:
-            asked = self._intake.submission(job, attempt.id)
+            asked = self._intake.submission(job, attempt.id, is_placing=bool(pods.nodes))
         except InvalidJob:
             return None
         if msgspec.json.decode(asked.payload) != attempt.payload:
             return None
-        pods = admission.pod_sets[0]
+        has_topology = asked.pod_sets[0].topology is not None
+        run = Run(attempt.id, attempt.number, admission.seq, admission.time, pods.count)
+        run.pinned = has_topology or bool(self._nodes and pods.nodes)
         patch = record.resumed(
             job,
-            Run(attempt.id, attempt.number, admission.seq, admission.time, pods.count),
+            run,
             {key: value for key, value in pods.node_selector.items() if key != EXECUTOR_LABEL},
             [each for each in pods.tolerations if each.get("key") != EXECUTOR_LABEL],
         )
         flavors = ", ".join(sorted(set(pods.flavors.values())))
         status = f"Admitted: attempt {attempt.number} in the queue {admission.queue}"
         status += f", on {flavors}." if flavors else "."
+        if job.spec.template.metadata.annotations.preferred and not has_topology:
+            status += " Its preferred topology is ignored, since Berth does not choose its nodes."
         return record.annotated({WORKLOAD: attempt.id, STATUS: status}, patch)
 
     async def _end(self, attempt: Attempt, entry: Entry[Job], why: Notice) -> None:

@@ -33,6 +33,15 @@ _LONGEST_RETRY_SECONDS = 300.0
 _SWEEP_SECONDS = 300.0
 _JOBS_BETWEEN_PAUSES = 500
 
+_NOT_PLACING = (
+    "the pool does not choose nodes: "
+    "ask its operator for `placement: Pack` and the executor's --mirror-nodes"
+)
+_ONE_NODE = (
+    "the pool knows this cluster only as one node: "
+    "ask its operator for the executor's --mirror-nodes in place of --node"
+)
+
 NOT_ADMITTED = Notice(
     "NotAdmitted",
     "It was running without an admission, so Berth has suspended it until its turn. "
@@ -52,19 +61,30 @@ class _Known:
 
 
 class Intake:
+    """`fence` marks the cluster's nodes in the pool. With `is_one_node`, one stands for all."""
+
     def __init__(
-        self, jobs: Jobs, pool: Pool, notices: Notices, ids: Ids, node: str | None
+        self,
+        jobs: Jobs,
+        pool: Pool,
+        notices: Notices,
+        ids: Ids,
+        fence: str | None,
+        *,
+        is_one_node: bool,
     ) -> None:
         self._jobs, self._pool, self._notices, self._ids = jobs, pool, notices, ids
-        self._node = node
+        self._fence, self._is_one_node = fence, is_one_node
         self._known: dict[Entry[Job], _Known] = {}
         self._wanted: set[str] = set()
         self._defaults_changed = asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def submission(self, job: Job, id: str) -> Submitted:
+    def submission(self, job: Job, id: str, *, is_placing: bool) -> Submitted:
         """Its payload tells which Job it is for, and what that Job asked for at the time."""
-        submitted = read_job(job, id, self._jobs.defaults(job.metadata.namespace), self._node)
+        obstacle = _ONE_NODE if self._is_one_node else None if is_placing else _NOT_PLACING
+        defaults = self._jobs.defaults(job.metadata.namespace)
+        submitted = read_job(job, id, defaults, self._fence, obstacle)
         about = {"uid": job.metadata.uid, "digest": submitted.digest()}
         submitted.payload = Raw(encode({"kubernetes": about}))
         return submitted
@@ -96,8 +116,11 @@ class Intake:
         self._jobs.mirror.on_change = self._look_at
         for mirror in self._jobs.default_mirrors:
             mirror.on_change = lambda _: self._defaults_changed.set()
+        was_placing = self._pool.is_placing()
         await self._look_at_all()
-        await run_together(self._sweep(), self._follow_defaults())
+        await run_together(
+            self._sweep(), self._follow_defaults(), self._follow_placement(was_placing)
+        )
 
     async def _sweep(self) -> None:
         """Cancels what waits for no Job, as when one was deleted while no executor ran."""
@@ -112,6 +135,13 @@ class Intake:
             await self._defaults_changed.wait()
             await self._look_at_all()
             await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+
+    async def _follow_placement(self, was_placing: bool | None) -> None:
+        while True:
+            if was_placing != (is_placing := self._pool.is_placing()):
+                was_placing = is_placing
+                self._defaults_changed.set()
+            await self._pool.new_config(self._pool.revision, None)
 
     async def _look_at_all(self) -> None:
         self._defaults_changed.clear()
@@ -152,10 +182,13 @@ class Intake:
             return ("over", lift) if has_finalizer else (None, None)
         if not record.is_at_rest(job):
             return "running", partial(self._halt, entry)
-        if job.metadata.annotations.ended is not None:
+        if (
+            job.metadata.annotations.ended is not None
+            or (is_placing := self._pool.is_placing()) is None
+        ):
             return None, None
         try:
-            submitted = self.submission(job, id)
+            submitted = self.submission(job, id, is_placing=is_placing)
         except InvalidJob as error:
             return (id, str(error)), partial(self._refuse, entry, id, str(error))
         return submitted, partial(self._submit, entry, submitted)

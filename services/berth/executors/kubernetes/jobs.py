@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from berth.executors.kubernetes import record
 from berth.executors.kubernetes.api import Api, Query, Refused
 from berth.executors.kubernetes.mirror import Entry, Mirror
 from berth.executors.kubernetes.objects import (
+    LIVE_PODS,
     QUEUE_LABEL,
     STATUS,
     Document,
@@ -20,6 +21,7 @@ from berth.executors.kubernetes.objects import (
     Terminated,
 )
 from berth.executors.kubernetes.reading import Defaults
+from berth.model.limits import MAX_PODS
 from berth.runtime.logs import Logger
 
 T = TypeVar("T")
@@ -134,6 +136,29 @@ class Jobs:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
+    async def live_pods(self, job: Job, *, unbound: bool = False) -> list[Pod]:
+        """Without those that are being deleted, which may already have replacements."""
+        fields = f"{LIVE_PODS},spec.nodeName=" if unbound else LIVE_PODS
+        pods = await self._pods(job.metadata.namespace, job.metadata.uid, fields, 2 * MAX_PODS)
+        return [pod for pod in pods if pod.metadata.deletion_timestamp is None]
+
+    async def edit_pods(self, patches: Sequence[tuple[Pod, Document]]) -> None:
+        """A pod that has changed or gone since it was read is left as it is."""
+
+        async def edit(pod: Pod, patch: Document) -> None:
+            namespace, name = pod.metadata.namespace, pod.metadata.name
+            try:
+                async with self._lanes[namespace]:
+                    await self._api.patch(f"/api/v1/namespaces/{namespace}/pods/{name}", pod, patch)
+            except Refused as error:
+                if error.status not in (404, 409):
+                    raise
+
+        # A few at a time, so that a large gang keeps no other Job of its namespace waiting.
+        for start in range(0, len(patches), _REQUESTS_AT_ONCE):
+            batch = patches[start : start + _REQUESTS_AT_ONCE]
+            await asyncio.gather(*(edit(pod, patch) for pod, patch in batch))
+
     async def last_failure(self, job: Job) -> Terminated | None:
         """Of its containers, as far as their pods are still there."""
         meta = job.metadata
@@ -174,8 +199,7 @@ class Jobs:
             self.mirror.replace(entry, job)
 
     async def _has_pods(self, namespace: str, uid: str) -> bool:
-        live = "status.phase!=Succeeded,status.phase!=Failed"
-        return bool(await self._pods(namespace, uid, live, 1))
+        return bool(await self._pods(namespace, uid, LIVE_PODS, 1))
 
     async def _pods(self, namespace: str, uid: str, fields: str, most: int) -> list[Pod]:
         query: Query = {

@@ -4,18 +4,35 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from berth.model.constraints import Taint
+
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 RUNTIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+REQUIRED = "kueue.x-k8s.io/podset-required-topology"
+PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
+UNCONSTRAINED = "kueue.x-k8s.io/podset-unconstrained-topology"
+SLICE_LEVEL = "kueue.x-k8s.io/podset-slice-required-topology"
+SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
+SLICE_LAYERS = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
-# Berth's own annotations, and its finalizer.
+# Go's spellings.
+TRUE = ("1", "t", "T", "true", "True", "TRUE")
+FALSE = ("0", "f", "F", "false", "False", "FALSE")
+
+LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+
+# Berth's own annotations, its finalizer and its scheduling gate.
 WORKLOAD = "berth/workload"
 ATTEMPT = "berth/attempt"
 STATUS = "berth/status"
 ENDED = "berth/ended"
+RANK = "berth/rank"
 FINALIZER = "berth/report-end"
+GATE = {"name": "berth/placement"}
 
 Document = dict[str, Any]
 Quantities = dict[str, str | int | float]
@@ -32,6 +49,9 @@ class Annotations(Part, frozen=True):
     attempt: str = field(name=ATTEMPT, default="")
     status: str = field(name=STATUS, default="")
     ended: str | None = field(name=ENDED, default=None)
+    # Of a pod.
+    rank: str | None = field(name=RANK, default=None)
+    completion_index: str = field(name=COMPLETION_INDEX, default="")
 
 
 class Owner(Part, frozen=True):
@@ -67,6 +87,7 @@ class Container(Part, frozen=True):
 
 class SelectorTerm(Part, frozen=True):
     match_expressions: list[Document] = []
+    match_fields: list[Document] = []
 
 
 class NodeSelector(Part, frozen=True):
@@ -93,9 +114,25 @@ class PodSpec(Part, frozen=True):
     node_selector: dict[str, str] = {}
     tolerations: list[Document] = []
     affinity: Affinity = Affinity()
+    scheduling_gates: tuple[Document, ...] = ()
+    node_name: str = ""
+
+
+class TopologyAnnotations(Part, frozen=True):
+    required: str | None = field(name=REQUIRED, default=None)
+    preferred: str | None = field(name=PREFERRED, default=None)
+    unconstrained: str | None = field(name=UNCONSTRAINED, default=None)
+    level: str | None = field(name=SLICE_LEVEL, default=None)
+    size: str | None = field(name=SLICE_SIZE, default=None)
+    layers: str | None = field(name=SLICE_LAYERS, default=None)
+
+
+class TemplateMetadata(Part, frozen=True):
+    annotations: TopologyAnnotations = TopologyAnnotations()
 
 
 class Template(Part, frozen=True):
+    metadata: TemplateMetadata = TemplateMetadata()
     spec: PodSpec = PodSpec()
 
 
@@ -162,7 +199,23 @@ class PodStatus(Part, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+
+
+class NodeSpec(Part, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Part, frozen=True):
+    allocatable: Quantities = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
 
 
 class Limit(Part, frozen=True):

@@ -13,6 +13,7 @@ from berth.model.errors import BerthError
 from berth.model.events import Cancelled, Submitted
 from berth.model.explanation import Explanation
 from berth.model.replies import Answered
+from berth.model.status import NodeStatus
 from berth.model.topics import WORKLOADS
 from berth.runtime.tasks import run_together
 from berth.store.follower import Follower
@@ -39,6 +40,7 @@ class Pool:
         self._posted = asyncio.Event()
         self._config_changed = asyncio.Event()
         self._revision = 0
+        self._is_placing: bool | None = None
 
     async def run(self) -> None:
         try:
@@ -62,6 +64,16 @@ class Pool:
     def seq(self) -> int:
         """Of the last decision that `explain` knows of."""
         return self._follower.engine.seq if self._follower.has_state else -1
+
+    def is_placing(self) -> bool | None:
+        """Whether the scheduler chooses nodes, as last seen. None until the state has loaded."""
+        if self._has_caught_up and self._follower.has_state:
+            config = self._follower.engine.config
+            self._is_placing = config is not None and config.settings.placement != "None"
+        return self._is_placing
+
+    def nodes(self) -> list[NodeStatus]:
+        return self._follower.engine.view.nodes()
 
     def explain(self, id: str) -> Explanation | None:
         if not self._follower.has_state:
@@ -148,7 +160,7 @@ class Pool:
     async def _watch_config(self) -> None:
         while True:
             if self._revision != self.revision:
-                self._revision = self.revision
+                self._revision, self._is_placing = self.revision, self.is_placing()
                 self._config_changed.set()
                 self._config_changed = asyncio.Event()
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth.executors.kubernetes.objects import (
     COMPLETIONS_FOLLOW,
     MIN_PARALLELISM,
     PRIORITY_LABEL,
     QUEUE_LABEL,
     RUNTIME_LABEL,
+    TRUE,
     Container,
     Document,
     Job,
@@ -19,6 +22,7 @@ from berth.executors.kubernetes.objects import (
     Quantities,
     RuntimeClass,
 )
+from berth.executors.kubernetes.topology import read_topology
 from berth.executors.settings import EXECUTOR_LABEL
 from berth.model.errors import BerthError
 from berth.model.events import Submitted
@@ -27,8 +31,6 @@ from berth.model.quantity import Resources
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
 
-# Go's spellings.
-_TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _MAX_INT32 = (1 << 31) - 1
 # A payload and a request id have yet to be added.
 _MAX_BYTES = MAX_MESSAGE_BYTES - 4096
@@ -46,10 +48,13 @@ class Defaults(NamedTuple):
     priority_classes: Sequence[PriorityClass] = ()
 
 
-def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> Submitted:
+def read_job(
+    job: Job, id: str, defaults: Defaults, fence: str | None = None, obstacle: str | None = None
+) -> Submitted:
     """The submission of a Job that has none of a flavor's changes. Raises `InvalidJob`.
 
-    `node` is the one that stands for the cluster, in a pool that places work.
+    `fence` marks the cluster's nodes in the pool. `obstacle` is why Berth does not choose the
+    machines, if it does not.
     """
     meta, pod = job.metadata, job.spec.template.spec
     if not (queue := meta.labels.get(QUEUE_LABEL)):
@@ -60,9 +65,13 @@ def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> 
     selector = pod.node_selector
     # A toleration that compares numbers matches no flavor's taint.
     tolerations = [each for each in pod.tolerations if each.get("operator") not in ("Lt", "Gt")]
-    if node is not None:
-        selector = selector | {EXECUTOR_LABEL: node}
-        tolerations.append({"key": EXECUTOR_LABEL, "value": node})
+    if fence is not None:
+        selector = selector | {EXECUTOR_LABEL: fence}
+        tolerations.append({"key": EXECUTOR_LABEL, "value": fence})
+    try:
+        topology = read_topology(job, obstacle)
+    except ValueError as error:
+        raise InvalidJob(str(error)) from None
     pods = {
         "count": job.pods,
         "minCount": _fewest_pods(job),
@@ -70,6 +79,7 @@ def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> 
         "nodeSelector": selector,
         "tolerations": tolerations,
         "nodeAffinity": [term.match_expressions for term in terms],
+        "topology": topology,
     }
     event = {
         "type": "workload.submitted",
@@ -93,7 +103,12 @@ def read_job(job: Job, id: str, defaults: Defaults, node: str | None = None) -> 
 
 def completions_follow(job: Job) -> bool:
     """Whether a partial admission lowers `completions` along with `parallelism`."""
-    return job.metadata.annotations.completions_follow in _TRUE
+    return job.metadata.annotations.completions_follow in TRUE
+
+
+def running_requests(pod: PodSpec) -> Resources:
+    """Of a pod that exists, to which the cluster has already added its defaults."""
+    return _pod_requests(replace(pod, runtime_class_name=None), Defaults())
 
 
 def _fewest_pods(job: Job) -> int | None:

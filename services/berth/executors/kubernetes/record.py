@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from berth.executors.kubernetes.objects import ATTEMPT, FINALIZER, Document, Job
+from berth.executors.kubernetes.objects import ATTEMPT, FINALIZER, GATE, Document, Job
 from berth.executors.kubernetes.reading import completions_follow
 from berth.wire.codec import UNREADABLE
 
@@ -25,6 +25,8 @@ class Run(Struct, rename="camel", omit_defaults=True):
     node_selector: list[str] = []
     tolerations: list[Document] = []
     parallelism: int | None = None
+    # Its pods have the scheduling gate, and go to the nodes of its admission.
+    pinned: bool = False
     # Its pods are gone, and its changes undone.
     stopped: bool = False
 
@@ -106,6 +108,10 @@ def _patch(
     pod: Document = {"nodeSelector": selector} if selector else {}
     if tolerations != job.spec.template.spec.tolerations:
         pod["tolerations"] = tolerations or None
+    gates = [gate for gate in job.spec.template.spec.scheduling_gates if gate != GATE]
+    gates += [GATE] * run.pinned
+    if tuple(gates) != job.spec.template.spec.scheduling_gates:
+        pod["schedulingGates"] = gates or None
     spec: Document = {"template": {"spec": pod}} if pod else {}
     if parallelism is not None:
         spec["parallelism"] = parallelism

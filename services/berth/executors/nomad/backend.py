@@ -80,6 +80,8 @@ class NomadBackend(RemoteBackend):
                     "only some of its pods were placed on Nomad: give each pod set the selector "
                     f"berth/executor={self._node}"
                 )
+            if any(each.topology_level and each.count > 1 for each in attempt.admission.pod_sets):
+                raise WorkFailed("Nomad chooses the machines, so leave out its `topology`")
             refusal = await self._submitter.submit(attempt)
         except WorkFailed as failure:
             refusal = Exit("Failed", None, str(failure))

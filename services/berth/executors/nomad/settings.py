@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-DEFAULT_PLACE_SECONDS = 300
+from berth.executors.settings import DEFAULT_PLACE_SECONDS
 
 
 class NomadSettings(NamedTuple):
