@@ -118,6 +118,20 @@ def test_plain_csv(read):
     assert [line for _, line in source.skipped.causes.values()] == [4, 5, 6]
 
 
+@pytest.mark.parametrize(
+    ("text", "user"),
+    [
+        ("submit,runtime,cpu,Username\n0,1,1,ann\n", "ann"),
+        ("submit,runtime,cpu,user_id,user\n0,1,1,7,ann\n", "ann"),
+        ("submit,runtime,cpu,user_id,User Name\n0,1,1,7,ann\n", "ann"),
+        ("JobID|UID|Submit|Elapsed|NCPUS\n1|7|2026-01-01T00:00:00|00:01:00|1\n", "7"),
+        ("JobID|UID|User|Submit|Elapsed|NCPUS\n1|7|ann|2026-01-01T00:00:00|00:01:00|1\n", "ann"),
+    ],
+)
+def test_a_user_is_a_name_or_else_a_number(read, text, user):
+    assert [job.submission.user for job in read(text).jobs] == [user]
+
+
 def test_at_once_keeps_every_row_in_file_order(read):
     jobs = read("id,submit,runtime,limit,cpu\nb,9,,5,1\na,3,1,5,1\n", at_once=True).jobs
     assert [(j.submission.id, j.time, j.run, j.submission.max_runtime_seconds) for j in jobs] == [

@@ -71,6 +71,36 @@ def test_work_that_leaves_the_waits_is_a_loss_and_its_return_a_gain(
     assert (back.verdict, back.reasons[0]) == ("gains", reason.replace("newly", "no longer"))
 
 
+def test_each_user_has_their_own_waits_hours_and_verdict(compared, capsys):
+    jobs = [job(f"s{n}", 0, 3600, user="sweeper") for n in range(2)]
+    jobs += [job("urgent", 600, 1800, user="\x1b[2Jann", priority=1), job("nobody", 20_000, 60)]
+    jobs.append(job("refused", 30_000, 60, user="bo", priority=9))
+    new = queue_of(1, preemption={"withinQueue": "LowerPriority"}, maxPriority=5)
+    comparison = compared(jobs, PLAIN, config_of(a=new))
+    assert {
+        line.name: [(m.mean_wait_ms, m.used_seconds // 1000, m.verdict) for m in line.runs]
+        for line in comparison.users
+    } == {
+        "sweeper": [(2_700_000, 7200, None), (4_200_000, 7800, "loses")],
+        "\x1b[2Jann": [(3_000_000, 1800, None), (0, 1800, "gains")],
+        "bo": [(0, 60, None), (None, 0, "loses")],
+        "": [(0, 60, None), (0, 60, "same")],
+    }
+    print_comparison(comparison)
+    printed = capsys.readouterr().out
+    assert "users who gain: \\x1b[2Jann\n  users who lose: bo, sweeper\n" in printed
+    assert "(not given)" in printed
+    assert compared(LINE, PLAIN, PLAIN).users == []
+
+
+def test_past_2000_users_the_least_busy_share_a_line(compared):
+    jobs = [job(f"j{n}", n, 1, user=f"u{n:04}") for n in range(2003)]
+    users = compared([*jobs, job("again", 3000, 1, user="u2002")], PLAIN, PLAIN).users
+    lines = {line.name: line.runs[1] for line in users}
+    assert len(lines) == 2001 and lines["u2002"].submitted == 2
+    assert (lines["other"].submitted, lines["other"].used_seconds) == (3, 3000)
+
+
 def test_a_limit_that_kills_the_same_work_sooner_is_a_loss(compared):
     old, new = (config_of(a=queue_of(1, maxRuntimeSeconds=limit)) for limit in (90, 10))
     after = by_queue(compared(LINE, old, new))["a"]

@@ -119,6 +119,15 @@ def cells(page, title, row):
     return dict(zip(table.locator("th").all_inner_texts(), texts, strict=True))
 
 
+def test_a_comparison_has_each_users_hours(tmp_path):
+    runs = {"one": run_of(worked_example()), "two": run_of(worked_example())}
+    write_comparison(tmp_path, compare(runs), runs, title="test")
+    with report_in(tmp_path) as page:
+        rows = [cells(page, "Users", row) for row in range(6)]
+    hours = {row["User"]: row["CPU-hours"] for row in rows}
+    assert (hours["ada"], hours["bo"]) == ("0.117", "0.00556")
+
+
 def is_whole_on_screen(locator):
     """Sideways, with nothing cut off."""
     return locator.evaluate(

@@ -20,6 +20,7 @@ Figures = TypeVar("Figures", bound=WorkloadFigures)
 
 _MOST_ROWS = 12
 _MOST_NAMED = 6
+_NO_USER = "(not given)"
 _GIB = 1 << 30
 _IN_BYTES = re.compile("memory|storage|hugepages|disk")
 
@@ -74,20 +75,22 @@ def print_comparison(comparison: Comparison) -> None:
     resource = comparison.resource or "resource"
     totals = [_compared_losses(measures) for measures in comparison.pool.runs if measures]
     losses = [any(counts) for counts in zip(*totals, strict=True)]
-    columns = (*_WAIT_COLUMNS, *compress(_COMPARED_LOSS_COLUMNS, losses), ">of quota")
+    used = f">{_hours_of(resource)}"
+    columns = (*_WAIT_COLUMNS, *compress(_COMPARED_LOSS_COLUMNS, losses), ">of quota", used)
     columns += (f">wasted {_hours_of(resource)}", "verdict")
-    for heading, plural, lines in (
-        ("", "", [comparison.pool]),
-        ("class", "classes", comparison.classes),
-        ("queue", "queues", comparison.queues),
+    for heading, plural, lines, hidden in (
+        ("", "", [comparison.pool], ("", used)),
+        ("class", "classes", comparison.classes, (">of quota", used)),
+        ("queue", "queues", comparison.queues, (used,)),
+        ("user", "users", comparison.users, (">of quota",)),
     ):
-        # A single class or queue would only repeat the first table.
+        # A single one would only repeat the first table.
         if heading and len(lines) < 2:
             continue
         header = (heading, "run", *columns)
-        shown = [name not in ("", heading == "class" and ">of quota") for name in header]
+        shown = [name not in hidden for name in header]
         rows = (
-            [line.name, run, *_measures(measures, losses, resource)]
+            [line.name or _NO_USER, run, *_measures(measures, losses, resource)]
             for line in lines[:_MOST_ROWS]
             for run, measures in zip(comparison.runs, line.runs, strict=True)
             if measures
@@ -117,6 +120,11 @@ def _verdicts(comparison: Comparison, run: int) -> Iterator[str]:
         names = ", ".join(first_few(group, _MOST_NAMED) for group in groups if group)
         if names or verdict != "mixed":
             yield f"who {question}: {names or 'nobody'}"
+    users = [(line.name or _NO_USER, line.runs[run]) for line in comparison.users]
+    for verdict, question in ("gains", "gain"), ("loses", "lose"), ("mixed", "do both"):
+        group = [name for name, each in users if each and each.verdict == verdict]
+        if group and len(users) > 1:
+            yield f"users who {question}: {first_few(group, _MOST_NAMED)}"
     # The tables say all there is to say about a change of waits alone.
     changed = [(name, each) for name, each in queues if each.worse_off or each.better_off]
     for name, measures in changed[:_MOST_ROWS]:
@@ -214,6 +222,7 @@ def _measures(measures: Measures, losses: Sequence[bool], resource: str) -> list
         f"{measures.evictions:,}",
         *(f"{count:,}" for count in compress(_compared_losses(measures), losses)),
         _percent(measures.utilization),
+        _hours(resource, measures.used_seconds or 0),
         _hours(resource, measures.wasted_seconds),
         measures.verdict,
     ]

@@ -68,7 +68,7 @@ class Recording:
         if report.fates:
             for each, _ in self._inherited:
                 admitted = None if each.state == "waiting" else each.since - self._first_offset
-                report.fates.inherit(each.id, each.queue, each.class_, admitted)
+                report.fates.inherit(each.id, each.queue, each.class_, each.user, admitted)
 
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()

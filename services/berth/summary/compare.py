@@ -1,5 +1,6 @@
 """Runs of the same work side by side, and who gains or loses against the first."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,17 +8,19 @@ from pathlib import Path
 import msgspec
 
 from berth.model.quantity import Amount
-from berth.model.summaries import Figure, UsageFigures
+from berth.model.summaries import Figure, Summary, UsageFigures
 from berth.summary.fates import End, Fate, paired
 from berth.summary.figures import amount_seconds, main_resource
 from berth.summary.histogram import Histogram, bucket_of
 from berth.summary.ledger import OTHER_CLASS, SLOWDOWN_UNIT
 from berth.summary.page import series_for_page, write_page
+from berth.summary.report import OTHER_USER
 from berth.summary.run import Run
 from berth.summary.verdict import RULE, Balance, Verdict
 from berth.wire.codec import encode
 
 _MOST_LINES_IN_PAGE = 2000
+_MOST_USERS = 2000
 
 # One workload's fate in each run.
 _Row = list[Fate | None]
@@ -44,6 +47,8 @@ class Measures(Figure, kw_only=True):
     # These two are of the comparison's `resource`. A class has no utilization.
     utilization: float | None
     wasted_seconds: Amount
+    # Of a user: what their work held of the comparison's `resource`.
+    used_seconds: Amount | None = None
     # Of a queue: the other queues that this run put its workloads in.
     moved_to: list[str] = []
     # The rest is against the first run. The verdict is null there, and with no workloads.
@@ -54,7 +59,7 @@ class Measures(Figure, kw_only=True):
 
 
 class Line(Figure, kw_only=True):
-    """The same workloads in every run: those that the first run has in this queue or class."""
+    """The same workloads in every run: a user's, or the first run's of a queue or class."""
 
     name: str
     # In the order of the runs. Null where a run has no such queue, and none of the workloads.
@@ -68,6 +73,8 @@ class Comparison(Figure, kw_only=True):
     # First those with most workloads that fare otherwise, then those whose waits change most.
     queues: list[Line]
     classes: list[Line]
+    # Empty if no workload has a user. Otherwise those that have none are under "".
+    users: list[Line] = []
 
 
 def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
@@ -80,10 +87,12 @@ def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
     known_classes = {name for each in summaries for name in each.classes}
     by_queue: dict[str, list[_Row]] = defaultdict(list)
     by_class: dict[str, list[_Row]] = defaultdict(list)
+    by_user: dict[str, list[_Row]] = defaultdict(list)
     for row in rows:
         present = [fate for fate in row if fate]
         first = next((fate for fate in present if not fate.is_ambiguous), present[0])
         by_queue[first.queue].append(row)
+        by_user[next((fate.user for fate in present if fate.user), "")].append(row)
         by_class[first.class_ if first.class_ in known_classes else OTHER_CLASS].append(row)
     # A queue that only takes over another's workloads is shown in that one's line.
     busy = {name for each in summaries[1:] for name, queue in each.queues.items() if queue.count}
@@ -110,12 +119,16 @@ def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
     for measures, summary in zip(pool.runs, summaries, strict=True):
         assert measures
         measures.utilization = _utilization(summary.pool, resource or "")
+    users = lines(_busiest_users(by_user), None) if any(by_user) else []
+    for index, summary in enumerate(summaries):
+        _add_use_by_user(users, index, summary, resource or "")
     return Comparison(
         runs=list(runs),
         resource=resource,
         pool=pool,
         queues=lines(by_queue, [each.queues for each in summaries]),
         classes=lines(by_class, None),
+        users=users,
     )
 
 
@@ -141,6 +154,7 @@ def write_comparison(
         "classes": comparison.classes,
         "queues": comparison.queues[:_MOST_LINES_IN_PAGE],
         "omittedQueues": len(comparison.queues[_MOST_LINES_IN_PAGE:]),
+        "users": comparison.users,
         "runs": [
             {
                 "name": name,
@@ -216,6 +230,26 @@ def _add_usage(
             measures.utilization = _utilization(figures, resource)
         elif not measures.submitted and not measures.verdict:
             line.runs[index] = None
+
+
+def _busiest_users(by_user: Mapping[str, list[_Row]]) -> dict[str, list[_Row]]:
+    """Producers choose a workload's user, so those with the fewest workloads share a line."""
+    kept = set(heapq.nlargest(_MOST_USERS, sorted(by_user), key=lambda user: len(by_user[user])))
+    groups: dict[str, list[_Row]] = defaultdict(list)
+    for user, rows in by_user.items():
+        groups[user if user in kept else OTHER_USER] += rows
+    return groups
+
+
+def _add_use_by_user(lines: Sequence[Line], run: int, summary: Summary, resource: str) -> None:
+    names = {line.name for line in lines}
+    used: Counter[str] = Counter()
+    for users in summary.used_seconds_by_user.values():
+        for user, usage in users.items():
+            used[user if user in names else OTHER_USER] += usage.get(resource, 0)
+    for line in lines:
+        if measures := line.runs[run]:
+            measures.used_seconds = Amount(used[line.name])
 
 
 def _utilization(figures: UsageFigures, resource: str) -> float | None:

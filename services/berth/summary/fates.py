@@ -8,6 +8,7 @@ only a run that is to be compared keeps it.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from sys import intern
 
 from msgspec import Struct
 
@@ -55,6 +56,7 @@ class Fate(Struct, gc=False):
     class_: str
     end: End = End.NEVER_STARTED
     array: str | None = None
+    user: str | None = None
     rejection: RejectionReason | None = None
     # It was rejected under an alias that leads to several queues, so `queue` is that alias.
     is_ambiguous: bool = False
@@ -89,9 +91,12 @@ class Fates:
     def time(self) -> int:
         return self._fold.time
 
-    def inherit(self, id_: str, queue: str, class_: str, admitted: int | None) -> None:
+    def inherit(
+        self, id_: str, queue: str, class_: str, user: str | None, admitted: int | None
+    ) -> None:
         """Know of a workload from before the first decision. It may be in no decision at all."""
         fate = self._find(id_, queue, class_)
+        fate.user = user
         if admitted is not None:
             fate.end, fate.admitted = End.RUNNING, admitted
 
@@ -118,6 +123,7 @@ class Fates:
             queue or decision.queue,
             decision.class_,
             End.REJECTED,
+            user=decision.user,
             rejection=decision.reason,
             is_ambiguous=queue is None and decision.reason is not RejectionReason.UNKNOWN_QUEUE,
         )
@@ -128,7 +134,8 @@ class Fates:
             return
         workload = self._workloads[fate.id] = self._fold.workloads[fate.id]
         if isinstance(decision, Queued):
-            fate.array, fate.submitted = decision.array, workload.submitted
+            fate.array, fate.user = decision.array, decision.user and intern(decision.user)
+            fate.submitted = workload.submitted
         elif isinstance(decision, Admitted):
             fate.end, fate.wait, fate.charges = End.RUNNING, workload.last_wait, workload.charges
             fate.admitted, fate.evicted, fate.eviction = self.time, None, None

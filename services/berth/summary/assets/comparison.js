@@ -21,9 +21,12 @@ const MEASURES = [
   ["p95 wait", "p95WaitMs", duration],
   ["Slowdown", "meanBoundedSlowdown", number],
   ["Use of quota", "utilization", percent],
+  [`${label}-hours`, "usedSeconds", (seconds) => hours(seconds, data.resource)],
   ["Evictions", "evictions", number],
   [`Wasted ${label}-hours`, "wastedSeconds", (seconds) => hours(seconds, data.resource)],
 ];
+
+const ONLY_OF = { utilization: ["Pool", "Queue"], usedSeconds: ["User"] };
 
 const arrow = (before, after, size, tone) =>
   h("span", { class: `small ${tone}` }, `${after > before ? "▲" : "▼"}${size}\u2002`);
@@ -39,7 +42,7 @@ function change(row, field) {
   // A percentage of a percentage would be misread.
   const size = !before || field === "utilization" ? "" : after >= 3 * before ? `×${number(after / before)}` : percent(Math.abs(after / before - 1));
   // Where other work runs than before, less is not better.
-  const isNeutral = field === "utilization" || row.worseOff || row.betterOff;
+  const isNeutral = field === "utilization" || field === "usedSeconds" || row.worseOff || row.betterOff;
   return arrow(before, after, size, isNeutral ? "muted" : after < before ? "good" : "bad");
 }
 
@@ -49,12 +52,12 @@ const verdictOf = (row) => row.verdict && h("b", { class: TONES[row.verdict] }, 
 const moveOf = (row) => row.movedTo.length > 0 && `now in ${row.movedTo.slice(0, 3).join(", ")}${row.movedTo.length > 3 ? " and more" : ""}`;
 
 // The verdict follows the names, so that a narrow screen shows them together.
-const columns = (hasUtilization) => [
+const columns = (kind) => [
   nameColumn("Run", (row) => row.run.name),
   { name: "Verdict", text: true, value: (row) => row.verdict, show: (_, row) => verdictOf(row) },
   { name: "Workloads", value: (row) => row.submitted, show: number },
   ...LOSSES.map(([name, field]) => ({ name, value: (row) => row[field], show: (value, row) => [lossChange(row, field), number(value)] })),
-  ...MEASURES.filter(([, field]) => hasUtilization || field !== "utilization").map(([name, field, format]) => ({
+  ...MEASURES.filter(([, field]) => ONLY_OF[field]?.includes(kind) ?? true).map(([name, field, format]) => ({
     name, value: (row) => row[field], show: (value, row) => [change(row, field), format(value)],
   })),
 ];
@@ -62,7 +65,7 @@ const columns = (hasUtilization) => [
 function linesCard(options, kind, lines) {
   const show = (name, row) => wholeName(name, moveOf(row) && h("small", {}, moveOf(row)));
   const name = { ...nameColumn(kind, (row) => row.name), pinned: true, show };
-  return tableCard({ ...options, wide: true }, [name, ...columns(kind === "Queue")], rowsOf(lines), 8 * runs.length);
+  return tableCard({ ...options, wide: true }, [name, ...columns(kind)], rowsOf(lines), 8 * runs.length);
 }
 
 function verdictsCard(run) {
@@ -71,7 +74,7 @@ function verdictsCard(run) {
   const changed = groups.flatMap(([verdict, group]) => (verdict === "same" ? [] : group));
   const tally = groups.filter(([, group]) => group.length).map(([verdict, group]) => `${verdict}: ${number(group.length)}`);
   const item = (row) => h("li", {}, verdictOf(row),
-    h("div", {}, h("p", {}, row.name), remark([...row.reasons, moveOf(row)].filter(Boolean).join("; "))));
+    h("div", {}, h("p", {}, kind === "user" ? `user ${row.name}` : row.name), remark([...row.reasons, moveOf(row)].filter(Boolean).join("; "))));
   return card({ title: `With ${run.name}`, about: [`By ${kind}, against ${runs[0].name}`, ...tally].join(" · ") },
     changed.length ? h("ul", { class: "verdicts" }, changed.slice(0, MOST_VERDICTS).map(item)) : empty("Nobody gains or loses."),
     changed.length > MOST_VERDICTS && remark(`${number(changed.length - MOST_VERDICTS)} more are in the table below.`),
@@ -99,7 +102,8 @@ function waitBars(line) {
   });
 }
 
-const [kind, movers] = data.queues.length > 1 || data.classes.length < 2 ? ["queue", data.queues] : ["class", data.classes];
+const users = data.users.map((line) => ({ ...line, name: line.name || "(not given)" }));
+const [kind, movers] = [["queue", data.queues], ["class", data.classes], ["user", users]].find(([, lines]) => lines.length > 1) ?? ["queue", data.queues];
 const topWaits = movers.slice(0, Math.ceil(6 / runs.length)).flatMap(waitBars);
 const omitted = data.omittedQueues ? ` ${number(data.omittedQueues)} more are only in comparison.json.` : "";
 
@@ -107,7 +111,7 @@ document.body.append(
   h("header", {}, h("div", {}, heading(data.title), h("p", { class: "muted" }, `${runs.length} runs, measured against ${runs[0].name}`))),
   h("div", { class: "cards" },
     h("div", { class: "summaries wide" }, runs.slice(1).map(verdictsCard)),
-    card({ title: "All workloads", wide: true }, table(columns(true), rowsOf([data.pool]))),
+    card({ title: "All workloads", wide: true }, table(columns("Pool"), rowsOf([data.pool]))),
     card({ title: "Usage", about: `${label} held by admitted workloads` },
       data.isUncounted ? empty(`${data.resource} is in ignoredResources, so its use is not counted.`) : timeChart("Usage over time", usageLayers())),
     card({ title: "Backlog", about: "Workloads waiting for room" },
@@ -117,6 +121,7 @@ document.body.append(
       topWaits.length ? bars(topWaits) : empty("No workloads.")),
     linesCard({ title: "Classes" }, "Class", data.classes),
     linesCard({ title: "Queues", about: `Each has the same workloads in every run. Those that change most come first.${omitted}` }, "Queue", data.queues),
+    users.length > 0 && linesCard({ title: "Users", about: "Over all queues. Those whose work changes most come first." }, "User", users),
   ),
   h("footer", {}, [
     ...data.notes,
