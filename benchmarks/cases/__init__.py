@@ -17,6 +17,7 @@ from benchmarks.cases import (
     runner,
     scaling,
     server,
+    slurm,
     startup,
     throughput,
     workflows,
@@ -32,6 +33,7 @@ class Case(NamedTuple):
 
 CASES = {
     "startup": Case(startup.startup, "`berth --help` and `berth submit`, against bare Python", 9),
+    "slurm": Case(slurm.slurm, "`sbatch` and `squeue`, against bare Python", 9),
     "backlog": Case(scaling.backlog, "Engine: an event with 1,000,000 waiting, against 10,000"),
     "queues": Case(scaling.queues, "Engine: an event with 10,000 queues, against 100"),
     "preemption": Case(scaling.preemption, "Engine: a preemptor among 100,000, against 1,000"),

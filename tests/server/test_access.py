@@ -19,6 +19,8 @@ ROLES = "owner", "stranger", "admin", "nobody"
 SECRET = "secret-of-the-owner"
 TRACES = SECRET.encode(), b"c2Vjcm"
 
+TEXT = {"text": "hello"}
+
 ANYONE = 200, 200, 200, 200
 USERS = 200, 200, 200, 401
 OWNER = 200, 403, 200, 401
@@ -26,7 +28,11 @@ ADMIN = 403, 403, 200, 401
 
 
 def job(id, **fields):
-    fields = {"queue": "lab", "requests": {"cpu": 0.1}, "payload": {"key": SECRET}} | fields
+    fields = {
+        "queue": "lab",
+        "requests": {"cpu": 0.1},
+        "payload": {"notes": {"key": SECRET}},
+    } | fields
     return {"type": "workload.submitted", "id": id} | fields
 
 
@@ -65,6 +71,8 @@ CASES = {
     "GET /api/v1/workloads/{id}/history": (USERS, "/workloads/ran/history"),
     "GET /api/v1/workloads/{id}/admission": (USERS, "/workloads/ran/admission"),
     "GET /api/v1/workloads/{id}/output": (OWNER, "/workloads/ran/output"),
+    "POST /api/v1/details": (USERS, "/details", {"ids": ["waits", "ran", "never"]}),
+    "POST /api/v1/workloads/{id}/message": ((409, 403, 409, 401), "/workloads/ran/message", TEXT),
     "POST /api/v1/waits": (USERS, "/waits", {"waits": [{"id": "ran"}]}),
     "POST /api/v1/workloads": ((201, 403, 201, 401), "/workloads", job("{new}", gates=["hold"])),
     "POST /api/v1/events": (USERS, "/events", [{"type": "workload.cancelled", "id": "{held}"}]),
@@ -190,7 +198,7 @@ def test_every_route_as_every_role(lab):
             if shows_the_secret(reply):
                 revealing[role].add(path.removeprefix("/api/v1"))
     private = {f"/workloads/{{id}}{end}" for end in ("", "/admission", "/output")}
-    private |= {"/workloads/{id}/retry-submission", "/decisions"}
+    private |= {"/workloads/{id}/retry-submission", "/decisions", "/details"}
     assert revealing == {"owner": private, "stranger": set(), "admin": private, "nobody": set()}
 
 

@@ -27,6 +27,7 @@ COMMANDS = {
         "retry": "Run a finished workload again, or an array's failed tasks.",
         "publish": "Send a file of events, each to its topic.",
         "logs": "Show the output of a workload's command.",
+        "slurm": "Install sbatch, squeue and the rest, for Slurm's scripts and tools.",
     },
     "Look": {
         "queues": "Show each queue's usage, quota and backlog.",
@@ -69,6 +70,7 @@ _ELSEWHERE = {
     "submit": ("run",),
     "cancel": ("kill", "delete", "rm", "stop"),
     "retry": ("requeue", "rerun", "resubmit"),
+    "slurm install": ("sbatch", "srun", "squeue", "scancel", "sacct", "sinfo", "scontrol"),
     "up": ("start",),
     "server": ("serve",),
     "workloads --state finished": ("history",),

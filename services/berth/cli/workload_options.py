@@ -6,14 +6,13 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta
 
 from berth.cli.values import entries, pairs, taint_parts
+from berth.client.spellings import slurm_seconds
 from berth.model.limits import to_millis
 from berth.model.quantity import parse_quantity
 from berth.runtime.clock import wall_clock
 
 TIME_FORMS = "A TIME is 22:00, 2026-03-01T22:00 (local unless it has a zone), +2h or now."
 
-_NODE_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
-_SLURM_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
 _UNIT_WORD = re.compile(r"(?<=[smhd])(?:econd|inute|our|ay)s?")
 
 
@@ -41,11 +40,8 @@ def future_time(text: str) -> int:
 
 def time_limit(text: str) -> float:
     """Seconds, from `90s` or `1h30m`, or from Slurm's M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if match := _SLURM_TIME.fullmatch(text := text.strip()):
-        parts = [int(part) for part in match[2].split(":")]
-        units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-        seconds: float = int(match[1] or 0) * 86_400 + sum(map(int.__mul__, parts, units))
-    else:
+    seconds: float | None = slurm_seconds(text := text.strip())
+    if seconds is None:
         from berth.importers.spellings import parse_duration
 
         try:
@@ -68,14 +64,6 @@ def memory_amount(text: str) -> str:
     if (text := amount(text)).endswith("m"):
         raise ValueError(f"{text} means thousandths of a byte: write {text[:-1]}Mi")
     return text
-
-
-def node_range(text: str) -> tuple[int, int]:
-    """Read `4`, or `2-4` for the fewest and the most."""
-    match = _NODE_RANGE.fullmatch(text.strip())
-    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
-        raise ValueError(f"{text[:40]!r} is not a number of nodes: write it like 4 or 2-4")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def preference(text: str) -> dict[str, str | float]:

@@ -20,7 +20,7 @@ from berth.client.outages import logger
 from berth.client.producer import Producer, producer_for
 from berth.client.queries import open_queries, workload_pages
 from berth.client.requests import Receipt, Refused, Request, refusals, warnings
-from berth.client.server import Server, Target
+from berth.client.server import PathText, target_of
 from berth.client.submissions import (
     After,
     TaskIds,
@@ -39,12 +39,10 @@ from berth.client.tracker import is_rejection
 from berth.client.transport import BusTransport
 from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
 from berth.client.watching import watch_decisions
-from berth.log import DEFAULT_POOL, Bus, default_bus, state_directory
+from berth.log import Bus, state_directory
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE
 from berth.model.text import first_few, plain
-
-PathText = str | os.PathLike[str]
 
 
 def _log_warnings(receipts: Iterable[Receipt]) -> None:
@@ -58,27 +56,6 @@ def _checked(receipts: list[Receipt]) -> list[Receipt]:
     if refused := {id: a for id, a in refusals(receipts).items() if not is_rejection(a)}:
         raise Refused(refused)
     return receipts
-
-
-def _target(
-    bus: PathText | None,
-    pool: str | None,
-    kafka_config: PathText | None,
-    server: str | None,
-    token: str | None,
-) -> Target:
-    if bus and server:
-        raise BerthError("give `server` or `bus`, not both")
-    if not bus and (server := server or os.environ.get("BERTH_SERVER")):
-        return Server.at(server, token)
-    if token:
-        raise BerthError("a `token` is for a server: name one with `server`, or in BERTH_SERVER")
-    kafka_config = kafka_config or os.environ.get("BERTH_KAFKA_CONFIG")
-    return Bus(
-        os.fspath(bus or os.environ.get("BERTH_BUS") or default_bus()),
-        pool or os.environ.get("BERTH_POOL") or DEFAULT_POOL,
-        Path(kafka_config) if kafka_config else None,
-    )
 
 
 class Client:
@@ -99,7 +76,7 @@ class Client:
         server: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._target = _target(bus, pool, kafka_config, server, token)
+        self._target = target_of(bus, pool, kafka_config, server, token)
         self._tenant = tenant or os.environ.get("BERTH_TENANT") or None
         self._producer = producer_for(self._target)
         self._tracker = self._producer.tracker

@@ -13,7 +13,6 @@ from berth.log import Bus
 from berth.log.base import Log, LogError, Positions
 from berth.model import topics
 from berth.model.explanation import Explanation
-from berth.model.listings import WorkloadPage, WorkloadQuery
 from berth.model.timetext import format_duration
 from berth.runtime.clock import wall_clock
 from berth.store.follower import read_state
@@ -60,12 +59,12 @@ class BusQueries(StateQueries):
                     return end
         return None
 
-    async def _finished(self, query: WorkloadQuery) -> WorkloadPage:
+    async def _current_history(self) -> "HistoryFeed":
         from berth.client.history_feed import open_history
 
         if self._history is None:
             self._history = await self._stack.enter_async_context(open_history(self._bus))
-        return self._history.finished(query)
+        return self._history
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -124,10 +125,12 @@ class Connection:
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
             path, token = self.server.socket, self.server.token
+            # Its own, so that a command can import aiohttp without the cost of the authorities.
+            tls = self.server.address.lower().startswith("https:") and ssl.create_default_context()
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.UnixConnector(path, limit=_CONNECTIONS)
                 if path
-                else aiohttp.TCPConnector(limit=_CONNECTIONS),
+                else aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=tls or True),
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 timeout=_TIMEOUT,
             )

@@ -20,7 +20,7 @@ from berth.model.decisions import (
 )
 from berth.model.explanation import Explanation
 from berth.model.history import WorkloadRecord
-from berth.model.listings import Paging, WorkloadPage, WorkloadQuery
+from berth.model.listings import Paging, WorkloadPage
 from berth.runtime.clock import wall_clock
 from berth.store.mirror import Mirror
 
@@ -81,9 +81,9 @@ class LocalQueries(StateQueries):
         record = self._history.find(id)
         return _last_decision(record) if record and record.outcome else None
 
-    async def _finished(self, query: WorkloadQuery) -> WorkloadPage:
+    async def _current_history(self) -> HistoryFeed:
         await self._history.fresh()
-        return self._history.finished(query)
+        return self._history
 
     async def _ready_for_workloads(self) -> Survey:
         while not self._survey.settle(_SLICE_UNITS):

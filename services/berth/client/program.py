@@ -9,9 +9,8 @@ import msgspec
 from berth.client.attempt import WorkFailed
 from berth.client.values import Admission
 from berth.model.indexes import ARRAY_INDEX as ARRAY_INDEX
+from berth.model.secrets import SECRET_VARIABLES
 
-# Others may read a payload, so `ALL` leaves out Berth's own secrets.
-_SECRETS = ("BERTH_TOKEN", "BERTH_MQTT", "BERTH_MQTT_PASSWORD")
 # What a job was given for itself, and must not hand to one that it submits.
 _OF_ONE_JOB = (ARRAY_INDEX, "MASTER_ADDR", "MASTER_PORT", "OMP_NUM_THREADS", "PET_")
 
@@ -27,6 +26,8 @@ class Program(msgspec.Struct):
     # Patterns of file names. Without `error`, standard error goes where standard output does.
     output: _Path | None = None
     error: _Path | None = None
+    # Standard input is then a socket, with the lines of `berth.model.channel`.
+    runner_channel: bool = msgspec.field(name="runnerChannel", default=False)
 
 
 def program_of(payload: object) -> Program:
@@ -79,7 +80,7 @@ def _shareable(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(environment.items())  # So that a repeat has the same content.
-        if name and name not in _SECRETS and not name.startswith(private)
+        if name and name not in SECRET_VARIABLES and not name.startswith(private)
         if _is_text(name + value)
     }
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from berth.client.server import Server, Target
 from berth.client.values import End
+from berth.model.details import DetailsPage, DetailsQuery
 from berth.model.explanation import Explanation
 from berth.model.listings import (
     MAX_ROWS,
@@ -40,6 +41,9 @@ class Queries(Protocol):
 
     async def workloads(self, query: WorkloadQuery) -> WorkloadPage:
         """A queue may go by an alias. Of live work alone, its queues and node must exist."""
+
+    async def details(self, query: DetailsQuery) -> DetailsPage:
+        """For at least the first of the ids."""
 
     async def queues(self, query: QueueQuery) -> QueuePage:
         """By name."""

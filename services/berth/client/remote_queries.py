@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from berth.client.http import Connection, segment
 from berth.client.values import End
+from berth.model.details import DetailsPage, DetailsQuery
 from berth.model.explanation import Explanation
 from berth.model.listings import (
     MAX_HINTS,
@@ -57,6 +58,9 @@ class RemoteQueries:
 
     async def workloads(self, query: WorkloadQuery) -> WorkloadPage:
         return await self._call("GET", "/workloads", WorkloadPage, query)
+
+    async def details(self, query: DetailsQuery) -> DetailsPage:
+        return await self._call("POST", "/details", DetailsPage, body=query)
 
     async def queues(self, query: QueueQuery) -> QueuePage:
         return await self._call("GET", "/queues", QueuePage, query)

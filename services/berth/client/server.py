@@ -3,10 +3,11 @@
 import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from berth.log import Bus
+from berth.log import DEFAULT_POOL, Bus, default_bus
 from berth.model.errors import BerthError
 
 _UNIX = "unix:"
@@ -45,6 +46,29 @@ class Server:
 
 
 Target = Bus | Server
+PathText = str | os.PathLike[str]
+
+
+def target_of(
+    bus: PathText | None = None,
+    pool: str | None = None,
+    kafka_config: PathText | None = None,
+    server: str | None = None,
+    token: str | None = None,
+) -> Target:
+    """What is left out comes from the environment."""
+    if bus and server:
+        raise BerthError("give `server` or `bus`, not both")
+    if not bus and (server := server or os.environ.get("BERTH_SERVER")):
+        return Server.at(server, token)
+    if token:
+        raise BerthError("a `token` is for a server: name one with `server`, or in BERTH_SERVER")
+    kafka_config = kafka_config or os.environ.get("BERTH_KAFKA_CONFIG")
+    return Bus(
+        os.fspath(bus or os.environ.get("BERTH_BUS") or default_bus()),
+        pool or os.environ.get("BERTH_POOL") or DEFAULT_POOL,
+        Path(kafka_config) if kafka_config else None,
+    )
 
 
 def _is_url(text: str) -> bool:

@@ -4,10 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from berth.client.cursors import Cursor, read_cursor
+from berth.client.details import read_details
 from berth.client.hints import did_you_mean, no_config
 from berth.client.recent_decisions import RecentDecisions, earlier_config
 from berth.client.values import End
@@ -15,6 +17,7 @@ from berth.engine import Engine
 from berth.engine.query.survey import Survey
 from berth.log.base import Log
 from berth.model import topics
+from berth.model.details import DetailsPage, DetailsQuery
 from berth.model.errors import NotFound
 from berth.model.explanation import Explanation
 from berth.model.listings import (
@@ -36,6 +39,9 @@ from berth.model.listings import (
 from berth.model.status import NodeStatus, QueueStatus
 from berth.runtime.clock import wall_clock
 from berth.wire.problems import show_name, show_names
+
+if TYPE_CHECKING:
+    from berth.client.history_feed import HistoryFeed
 
 _IDS_NAMED = 3
 
@@ -75,7 +81,7 @@ class StateQueries(ABC):
     async def _last_decision(self, id: str) -> End | None: ...
 
     @abstractmethod
-    async def _finished(self, query: WorkloadQuery) -> WorkloadPage: ...
+    async def _current_history(self) -> "HistoryFeed": ...
 
     async def _ready_for_workloads(self) -> Survey:
         return self._survey
@@ -132,7 +138,7 @@ class StateQueries(ABC):
 
         # With no room left it is still asked, for its total and for whether it has any.
         room = 0 if page.next else query.limit - len(page.items)
-        more = await self._finished(
+        more = (await self._current_history()).finished(
             replace(query, state=ended, limit=room or 1, cursor=cursor.finished if cursor else None)
         )
         page.total = None if page.total is None or more.total is None else page.total + more.total
@@ -142,6 +148,9 @@ class StateQueries(ABC):
         elif not page.next and (more.items or more.next):
             page.next = str(Cursor())
         return page
+
+    async def details(self, query: DetailsQuery) -> DetailsPage:
+        return await read_details(query, lambda: self._engine, self._current_history)
 
     async def queues(self, query: QueueQuery) -> QueuePage:
         return (await self._ready_for_queues()).queues(query, self._reason_units)

@@ -131,6 +131,10 @@ class TaskIds(list[str]):
         return cls((task_id(request.id, index) for index in Indexes(request.indexes)), request.id)
 
 
+def default_queue() -> str:
+    return os.environ.get("BERTH_QUEUE") or DEFAULT_QUEUE
+
+
 def random_letters(count: int) -> str:
     return "".join(_ID_LETTERS[byte % 32] for byte in os.urandom(count))
 
@@ -170,7 +174,7 @@ def submission(workload: Workload, tenant: str | None) -> Request:
     _write_conditions(id, fields, tenant)
     if "array" in fields:
         fields["array"] = _array(id, fields["array"])
-    defaults = {"queue": os.environ.get("BERTH_QUEUE") or DEFAULT_QUEUE, **as_user()}
+    defaults = {"queue": default_queue(), **as_user()}
     return submitted(id, tenant, defaults | _camel(fields), has_new_id=has_new_id)
 
 

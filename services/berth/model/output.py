@@ -15,8 +15,12 @@ MAX_WAIT_SECONDS = 30
 MAX_LINES = 10_000
 # A job can name one file for standard output, and one for standard error.
 MAX_NAMED_FILES = 2
+# So that it fits one atomic write to a pipe.
+MAX_MESSAGE_LENGTH = 3000
 
 Lines = Annotated[int, Meta(ge=0, le=MAX_LINES)]
+# Printable ASCII with no quote or backslash, which JSON would make longer.
+MessageText = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH, pattern=r"^[ !#-\[\]-~]*\Z")]
 
 
 class OutputRequested(Output, tag="output.requested", kw_only=True):
@@ -37,6 +41,8 @@ class OutputRequested(Output, tag="output.requested", kw_only=True):
     max_bytes: Annotated[int, Meta(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)] = MAX_CHUNK_BYTES
     # The longest to wait for the pod to start, or for more than `offset` bytes.
     wait_seconds: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
+    # For a command with a `runnerChannel`. Nothing is read then.
+    message: MessageText | None = None
 
 
 class OutputState(OpenEnum):
@@ -63,6 +69,16 @@ class OutputRead(Output, tag="output.read", kw_only=True):
     file_id: Name | None = None
     # Why it was refused.
     message: Annotated[str, Meta(max_length=1000)] | None = None
+    # The request's `message` has reached the pod's supervisor.
+    delivered: bool = False
+
+
+class JobMessage(View, kw_only=True):
+    text: MessageText
+
+
+class Delivery(View, kw_only=True):
+    node: str
 
 
 class OutputQuery(View, kw_only=True):

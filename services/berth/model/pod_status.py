@@ -19,6 +19,8 @@ class PodStatus(Struct, rename="camel"):
     cgroup: dict[str, str] = {}
     # The files that its output goes to in place of the log.
     outputs: list[str] = []
+    # If the command has one. It is open once the command has named its `outputs`.
+    channel: Literal["opening", "open"] | None = None
     exit_code: int | None = None
     message: str | None = None
     reason: Literal["OutOfMemory", "NodeFault"] | None = None

@@ -13,8 +13,10 @@ from berth.agent.host.identity import read_boot_id
 from berth.agent.output.credentials import become
 from berth.client.job_files import JobDirectory
 from berth.client.pod_files import Pieces, open_named, read_from, tail_offset
+from berth.model.channel import Message
 from berth.model.output import MAX_NAMED_FILES, OutputRead, OutputRequested, OutputState
 from berth.model.pod_status import PodStatus
+from berth.wire.codec import encode
 
 _FIRST_LOOK_SECONDS = 0.05
 _LONGEST_LOOK_SECONDS = 0.5
@@ -55,6 +57,11 @@ class PodOutput:
         # Asked first, so that nothing written before the end is missed.
         if not (status := self._status()):
             return answer(state=OutputState.ABSENT)
+        state = OutputState.ENDED if status.ended else OutputState.RUNNING
+        if request.message is not None:
+            return answer(
+                state=state, delivered=bool(status.channel) and self._tell(request.message)
+            )
         try:
             with self._open(status) as file:
                 size, file_id, offset = file.size(), file.id(), request.offset
@@ -69,7 +76,7 @@ class PodOutput:
         if not request.file and not self._status():
             return answer(state=OutputState.ABSENT)
         return answer(
-            state=OutputState.ENDED if status.ended else OutputState.RUNNING,
+            state=state,
             data=data,
             offset=offset,
             size=max(size, offset),
@@ -77,10 +84,19 @@ class PodOutput:
             file_id=file_id,
         )
 
+    def _tell(self, text: str) -> bool:
+        line = encode(Message(self._request.request_id[:64], text)) + b"\n"
+        try:
+            pipe = os.open(self._pod.control_pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            with os.fdopen(pipe, "wb", buffering=0) as control:
+                return control.write(line) == len(line)
+        except OSError:
+            return False
+
     def _status(self) -> PodStatus | None:
         """Once the pod has started, and so has named its files."""
         status = self._pod.status()
-        has_started = status.pid is not None or status.ended
+        has_started = (status.pid is not None and status.channel != "opening") or status.ended
         return status if has_started and status.seq == self._request.admission_seq else None
 
     def _is_running(self) -> bool:

@@ -44,3 +44,5 @@ class Order(NamedTuple):
     stderr: OutputFile | None = None
     account: Account | None = None
     limits: Limits | None = None
+    # The first line of its channel, if it has one.
+    greeting: bytes | None = None

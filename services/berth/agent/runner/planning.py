@@ -2,10 +2,12 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from berth.agent.host.gpus import MIG_RESOURCE, Gpus, visible_gpus
@@ -23,6 +25,7 @@ from berth.client.ledger import file_name
 from berth.client.output_names import output_name
 from berth.client.program import Program, program_of
 from berth.client.values import Admission, Pod
+from berth.model.channel import PYTHON, Start
 
 # A number that no card has.
 _TRIAL_MINOR = 253
@@ -49,6 +52,9 @@ class Planner:
         program, pods = program_of(admission.payload), admission.pods()
         job = JobDirectory.of(self._root, admission.id)
         given = inherited(os.environ, account) | program.env
+        described = Raw(json.encode(admission)) if program.runner_channel else None
+        if described:
+            given[PYTHON] = sys.executable
         environment = Environment(admission, pods, self._node, job.work, given)
         requests = {group.name: group.requests for group in admission.pod_sets}
         orders = []
@@ -70,6 +76,7 @@ class Planner:
                     _output_file(program.error, admission, program, pod) or stdout,
                     account,
                     self._limits(f"{admission.seq}-{pod.rank}", requests[pod.pod_set], denied),
+                    json.encode(Start(described, pod.rank)) if described else None,
                 )
             )
         return orders

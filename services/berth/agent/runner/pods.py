@@ -58,6 +58,12 @@ class Pod:
     def is_stopping(self) -> bool:
         return self._overdue is not None
 
+    def tell(self, line: bytes) -> None:
+        """Only for a command with a channel: the supervisor of another may be too old for it."""
+        if self._control >= 0:
+            with suppress(OSError):
+                os.write(self._control, line + b"\n")
+
     def stop(self, seconds: float) -> None:
         """SIGTERM now, if it has had none, and SIGKILL within `seconds`."""
         if self._control < 0:

@@ -29,12 +29,14 @@ from berth.client.job_files import JobDirectory
 from berth.client.ledger import Ledger, LedgerError
 from berth.client.pod_files import PodFiles
 from berth.client.transport import Transport
+from berth.model.channel import Evicted
 from berth.model.errors import BerthError
 from berth.model.events import RunningAttempt
 from berth.model.pod_status import PodStatus
 from berth.model.text import plain
 from berth.runtime.logs import Logger
 from berth.runtime.tasks import run_together
+from berth.wire.codec import encode
 
 _TIDY_EVERY_SECONDS = 600
 _TRIAL_EVERY_SECONDS = 2.0
@@ -182,6 +184,9 @@ class Runner(Backend):
         if wait := self._waits.pop(attempt, None):
             wait.reschedule(0)
         if attempt in self._gangs and (seconds := attempt.seconds_left) is not None:
+            if isinstance(attempt.payload, dict) and attempt.payload.get("runnerChannel") is True:
+                for pod in self._gangs[attempt].pods:
+                    pod.tell(encode(Evicted(str(attempt.stop_reason))))
             self._gangs[attempt].stop(seconds)
 
     def _find_pods(self, attempt: Attempt) -> tuple[Sequence[Pod], Sequence[PodFiles]]:

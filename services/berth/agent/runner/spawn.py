@@ -47,7 +47,7 @@ class _Verdict(msgspec.Struct):
 _decode_verdict = msgspec.json.Decoder(_Verdict).decode
 
 
-def spawn(order: Order, log: int, cgroup: PodCgroup | None) -> tuple[int, list[str]]:
+def spawn(order: Order, stdin: int, log: int, cgroup: PodCgroup | None) -> tuple[int, list[str]]:
     """Start the command with its output on the pipe `log`, and return its pid and output files.
 
     Raises `Refused`, or `OSError` if the node is to blame.
@@ -57,11 +57,12 @@ def spawn(order: Order, log: int, cgroup: PodCgroup | None) -> tuple[int, list[s
         # Nothing has to happen between fork and exec, so this is a vfork, at half the cost.
         # If it fails, the slow way finds out why.
         with suppress(OSError):
-            return _spawn_plainly(order, log, directory), []
+            return _spawn_plainly(order, stdin, log, directory), []
 
     def start() -> None:
         if cgroup:
             cgroup.join()
+        os.dup2(stdin, 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
         try:
@@ -96,9 +97,15 @@ def explain_exit_127(order: Order) -> str | None:
     return None
 
 
-def _spawn_plainly(order: Order, log: int, directory: str) -> int:
+def _spawn_plainly(order: Order, stdin: int, log: int, directory: str) -> int:
     child = subprocess.Popen(
-        order.command, cwd=directory, env=order.env, stdout=log, stderr=log, start_new_session=True
+        order.command,
+        cwd=directory,
+        env=order.env,
+        stdin=stdin,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
     )
     child.returncode = 0  # The supervisor reaps it, and `Popen` must not.
     return child.pid

@@ -1,8 +1,9 @@
 """The parent of a pod's command. A pod ends only when all that the command started is gone.
 
 Each line on the pod's control pipe tells the supervisor to stop it, and has the seconds that it
-may take. The end of that input means that the agent is dead, and then the supervisor stops the
-command by itself. Once the pod's status is final, it closes the pipe and asks for another order.
+may take, or else is JSON for the command's channel. The end of that input means that the agent is
+dead, and then the supervisor stops the command by itself. Once the pod's status is final, it closes
+the pipe and asks for another order.
 """
 
 import ctypes
@@ -18,12 +19,15 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from berth.agent.runner.cgroups import PodCgroup
+from berth.agent.runner.channel import Channel
 from berth.agent.runner.order import Order
 from berth.agent.runner.spawn import STOP_SIGNALS, Refused, explain_exit_127, spawn
 from berth.client.pod_files import LogWriter
+from berth.model.channel import GiveBack, Outputs, Stop
 from berth.model.pod_status import PodStatus
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -74,11 +78,14 @@ class _Supervision:
         self._inputs = [control, signals]
         self._status = PodStatus(seq=order.seq, supervisor=os.getpid())
         self._cgroup: PodCgroup | None = None
+        self._channel: Channel | None = None
         self._command = 0
         self._exit_time = math.inf
         self._kill_time = math.inf
         self._oom_look_time = math.inf
         self._terminated = False
+        # A command with a channel says when it is time.
+        self._owes_sigterm = False
         self._leftovers: set[psutil.Process] = set()
         self._cpu_seconds = 0.0
         self._peak_bytes = 0
@@ -115,6 +122,11 @@ class _Supervision:
             stack.callback(self._cgroup.remove)
             self._cgroup.create(order.limits)
             self._oom_look_time = time.monotonic() + _LOOK_FOR_OOM_SECONDS
+        if order.greeting:
+            self._channel, status.channel = Channel(order.greeting), "opening"
+            stack.callback(self._channel.close)
+            self._inputs.append(self._channel.fileno())
+        stdin = self._channel.theirs.fileno() if self._channel else 0
         # A pipe and not the file, which `> /dev/stderr` would empty.
         self._output, pipe = os.pipe()
         stack.callback(os.close, self._output)
@@ -123,9 +135,11 @@ class _Supervision:
             self._inputs.append(self._output)
             if owner is not None:
                 os.fchown(pipe, owner, -1)  # Opening /dev/stderr needs a right to the pipe.
-            self._command, status.outputs = spawn(order, pipe, self._cgroup)
+            self._command, status.outputs = spawn(order, stdin, pipe, self._cgroup)
         finally:
             os.close(pipe)
+            if self._channel:
+                self._channel.theirs.close()
         # A full disk must not leave the command without a supervisor.
         with suppress(OSError, psutil.Error):
             status.pid = self._command
@@ -153,6 +167,7 @@ class _Supervision:
         if code < 0:
             status.exit_code = 128 - code
             status.message = f"killed by signal {-code} ({signal.strsignal(-code)})"
+        self._send_sigterm()
 
     def _act(self) -> float:
         """Do what is due, and return the seconds until something else may be."""
@@ -186,7 +201,15 @@ class _Supervision:
         return now + _LEFTOVER_SECONDS
 
     def _listen(self, seconds: float) -> None:
-        for source in select.select(self._inputs, [], [], seconds)[0]:
+        channel = self._channel
+        outputs = [channel] if channel and channel.unsent else []
+        readable, writable, _ = select.select(self._inputs, outputs, [], seconds)
+        for each in writable:
+            each.flush()
+        for source in readable:
+            if channel and source == channel.fileno():
+                self._hear_command(channel)
+                continue
             try:
                 data = os.read(source, _CHUNK)
             except BlockingIOError:  # The control pipe has a new agent.
@@ -194,16 +217,48 @@ class _Supervision:
             if not data:
                 self._inputs.remove(source)
             if source == self._control:
-                self._terminate(min(map(float, data.split()), default=self._order.grace))
+                self._hear_agent(data)
             elif source != self._signals:
                 self._log.write(data)
             elif any(number in data for number in STOP_SIGNALS):
                 self._terminate(self._order.grace)
 
+    def _hear_agent(self, data: bytes) -> None:
+        if not data:
+            self._terminate(self._order.grace)
+        for line in data.splitlines():
+            if not line.startswith(b"{"):
+                self._terminate(float(line))
+            elif self._channel:
+                self._channel.send(line)
+
+    def _hear_command(self, channel: Channel) -> None:
+        if (lines := channel.receive()) is None:
+            self._inputs.remove(channel.fileno())
+            self._channel = None
+            self._send_sigterm()
+        for line in lines or ():
+            if isinstance(line, GiveBack):
+                self._terminate(self._order.grace)
+            elif not isinstance(line, Outputs):
+                self._send_sigterm()
+            elif self._status.channel == "opening":
+                self._status.channel, self._status.outputs = "open", line.paths
+                with suppress(OSError):
+                    self._order.files.record(self._status)
+
     def _terminate(self, grace: float) -> None:
         self._kill_time = min(self._kill_time, time.monotonic() + grace)
         if not self._terminated and self._reap():
-            self._terminated = True
+            self._terminated = self._owes_sigterm = True
+            if self._channel and self._status.exit_code is None:
+                self._channel.send(msgspec.json.encode(Stop(grace)))
+            else:
+                self._send_sigterm()
+
+    def _send_sigterm(self) -> None:
+        if self._owes_sigterm:
+            self._owes_sigterm = False
             self._signal_all(signal.SIGTERM)
 
     def _signal_all(self, number: int) -> None:

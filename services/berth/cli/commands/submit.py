@@ -20,6 +20,7 @@ from berth.client.producer import BaseProducer, producer_for
 from berth.client.program import exported, variables
 from berth.client.requests import Request
 from berth.client.server import Target
+from berth.client.spellings import node_range
 from berth.client.submissions import (
     DEFAULT_QUEUE,
     ArrayRequest,
@@ -32,9 +33,12 @@ from berth.client.values import NotAdmitted
 from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
 from berth.model.text import first_few
+from berth.slurm.submitting.script import has_directives
 
 _GPU = "nvidia.com/gpu"
 _LEAST_LIKELY_BYTES = 1 << 20
+_WORDS_BEFORE_A_SCRIPT = 4
+_SCRIPT_HEAD_BYTES = 64 << 10
 
 
 @click.command(cls=TakesTaskIds, context_settings={"allow_interspersed_args": False})
@@ -81,7 +85,7 @@ _LEAST_LIKELY_BYTES = 1 << 20
     "--nodes",
     "-N",
     metavar="N[-MAX]",
-    callback=checked(read.node_range),
+    callback=checked(node_range),
     help="One pod on each of this many nodes, in place of --count.",
 )
 @click.option("--within", metavar="LEVEL", help="All pods in one rack, or other topology level.")
@@ -291,12 +295,27 @@ def _workload(
         fields["array"] = {**array, "max_failures": max_failures}
     elif max_failures is not None or fields["after_each"]:
         raise click.UsageError("--max-failures and --after-each need --array.")
+    _warn_of_directives(command, fields["chdir"])
     if fields["chdir"] is None:
         _warn_of_relative_files(command)
     fields |= {name: fields[name] or None for name in ("retry_on_timeout", "gates")}
     fields |= {"command": command or None, "env": (export or {}) | env or None}
     fields["requests"] = requests or {"cpu": 1}
     return cast(Workload, fields)
+
+
+def _warn_of_directives(command: Sequence[str], chdir: Path | None) -> None:
+    """The script is the program, or one of the first words after a shell."""
+    for word in command[:_WORDS_BEFORE_A_SCRIPT]:
+        with suppress(OSError, ValueError):
+            if (path := Path(chdir or "", word)).is_file():
+                with path.open("rb") as file:
+                    if has_directives(file.read(_SCRIPT_HEAD_BYTES)):
+                        note(
+                            f"Warning: {word} has #SBATCH lines, which `berth submit` ignores. "
+                            "`berth slurm install DIR` gives an sbatch that reads them."
+                        )
+                        return
 
 
 def _warn_of_relative_files(command: Sequence[str]) -> None:

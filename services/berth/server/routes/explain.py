@@ -4,6 +4,7 @@ from msgspec.structs import asdict
 
 from berth.client.values import End
 from berth.log.base import LogUnavailable
+from berth.model.details import DetailsPage, DetailsQuery
 from berth.model.events import with_index
 from berth.model.explanation import Explanation, OwnExplanation
 from berth.model.indexes import split_task_id
@@ -35,6 +36,21 @@ async def get_workload(call: Call) -> Explanation | End:
     task = split_task_id(found.id) if spec.id != found.id else None
     payload = with_index(spec.payload, task[1]) if task else spec.payload
     return OwnExplanation(**asdict(found), payload=payload)
+
+
+@routes.add("POST", "/details", Access.USER, body=DetailsQuery, reply=DetailsPage)
+async def get_details(call: Call) -> DetailsPage:
+    """What the listing leaves out, for up to 500 workloads: their limits and their attempts.
+
+    The owner and the admins also get the `notes` of a payload.
+    """
+    query: DetailsQuery = await call.body(DetailsQuery)
+    async with call.allowance.turn:
+        page = await call.backend.queries.details(query)
+    for each in page.items:
+        if each and not call.caller.may_act_for(each.user):
+            each.notes = {}
+    return page
 
 
 async def _require_last_owner(call: Call, id: str) -> None:

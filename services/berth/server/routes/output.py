@@ -5,12 +5,15 @@ from contextlib import aclosing
 
 from aiohttp import web
 
+from berth.client.messages import deliver
 from berth.client.output_stream import OutputStream
 from berth.client.timelines import from_history
 from berth.log.base import LogError, LogUnavailable
+from berth.model.api import Problem
 from berth.model.errors import NotFound
-from berth.model.output import OutputLine, OutputNote, OutputQuery
-from berth.server.routing import Access, Call, Routes
+from berth.model.history import WorkloadRecord
+from berth.model.output import Delivery, JobMessage, OutputLine, OutputNote, OutputQuery
+from berth.server.routing import Access, Call, HttpError, Routes
 from berth.wire.codec import encode
 
 routes = Routes()
@@ -30,10 +33,7 @@ async def read_output(call: Call) -> web.StreamResponse:
     A line has a chunk of one pod's output, or a `note` for the reader. An array gives its tasks'.
     """
     id, query, backend = call.path["id"], call.query(OutputQuery), call.backend
-    await backend.history.fresh()
-    if (record := backend.history.find(id)) is None:
-        raise NotFound(" ".join([f"No workload {id} is known.", *backend.history.warnings()]))
-    call.require_owner(id, record.user)
+    record = await _own_record(call)
 
     def is_static(node: str) -> bool:
         status = backend.mirror.engine.view.survey().node(node)
@@ -52,3 +52,32 @@ async def read_output(call: Call) -> web.StreamResponse:
     async with from_history(backend.history, record) as timeline:
         stream = OutputStream(backend.output, timeline, query, call.caller.user, is_static)
         return await call.stream(batches(stream))
+
+
+@routes.add(
+    "POST",
+    "/workloads/{id}/message",
+    Access.USER,
+    body=JobMessage,
+    reply=Delivery,
+    other_replies={409: Problem},
+)
+async def send_message(call: Call) -> Delivery:
+    """Hand a line of text to your running command, if it has a `runnerChannel`."""
+    message: JobMessage = await call.body(JobMessage)
+    record = await _own_record(call)
+    last = record.attempts[-1] if record.attempts else None
+    if last is None or last.released_time is not None or not last.nodes:
+        raise HttpError(409, f"{record.id} does not run on any node now")
+    run = next(iter(last.nodes)), last.admission_seq, last.attempt
+    await deliver(call.backend.output, call.caller.user, record.id, run, message.text)
+    return Delivery(node=run[0])
+
+
+async def _own_record(call: Call) -> WorkloadRecord:
+    id, history = call.path["id"], call.backend.history
+    await history.fresh()
+    if (record := history.find(id)) is None:
+        raise NotFound(" ".join([f"No workload {id} is known.", *history.warnings()]))
+    call.require_owner(id, record.user)
+    return record

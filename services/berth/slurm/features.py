@@ -1,0 +1,41 @@
+"""A node's features are its labels: `gpu=a100` is the feature `a100`, and `ib=true` is `ib`."""
+
+from collections.abc import Mapping
+
+from berth.model.config import Config
+from berth.model.status import NodeStatus
+
+_FLAGS = ("", "true")
+
+
+def feature_of(key: str, value: str) -> str:
+    return key if value in _FLAGS else value
+
+
+def features_of(node: NodeStatus) -> list[str]:
+    labels = sorted(node.labels.items())
+    return list(dict.fromkeys(feature_of(key, v) for key, v in labels if v != node.node))
+
+
+def gpu_type(node: NodeStatus) -> str | None:
+    named = (v for key, v in sorted(node.labels.items()) if "gpu" in key or "accelerator" in key)
+    return next((value for value in named if value not in _FLAGS), None)
+
+
+def has_labels(node: NodeStatus, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= node.labels.items()
+
+
+def nodes_of(queue: str, config: Config, nodes: list[NodeStatus]) -> list[NodeStatus]:
+    """Those of its own flavors. One with no quotas may use any."""
+    quotas = config.queues[queue].quotas if queue in config.queues else ()
+    flavors = [config.flavors.get(quota.flavor) for quota in quotas]
+    wanted = [flavor.node_labels if flavor else {} for flavor in flavors] or [{}]
+    return [node for node in nodes if any(has_labels(node, labels) for labels in wanted)]
+
+
+def queue_named(name: str, config: Config) -> str | None:
+    """The queue that has this name or alias."""
+    if name in config.queues:
+        return name
+    return next((each for each, queue in config.queues.items() if name in queue.aliases), None)

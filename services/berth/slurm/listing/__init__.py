@@ -1,0 +1,1 @@
+"""Jobs and nodes, in Slurm's words and formats."""

@@ -1,0 +1,151 @@
+"""The parts of `scontrol` that need the pool."""
+
+from berth.client.submissions import cordoning, gate_change, priority_change
+from berth.model.events import DEFAULT_GATE
+from berth.model.text import plain
+from berth.runtime.clock import wall_clock
+from berth.slurm.hostlist import expand
+from berth.slurm.ids import shown_id
+from berth.slurm.job import streams
+from berth.slurm.listing import records
+from berth.slurm.listing.changing import UNKNOWN, change, tell
+from berth.slurm.listing.finding import MIN_JOB_AGE_SECONDS, Filters, add_details, find_jobs, ids_of
+from berth.slurm.listing.nodes import partitions
+from berth.slurm.listing.states import CODES
+from berth.slurm.pool import Pool
+from berth.slurm.submitting.values import integer, read
+from berth.slurm.terminal import SlurmError, complain
+
+_DISABLED = "Requested operation is presently disabled"
+_NODE_CHANGES = {
+    "drain": False,
+    "draining": False,
+    "down": True,
+    "resume": None,
+    "undrain": None,
+    "idle": None,
+}
+
+
+async def show(pool: Pool, what: str, name: str | None, *, one_line: bool) -> int:
+    if what == "config":
+        grace = (await pool.config()).settings.eviction_grace_seconds
+        print("\n".join(records.of_config(pool.name, grace)))
+        return 0
+    found = await {"jobs": _jobs, "nodes": _nodes, "partitions": _partitions}[what](pool, name)
+    for lines in found:
+        print(" ".join(map(plain, lines)) if one_line else "\n   ".join(map(plain, lines)) + "\n")
+    if not found:
+        print(f"No {what} in the system")
+    return 0
+
+
+async def _jobs(pool: Pool, id: str | None) -> list[list[str]]:
+    since = None if id else wall_clock() - MIN_JOB_AGE_SECONDS * 1000
+    jobs = await find_jobs(pool, Filters(ids_of([id] if id else []), CODES.keys(), since=since))
+    if id and not jobs:
+        raise SlurmError(f"slurm_load_jobs error: {UNKNOWN}", is_bare=True)
+    await add_details(pool, jobs, admitted=True)
+    return list(map(records.of_job, jobs))
+
+
+async def _nodes(pool: Pool, names: str | None) -> list[list[str]]:
+    nodes = {node.node: node for node in await pool.nodes()}
+    members = {each.name: {node.node for node in each.nodes} for each in await partitions(pool)}
+    found = []
+    for name in expand(names) if names else nodes:
+        if name not in nodes:
+            raise SlurmError(f"Node {name} not found", is_bare=True)
+        found.append(records.of_node(nodes[name], [p for p in members if name in members[p]]))
+    return found
+
+
+async def _partitions(pool: Pool, name: str | None) -> list[list[str]]:
+    known = await partitions(pool)
+    found = [each for each in known if name in (None, each.name, *each.queue.aliases)]
+    if name and not found:
+        raise SlurmError(f"Partition {name} not found", is_bare=True)
+    return list(map(records.of_partition, found))
+
+
+async def ping(pool: Pool) -> int:
+    warnings = (await (await pool.queries()).outline()).warnings
+    print(f"Slurmctld(primary) at {pool.name} is {'DOWN' if warnings else 'UP'}")
+    return int(bool(warnings))
+
+
+async def hold(pool: Pool, jobs: list[str], *, held: bool) -> int:
+    ids, problems = await _live(pool, jobs)
+    requests = [gate_change(id, DEFAULT_GATE, pool.tenant, held=held, operator=False) for id in ids]
+    return _report(problems | await change(pool, requests))
+
+
+async def requeue(pool: Pool, given: list[str], *, holds: bool) -> int:
+    ids, problems = await _live(pool, given)
+    jobs = await find_jobs(pool, Filters(ids)) if ids else []
+    await add_details(pool, jobs)
+    for job in jobs:
+        if job.note("requeue", "1") != "1":
+            problems[job.id] = _DISABLED
+        elif job.state == "PENDING" and not job.status.array and not holds:
+            problems[job.id] = "Job is pending execution"
+    jobs = [job for job in jobs if job.id not in problems]
+    if holds:
+        gates = [
+            gate_change(j.status.id, DEFAULT_GATE, pool.tenant, held=True, operator=False)
+            for j in jobs
+        ]
+        problems |= await change(pool, gates)
+    running = [job for job in jobs if job.state == "RUNNING" and job.id not in problems]
+    return _report(problems | await tell(pool, running, streams.REQUEUE))
+
+
+async def update(pool: Pool, settings: dict[str, str]) -> int:
+    if nodes := settings.pop("nodename", None):
+        return await _update_nodes(pool, expand(nodes), settings)
+    if not (job := settings.pop("jobid", None) or settings.pop("job", None)):
+        raise SlurmError("No valid entity in update command: give JobId= or NodeName=")
+    if len(settings) != 1 or not settings.keys() <= {"priority", "nice"}:
+        names = ", ".join(settings.keys() - {"priority", "nice"}) or "this"
+        raise SlurmError(
+            f"Update of {names} is not supported: only a job's Priority or its Nice can change. "
+            "Cancel it and submit it again."
+        )
+    priority = (read(settings, "priority", integer) or 0) - (read(settings, "nice", integer) or 0)
+    ids, problems = await _live(pool, [job])
+    return _report(
+        problems | await change(pool, [priority_change(id, priority, pool.tenant) for id in ids])
+    )
+
+
+async def _update_nodes(pool: Pool, names: list[str], settings: dict[str, str]) -> int:
+    state, reason = settings.pop("state", "").lower(), settings.pop("reason", None)
+    if settings or state not in _NODE_CHANGES:
+        raise SlurmError(
+            "Only a node's State can be updated: to DRAIN, DOWN or RESUME, with a Reason"
+        )
+    if unknown := set(names) - {node.node for node in await pool.nodes()}:
+        raise SlurmError(f"Invalid node name specified: {min(unknown)}")
+    evicts = _NODE_CHANGES[state]
+    requests = [
+        cordoning(n, cordoned=evicts is not None, drain=bool(evicts), reason=reason) for n in names
+    ]
+    return _report(await change(pool, requests), "node")
+
+
+async def _live(pool: Pool, jobs: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The bus would keep a request about an unknown id for the job that gets it."""
+    ids = [pool.full_id(id) for id in ids_of(jobs)]
+    known = await pool.details(ids)
+    problems = {
+        shown_id(pool.own_id(id)): "Job has already finished" if id in known else UNKNOWN
+        for id in ids
+        if id not in known or not known[id].is_live
+    }
+    return [id for id in ids if id in known and known[id].is_live], problems
+
+
+def _report(problems: dict[str, str], kind: str = "job") -> int:
+    for name, problem in problems.items():
+        complain(SlurmError(f"{problem} for {kind} {name}", is_bare=True))
+    return int(bool(problems))

@@ -1,0 +1,39 @@
+"""What each installed command runs."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from berth.model.errors import BerthError
+from berth.slurm.terminal import SlurmError, complain
+
+
+def main(command: str) -> NoReturn:
+    """Tools call these in loops, so no time goes to collecting the garbage of imports."""
+    sys.argv[0] = command
+    try:
+        gc.disable()
+        module = import_module(f"berth.slurm.commands.{command}")
+        gc.freeze()
+        gc.set_threshold(100_000)
+        gc.enable()
+        status = module.main(sys.argv[1:])
+        sys.stdout.flush()
+    except BerthError as error:
+        complain(error)
+        status = error.status if isinstance(error, SlurmError) else 1
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        complain(SlurmError(f"{where}{error.strerror or error}"))
+        status = 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)

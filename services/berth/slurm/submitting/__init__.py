@@ -1,0 +1,1 @@
+"""From a script and its options to a workload."""

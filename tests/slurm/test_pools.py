@@ -1,0 +1,64 @@
+"""Slurm's commands in pools of other kinds."""
+
+import pytest
+
+from tests.slurm.cluster import CONFIG, Cluster
+from tests.support.processes import wait_until
+
+pytestmark = pytest.mark.integration
+
+
+def test_on_kafka(berth, kafka_bus, tmp_path):
+    slurm = Cluster(berth, kafka_bus, tmp_path)
+    script = "srun sh -c 'trap \"echo heard; exit 0\" USR1; echo on >>on; sleep 100 & wait'"
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
+    job = slurm.out("sbatch --parsable -N2 -t 5 -o out job.sh")
+    wait_until(lambda: slurm.out("cat on | wc -l") == "2")
+    assert slurm.out("squeue -h -o '%i %T %N %l'") == f"{job} RUNNING n[1-2] 5:00"
+    slurm.run(f"scancel -s USR1 {job}")
+    wait_until(lambda: slurm.out("sacct -nXP -o State,Timelimit") == "COMPLETED|00:05:00")
+    assert (tmp_path / "out").read_text() == "heard\nheard\n"
+    assert slurm.out("srun -Q rev", input="abc\n") == "cba"
+
+
+def test_a_job_past_its_queues_limit_is_warned_and_then_times_out(berth, embedded_bus, tmp_path):
+    config = CONFIG | {"queues": {"default": {"maxRuntimeSeconds": 8}}}
+    slurm = Cluster(berth, embedded_bus, tmp_path, config)
+    script = "trap 'echo warned' USR1; sleep 100 & wait; wait"
+    done = slurm.run(f'sbatch -W --signal=B:USR1@4 -o out --wrap "{script}"', check=False)
+    warned, ended = (tmp_path / "out").read_text().splitlines()
+    assert (done.returncode, warned) == (1, "warned") and "DUE TO TIME LIMIT" in ended
+    assert slurm.out("sacct -nP -o State,ExitCode").split() == ["TIMEOUT|0:0", "CANCELLED|0:15"]
+
+
+def test_a_tenant_has_plain_numbers(berth, embedded_bus, tmp_path):
+    config = CONFIG | {"queues": {"default": {"tenant": "lab"}}}
+    slurm = Cluster(berth, embedded_bus, tmp_path, config)
+    slurm.env["BERTH_TENANT"] = "lab"
+    first = slurm.out("sbatch --parsable -H -a 1-2 --wrap 'echo $SLURM_ARRAY_JOB_ID'")
+    assert slurm.out("squeue -h -o %i") == f"{first}_[1-2]"
+    slurm.run(f"scontrol release {first}; sbatch -W -d afterok:{first} --wrap true")
+    assert slurm.out(f"cat slurm-{first}_2.out") == first
+    assert slurm.out(f"sacct -nXP -j {first}_1 -o JobID,State") == f"{first}_1|COMPLETED"
+
+
+def test_a_job_goes_on_through_a_restart_of_its_agent(berth, embedded_bus, tmp_path):
+    slurm = Cluster(berth, embedded_bus, tmp_path, node_options=["--keep-jobs"])
+    script = "trap 'echo heard; exit 0' USR1; touch ready; sleep 100 & wait"
+    job = slurm.out(f'sbatch --parsable -w n2 -o out --wrap "{script}"')
+    wait_until((tmp_path / "ready").exists)
+    slurm.second.stop()
+    berth.spawn(slurm.second.args, env=slurm.env).wait_for("took over")
+    slurm.run(f"scancel -b -s USR1 {job}")
+    wait_until(lambda: slurm.out(f"sacct -nXP -j {job} -o State,Restarts") == "COMPLETED|0")
+    assert (tmp_path / "out").read_text() == "heard\n"
+
+
+def test_with_no_scheduler_nothing_is_submitted(berth, embedded_bus, tmp_path):
+    slurm = Cluster(berth, embedded_bus, tmp_path)
+    slurm.server.process.stop()
+    refused = slurm.run("sbatch --wrap true", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "") and "no scheduler" in refused.stderr
+    berth.spawn(slurm.server.process.args, env=slurm.env)
+    job = slurm.out("sbatch --parsable --hold --wrap true")
+    assert slurm.out("squeue -h -t all -o %i") == job
