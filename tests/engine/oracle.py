@@ -48,11 +48,11 @@ class ExhaustivePicker:
 
     def _in_order(self, queue):
         line = sorted((w for w in queue.pending if w.phase is Phase.WAITING), key=in_rank_order)
-        hold = self._state.holds.of.get(queue)
+        holds = self._state.holds.of.get(queue)
         if queue.strict:
             return line[:1]
-        if hold and self._state.settings.backfill_order == "ShortestFirst":
-            behind = line.index(hold.workload) + 1
+        if holds and self._state.settings.backfill_order == "ShortestFirst":
+            behind = line.index(holds[0].workload) + 1
             return line[:behind] + sorted(line[behind:], key=shortest_first)
         return line
 

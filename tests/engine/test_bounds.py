@@ -89,7 +89,7 @@ def test_a_step_that_ends_between_the_tries_of_a_search_changes_no_decision(monk
         return plan
 
     def decisions():
-        return [list(busy(seed, seed % 2, twin=False))[-1].decisions for seed in range(8)]
+        return [list(busy(seed, seed % 2, twin=False))[-1].decisions for seed in range(12)]
 
     monkeypatch.setattr(Search, "largest", run_out)
     whole = decisions()

@@ -124,8 +124,11 @@ def test_a_retry_goes_to_another_node_where_there_is_one(pool):
     fleet(pool, [stats("n1", cpu=1), stats("n2", cpu=1)])
     pool.submit("job", cpu=1, maxRetries=2)
 
-    assert pool.tell("completed", "job", outcome="Failed")[1] == "admitted job#2 on n2"
-    assert pool.tell("completed", "job", outcome="Failed")[1] == "admitted job#3 on n1"
+    assert pool.tell("completed", "job", outcome="Failed") == ["requeued job#1"]
+    assert pool.wait(1) == ["admitted job#2 on n2"]
+    assert pool.tell("completed", "job", outcome="Failed") == ["requeued job#2"]
+    assert pool.wait(2.999) == []
+    assert pool.wait(3) == ["admitted job#3 on n1"]
 
 
 def test_adopted_work_keeps_its_devices_on_a_node_that_reports_later(pool):

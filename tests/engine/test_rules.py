@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.engine.admission.rules import Blocked, Rule
+from berth.engine.admission.rules import Blocked, Rule, Words
 from berth.model.status import WaitReason
 from tests.engine.harness import Pool, queue, submission
 
@@ -16,7 +16,7 @@ class TwoAtATime(Rule):
         return Blocked(TOO_MANY) if request.queue.admitted >= 2 else None
 
     def explain(self, request, explanation):
-        return f"{request.queue.name} already runs two", ["Wait for one of them to end."]
+        return Words(f"{request.queue.name} already runs two", ["Wait for one of them to end."])
 
 
 class LongWorkAtNight(Rule):

@@ -70,6 +70,12 @@ WAITS = {
         [*NODES, submission("job", cpu=1, count=2, uniformityLabel="rack")],
         "one value of rack",
     ),
+    "NoTopology": (
+        {"a": queue(cpu=9)},
+        {},
+        [submission("job", cpu=1, pods={"topology": {"required": "node"}})],
+        "does not choose nodes",
+    ),
     "ReservedForOther": ({"a": queue(cpu=2)}, {}, [OTHER, BIG, 300, JOB], "held for big"),
     "AwaitingVictims": (
         {"a": queue(cpu=1, within="LowerPriority")},

@@ -28,10 +28,14 @@ class Violation(AssertionError):
 
 
 @lru_cache(maxsize=65536)
-def milli(quantity):
-    """A Kubernetes quantity in thousandths, rounded up."""
+def exactly(quantity):
+    """A Kubernetes quantity in thousandths."""
     number, suffix = re.fullmatch(r"(.*?)([KMGTPE]i|[numkMGTPE])?", str(quantity)).groups()
-    return math.ceil(Fraction(number) * SUFFIXES.get(suffix, 1) * 1000)
+    return Fraction(number) * SUFFIXES.get(suffix, 1) * 1000
+
+
+def milli(quantity):
+    return math.ceil(exactly(quantity))
 
 
 def parsed(message):
@@ -398,7 +402,9 @@ class Auditor:
         if not (wishes.get("minCount") or most) <= pods["count"] <= most:
             self.fail(f"{name} is admitted with {pods['count']} pods of {most}")
         for resource, amount in wishes.get("requests", {}).items():
-            if milli(pods["requests"].get(resource, 0)) != milli(amount):
+            # A share of a device may be rounded down.
+            less = milli(amount) - milli(pods["requests"].get(resource, 0))
+            if less not in (0, resource != "cpu" and milli(amount) != exactly(amount)):
                 self.fail(f"{name} is admitted with other requests than it made, in {resource}")
 
     def check_flavor(self, name, wishes, flavor):

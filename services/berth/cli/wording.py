@@ -20,6 +20,7 @@ _EXCLUSIONS = {
         "has maintenance before it would end",
         "have maintenance before it would end",
     ),
+    NodeReason.AVOIDED: ("is avoided after failures", "are avoided after failures"),
     NodeReason.NO_UNIFORMITY_LABEL: ("lacks the label {}", "lack the label {}"),
     NodeReason.TOO_SMALL: (
         "has too little {} even when empty",

@@ -126,6 +126,15 @@ class NodePressure(Section, frozen=True):
     reopen_after_seconds: Seconds = 300
 
 
+class BrokenNodes(Section, frozen=True):
+    """What follows when work fails on a node."""
+
+    failures: Annotated[int, Meta(ge=1, le=1000)] = 5
+    close_seconds: PositiveSeconds = 600
+    max_closed_percent: Percent = 25
+    avoid_seconds: Seconds = 14400
+
+
 class Settings(Section, frozen=True):
     placement: Literal["None", "Pack", "Spread"] = "None"
     fair_sharing: bool = False
@@ -149,6 +158,7 @@ class Settings(Section, frozen=True):
     # How long a workload waits for an id in its `after` that the pool does not know.
     dependency_wait_seconds: Seconds = 300
     topology_levels: Levels = ()
+    broken_nodes: BrokenNodes | None = BrokenNodes()
 
 
 class Config(Section, frozen=True):

@@ -37,6 +37,15 @@ class QuotaFinding(View, kw_only=True):
     shortfall: Amount | None = None
 
 
+class DomainFinding(View, kw_only=True):
+    """The roomiest domain of the level that a pod set must keep to. With no level, the fleet."""
+
+    level: str | None = None
+    path: list[str] = []
+    # In pods, counting only whole slices.
+    room: int
+
+
 class NodeFinding(View, kw_only=True):
     """Where the pods of one pod set could go, with the labels of `flavors`."""
 
@@ -47,6 +56,15 @@ class NodeFinding(View, kw_only=True):
     usable: int
     total: int
     excluded: list[ExcludedNodes] = []
+    domain: DomainFinding | None = None
+
+
+class Ahead(View, kw_only=True):
+    """One user's part of the line before a workload, among its first 500 submissions."""
+
+    user: str | None = None
+    first: str
+    workloads: int
 
 
 class Eviction(View, kw_only=True):
@@ -86,6 +104,7 @@ class Explanation(View, kw_only=True):
     waiting_since: int | None = None
     position: int | None = None
     line_length: int | None = None
+    ahead: list[Ahead] = []
     wants: list[Want] = []
     quota: list[QuotaFinding] = []
     node_findings: list[NodeFinding] = []
@@ -102,6 +121,8 @@ class Explanation(View, kw_only=True):
     # When room is or will be held for it, and the latest start that this promises, if known.
     reserved_from: int | None = None
     latest_start: int | None = None
+    # If its line goes in order, all work runs to its limit, and no more comes.
+    likely_start: int | None = None
     nodes: PodsByNode = {}
     last_eviction: Eviction | None = None
     outcome: Outcome | None = None
@@ -109,8 +130,10 @@ class Explanation(View, kw_only=True):
     # Of the last attempt that has ended, if its reports said.
     usage: Usage | None = None
     history: list[HistoryEntry] = []
-    # Sentences, each a change that would get it started sooner.
+    # Sentences, each a change that would get it started sooner. The submitter's own come first.
     remedies: list[str] = []
+    # Those of them that only an operator can make.
+    operator_remedies: list[str] = []
 
 
 class OwnExplanation(Explanation, kw_only=True):

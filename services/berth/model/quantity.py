@@ -17,10 +17,15 @@ _QUANTITY = re.compile(
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY_PREFIXES = "KMGTPE"
 _MAX_LENGTH = 100
+_NO_DEVICES = "cpu", "memory"
+_HAIR = 10**9
 
 
-def parse_quantity(value: object) -> int:
-    """Read a Kubernetes quantity, such as `2`, `"500m"` or `"16Gi"`, rounding up to thousandths."""
+def parse_quantity(value: object, is_device: bool = False) -> int:
+    """Read a Kubernetes quantity, such as `2`, `"500m"` or `"16Gi"`, rounding up to thousandths.
+
+    A share of one device rounds down, so that n of 1/n fit.
+    """
     if type(value) is int and 0 <= value <= MAX_AMOUNT:
         return value * MILLI
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
@@ -42,6 +47,10 @@ def parse_quantity(value: object) -> int:
     # Past these bounds the result is the same, and `1e999999` must not be worked out in full.
     power = max(-2 * _MAX_LENGTH, min(power, _MAX_LENGTH))
     milli: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    if is_device and power < 0 and (rest := digits % (scale := 10**-power)) and milli > 1:
+        # Floating point can be off by a hair either way, as in 0.1 + 0.2 and 0.7 - 0.4.
+        is_just_over, is_just_under = rest * _HAIR < scale, (scale - rest) * _HAIR < scale
+        milli -= is_just_over or (milli <= MILLI and not is_just_under)
     if milli > MAX_AMOUNT * MILLI:
         raise ValueError(f"the amount {text} is over the limit of 2^63")
     return milli
@@ -91,7 +100,7 @@ class Resources(Mapping[str, int]):
             if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
                 raise ValueError(f"a resource's name must have 1 to {MAX_NAME_LENGTH} characters")
             try:
-                milli[name] = parse_quantity(quantity)
+                milli[name] = parse_quantity(quantity, is_device=name not in _NO_DEVICES)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         return cls(milli)

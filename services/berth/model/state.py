@@ -79,6 +79,8 @@ class Run(Stored, gc=False):
     lease: int | None = None
     renewed: int | None = None
     cancelled_by: str | None = None
+    # The node in whose streak its failure counts.
+    failed_on: str | None = None
 
 
 class PastAttempt(Stored, gc=False):
@@ -89,6 +91,7 @@ class PastAttempt(Stored, gc=False):
     eviction: Eviction | None = None
     failed: bool = False
     usage: Usage | None = None
+    failed_on: str | None = None
 
 
 class Cancellation(Stored, gc=False):
@@ -155,6 +158,8 @@ class Progress(Stored):
     # Of its submission as it was sent, if its queue's defaults have changed that since.
     digest: int | None = None
     waits: Waits | None = None
+    # In line: the longest time that it was to wait for better nodes, and has.
+    waited: int = 0
 
 
 class Ending(Stored, gc=False):
@@ -218,6 +223,25 @@ class EarlyGates(Stored, gc=False):
     held: dict[str, bool]
 
 
+class Streak(Stored):
+    """The workloads that have failed on a node since one last succeeded there."""
+
+    since: int
+    last: int
+    count: int = 0
+    # By owner, those that were part of a line of work, and have not failed elsewhere too.
+    in_a_row: dict[str, int] = {}
+    # How many have succeeded elsewhere.
+    proofs: int = 0
+    # For the owners of those that had no retry: whether other work of theirs has succeeded since.
+    owners: dict[str, bool] = {}
+    # Until when the node rests or is closed, and how often it has.
+    until: int | None = None
+    is_closed: bool = False
+    rests: int = 0
+    closings: int = 0
+
+
 class NodeFacts(Stored):
     name: str
     # False for a node that has been cordoned or has adopted work, but has not been heard from.
@@ -244,6 +268,9 @@ class NodeFacts(Stored):
     fault: str | None = None
     cordon_reason: str | None = None
     maintenance: Maintenance | None = None
+    device_groups: dict[str, tuple[tuple[int, ...], ...]] = {}
+    faulty_devices: dict[str, tuple[int, ...]] = {}
+    streak: Streak | None = None
 
 
 class Bucket(Stored, gc=False):

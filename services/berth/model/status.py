@@ -29,6 +29,7 @@ class WaitReason(OpenEnum):
     AWAITING_VICTIMS = "AwaitingVictims"
     SEARCH_CUT_SHORT = "SearchCutShort"
     DECISION_TOO_LARGE = "DecisionTooLarge"
+    NO_TOPOLOGY = "NoTopology"
     # With these it is ineligible, and does not wait for room.
     GATED = "Gated"
     AWAITING_DEPENDENCY = "AwaitingDependency"
@@ -56,6 +57,7 @@ class NodeReason(OpenEnum):
     SELECTOR_MISMATCH = "SelectorMismatch"
     AFFINITY_MISMATCH = "AffinityMismatch"
     MAINTENANCE = "Maintenance"
+    AVOIDED = "Avoided"
     NO_UNIFORMITY_LABEL = "NoUniformityLabel"
     TOO_SMALL = "TooSmall"
     INSUFFICIENT = "Insufficient"
@@ -159,6 +161,10 @@ class NodeStatus(View, kw_only=True):
     reason: str | None = None
     start_time: int | None = None
     end_time: int | None = None
+    # By device resource, the indexes that are out of use.
+    faulty_devices: dict[str, tuple[int, ...]] = {}
+    # When it is tried again, after work has kept failing on it.
+    retry_time: int | None = None
 
 
 class PoolStatus(View, kw_only=True):

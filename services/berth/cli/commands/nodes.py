@@ -86,6 +86,8 @@ def _state(status: NodeStatus) -> str:
         detail += f" from {local_time(status.start_time)}"
     if status.end_time is not None:
         detail += f" until {local_time(status.end_time)}"
+    if status.retry_time is not None:
+        detail += f", to be tried again at {local_time(status.retry_time)}"
     detail = ": ".join(filter(None, (detail, status.reason)))
     return f"{status.state} ({detail})" if detail else status.state
 

@@ -10,7 +10,7 @@ from berth.cli.terminal import print_json, say
 from berth.cli.wording import excluded_because, local_time, pods_on_nodes
 from berth.client.server import Target
 from berth.model.decisions import ArrayFinished, Finished, Rejected
-from berth.model.explanation import Explanation
+from berth.model.explanation import Ahead, Explanation
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
@@ -61,6 +61,8 @@ def _lines(found: Explanation) -> Iterator[str]:
     yield found.summary
     yield f"  {_standing(found)}"
     sections = {
+        "Ahead": [", ".join(map(_part_of_line, found.ahead))] if found.ahead else [],
+        "Next": _next(found),
         "Wants": _wants(found),
         "Gates": [", ".join(found.gates)] if found.gates else [],
         "Runs on": [pods_on_nodes(found.nodes)] if found.nodes else [],
@@ -69,14 +71,14 @@ def _lines(found: Explanation) -> Iterator[str]:
         "Preempt": [found.preemption] if found.preemption else [],
         "Awaits": [first_few(found.waits_for, 5)] if found.waits_for else [],
         "Cause": [found.root_cause] if found.root_cause else [],
-        "Next": _next(found),
         "Used": _used(found),
         "History": [f"{local_time(entry.time)} {entry.message}" for entry in found.history],
     }
     for heading, lines in sections.items():
         for index, line in enumerate(lines):
             yield f"  {'' if index else heading:<7} {line}"
-    yield from found.remedies
+    yield from (each for each in found.remedies if each not in found.operator_remedies)
+    yield from (f"For an operator: {each}" for each in found.operator_remedies)
     if found.state == "finished" and found.counts and found.counts.failed:
         yield f"`berth retry {found.id}` runs again the tasks that did not succeed."
 
@@ -89,6 +91,11 @@ def _standing(found: Explanation) -> str:
     if found.waiting_since is not None and found.attempt:
         text += f"; this wait began {format_duration(found.time - found.waiting_since)} ago"
     return f"{text}."
+
+
+def _part_of_line(ahead: Ahead) -> str:
+    more = f" and {ahead.workloads - 1:,} more" if ahead.workloads > 1 else ""
+    return f"{ahead.first}{more}" + (f" of {ahead.user}" if ahead.user else "")
 
 
 def _ordinal(number: int) -> str:
@@ -145,3 +152,6 @@ def _next(found: Explanation) -> Iterator[str]:
     if found.latest_start is not None:
         delay = format_duration(found.latest_start - found.time)
         yield f"It starts by {local_time(found.latest_start)} at the latest, in {delay}"
+    elif found.likely_start is not None:
+        delay = format_duration(found.likely_start - found.time)
+        yield f"Going by the time limits, it is likely to start in {delay}"

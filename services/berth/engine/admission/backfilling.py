@@ -17,10 +17,13 @@ from berth.engine.quota.accounts import Account
 from berth.engine.workloads.workload import LAST_RANK, Workload
 
 
-def holds_on(request: Request, slot: Account | None) -> tuple[OwnHold, SeniorHold]:
-    """The two holds that can bind a workload in a root's slot or, with None, on the nodes."""
+def holds_on(request: Request, slot: Account | None, borrows: bool = True) -> list[Position]:
+    """The holds that can bind a workload in a root's slot or, with None, on the nodes."""
     holds, queue = request.pool.holds, request.queue
-    return OwnHold(holds, queue), SeniorHold(holds, queue.scope, slot)
+    found: list[Position] = [OwnHold(holds, queue, own.place) for own in holds.of.get(queue, ())]
+    if borrows:
+        found.append(SeniorHold(holds, queue.scope, slot))
+    return found
 
 
 class Backfilling:
@@ -31,14 +34,14 @@ class Backfilling:
         self.node_holder: Workload | None = None
         # Whose room it would use, on the promise to end in time.
         self.lender: Workload | None = None
+        self.counts_on_ending = True
         # Whether it passed a hold that a later workload of its queue might not.
         self.was_ahead = False
 
     def allows(self, account: Account, amount: int, level: int) -> bool:
         if not amount:
             return True
-        own, senior = holds_on(self._request, account.root)
-        for position in (own, senior) if level else (own,):
+        for position in holds_on(self._request, account.root, level > 0):
             holder = self._holder(position, level)
             if not holder or fits_beside(position, account, amount).is_met():
                 continue
@@ -69,7 +72,7 @@ class Backfilling:
         return None
 
     def _ends_first(self, position: Position, holder: Workload) -> bool:
-        if ends_first(position, self._request.workload).is_met():
+        if self.counts_on_ending and ends_first(position, self._request.workload).is_met():
             self.lender = holder
             return True
         return False

@@ -90,7 +90,7 @@ def awaits_free_room(request: Request) -> list[Condition]:
     for choice in request.shape.minimums:
         lacking = [at_least(Free(a), n) for a, n in choice.demand.items() if not a.fits(n)]
         gang = request.gang_of(choice)
-        if gang and (room := lack_of_room(gang, gang.uniformity_label, counting)):
+        if gang and (room := lack_of_room(request, gang.needs, counting)):
             lacking.append(room)
         found.append(all_of(lacking) if lacking else NEVER)
     return found

@@ -6,6 +6,7 @@ from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.support.budget import Effort
+from berth.engine.workloads.confinement import gang_of
 from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.shape import Choice, Shape
 from berth.engine.workloads.tree import QueueTree
@@ -44,7 +45,7 @@ class Request(Struct):
 
     def gang_of(self, choice: Choice) -> Gang | None:
         """Its pods, if they are to be placed and started now."""
-        return self.pool.fleet.until(choice.gang, self.workload.release_by(self.pool.now))
+        return gang_of(self.pool.fleet, self.workload, self.shape, choice, self.pool.now)
 
     def may_preempt(self) -> bool:
         """Not if it chose victims, lost its own place, and nothing else has happened since.

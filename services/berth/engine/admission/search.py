@@ -74,16 +74,20 @@ class Search:
         return self.best
 
     def at(self, counts: list[int]) -> Plan | None:
+        plan, backfilling = self._first(counts), self._backfilling
+        if plan and backfilling and (lender := backfilling.lender) and self._must_wait(plan):
+            # A plan that counts on ending in time must start now, not after others have left.
+            backfilling.counts_on_ending = False
+            plan = self._first(counts)
+            backfilling.counts_on_ending, backfilling.holder = True, None if plan else lender
+        return plan
+
+    def _first(self, counts: list[int]) -> Plan | None:
         self.flavors.graded, self.unplaced = [], []
         if self._backfilling is not None:
             self._backfilling.holder = None
         plans = self._with_nodes(counts) if self._request.pool.placing else self._in_quota(counts)
-        plan = next((plan for plan in plans if self._permits(plan.choice)), None)
-        if plan and self._backfilling and self._backfilling.lender and self._must_wait(plan):
-            # A plan that counts on ending in time must start now, not after others have left.
-            self._backfilling.holder = self._backfilling.lender
-            return None
-        return plan
+        return next((plan for plan in plans if self._permits(plan.choice)), None)
 
     def holder(self) -> Workload | None:
         return self._backfilling.holder if self._backfilling else None
@@ -94,9 +98,8 @@ class Search:
             return WaitReason.RESERVED_FOR_OTHER
         if not self.unplaced:
             return WaitReason.INSUFFICIENT_QUOTA
-        if self._request.shape.uniformity_label is not None and any(
-            self._placer({}).fits(Gang(each.gang.parts, None)) for each in self.unplaced
-        ):
+        together = [each.gang for each in self.unplaced if each.gang.keeps_together()]
+        if any(self._placer({}).fits(gang.scattered()) for gang in together):
             return WaitReason.NO_UNIFORM_DOMAIN
         return WaitReason.NO_NODE_FITS
 
@@ -176,9 +179,10 @@ class Search:
         return None
 
     def _placers(self, held: Overlay) -> Iterator[Placer]:
-        """First away from where it failed, then where nobody has yet to leave, then anywhere."""
+        """First away from failures, then where nobody has yet to leave, then anywhere."""
         nodes, avoid = self._fleet.nodes, self._request.workload.avoid_nodes
-        if avoided := [nodes[name] for name in avoid if name in nodes]:
+        own = [nodes[name] for name in avoid if name in nodes]
+        if avoided := own or self._fleet.suspects.last_choice:
             yield self._placer({**held, **dict.fromkeys(avoided, NO_ROOM)})
         if self._request.queue.scope.leaving:
             settled = {node: room.overlap(node.settled_room()) for node, room in held.items()}

@@ -19,13 +19,15 @@ _BEYOND_ALL = 4 * WEIGHTLESS * _PER_SHARE
 
 
 class OwnHold(Struct, frozen=True):
-    """The hold of a workload's own queue."""
+    """One of the holds of a workload's own queue."""
 
     holds: Holds
     queue: QueueState
+    place: int
 
     def find(self) -> Hold | None:
-        return self.holds.of.get(self.queue)
+        own = self.holds.of.get(self.queue)
+        return own[self.place] if own and self.place < len(own) else None
 
 
 class SeniorHold(Struct, frozen=True):
@@ -91,14 +93,14 @@ class _LastRankAhead(Gauge, frozen=True):
         return self._among_siblings(self.borrows).read() - self._share()
 
     def shared(self, threshold: int) -> Condition:
-        ahead = at_least(self._among_siblings(self.borrows), self._share() + threshold)
-        if (own := self.position.holds.of.get(self.queue)) is None or not own.slots:
-            return ahead
-        # Its queue's own hold may become the senior one.
-        borrows, _, rank = own.seniority
-        if borrows is self.borrows:
-            return at_least(self._among_siblings(borrows), self._share() + min(rank, threshold))
-        return any_of([ahead, at_least(self._among_siblings(borrows), self._share() + rank)])
+        ranks = {self.borrows: threshold}
+        # One of its queue's own holds may become the senior one.
+        for own in self.position.holds.of.get(self.queue, ()):
+            if own.slots:
+                borrows, _, rank = own.seniority
+                ranks[borrows] = min(rank, ranks.get(borrows, rank))
+        share = self._share()
+        return any_of([at_least(self._among_siblings(b), share + r) for b, r in ranks.items()])
 
     def _among_siblings(self, borrows: bool) -> Gauge:
         cohort = self.queue.parent if self.queue.scope.fair else None

@@ -1,23 +1,20 @@
 """Which workloads have room held for them, and which of those holds are the most senior.
 
-A queue's hold binds its own later work. Towards other queues, only the most senior hold on each
+A queue's holds bind its own later work. Towards other queues, only the most senior hold on each
 slot counts, and the most senior that lacks nodes. Seniority is one total order, so the first in it
 is bound by nobody and holds cannot deadlock.
 """
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Hashable
 
+from berth.engine.backfill.holders import Holder, holders
 from berth.engine.backfill.reservation import Reservation
-from berth.engine.fleet.dry_run import has_room_when_empty, packs_when_empty
-from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.quota.accounts import Account, Cohort, Member, fits
 from berth.engine.support.ordered import KeyedHeap, discard
 from berth.engine.workloads import rate
 from berth.engine.workloads.queue import QueueState, Scope
-from berth.engine.workloads.shape import Choice
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Settings
 from berth.model.limits import to_millis
@@ -25,31 +22,32 @@ from berth.model.limits import to_millis
 # Whether it borrows; under fair sharing, the shares from the root's child down; its place in line.
 Seniority = tuple[bool, tuple[int, ...], int]
 
-# To find that a gang of unlike pods does not pack takes a search, so only so many are passed over.
-_MAX_UNPACKED_SHAPES = 4
 _MAX_FORECAST_ITEMS = 300_000
 
 
 class Hold:
-    def __init__(
-        self, queue: QueueState, workload: Workload, choice: Choice, gang: Gang | None
-    ) -> None:
+    def __init__(self, queue: QueueState, holder: Holder, earlier: list["Hold"]) -> None:
         self.queue = queue
-        self.workload = workload
-        self.demand = demand = choice.demand
-        self.gang = gang
+        self.place = len(earlier)
+        self.workload = workload = holder.group.first
+        self.demand = demand = holder.choice.demand
+        self.gang = holder.gang
         self.roots = [account.root for account, amount in demand.items() if amount]
         borrows = any(account.level(amount) for account, amount in demand.items())
+        # Those before it in its queue bind it, so it must not be more senior.
+        borrows = borrows or any(hold.seniority[0] for hold in earlier)
         shares = (queue.share(),) if queue.scope.fair else ()
         self.seniority: Seniority = borrows, shares, workload.rank
         # While its queue's own limit is what stops it, others' work is not in its way.
         binds_others = all(amount <= account.headroom() for account, amount in demand.items())
         self.slots = self.roots if binds_others else []
 
-    def terms(self) -> tuple[object, ...]:
-        return self.workload, self.seniority, self.slots, self.demand, self.gang
+
+def _terms(holds: list[Hold]) -> list[tuple[object, ...]]:
+    return [(each.workload, each.seniority, each.slots, each.demand, each.gang) for each in holds]
 
 
+_NONE: list[Hold] = []
 # A hold, with its seniority as seen from some cohort above it.
 Ranked = tuple[Seniority, Hold]
 
@@ -58,7 +56,8 @@ class Holds:
     def __init__(self, fleet: Fleet, settings: Settings, now: int) -> None:
         self.fleet = fleet
         self.now = now
-        self.of: dict[QueueState, Hold] = {}
+        # In the order of the line.
+        self.of: dict[QueueState, list[Hold]] = {}
         # When a queue's hold may be due.
         self.timers: KeyedHeap[QueueState] = KeyedHeap()
         after = settings.reserve_after_seconds
@@ -66,7 +65,7 @@ class Holds:
         # By a cohort and a root's account: the holds of the queues right below, most senior first.
         self._below: dict[tuple[Member, Account], list[Ranked]] = {}
         # The least lately used first.
-        self._reservations: dict[QueueState, Reservation] = {}
+        self._reservations: dict[tuple[QueueState, int], Reservation] = {}
         # By a root's account or, for the nodes, by the scope: a version, and its senior hold.
         self._senior: dict[Account | Scope, tuple[int, Ranked | None]] = {}
 
@@ -75,58 +74,36 @@ class Holds:
 
     def review(self, queue: QueueState) -> None:
         """Start, keep or end the hold of a queue whose line or use has changed."""
-        before, timer = self.of.get(queue), self.timers.get(queue)
+        before, timer = self.of.get(queue, _NONE), self.timers.get(queue)
         if not before and timer and timer <= queue.line.earliest_since + (self._after or 0):
             return  # No wait is long enough yet, and the timer rings before any is.
-        after = self._due(queue) if queue.line.groups else None
-        if before is after or (before and after and before.terms() == after.terms()):
+        after = self._due(queue) if queue.line.groups else _NONE
+        if before is after or _terms(before) == _terms(after):
             return
         scope, home = queue.scope, queue.parent or queue
         trees = scope.holding_trees
-        if after:
-            trees[queue.root] = trees.get(queue.root, 0) + 1
-        if before:
-            del self.of[queue]
-            for slot in before.slots:
-                discard(self._below[home, slot], before.seniority)
-            trees[queue.root] -= 1
-            if not trees[queue.root]:
-                del trees[queue.root]
-            if not after:
-                self._reservations.pop(queue, None)
-        if after:
+        trees[queue.root] = trees.get(queue.root, 0) + bool(after) - bool(before)
+        if not trees[queue.root]:
+            del trees[queue.root]
+        self.of.pop(queue, None)
+        for hold in before:
+            for slot in hold.slots:
+                discard(self._below[home, slot], hold.seniority)
+            if hold.place >= len(after):
+                self._reservations.pop((queue, hold.place), None)
+        for hold in after:
             self.of[queue] = after
-            for slot in after.slots:
-                insort(self._below.setdefault((home, slot), []), (after.seniority, after))
+            for slot in hold.slots:
+                insort(self._below.setdefault((home, slot), []), (hold.seniority, hold))
         if not trees:
             scope.bookings.cut()
         scope.version += 1
         self.fleet.effort.units += 4
 
-    def first_that_could_fit(self, queue: QueueState) -> tuple[Workload, Choice] | None:
-        """Whom room is to be held for: its smallest size, and within its own quota if it can be."""
-        contenders, fleet, index = queue.line.contenders(), self.fleet, 0
-        unpacked: set[Hashable] = set()
-        while index < len(contenders) and len(unpacked) <= _MAX_UNPACKED_SHAPES:
-            group, has_room = contenders[index], False
-            for choice in group.shape.choices:
-                if (gang := fleet.until(choice.gang, group.first.release_by(self.now))) is None:
-                    return group.first, choice
-                if has_room_when_empty(fleet, gang):
-                    has_room = True
-                    if packs_when_empty(fleet, gang):
-                        return group.first, choice
-            if has_room:
-                unpacked.add(group.shape.key)
-                index += 1
-            else:
-                del contenders[index]
-        return None
-
     def reservation(self, hold: Hold) -> Reservation:
-        queue = hold.queue
-        reservation = self._reservations.pop(queue, None) or self._spare_reservation(queue)
-        self._reservations[queue] = reservation
+        key = hold.queue, hold.place
+        reservation = self._reservations.pop(key, None) or self._spare_reservation(hold.queue)
+        self._reservations[key] = reservation
         reservation.update(hold.demand, hold.gang)
         return reservation
 
@@ -148,13 +125,13 @@ class Holds:
     def check(self, queues: list[QueueState]) -> None:
         for queue in queues:
             if queue not in queue.scope.touched:
-                found, due = self.of.get(queue), self._due(queue) if queue.line.groups else None
-                assert (found and found.terms()) == (due and due.terms()), f"{queue.name}'s hold"
+                due = self._due(queue) if queue.line.groups else _NONE
+                assert _terms(self.of.get(queue, _NONE)) == _terms(due), f"{queue.name}'s holds"
         for scope in {queue.scope for queue in queues}:
             trees = Counter(queue.root for queue in self.of if queue.scope is scope)
             assert scope.holding_trees == trees, "the holds are miscounted"
         listed = Counter(hold for ranked in self._below.values() for _, hold in ranked)
-        assert listed == Counter(hold for hold in self.of.values() for _ in hold.slots)
+        assert listed == Counter(h for own in self.of.values() for h in own for _ in h.slots)
 
     def _spare_reservation(self, queue: QueueState) -> Reservation:
         """Each has a copy of the runs and nodes, so past a limit the least used one is taken."""
@@ -162,31 +139,31 @@ class Holds:
         if len(self._reservations) * size > _MAX_FORECAST_ITEMS:
             # A plan needs the senior holds' beside its own, and must not lose one for the next.
             senior = {top[1].queue for _, top in self._senior.values() if top}
-            if oldest := next((each for each in self._reservations if each not in senior), None):
+            if oldest := next((each for each in self._reservations if each[0] not in senior), None):
                 reservation = self._reservations.pop(oldest)
                 if reservation.root is queue.root:
                     return reservation
         return Reservation(self.fleet, queue.scope, queue.root)
 
-    def _due(self, queue: QueueState) -> Hold | None:
+    def _due(self, queue: QueueState) -> list[Hold]:
         if self._after is None or not queue.active:
-            return None
-        begins = queue.line.earliest_since + self._after
-        if begins <= self.now:
-            if (target := self.first_that_could_fit(queue)) is None:
-                return None
-            workload, choice = target
-            ready = rate.ready_at(queue.spec.rate_limit, queue.bucket, sum(choice.counts), self.now)
-            begins = max(workload.since + self._after, ready)
+            return _NONE
+        if (begins := queue.line.earliest_since + self._after) > self.now:
+            self.timers.lower(queue, queue.index, begins)
+            return _NONE
+        due: list[Hold] = []
+        for holder in holders(self.fleet, queue, self.now):
+            workload, pods = holder.group.first, sum(holder.choice.counts)
+            ready = rate.ready_at(queue.spec.rate_limit, queue.bucket, pods, self.now)
             end = workload.release_by(self.now)
             if end is not None and (closing := self.fleet.next_closing(end)) is not None:
                 # From then on it would run into that maintenance, and must look elsewhere.
                 self.timers.lower(queue, queue.index, self.now + closing - end + 1)
-            if begins <= self.now:
-                return Hold(queue, workload, choice, self.fleet.until(choice.gang, end))
-        if self.timers.get(queue, begins + 1) > begins:
-            self.timers.set(queue, queue.index, begins)
-        return None
+            if (begins := max(workload.since + self._after, ready)) <= self.now:
+                due.append(Hold(queue, holder, due))
+            else:
+                self.timers.lower(queue, queue.index, begins)
+        return due
 
     def _senior_below(self, member: Member, slot: Account, fair: bool) -> Ranked | None:
         own = self._below.get((member, slot))

@@ -1,10 +1,11 @@
 """When a holder can start at the latest, and what will be left over beside it then."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 
 from berth.engine.backfill.forecast import PRESENT, Forecast, copy_of
+from berth.engine.backfill.nearest import Nearest
 from berth.engine.fleet.dry_run import DryRun
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
@@ -13,9 +14,7 @@ from berth.engine.fleet.placement import Overlay
 from berth.engine.fleet.room import Room
 from berth.engine.quota.accounts import Account, Balance, Demand, Member
 from berth.engine.support.budget import Budget, OverBudget
-from berth.engine.support.ordered import discard
 from berth.engine.workloads.queue import Scope
-from berth.model.quantity import MILLI
 
 
 class Reservation:
@@ -33,7 +32,7 @@ class Reservation:
         self._aim: tuple[Demand, Gang | None, int] | None = None
         self._balances: dict[Account, Balance] = {}
         self._spare_rooms: Overlay | None = None
-        self._nearest: _Nearest | None = None
+        self._nearest: Nearest | None = None
         self._restart()
 
     def update(self, demand: Demand, gang: Gang | None) -> None:
@@ -139,37 +138,11 @@ class Reservation:
         elif self.gang is not None:
             # Hold the nodes that are nearest to having room. Being held only brings them nearer.
             dry_run = DryRun(self._fleet, self.gang)
-            self._nearest = self._nearest or _Nearest(self._fleet, self.gang, dry_run)
+            self._nearest = self._nearest or Nearest(
+                self._fleet, self.gang, dry_run.suitable_nodes()
+            )
             with suppress(OverBudget):
                 for loads in dry_run.empty_until_it_fits(self._nearest, self._budget()) or ():
                     for node, load in loads.items():
                         rooms[node] = rooms.get(node, node.room).take(load.requests, load.count)[0]
         return rooms
-
-
-class _Nearest:
-    """The nodes that suit a gang, by how much of a pod of each pod set they have room for."""
-
-    def __init__(self, fleet: Fleet, gang: Gang, dry_run: DryRun) -> None:
-        self._fleet = fleet
-        self._requests = [kind.requests for kind, _ in gang.parts]
-        self._distances = {node.name: self._distance(node) for node in dry_run.suitable_nodes()}
-        self._order = sorted((distance, name) for name, distance in self._distances.items())
-        self._position = fleet.index.changed.end
-
-    def __iter__(self) -> Iterator[Node]:
-        nodes, log = self._fleet.nodes, self._fleet.index.changed
-        changed, self._position = log.since(self._position), log.end
-        for name in self._distances.keys() if changed is None else self._distances.keys() & changed:
-            discard(self._order, self._distances[name], name)
-            self._distances[name] = self._distance(nodes[name])
-            insort(self._order, (self._distances[name], name))
-        return (nodes[name] for _, name in self._order)
-
-    def _distance(self, node: Node) -> int:
-        self._fleet.effort.units += 1 + len(self._requests) // 2
-        free = node.room.amounts
-        return -sum(
-            min([free.get(name, 0) * MILLI // each for name, each in wanted.pairs if each] or [0])
-            for wanted in self._requests
-        )

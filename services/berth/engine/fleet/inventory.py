@@ -2,25 +2,29 @@
 
 from bisect import bisect_left
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from berth.engine.fleet.gang import Gang
+from berth.engine.fleet.domains import Domains
+from berth.engine.fleet.gang import Gang, PodKind
 from berth.engine.fleet.node import Loads, Node
 from berth.engine.fleet.room import Load, Room
 from berth.engine.fleet.scoring import Scoring
 from berth.engine.fleet.selection import NodeIndex
+from berth.engine.fleet.suspects import Suspects
 from berth.engine.support.budget import Budget, Effort
 from berth.model.config import Settings
+from berth.model.limits import to_millis
 from berth.model.quantity import Resources
 from berth.model.state import Phase, Progress
 
 # What one search may cost: enough to evict some thousands of runs, or to fill the whole fleet.
 SEARCH_UNITS = 12_000
 _SEARCH_UNITS_A_NODE = 8
+_MAX_VARIANTS = 256
 
 
 class Fleet:
@@ -38,8 +42,14 @@ class Fleet:
         self.reshaped = False
         self._altered: dict[Node, None] = {}
         self.fits_when_empty: WeakKeyDictionary[Gang, bool] = WeakKeyDictionary()
-        self._outlasting: WeakKeyDictionary[Gang, dict[int, Gang]] = WeakKeyDictionary()
+        self._variants: WeakKeyDictionary[Gang, dict[Hashable, Gang]] = WeakKeyDictionary()
         self.index = NodeIndex(effort, Scoring(True, {}))
+        self.domains = Domains(self.index)
+        self.suspects = Suspects(None)
+        # How long work waits for other nodes than those that it failed on.
+        self.avoid_for = 0
+        # The nodes that evicted work has yet to leave.
+        self.vacating: dict[Node, None] = {}
         self._sizes: Counter[Resources] = Counter()
         self._name_lengths: Counter[int] = Counter()
 
@@ -47,6 +57,9 @@ class Fleet:
         """Empty every node and forget all indexes. The caller then puts the work back."""
         self.device_resources = settings.device_resources
         self.index = NodeIndex(self.effort, Scoring(settings.placement != "Spread", {}))
+        self.domains, self.vacating = Domains(self.index), {}
+        self.suspects = Suspects(rules := settings.broken_nodes)
+        self.avoid_for = to_millis(rules.avoid_seconds) if rules else 0
         self._sizes.clear()
         self._name_lengths.clear()
         self.allocated.clear()
@@ -63,20 +76,30 @@ class Fleet:
     def known(self) -> list[Node]:
         return [node for node in self.nodes.values() if node.is_known()]
 
-    def until(self, gang: Gang | None, end: int | None) -> Gang | None:
-        """The same gang, kept off the nodes whose maintenance starts before `end`."""
+    def outlasted(self, end: int | None) -> int | None:
+        """The last start of maintenance before `end`."""
         closings = self.index.matcher.closings
-        if gang is None or not closings or (end is not None and end <= closings[0]):
+        place = len(closings) if end is None else bisect_left(closings, end)
+        return closings[place - 1] if place else None
+
+    def variant(
+        self, gang: Gang, waited: int, avoids: frozenset[str], outlasts: int | None = None
+    ) -> Gang:
+        """The same gang after a wait, and kept off some nodes."""
+
+        def change(kind: PodKind) -> PodKind:
+            constraints = replace(kind.constraints, outlasts=outlasts, avoids=avoids)
+            locality = kind.locality and kind.locality.after(waited)
+            return replace(kind, constraints=constraints, locality=locality)
+
+        if not (waited or avoids) and outlasts is None:
             return gang
-        last = closings[-1 if end is None else bisect_left(closings, end) - 1]
-        variants = self._outlasting.setdefault(gang, {})
-        if last not in variants:
-            parts = [
-                (replace(kind, constraints=replace(kind.constraints, outlasts=last)), count)
-                for kind, count in gang.parts
-            ]
-            variants[last] = Gang(tuple(parts), gang.uniformity_label)
-        return variants[last]
+        variants = self._variants.setdefault(gang, {})
+        if (key := (waited, avoids, outlasts)) not in variants:
+            if len(variants) >= _MAX_VARIANTS:
+                variants.clear()
+            variants[key] = gang.with_kinds(change)
+        return variants[key]
 
     def next_closing(self, time: int) -> int | None:
         """The first start of maintenance at that time or later."""
@@ -103,7 +126,7 @@ class Fleet:
         """Bring what depends on the whole fleet up to date, and give the nodes that changed."""
         altered, self._altered, self.reshaped = list(self._altered), {}, False
         self.fits_when_empty.clear()
-        self._outlasting.clear()
+        self._variants.clear()
         self._sizes = +self._sizes
         self.longest_name = max(+self._name_lengths, default=0)
         self.capacity = {}
@@ -126,6 +149,10 @@ class Fleet:
                 node.departures += 1
             if work.phase is Phase.EVICTING:
                 node.leaving += sign
+                if node.leaving:
+                    self.vacating[node] = None
+                else:
+                    del self.vacating[node]
             else:
                 node.room = node.room.after([load], sign)
                 self.index.note_change(node)
@@ -153,15 +180,20 @@ class Fleet:
             assert node.leaving == sum(leaving), f"{node} miscounts what leaves"
             assert (node.room.amounts, node.room.devices) == (room.amounts, room.devices), node
         is_open = {name: node for name, node in self.nodes.items() if not node.closed()}
+        assert self.vacating.keys() == {node for node in self.nodes.values() if node.leaving}
+        assert self.suspects.failing == {n: node for n, node in self.nodes.items() if node.streak}
         assert self.index.matcher.open == is_open, "the index of open nodes is off"
 
     def _enter(self, node: Node) -> None:
         node.empty = Room.empty(node.capacity, self.device_resources)
+        if node.device_groups or node.faulty_devices:
+            node.empty = node.empty.as_built(node.device_groups, node.faulty_devices)
         node.room = node.room_with(Phase.CLAIMING, Phase.ADMITTED)
         self._count(node, 1)
         if not node.closed():
             self.index.matcher.add(node)
         self.index.note_reshaped(node)
+        self.suspects.note(node)
 
     def _count(self, node: Node, sign: int) -> None:
         if node.seen and node.lost_since is None:

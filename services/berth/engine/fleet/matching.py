@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from berth.engine.fleet.gang import Constraints
 from berth.engine.fleet.node import Node
 from berth.engine.support.budget import Effort
-from berth.model.constraints import Requirement, Taint, first_untolerated
+from berth.model.constraints import Requirement, Taint, Toleration, first_untolerated
 from berth.model.status import NodeReason
 
 Key = TypeVar("Key", bound=Hashable)
@@ -35,9 +35,10 @@ class Matcher:
         self._by_closing: dict[int, set[str]] = {}
         self.closings: list[int] = []
         self._all: frozenset[str] | None = None
+        self._by_name: list[str] | None = None
 
     def add(self, node: Node) -> None:
-        self.open[node.name], self._all = node, None
+        self.open[node.name], self._all, self._by_name = node, None, None
         for key, value in node.labels.items():
             self.by_label.setdefault(key, {}).setdefault(value, set()).add(node.name)
         for taint in node.taints:
@@ -51,7 +52,7 @@ class Matcher:
 
     def remove(self, node: Node) -> None:
         del self.open[node.name]
-        self._all = None
+        self._all = self._by_name = None
         for key, value in node.labels.items():
             _discard(self.by_label[key], value, node.name)
             if not self.by_label[key]:
@@ -68,6 +69,13 @@ class Matcher:
         if self._all is None:
             self._all = frozenset(self.open)
         return self._all
+
+    def beside(self, name: str, reach: int) -> list[str]:
+        """So many open nodes on each side of a name, in the order of the names."""
+        if self._by_name is None:
+            self._by_name = sorted(self.open)
+        place = bisect_right(self._by_name, name)
+        return self._by_name[max(0, place - reach - 1) : place + reach]
 
     def suitable(self, constraints: Constraints) -> frozenset[str]:
         return self._apply([test for _, _, test in self.filters(constraints)])
@@ -90,6 +98,12 @@ class Matcher:
             times = self.closings[: bisect_right(self.closings, constraints.outlasts)]
             closing = self._union(map(self._by_closing.__getitem__, times))
             yield NodeReason.MAINTENANCE, None, Filter(closing, False)
+        if constraints.avoids:
+            yield NodeReason.AVOIDED, None, Filter(constraints.avoids, False)
+
+    def useful(self, tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+        """Those that match a taint of any open node."""
+        return tuple([each for each in tolerations if any(map(each.matches, self._by_taint))])
 
     def _filter(self, rule: Requirement) -> Filter:
         """The nodes that fare otherwise than one without the label."""

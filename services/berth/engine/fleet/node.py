@@ -1,10 +1,12 @@
 """A node: its stored facts, and the work that is on it."""
 
-from berth.engine.fleet.room import Load, Room
+from berth.engine.fleet.room import FULL, Load, Room
 from berth.model.state import NodeFacts, Phase, Progress
 from berth.model.status import NodeReason
 
-NO_ROOM = Room({}, {})
+NO_ROOM = Room(FULL, {})
+# How long a node's failures are remembered after the last.
+STREAK_MEMORY = 86_400_000
 
 
 class Node(NodeFacts, kw_only=True):
@@ -28,7 +30,7 @@ class Node(NodeFacts, kw_only=True):
             return NodeReason.LOST
         if self.is_cordoned():
             return NodeReason.CORDONED
-        if self.fault is not None:
+        if self.fault is not None or (self.streak is not None and self.streak.is_closed):
             return NodeReason.FAULT
         return NodeReason.PRESSURE if self.pressure else None
 
@@ -39,6 +41,11 @@ class Node(NodeFacts, kw_only=True):
         if (window := self.maintenance) is None:
             return None
         return window.end if window.has_begun else window.start
+
+    def streak_deadline(self) -> int | None:
+        if (streak := self.streak) is None:
+            return None
+        return streak.last + STREAK_MEMORY if streak.until is None else streak.until
 
     def closed_as_lost(self) -> bool:
         return not self.seen or self.silent or self.lost_since is not None

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import heapify, heappop, heappush, heapreplace, merge
+from itertools import islice
 
+from berth.engine.fleet.domain_tree import DomainTree, choose, tightest_first
+from berth.engine.fleet.domains import locality_of, tree_of
 from berth.engine.fleet.gang import Gang, PodKind
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
+from berth.engine.fleet.packing import Packing, largest_first
 from berth.engine.fleet.room import Load, Room
 from berth.engine.fleet.scoring import Rating
-from berth.engine.support.budget import NO_LIMIT, Budget
+from berth.engine.support.budget import NO_LIMIT, Budget, OverBudget
 from berth.model.limits import MAX_PODS
 
 # Rooms that stand in for some nodes' planned ones: with victims gone, or with room held back.
@@ -19,8 +23,8 @@ Placement = list[dict[Node, Load]]
 Domain = list[Node] | None
 _Candidate = tuple[Rating, Node, Room]
 
-# This many domains are tried in full, so that `why` can say how near the gang came.
-_DOMAINS_TRIED_IN_FULL = 8
+# What a search for a packing may take on, and spend.
+_MAX_PACKED_SETS, _MAX_PACKED_DOMAINS, _PACKING_UNITS = 8, 8, 6000
 # More pods than this are counted before any is placed.
 _FEW_PODS = 8
 
@@ -47,10 +51,11 @@ class Placer:
         """Identical pods fit if there is room for enough, so the last pod set is only counted."""
         self._gang = gang
         if len(gang.parts) > 1:
-            return any(self._place_within(gang, each, True) for each in self._domains(gang))
-        kind, wanted = gang.parts[0]
+            in_turn = any(self._place_within(gang, each, True) for each in self._domains(gang))
+            return in_turn or self._pack(gang) is not None
+        kind, wanted = gang.needs[0]
         self._budget.spend(1 + len(self._overlay) // 4)
-        self.fitted = self.count(kind, gang.uniformity_label, wanted)
+        self.fitted = self.count(kind, wanted)
         return self.fitted >= wanted
 
     def placement(self) -> Placement:
@@ -62,24 +67,34 @@ class Placer:
         return self._placement
 
     def place(self, gang: Gang) -> Placement | None:
+        locality = gang.parts[0][0].locality
+        if gang.uniformity_label and len(gang.parts) == 1 and locality and not locality.fills_gaps:
+            gang = Gang(gang.needs, None)  # The closest nodes may not be in the tightest domain.
         for domain in self._domains(gang):
             if placement := self._place_within(gang, domain):
                 self._placement = placement
                 return placement
-        return None
+        return self._pack(gang) if len(gang.parts) > 1 else None
 
-    def count(self, kind: PodKind, label: str | None, enough: int = MAX_PODS) -> int:
-        """How many such pods have room, in the best domain if there is a label, up to `enough`."""
-        if enough == 1 and label is None and not (self._overlay or self._settled):
+    def count(self, kind: PodKind, enough: int = MAX_PODS) -> int:
+        """How many such pods have room, in the best domain if they need one, up to `enough`."""
+        if kind.locality is not None:
+            return min(enough, self.tree(kind).roomiest(kind.locality.required)[0])
+        if enough == 1 and not (self._overlay or self._settled):
             return int(self._index.select(kind.constraints).has_room(kind.requests))
-        by_domain: dict[str | None, int] = {}
-        for node, pods in self.fitting(kind, self._overlay):
-            domain = None if label is None else node.labels.get(label)
-            if label is None or domain is not None:
-                total = by_domain[domain] = by_domain.get(domain, 0) + pods
-                if total >= enough:
-                    return enough
-        return max(by_domain.values(), default=0)
+        total = 0
+        for _, pods in self.fitting(kind, self._overlay):
+            if (total := total + pods) >= enough:
+                return enough
+        return total
+
+    def tree(self, kind: PodKind, taken: Overlay | None = None) -> DomainTree:
+        vacating = self._fleet.vacating if self._settled else ()
+        rooms = {node: node.settled_room() for node in vacating} | {
+            **self._overlay,
+            **(taken or {}),
+        }
+        return self._fleet.domains.tree(kind, rooms)
 
     def fitting(self, kind: PodKind, rooms: Overlay) -> Iterator[tuple[Node, int]]:
         """The nodes that have room for such pods, and for how many, in no order."""
@@ -98,44 +113,96 @@ class Placer:
                 yield node, kind.fit(room)
 
     def _domains(self, gang: Gang) -> Iterator[Domain]:
-        """In the order of their best node for the first pod set."""
+        """The tightest first, by the room for its largest pod set."""
         label, matcher = gang.uniformity_label, self._index.matcher
         if label is None:
             yield None
             return
-        tried: set[str] = set()
-        for _, node, _ in self._candidates(gang.parts[0][0], {}, None):
+        kind, wanted = max(gang.totals, key=lambda part: part[1])
+        self._budget.spend(1 + len(self._overlay) // 2)
+        ranked = self.tree(kind.within(label)).ranked(1)
+        # One that is too small is tried only so that `why` can say how near the gang came.
+        is_hopeless = bool(ranked) and -ranked[0][0] < wanted
+        found = ranked[:1] if is_hopeless else tightest_first(ranked, wanted)
+        for tried, (_, _, (value,)) in enumerate(found):
             self._budget.spend(1)
-            if (value := node.labels.get(label)) is not None and value not in tried:
-                tried.add(value)
-                domain = [matcher.open[name] for name in matcher.by_label[label][value]]
-                if len(tried) <= _DOMAINS_TRIED_IN_FULL or self._has_enough(gang, domain):
-                    yield domain
-                if len(tried) == len(matcher.by_label[label]):
-                    return
+            domain = [matcher.open[name] for name in matcher.by_label[label][value]]
+            if not tried or self._has_enough(gang, domain):
+                yield domain
 
     def _has_enough(self, gang: Gang, domain: list[Node]) -> bool:
         """A quick test that most domains fail: each resource and each kind, taken alone."""
-        if len(gang.parts) == 1:
-            return True
         self._budget.spend(len(domain) + len(gang.parts) // 8)
         rooms = [self._room_of(node, {}) for node in domain]
         return all(
             amount <= sum([max(0, room.amounts.get(name, 0)) for room in rooms])
             for name, amount in gang.requests().items()
-        ) and all(self._count_within(kind, {}, domain, n) >= n for kind, n in gang.totals())
+        ) and self._has_room_for_each(gang, domain)
+
+    def _has_room_for_each(self, gang: Gang, domain: Domain) -> bool:
+        return all(self._count_within(kind, {}, domain, n) >= n for kind, n in gang.totals)
+
+    def _pack(self, gang: Gang) -> Placement | None:
+        """Where taking turns has failed. It spends at most half of what is left."""
+        if len(gang.parts) > _MAX_PACKED_SETS or any(kind.locality for kind, _ in gang.parts):
+            return None
+        if len(gang.totals) == 1 and not gang.totals[0][0].one_per_node:
+            return None
+        whole, units = self._budget, min(_PACKING_UNITS, self._budget.left // 2)
+        self._budget = part = Budget(self._fleet.effort, units)
+        try:
+            for domain in islice(self._domains(gang), _MAX_PACKED_DOMAINS):
+                if self._has_room_for_each(gang, domain) and self._pack_within(gang, domain):
+                    break
+        except OverBudget:
+            pass
+        finally:
+            whole.left -= units - max(0, part.left)
+            self._budget = whole
+        return self._placement
+
+    def _pack_within(self, gang: Gang, domain: Domain) -> bool:
+        kinds, wanted = [kind for kind, _ in gang.parts], tuple([n for _, n in gang.parts])
+        fits: dict[Node, list[int]] = {}
+        for index, kind in enumerate(kinds):
+            for node, pods in self._fitting_within(kind, domain):
+                if pods:
+                    fits.setdefault(node, [0] * len(kinds))[index] = min(pods, wanted[index])
+            self._budget.spend(1 + len(fits) // 2)
+        # The small nodes have the fewest mixes to choose from.
+        nodes = sorted(fits, key=lambda node: (sum(fits[node]), node.name))
+        hosts = [(self._room_of(node, {}), tuple(fits[node])) for node in nodes]
+        if (mixes := Packing(kinds, hosts, self._budget).solve(wanted)) is None:
+            return False
+        self._budget = Budget(self._fleet.effort, NO_LIMIT)
+        self._placement = [{} for _ in kinds]
+        for node, mix in sorted(zip(nodes, mixes, strict=False), key=lambda pair: pair[0].name):
+            room = self._room_of(node, {})
+            for index, count in largest_first(kinds, mix):
+                room = self._take(kinds[index], count, node, room, self._placement[index])
+        return True
+
+    def _fitting_within(self, kind: PodKind, domain: Domain) -> Iterable[tuple[Node, int]]:
+        if domain is None:
+            return self.fitting(kind, self._overlay)
+        names = self._index.select(kind.constraints).names
+        return [(node, kind.fit(self._room_of(node, {}))) for node in domain if node.name in names]
 
     def _place_within(
         self, gang: Gang, domain: Domain, counts_last: bool = False
     ) -> Placement | None:
         """Pod sets take their nodes in turn. One that finds none gets to go first in a new try."""
         order = list(range(len(gang.parts)))
+        if len(order) > 1:  # Those that must keep together have the least choice.
+            order.sort(key=lambda index: gang.parts[index][0].locality is None)
         for _ in gang.parts:
             taken: dict[Node, Room] = {}
             placement: Placement = [{} for _ in order]
             for index in order:
                 kind, wanted = gang.parts[index]
-                if counts_last and index == order[-1]:
+                if kind.locality is not None:
+                    fitted = self._fill_domains(kind, wanted, taken, domain, placement[index])
+                elif counts_last and index == order[-1]:
                     fitted = self._count_within(kind, taken, domain, wanted)
                 else:
                     fitted = self._fill(kind, wanted, taken, domain, placement[index])
@@ -150,6 +217,31 @@ class Placer:
             order.remove(index)
             order.insert(0, index)
         return None
+
+    def _fill_domains(
+        self,
+        kind: PodKind,
+        wanted: int,
+        taken: dict[Node, Room],
+        domain: Domain,
+        loads: dict[Node, Load],
+    ) -> int:
+        """As `_fill`, for a pod set that has a topology."""
+        locality = locality_of(kind)
+        if domain is None:
+            self._budget.spend(1 + (len(self._overlay) + len(taken)) // 2)
+            tree = self.tree(kind, taken)
+        else:
+            self._budget.spend(len(domain))
+            names = self._index.select(kind.constraints).names
+            tree = tree_of(kind, [(n, self._room_of(n, taken)) for n in domain if n.name in names])
+        if (most := tree.roomiest(locality.required)[0]) < wanted:
+            return most
+        for path, count in choose(tree, locality, wanted, self._budget).items():
+            node = self._fleet.nodes[path[-1]]
+            taken[node] = self._take(kind, count, node, self._room_of(node, taken), loads)
+        self.evaluated += len(loads)
+        return wanted
 
     def _fill(
         self,
@@ -240,7 +332,7 @@ class Placer:
         if domain is None:
             rooms = {**self._overlay, **taken}
             self._budget.spend(1 + len(rooms) // 4)
-            return Placer(self._fleet, rooms, None, self._settled).count(kind, None, enough)
+            return Placer(self._fleet, rooms, None, self._settled).count(kind, enough)
         self._budget.spend(1 + len(domain) // 4)
         names = self._index.select(kind.constraints).names
         return sum([kind.fit(self._room_of(node, taken)) for node in domain if node.name in names])

@@ -1,11 +1,13 @@
 """What is free on one node, device by device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from heapq import heapify, heappop, heappush
 from typing import Any
 
 from msgspec import Struct
 
+from berth.engine.fleet import links
+from berth.engine.fleet.links import Groups
 from berth.model.limits import MAX_DEVICES_PER_NODE, MAX_PODS
 from berth.model.quantity import MILLI, Resources
 
@@ -14,6 +16,13 @@ PodDevices = dict[str, list[int]]
 # Nodes with equal signatures can take the same pods, and are equally good for them.
 Signature = tuple[tuple[tuple[str, int], ...], tuple[tuple[int, ...], ...]]
 
+# Each pod takes one of this resource, unasked.
+PODS = "pods"
+# What one pod could have of a node that has all the pods that it may.
+FULL = {PODS: 0}
+
+_NO_GROUPS: Mapping[str, Groups] = {}
+_END_OF_GROUP = MILLI + 1
 _NVIDIA_GPU, _MIG_PREFIX = "nvidia.com/gpu", "nvidia.com/mig-"
 
 
@@ -28,12 +37,18 @@ class Load(Struct, frozen=True, gc=False):
 class Room:
     """Never changed once built. Amounts are negative where a node shrank under its work."""
 
-    __slots__ = ("_largest", "_signature", "amounts", "beside", "devices", "rated")
+    __slots__ = ("_largest", "_signature", "amounts", "beside", "devices", "groups", "rated")
 
-    def __init__(self, amounts: dict[str, int], devices: dict[str, tuple[int, ...]]) -> None:
+    def __init__(
+        self,
+        amounts: dict[str, int],
+        devices: dict[str, tuple[int, ...]],
+        groups: Mapping[str, Groups] = _NO_GROUPS,
+    ) -> None:
         self.amounts = amounts
         # By device resource, the thousandths that are free of each device.
         self.devices = devices
+        self.groups = groups
         self._signature: Signature | None = None
         self._largest: dict[str, int] | None = None
         # A scoring, and what it has worked out of this room for any pod.
@@ -50,10 +65,27 @@ class Room:
         }
         return cls(dict(capacity.pairs), devices)
 
+    def as_built(
+        self, groups: Mapping[str, Groups], faulty: Mapping[str, tuple[int, ...]]
+    ) -> "Room":
+        """An empty room with its devices' links, and without those that are out of use."""
+        devices, linked = self.devices.copy(), {}
+        for name, free in self.devices.items():
+            if bad := set(faulty.get(name, ())):
+                # Less than a busy one has, so that no hold waits for it.
+                devices[name] = tuple([-MILLI if i in bad else p for i, p in enumerate(free)])
+            if complete := links.complete(groups.get(name, ()), len(free)):
+                linked[name] = complete
+        return Room(self.amounts, devices, linked)
+
     def signature(self) -> Signature:
         if self._signature is None:
-            devices = tuple([tuple(sorted(free)) for free in self.devices.values()])
-            self._signature = tuple(self.amounts.items()), devices
+            devices = [tuple(sorted(free)) for free in self.devices.values()]
+            for name, groups in self.groups.items():
+                free = self.devices[name]
+                parts = sorted([[*sorted([free[i] for i in g]), _END_OF_GROUP] for g in groups])
+                devices.append(tuple([part for group in parts for part in group]))
+            self._signature = tuple(self.amounts.items()), tuple(devices)
         return self._signature
 
     def largest(self) -> dict[str, int]:
@@ -64,18 +96,22 @@ class Room:
                 most = free.count(MILLI) * MILLI or max(free, default=0)
                 if most < largest[name]:
                     largest[name] = most
+            if largest.get(PODS, MILLI) < MILLI:
+                self._largest = FULL
         return self._largest
 
     def has_room(self, requests: Resources) -> bool:
         """Whether one pod fits. That is quicker to tell than how many do."""
         largest = self._largest or self.largest()
-        for name, each in requests.pairs:  # noqa: SIM110 (a generator costs twice as much)
+        for name, each in requests.pairs:
             if each and largest.get(name, 0) < each:
                 return False
-        return True
+        return largest is not FULL
 
     def pods_that_fit(self, requests: Resources) -> int:
         most = MAX_PODS
+        if PODS in self.amounts:
+            most = max(0, min(most, self.amounts[PODS] // MILLI))
         for name, each in requests.pairs:
             if each:
                 most = min(most, self.fit_of(name, each))
@@ -101,14 +137,24 @@ class Room:
         for name, free in self.devices.items():
             if each := requests.amounts.get(name):
                 need, devices = min(each, MILLI), min(whole_devices(each), len(free))
-                heap = [(p < need, abs(p - need), index, p) for index, p in enumerate(free)]
+                order: Iterable[int] = range(len(free))
+                if name in self.groups:
+                    unused = links.whole(self.groups[name], free)
+                    if need == MILLI and devices * count <= sum(map(len, unused)):
+                        for pod in pods:
+                            pod[name] = links.take(unused, devices)
+                        continue
+                    first = [index for group in sorted(unused, key=len) for index in group]
+                    order = dict.fromkeys([*first, *order])
+                heap = [(free[i] < need, abs(free[i] - need), n, i) for n, i in enumerate(order)]
                 heapify(heap)
+                left = list(free)
                 for pod in pods:
                     taken = [heappop(heap) for _ in range(devices)]
-                    pod[name] = sorted([index for _, _, index, _ in taken])
-                    for _, _, index, before in taken:
-                        part = before - need
-                        heappush(heap, (part < need, abs(part - need), index, part))
+                    pod[name] = sorted([index for _, _, _, index in taken])
+                    for _, _, place, index in taken:
+                        part = left[index] = left[index] - need
+                        heappush(heap, (part < need, abs(part - need), place, index))
         return tuple(pods)
 
     def after(self, loads: Iterable[Load], sign: int = 1) -> "Room":
@@ -120,6 +166,8 @@ class Room:
             for name, each in requests.pairs:
                 if name in amounts:
                     amounts[name] -= sign * each * load.count
+            if PODS in amounts and not requests.amounts.get(PODS):
+                amounts[PODS] -= sign * MILLI * load.count
             for pod in load.devices:
                 for name, indexes in pod.items():
                     if name not in self.devices:
@@ -130,8 +178,9 @@ class Room:
                         if index < len(free):
                             free[index] -= part
         if not changed:
-            return Room(amounts, self.devices)
-        return Room(amounts, self.devices | {name: tuple(free) for name, free in changed.items()})
+            return Room(amounts, self.devices, self.groups)
+        devices = {name: tuple(free) for name, free in changed.items()}
+        return Room(amounts, self.devices | devices, self.groups)
 
     def take(self, requests: Resources, count: int) -> tuple["Room", Load]:
         """The room that `count` more pods leave, and their load."""
@@ -147,10 +196,13 @@ class Room:
                 name: tuple(map(min, free, other.devices[name]))
                 for name, free in self.devices.items()
             },
+            self.groups,
         )
 
     def is_overfull(self, load: Load) -> bool:
         """Whether anything that `load` uses is overdrawn."""
+        if self.amounts.get(PODS, 0) < 0:
+            return True
         return any(
             each and self.amounts.get(name, -1) < 0 for name, each in load.requests.pairs
         ) or any(
@@ -164,6 +216,13 @@ class Room:
 def whole_devices(each: int) -> int:
     """More than one device cannot be shared, so 1.5 takes two."""
     return -(-each // MILLI)
+
+
+def round_down(amount: int, bits: int) -> int:
+    """Whole units stay whole, as a GPU that is nearly free is not free."""
+    unit = MILLI if amount >= MILLI else 1
+    dropped = max(0, (amount // unit).bit_length() - bits)
+    return (amount // unit >> dropped << dropped) * unit
 
 
 def is_device(name: str, device_resources: tuple[str, ...]) -> bool:

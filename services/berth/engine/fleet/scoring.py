@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from berth.engine.fleet.room import Room, Signature, is_device
+from berth.engine.fleet import links
+from berth.engine.fleet.room import Room, Signature, is_device, whole_devices
 from berth.model.quantity import MILLI, Resources
 
 Score = tuple[int, ...]
@@ -56,16 +57,18 @@ class Scoring(Struct, frozen=True):
     def score(self, empty: Room, room: Room, requests: Resources) -> Score:
         """Rate a node that has `room` for the pod.
 
-        `Pack` wants, in turn: to split no whole device, to fill a split one tightly, to strand
-        the fewest devices without CPU or memory, and the fullest node. `Spread` wants the emptiest.
+        Both policies first want its devices linked. Then `Pack` wants, in turn: to split no whole
+        device, to fill a split one tightly, to strand the fewest devices without CPU or memory, and
+        the fullest node. `Spread` wants the emptiest.
         """
         amounts, wanted = room.amounts, requests.amounts
+        unlinked = _unlinked(room, wanted) if room.groups else 0
         fullness = stranding = splits = leftover = free_devices = 0
         for name, each in requests.pairs:
             if each:
                 fullness += (amounts[name] - each) * _SCALE // empty.amounts[name]
         if not self.pack:
-            return (-fullness,)
+            return unlinked, -fullness
         if room.beside[0] is not self:
             room.beside = self, [self._beside(device, room) for device in room.devices]
         for device, free, after, usable, companions in room.beside[1]:
@@ -84,7 +87,7 @@ class Scoring(Struct, frozen=True):
                 if (served := (amount - wanted.get(name, 0)) * MILLI // ratio) < after:
                     after = served
             stranding += usable - each - after
-        return splits, leftover, stranding, free_devices, fullness
+        return unlinked, splits, leftover, stranding, free_devices, fullness
 
     def _beside(self, device: str, room: Room) -> _Devices:
         amounts, ratios = room.amounts, self.companions.get(device, ())
@@ -93,6 +96,14 @@ class Scoring(Struct, frozen=True):
             [amounts[device], *[amount * MILLI // ratio for _, amount, ratio in companions]]
         )
         return device, room.devices[device], amounts[device], usable, companions
+
+
+def _unlinked(room: Room, wanted: dict[str, int]) -> int:
+    return sum(
+        links.spanned(map(len, links.whole(groups, room.devices[name])), whole_devices(each))
+        for name, groups in room.groups.items()
+        if (each := wanted.get(name, 0)) > MILLI
+    )
 
 
 def _coarse(value: int) -> int:

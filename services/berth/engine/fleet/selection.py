@@ -6,14 +6,14 @@ So a placement costs what has changed, whatever the size of the fleet.
 """
 
 from bisect import bisect_left, insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from berth.engine.fleet.gang import Constraints
 from berth.engine.fleet.matching import Matcher
 from berth.engine.fleet.node import Node
-from berth.engine.fleet.room import Room
+from berth.engine.fleet.room import FULL, Room, Signature
 from berth.engine.fleet.scoring import Likeness, Rating, Score, Scoring
 from berth.engine.support.budget import Effort
 from berth.engine.support.ordered import ChangeLog, ascending
@@ -112,6 +112,8 @@ class Bins:
         for name, wanted in reversed(requests.pairs):  # Devices tend to sort last, and to lack.
             if wanted:
                 new = [each for each in new if each.names and each.largest.get(name, 0) >= wanted]
+        if new and not any(requests.amounts.values()):
+            new = [each for each in new if each.largest is not FULL]
         if new:
             if len(found.bins) < 8 * len(new) or not found.bins[0].names:
                 found.bins = [each for each in found.bins if each.names]
@@ -146,7 +148,7 @@ class Selection:
         self.version = index.version
         self._matcher = index.matcher
         self._effort = index.effort
-        self._sizes: dict[str | None, list[list[tuple[Room, int]]]] = {}
+        self._sizes: list[tuple[Room, int]] | None = None
 
     def has_room(self, requests: Resources) -> bool:
         for each in self.bins.with_room(requests):
@@ -161,21 +163,15 @@ class Selection:
                 if name in self.names:
                     yield (score, likeness, name), self._matcher.open[name]
 
-    def sizes(self, label: str | None) -> list[list[tuple[Room, int]]]:
-        """For each make-up that a domain has: its nodes' rooms when empty, and how many of each."""
-        if label is not None and label not in self._matcher.by_label:
-            return []
-        if label not in self._sizes:
+    def sizes(self) -> list[tuple[Room, int]]:
+        """Its nodes' rooms when empty, and how many there are of each."""
+        if self._sizes is None:
             self._effort.units += len(self.names) // 8
-            rooms: dict[Resources, Room] = {}
-            domains: dict[str | None, Counter[Resources]] = defaultdict(Counter)
+            alike: dict[Signature, list[Room]] = {}
             for node in map(self._matcher.open.__getitem__, self.names):
-                if label is None or label in node.labels:
-                    rooms[node.capacity] = node.empty
-                    domains[label and node.labels[label]][node.capacity] += 1
-            unlike = {frozenset(domain.items()) for domain in domains.values()}
-            self._sizes[label] = [[(rooms[size], n) for size, n in sizes] for sizes in unlike]
-        return self._sizes[label]
+                alike.setdefault(node.empty.signature(), []).append(node.empty)
+            self._sizes = [(rooms[0], len(rooms)) for rooms in alike.values()]
+        return self._sizes
 
 
 class NodeIndex:

@@ -3,6 +3,7 @@
 from berth.engine.fleet.node import Node
 from berth.engine.handlers import nodes
 from berth.engine.handlers.verdicts import Verdict, applied, refused, repeated
+from berth.engine.lifecycle.node_changes import altering
 from berth.engine.lifecycle.state import State
 from berth.model.decisions import EvictionReason
 from berth.model.events import NodeCordoned
@@ -40,11 +41,14 @@ def on_cordoned(state: State, event: NodeCordoned) -> Verdict:
 
 def _reopen(state: State, node: Node) -> Verdict:
     was_closed = node.cordoned or node.maintenance is not None
-    with nodes.altering(state, node):
+    was_doubted = node.streak is not None
+    with altering(state, node):
         node.cordoned = node.drain = False
-        node.cordon_reason = node.maintenance = None
+        node.cordon_reason = node.maintenance = node.streak = None
     if was_closed:
         return applied(f"{node.name} is no longer cordoned")
+    if was_doubted:
+        return applied(f"the failures on {node.name} are forgotten")
     return (
         repeated(f"{node.name} was not cordoned") if node.is_known() else nodes.unknown(node.name)
     )
@@ -53,7 +57,7 @@ def _reopen(state: State, node: Node) -> Verdict:
 def _close(state: State, node: Node, event: NodeCordoned) -> Verdict:
     """This lasts until it is undone, whatever maintenance is planned."""
     work = _fate_of_work(state, node, event.drain)
-    with nodes.altering(state, node):
+    with altering(state, node):
         node.cordoned, node.drain, node.cordon_reason = True, event.drain, event.reason
     if node.drain:
         nodes.evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
@@ -65,7 +69,7 @@ def _plan(state: State, node: Node, event: NodeCordoned) -> Verdict:
     offset, drains = state.counters.clock_offset, event.drain or event.start_time is not None
     start = max(state.now, (event.start_time or 0) - offset)
     end = None if event.end_time is None else event.end_time - offset
-    with nodes.altering(state, node):
+    with altering(state, node):
         node.maintenance = Maintenance(start, end, event.reason)
     span = "" if end is None else f" for {format_duration(end - start)}"
     if start > state.now:

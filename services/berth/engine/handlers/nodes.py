@@ -1,7 +1,6 @@
 """A node's life: heard from, restarted, short of memory, in maintenance, lost and forgotten."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import takewhile
 from operator import attrgetter
 
@@ -10,8 +9,9 @@ from msgspec.structs import replace
 from berth.engine.fleet.node import Node
 from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
 from berth.engine.handlers.verdicts import Verdict, applied, repeated
-from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle import broken_nodes
 from berth.engine.lifecycle.evictions import evict
+from berth.engine.lifecycle.node_changes import altering, save, set_timer
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
@@ -28,7 +28,16 @@ _MISSING_AFTER = 10_000
 _MIN_SILENT_TOGETHER = 3
 _MAX_FAULT_LENGTH = 300
 # The facts that a heartbeat gives just as they are kept.
-_TOLD = "capacity", "labels", "taints", "static", "address", "runs_commands", "version"
+_TOLD: tuple[str, ...] = (
+    "capacity",
+    "labels",
+    "taints",
+    "static",
+    "address",
+    "runs_commands",
+    "version",
+)
+_TOLD += "device_groups", "faulty_devices"
 _read_told = attrgetter(*_TOLD)
 
 
@@ -85,7 +94,9 @@ def on_configured(state: State) -> None:
         if node.pressure and (not state.placing or state.settings.node_pressure is None):
             with altering(state, node):
                 node.pressure = node.short_since = node.relieved_since = None
-        _set_timer(state, node)
+        if not state.placing or state.settings.broken_nodes is None:
+            broken_nodes.forgive(state, node)
+        set_timer(state, node)
 
 
 def watch_nodes(
@@ -102,7 +113,7 @@ def watch_nodes(
             fleet.silent[node] = None
         elif not node.static and node.lost_since is None and is_expected:
             fleet.heard[node] = heard.get(name, state.now)
-        _set_timer(state, node)
+        set_timer(state, node)
     for name, workload_id, attempt, time in missing:
         if name in fleet.nodes:
             fleet.nodes[name].missing_since[workload_id, attempt] = time
@@ -153,6 +164,8 @@ def fire_timers(state: State, begin_action: Callable[[], None]) -> None:
         if due == node.maintenance_deadline():
             begin_action()
             advance_maintenance(state, node)
+        elif due == node.streak_deadline():
+            broken_nodes.on_timer(state, node)
         elif node.lost_since is not None:
             _forget(state, node, keep_cordon=True)
         else:
@@ -197,32 +210,6 @@ def _end_silence_if_over(state: State) -> None:
         for node in fleet.silent:
             _hear(state, node)
         fleet.silent.clear()
-
-
-@contextmanager
-def altering(state: State, node: Node) -> Iterator[None]:
-    """A claim on a node that changes is planned afresh."""
-    for work in list(node.residents):
-        lifecycle.withdraw_claim(state, state.workloads.live[work.id])
-    with state.fleet.altering(node):
-        yield
-    _save(state, node)
-
-
-def _save(state: State, node: Node) -> None:
-    state.unsaved.nodes[node.name] = None
-    _set_timer(state, node)
-
-
-def _set_timer(state: State, node: Node) -> None:
-    time, rules = None, state.settings.node_pressure
-    if node.lost_since is not None:
-        time = node.lost_since + to_millis(state.settings.forget_nodes_after_seconds)
-    elif node.relieved_since is not None and rules is not None:
-        time = node.relieved_since + to_millis(rules.reopen_after_seconds)
-    if (maintenance := node.maintenance_deadline()) is not None:
-        time = maintenance if time is None else min(time, maintenance)
-    state.node_timers.set(node, node.name, time)
 
 
 def _forget(state: State, node: Node, keep_cordon: bool) -> None:
@@ -283,7 +270,7 @@ def _follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
             )
             if (node.short_since, node.relieved_since) != (None, relieved):
                 node.short_since, node.relieved_since = None, relieved
-                _save(state, node)
+                save(state, node)
         return
     if node.pressure != short or node.short_since is None:
         with altering(state, node):
@@ -310,5 +297,5 @@ def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
 
     if victim := min(evictable(state, node), key=victim_order, default=None):
         node.pressure_victim = victim.id
-        _save(state, node)
+        save(state, node)
         evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")

@@ -2,6 +2,7 @@
 
 from berth.engine.handlers.nodes import close_as_faulty
 from berth.engine.handlers.verdicts import DONE, Verdict, applied, refused, repeated
+from berth.engine.lifecycle import broken_nodes
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.dependencies import note_start
 from berth.engine.lifecycle.evictions import evict
@@ -9,13 +10,20 @@ from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import ADMITTED
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason, Outcome
-from berth.model.events import NODE_FAULT, Completed, EndReport, Report, Started, Stopped
+from berth.model.events import (
+    NODE_FAULT,
+    OUT_OF_MEMORY,
+    Completed,
+    EndReport,
+    Report,
+    Started,
+    Stopped,
+)
 from berth.model.explanation import Usage
 from berth.model.replies import Cause
 from berth.model.state import Ending
 
 _MAX_MESSAGE_LENGTH = 2000
-_MAX_AVOIDED_NODES = 64
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
@@ -49,6 +57,12 @@ def on_stopped(state: State, report: Stopped) -> Verdict:
     unasked = workload.phase is ADMITTED
     workload.current.backs_off |= unasked
     workload.current.cut_short = True
+    if unasked and workload.loads:
+        suspects = _suspects(workload, report)
+        # An agent that shuts down stops all its work at once, which is one event and not many.
+        streak = state.fleet.nodes[suspects[0]].streak
+        is_blamed = streak is None or workload.current.time >= streak.last
+        broken_nodes.note_failure(state, workload, suspects, is_blamed)
     if _is_last_word(state, workload, report):
         lifecycle.release(state, workload)
     elif unasked:
@@ -75,7 +89,10 @@ def on_completed(state: State, report: Completed) -> Verdict:
         run.exit_code, run.reason = report.exit_code, report.reason
         run.message = report.message and report.message[:_MAX_MESSAGE_LENGTH]
         if failed:
-            _avoid(workload, _suspects(workload, report))
+            is_blamed = report.reason != OUT_OF_MEMORY
+            broken_nodes.note_failure(state, workload, _suspects(workload, report), is_blamed)
+        elif state.fleet.suspects.failing:
+            broken_nodes.note_success(state, workload)
     if is_last:
         lifecycle.release(state, workload)
     elif failed and decides:
@@ -95,7 +112,10 @@ def _on_node_fault(state: State, workload: Workload, report: Completed) -> None:
     if is_first := workload.phase is ADMITTED:
         run.reason, run.message, run.backs_off = NODE_FAULT, cause, not closes
     run.cut_short = True
-    _avoid(workload, suspects)
+    if closes or not is_first:
+        broken_nodes.avoid(workload, suspects)
+    else:
+        broken_nodes.note_failure(state, workload, suspects, is_blamed=True)
     if _is_last_word(state, workload, report):
         lifecycle.release(state, workload)
     elif is_first:
@@ -104,11 +124,6 @@ def _on_node_fault(state: State, workload: Workload, report: Completed) -> None:
 
 def _suspects(workload: Workload, report: Report) -> list[str]:
     return [report.node] if report.node else list(workload.nodes())
-
-
-def _avoid(workload: Workload, nodes: list[str]) -> None:
-    avoided = dict.fromkeys([*workload.avoid_nodes, *nodes])
-    workload.avoid_nodes = tuple(avoided)[-_MAX_AVOIDED_NODES:]
 
 
 def _add_usage(workload: Workload, report: EndReport) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 
-from berth.engine.fleet.dry_run import has_room_when_empty
+from berth.engine.fleet.when_empty import has_room_when_empty
 from berth.engine.handlers import workflows
 from berth.engine.handlers.adoption import adopted_run
 from berth.engine.handlers.changes import foreign_id
@@ -16,6 +16,7 @@ from berth.engine.lifecycle.evictions import evict
 from berth.engine.lifecycle.restore import bind
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import NEW, Cause, move
+from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.workload import Workload
 from berth.model import replies
@@ -31,6 +32,7 @@ _NEVER_FITS = {
     WaitReason.NO_QUOTA_FOR_RESOURCE: "its queue has no quota for a resource that it asks for",
     WaitReason.NO_MATCHING_FLAVOR: "no flavor of its queue suits its selectors and tolerations",
     WaitReason.EXCEEDS_MAX_QUOTA: "it asks for more than its queue could ever have",
+    WaitReason.NO_TOPOLOGY: "its topology needs placement, and levels that the config has",
     WaitReason.NO_NODE_FITS: "the open nodes could not take it, even if they were empty",
 }
 
@@ -120,7 +122,8 @@ def _welcome(state: State, queue: QueueState, workload: Workload) -> Verdict:
     shape = queue.shape_of(workload)
     reason = shape.hopeless
     if reason is None and not any(
-        choice.gang is None or has_room_when_empty(state.fleet, choice.gang)
+        choice.gang is None
+        or has_room_when_empty(state.fleet, state.fleet.variant(choice.gang, NO_LIMIT, frozenset()))
         for choice in shape.minimums
     ):
         reason = WaitReason.NO_NODE_FITS

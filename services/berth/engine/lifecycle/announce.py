@@ -1,8 +1,9 @@
 """Writes the decisions about workloads."""
 
-from itertools import repeat
+from itertools import repeat, takewhile
 
 from berth.engine.fleet.gang import Constraints
+from berth.engine.fleet.locality import Path, labels_for, path_of
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import STARTED, SUCCEEDED, Array
 from berth.engine.workloads.queue import QueueState
@@ -14,6 +15,7 @@ from berth.model.explanation import Eviction
 from berth.model.indexes import write_ranges
 from berth.model.quantity import ByFlavor, Resources
 from berth.model.state import Cancellation, Grant, Run
+from berth.model.topology import NODE_LEVEL
 
 # About what a decision takes beside its submission, and what each node adds to that.
 _DECISION_BYTES, _NODE_BYTES = 256, 32
@@ -116,7 +118,7 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
     queue = state.tree.queues[workload.queue_name]
     borrowed = borrowed_by(queue, workload)
     if queue.last_admitted[0] is not grants:
-        pod_sets = tuple(map(_pod_set, repeat(queue), spec.all_pod_sets(), grants))
+        pod_sets = tuple(map(_pod_set, repeat(state), repeat(queue), spec.all_pod_sets(), grants))
         queue.last_admitted = grants, pod_sets
     state.decision_bytes += workload.size or Submission.size(spec)
     was_ineligible = workload.waits is not None or spec.array is not None
@@ -159,12 +161,19 @@ def borrowed_by(queue: QueueState, workload: Workload) -> ByFlavor:
     return {flavor: Resources(borrowed[flavor]) for flavor in sorted(borrowed)} if borrowed else {}
 
 
-def _pod_set(queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
-    selector, tolerations = pods.node_selector, pods.tolerations
+def _pod_set(state: State, queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
+    selector, tolerations, flavors = pods.node_selector, pods.tolerations, []
     if (known := queue.config.flavors) and not queue.catalog.shares_fleet:
         flavors = [known[name] for name in dict.fromkeys(grant.flavors.values()) if name in known]
         merged = Constraints.of(pods, flavors, has_command=False)
         selector, tolerations = dict(merged.selector), merged.tolerations
+    level, path = None, Path()
+    if pods.topology is not None and grant.nodes:
+        labels = labels_for(state.settings, flavors)
+        paths = [path_of(n, state.fleet.nodes[n].labels, labels) or () for n in grant.nodes]
+        same = takewhile(lambda values: len(set(values)) == 1, zip(*paths, strict=False))
+        if path := tuple([values[0] for values in same]):
+            level = (*labels, NODE_LEVEL)[len(path) - 1]
     return AdmittedPodSet(
         pods.name,
         grant.count,
@@ -176,6 +185,8 @@ def _pod_set(queue: QueueState, pods: PodSet, grant: Grant) -> AdmittedPodSet:
         grant.devices,
         pods.node_affinity,
         pods.one_per_node,
+        level,
+        path,
     )
 
 

@@ -40,11 +40,21 @@ def unknown_deadline(state: State, waits: Waits) -> int | None:
     return max(waits.unknown_since, state.counters.resumed) + patience
 
 
+def patiences(state: State, workload: Workload) -> list[int]:
+    """How long it waits in line for a preferred level, and for other nodes than it failed on."""
+    wishes = [pods.topology for pods in workload.spec.pod_sets]
+    found = [to_millis(wish.preferred_wait_seconds) for wish in wishes if wish]
+    return [*found, state.fleet.avoid_for] if workload.avoid_nodes else found
+
+
 def next_deadline(state: State, workload: Workload) -> int | None:
     """While its phase lasts this only ever gets later, so its timer may be left to ring early."""
     if not workload.phase.holds_resources:
         if workload.phase is Phase.BACKOFF:
             return workload.backoff_until
+        if workload.phase is Phase.WAITING:
+            left = [each for each in patiences(state, workload) if each > workload.waited]
+            return workload.since + min(left) if left else None
         waits = workload.waits
         return _earliest([waits.not_before, unknown_deadline(state, waits)]) if waits else None
     run = workload.run

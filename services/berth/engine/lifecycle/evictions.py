@@ -1,6 +1,6 @@
 """The first phase of an eviction, and the timers that start or end one."""
 
-from berth.engine.lifecycle import announce
+from berth.engine.lifecycle import announce, broken_nodes
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.deadlines import lease_deadline, runtime_deadline
 from berth.engine.lifecycle.state import State
@@ -11,6 +11,7 @@ from berth.engine.lifecycle.table import (
     CLAIMING,
     EVICTING,
     FINISHED,
+    WAITING,
     Cause,
     move,
 )
@@ -87,6 +88,8 @@ def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: W
 def on_timer(state: State, workload: Workload) -> None:
     if workload.phase is BACKOFF:
         move(state, workload, Cause.REQUEUE)
+    elif workload.phase is WAITING:
+        move(state, workload, Cause.REVIEW)
     elif workload.phase is EVICTING:
         lifecycle.release(state, workload, forced=True)
     elif (deadline := runtime_deadline(state, workload)) is not None and deadline <= state.now:
@@ -98,4 +101,6 @@ def on_timer(state: State, workload: Workload) -> None:
     else:
         timeout = format_duration(state.settings.start_timeout_seconds * 1000)
         message = f"it was not reported as started within {timeout}"
+        workload.current.backs_off = True
+        broken_nodes.note_failure(state, workload, list(workload.nodes()), is_blamed=True)
         evict(state, workload, EvictionReason.START_TIMEOUT, message)

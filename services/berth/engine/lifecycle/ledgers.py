@@ -32,6 +32,10 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
             state.activity.reblocked[queue.name] = None  # No round will ever look at it.
         if workload.preempted_at == state.counters.epoch:
             state.awaiting_epoch[queue] = None
+        if state.placing and (workload.avoid_nodes or workload.spec.pod_sets):
+            state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
+            if workload.avoid_nodes:
+                state.retrying[workload] = queue
     else:
         if phase is BACKOFF:
             queue.aside[workload] = None
@@ -61,6 +65,9 @@ def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bo
     phase = workload.phase
     if phase is WAITING:
         queue.line.remove(workload)
+        if state.placing:
+            state.workload_timers.pop(workload, None)
+            state.retrying.pop(workload, None)
     else:
         if phase is BACKOFF:
             del queue.aside[workload]

@@ -28,7 +28,7 @@ def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
     state.fleet.configure(config.settings)
     state.holds = Holds(state.fleet, config.settings, state.now)
     state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
-    state.holding = 0
+    state.holding, state.retrying = 0, {}
     for array in state.workloads.arrays.values():
         array.clear_ledgers()
     state.changed_scopes, state.unsettled_scopes, state.awaiting_epoch = {}, {}, {}
@@ -78,3 +78,21 @@ def absorb_fleet_changes(state: State) -> None:
             if queue.pending:
                 queue.line.reconsider_all()
                 state.touch(queue)
+
+
+def absorb_suspicions(state: State) -> None:
+    """Work may have come to keep off other nodes than it did."""
+    suspects = state.fleet.suspects
+    version, resting = suspects.version, suspects.resting
+    suspects.review(len(state.fleet.index.matcher.open))
+    if suspects.version != version and (scope := state.tree.shared_scope) is not None:
+        scope.version += 1
+        state.changed_scopes[scope] = None
+        everybody = (
+            [queue for queue in scope.queues if queue.pending]
+            if resting != suspects.resting
+            else []
+        )
+        for queue in dict.fromkeys(everybody or state.retrying.values()):
+            queue.line.reconsider_all()
+            state.touch(queue)

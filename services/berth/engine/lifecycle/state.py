@@ -52,6 +52,8 @@ class State(Pool):
         self.unsettled_scopes: dict[Scope, None] = {}
         # Queues with work that may not preempt again in this epoch.
         self.awaiting_epoch: dict[QueueState, None] = {}
+        # Work in line that has failed on a node, with its queue.
+        self.retrying: dict[Workload, QueueState] = {}
         self.changed_queues: dict[str, None] = {}
         self.decisions: list[Decision] = []
         # Each with the tenant who asked, if any.
@@ -120,6 +122,7 @@ class State(Pool):
         self.fleet.heard.pop(node, None)
         self.fleet.silent.pop(node, None)
         node.forget(keep_cordon=True)
+        self.fleet.suspects.note(node)
         self.node_timers.set(node, node.name, node.maintenance_deadline())
         if node.is_unused():
             self.fleet.nodes.pop(node.name, None)

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from berth.engine.lifecycle.deadlines import patiences
 from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import AWAKE, Array
@@ -95,6 +96,9 @@ def move(
         workload.drop_derived()
         if workload.preempted_at != state.counters.epoch:
             workload.preempted_at = -1  # It can then share a group again.
+    if state.placing and phase is WAITING and (workload.avoid_nodes or workload.spec.pod_sets):
+        waited = state.now - workload.since
+        workload.waited = max([t for t in patiences(state, workload) if t <= waited], default=0)
     if phase is FINISHED:
         state.touch(queue)
     else:

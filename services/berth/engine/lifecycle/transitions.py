@@ -57,7 +57,14 @@ def release(state: State, workload: Workload, forced: bool = False) -> None:
     run, loads = workload.current, workload.loads
     failed = run.outcome is _FAILED
     attempt = PastAttempt(
-        workload.attempt, run.time, run.started, state.now, run.eviction, failed, run.usage
+        workload.attempt,
+        run.time,
+        run.started,
+        state.now,
+        run.eviction,
+        failed,
+        run.usage,
+        run.failed_on,
     )
     workload.past = (*workload.past[1 - _KEPT_ATTEMPTS :], attempt)
     if run.eviction is not None:
@@ -69,7 +76,8 @@ def release(state: State, workload: Workload, forced: bool = False) -> None:
         announce.requeued(state, workload, forced)
         workload.since = state.now
         if run.backs_off:
-            doublings = min(max(0, workload.requeues - 1), _MAX_BACKOFF.bit_length())
+            earlier = workload.retries if run.may_retry else workload.requeues
+            doublings = min(max(0, earlier - 1), _MAX_BACKOFF.bit_length())
             workload.backoff_until = state.now + min(_FIRST_BACKOFF << doublings, _MAX_BACKOFF)
         move(state, workload, Cause.BACK_OFF if run.backs_off else _REQUEUE)
     for node, _ in loads:

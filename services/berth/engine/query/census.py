@@ -6,6 +6,7 @@ Until a count is complete, the line is taken to wait for the reasons of the last
 from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
 
+from berth.engine.backfill.holders import holders
 from berth.engine.lifecycle.state import State
 from berth.engine.query import status
 from berth.engine.query.reasons import group_reason, search_units, standing_reason
@@ -119,7 +120,7 @@ class Census:
         self._stale.pop(name, None)
         state.effort.units += _STATUS_UNITS + 2 * len(queue.arrays) + len(queue.aside)
         # An explanation asks this too, and would otherwise pay for all that has piled up.
-        state.holds.first_that_could_fit(queue)
+        holders(state.fleet, queue, state.now)
         found = status.queue(state, queue, self._reasons.get(name, {}))
         if before := self._statuses.get(name):
             before.time = found.time

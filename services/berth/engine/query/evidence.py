@@ -37,9 +37,10 @@ def gather(request: Request, rules: Sequence[Rule], units: int | None = None) ->
     unplaced = search.unplaced
     if not unplaced and answer.blocked.reason in _NODE_REASONS:
         choice = answer.choice or shape.choices[0]
-        assert choice.gang is not None
+        gang = request.gang_of(choice)
+        assert gang is not None
         placer = Placer(fleet, {}, fleet.search_budget(units))
         with suppress(OverBudget):
-            placer.fits(choice.gang)
-        unplaced = [Unplaced(choice, choice.gang, placer.stuck_at, placer.fitted, {})]
+            placer.fits(gang)
+        unplaced = [Unplaced(choice, gang, placer.stuck_at, placer.fitted, {})]
     return Evidence(answer, search.flavors.graded, unplaced)

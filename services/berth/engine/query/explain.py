@@ -37,9 +37,13 @@ _TIMES = (
     "waiting_since",
     "reserved_from",
     "latest_start",
+    "likely_start",
     "not_before_time",
 )
-_OF_A_WAIT = "reason", "position", "line_length", "quota", "node_findings", "waits_for", "remedies"
+_OF_A_WAIT = (
+    *("reason", "position", "line_length", "ahead", "likely_start", "quota", "node_findings"),
+    *("waits_for", "remedies", "operator_remedies"),
+)
 
 
 def explain(
@@ -119,6 +123,7 @@ def _add_root_cause(
         found = _live(state, cause, explanation.time, index)
         explanation.summary += f" {found.summary}"
         explanation.remedies += [f"For {cause_id}: {remedy}" for remedy in found.remedies]
+        explanation.operator_remedies += [f"For {cause_id}: {r}" for r in found.operator_remedies]
 
 
 def _explain_array(
@@ -223,6 +228,7 @@ def _ended(ending: Ending, now: int) -> Explanation:
 
 
 def _before_config(spec: Submission, now: int) -> Explanation:
+    remedies = [f"Apply a config that has the queue {spec.queue}, with `berth apply FILE`."]
     return Explanation(
         id=spec.id,
         queue=spec.queue,
@@ -236,7 +242,8 @@ def _before_config(spec: Submission, now: int) -> Explanation:
         submitted_time=spec.time or 0,
         waiting_since=spec.time,
         wants=_wants(spec),
-        remedies=[f"Apply a config that has the queue {spec.queue}, with `berth apply FILE`."],
+        remedies=remedies,
+        operator_remedies=remedies,
     )
 
 

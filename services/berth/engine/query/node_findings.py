@@ -8,8 +8,8 @@ from berth.engine.fleet.gang import PodKind
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay
-from berth.engine.fleet.room import Room
-from berth.model.explanation import NodeFinding
+from berth.engine.fleet.room import FULL, PODS, Room
+from berth.model.explanation import DomainFinding, NodeFinding
 from berth.model.status import ExcludedNodes, NodeReason
 
 # The reason, and the label, taint or resource concerned.
@@ -28,7 +28,17 @@ def node_finding(request: Request, unplaced: Unplaced) -> NodeFinding:
         usable=counts[None],
         total=counts.total(),
         excluded=[ExcludedNodes(reason=r, key=key or None, nodes=-n) for n, r, key in excluded],
+        domain=_roomiest(fleet, kind, unplaced.gang.uniformity_label, needed),
     )
+
+
+def _roomiest(fleet: Fleet, kind: PodKind, label: str | None, needed: int) -> DomainFinding | None:
+    """If that is too small."""
+    if (locality := (kind := kind.within(label) if label else kind).locality) is None:
+        return None
+    room, path = fleet.domains.tree(kind, {}).roomiest(locality.required)
+    level = locality.level(locality.required) if locality.required else None
+    return DomainFinding(level=level, path=list(path), room=room) if room < needed else None
 
 
 def _count(
@@ -47,8 +57,9 @@ def _count(
 
 
 def _exclusion(node: Node, kind: PodKind, label: str | None, held: Overlay) -> Exclusion | None:
-    if label is not None and label not in node.labels:
-        return NodeReason.NO_UNIFORMITY_LABEL, label
+    for needed in label, *(kind.locality.labels if kind.locality else ()):
+        if needed is not None and needed not in node.labels:
+            return NodeReason.NO_UNIFORMITY_LABEL, needed
     if lacking := _lacking(node.empty, kind):
         return NodeReason.TOO_SMALL, lacking
     if lacking := _lacking(node.room, kind):
@@ -59,4 +70,5 @@ def _exclusion(node: Node, kind: PodKind, label: str | None, held: Overlay) -> E
 def _lacking(room: Room, kind: PodKind) -> str | None:
     """A resource that there is too little of. Devices come first, being the likeliest cause."""
     lacking = [name for name, each in kind.requests.pairs if each and room.fit_of(name, each) <= 0]
+    lacking += [PODS] * (room.largest() is FULL)
     return next((name for name in lacking if name in room.devices), lacking[0] if lacking else None)

@@ -8,14 +8,15 @@ from itertools import islice
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.state import State
 from berth.engine.query.reasons import group_reasons, ineligibility, standing_reason, stretches
-from berth.engine.quota.accounts import SHARE_BITS, WEIGHTLESS, Account, Member
+from berth.engine.quota.accounts import SHARE_BITS, WEIGHTLESS, Account, Demand, Member
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import total_requests
 from berth.engine.workloads.workload import Group, Workload
 from berth.model.events import Submission
+from berth.model.indexes import write_ranges
 from berth.model.quantity import MILLI, ByFlavor, Resources
-from berth.model.state import Phase
+from berth.model.state import Phase, Streak
 from berth.model.status import (
     NodeReason,
     NodeState,
@@ -26,6 +27,7 @@ from berth.model.status import (
     WorkloadState,
     WorkloadStatus,
 )
+from berth.model.text import counted
 
 # None is for those whom nothing stops.
 ReasonCounts = dict[WaitReason | None, int]
@@ -167,10 +169,10 @@ def _oldest_wait(queue: QueueState, fronts: list[tuple[Workload, int]]) -> int |
 
 
 def _reserved(state: State, queue: QueueState) -> dict[Account, int]:
-    hold = state.holds.of.get(queue)
-    reserved = dict(hold.demand) if hold else {}
-    for workload in queue.aside:
-        for account, amount in workload.demand.items():
+    reserved: dict[Account, int] = {}
+    demands: list[Demand] = [hold.demand for hold in state.holds.of.get(queue, ())]
+    for demand in demands + [workload.demand for workload in queue.aside]:
+        for account, amount in demand.items():
             reserved[account] = reserved.get(account, 0) + amount
     return reserved
 
@@ -316,7 +318,7 @@ def node(state: State, node: Node) -> NodeStatus:
     for loads in holding.values():
         for load in loads:
             allocated.update({name: each * load.count for name, each in load.requests.pairs})
-    window = node.maintenance
+    window, trial = node.maintenance, node.streak.until if node.streak else None
     details = {
         "removed, or not yet heard from": not node.seen,
         "fell silent with most of the fleet": node.silent,
@@ -325,7 +327,12 @@ def node(state: State, node: Node) -> NodeStatus:
         "in maintenance": window is not None and window.has_begun,
         "maintenance is planned": window is not None and not window.has_begun,
         f"cannot start work: {node.fault}": node.fault is not None,
+        _failures(node.streak): trial is not None,
         f"short of {node.pressure}": node.pressure is not None,
+        **{
+            f"{name} {write_ranges(sorted(set(indexes)))} out of use": bool(indexes)
+            for name, indexes in node.faulty_devices.items()
+        },
     }
     return NodeStatus(
         node=node.name,
@@ -342,7 +349,18 @@ def node(state: State, node: Node) -> NodeStatus:
         reason=cordon_reason(node),
         start_time=state.on_clock(window.start) if window else None,
         end_time=state.on_clock(window.end) if window and window.end else None,
+        faulty_devices=node.faulty_devices,
+        retry_time=None if trial is None else state.on_clock(trial),
     )
+
+
+def _failures(streak: Streak | None) -> str:
+    if streak is None or streak.until is None:
+        return ""
+    failed = f"{counted(streak.count, 'workload')} failed here in a row"
+    if streak.is_closed:
+        return f"closed for a while, as {failed} and such work succeeds elsewhere"
+    return f"{failed}, so their users' work keeps off it for a while"
 
 
 def pool(state: State) -> PoolStatus:

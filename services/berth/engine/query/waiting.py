@@ -7,13 +7,17 @@ from berth.engine.admission.planner import Refusal
 from berth.engine.admission.preemption import VictimSearch
 from berth.engine.admission.request import Request
 from berth.engine.backfill.forecast import PRESENT
+from berth.engine.backfill.holders import holders
 from berth.engine.lifecycle.state import State
+from berth.engine.query.ahead import place_of
+from berth.engine.query.alternatives import Alternatives
 from berth.engine.query.evidence import gather
 from berth.engine.query.index import Index
+from berth.engine.query.likely_start import likely_start
 from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
 from berth.engine.query.reasons import planned_reason, search_units, standing_reason
-from berth.engine.query.status import line_order, stand_in
+from berth.engine.query.status import stand_in
 from berth.engine.query.wording import word
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
@@ -24,6 +28,10 @@ from berth.model.status import WaitReason
 from berth.model.text import counted
 
 _MAX_NAMED = 20
+_LACKS_ROOM = (
+    *(WaitReason.INSUFFICIENT_QUOTA, WaitReason.NO_NODE_FITS, WaitReason.NO_UNIFORM_DOMAIN),
+    *(WaitReason.RESERVED_FOR_OTHER, WaitReason.BEHIND_HEAD),
+)
 
 
 def explain_waiting(
@@ -31,9 +39,9 @@ def explain_waiting(
 ) -> None:
     queue = state.queue_of(workload)
     explanation.waiting_since = workload.since
-    explanation.position, explanation.line_length = (
-        index.place_in_line(workload) if index else _place_in_line(queue, workload)
-    )
+    place = place_of(queue, workload, index)
+    explanation.position, explanation.line_length = place.position, place.line_length
+    explanation.ahead = place.by_user()
 
     workload, subject = stand_in(state, workload), workload
     group, shape = workload.group, queue.shape_of(workload)
@@ -50,30 +58,12 @@ def explain_waiting(
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
         reason = reason or planned
         _add_hold(state, queue, subject, explanation)
+        if reason in _LACKS_ROOM:
+            explanation.likely_start = explanation.latest_start or likely_start(request, place)
+        if reason in _LACKS_ROOM or reason is WaitReason.EXCEEDS_MAX_QUOTA:
+            explanation.remedies += Alternatives(request, state.rules).remedies()
     explanation.reason = reason
     word(request, state.all_rules, explanation)
-
-
-def _place_in_line(queue: QueueState, workload: Workload) -> tuple[int, int]:
-    order = line_order(workload)
-    ahead, length = sum(line_order(other) < order for other in queue.pending), len(queue.pending)
-    for array in queue.arrays:
-        is_held = array.obstacle() is not None
-        if is_held and not array.facts.lifted:
-            continue
-        behind = [task for task in array.ready if task not in array.in_line]
-        behind = [task for task in behind if not (is_held and array.obstacle(task))]
-        length += len(behind)
-        ahead += sum(line_order(task) < order for task in behind)
-        if is_held:
-            continue
-        length += array.asleep(array.free)
-        if (head := array.head).priority >= workload.priority:
-            end = (
-                workload.arrival - head.arrival - 1 if head.priority == workload.priority else None
-            )
-            ahead += array.free_before(end)
-    return 1 + ahead, length
 
 
 def _add_evidence(
@@ -127,13 +117,17 @@ def _add_preemption(
         notes.append(
             f"{_running(lower)} in {queue.name} with lower priority, but withinQueue is Never"
         )
-        explanation.remedies.append(f"Set preemption.withinQueue: LowerPriority on {queue.name}.")
+        explanation.operator_remedies.append(
+            f"Set preemption.withinQueue: LowerPriority on {queue.name}."
+        )
     if borrowers and is_owed and policy.reclaim_within_cohort != "Any":
         notes.append(
             f"its quota is borrowed by {', '.join(sorted(borrowers)[:_MAX_NAMED])}, "
             f"but reclaimWithinCohort is {policy.reclaim_within_cohort}"
         )
-        explanation.remedies.append(f"Set preemption.reclaimWithinCohort: Any on {queue.name}.")
+        explanation.operator_remedies.append(
+            f"Set preemption.reclaimWithinCohort: Any on {queue.name}."
+        )
     explanation.preemption = "; ".join(notes) or "nothing is running that it may preempt"
 
 
@@ -141,12 +135,9 @@ def _add_hold(
     state: State, queue: QueueState, workload: Workload, explanation: Explanation
 ) -> None:
     holds = state.holds
-    if hold := holds.of.get(queue):
-        is_holder = hold.workload is workload
-    else:
-        due = holds.first_that_could_fit(queue) if queue.active else None
-        is_holder = due is not None and due[0] is workload
-    if is_holder:
+    hold = next((each for each in holds.of.get(queue, ()) if each.workload is workload), None)
+    due = holders(state.fleet, queue, state.now) if queue.active and not hold else ()
+    if hold or any(each.group.first is workload for each in due):
         explanation.reserved_from = holds.begins(workload)
         if hold and (start := holds.reservation(hold).start) is not None:
             start = state.now if start == PRESENT else start

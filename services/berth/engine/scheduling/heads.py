@@ -72,9 +72,9 @@ class Heads:
 
     def head(self, queue: QueueState, readings: Readings) -> Plan | None:
         state = self._state
-        hold = state.holds.of.get(queue)
+        holds = state.holds.of.get(queue)
         while True:
-            for group in queue.line.due(readings, hold.workload if hold else None):
+            for group in queue.line.due(readings, holds[0].workload if holds else None):
                 state.activity.considered += 1
                 state.effort.units += _RULES_UNITS * len(group.shape.minimums)
                 is_watched = queue in self.throttle.empty_at and not state.is_replaying

@@ -8,7 +8,7 @@ from berth.engine.admission.search import Plan
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.evictions import preempt
 from berth.engine.lifecycle.follow_ups import LateSearches, follow_up, is_search_due
-from berth.engine.lifecycle.restore import absorb_fleet_changes
+from berth.engine.lifecycle.restore import absorb_fleet_changes, absorb_suspicions
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import Cause, move
 from berth.engine.scheduling.allowance import Allowance
@@ -43,6 +43,8 @@ class Rounds:
         state = self._state
         if state.fleet.reshaped:
             absorb_fleet_changes(state)
+        if state.fleet.suspects.is_stale:
+            absorb_suspicions(state)
         if self._tree is not state.tree:
             self._tree, self.picker = state.tree, self._make_picker(state)
         holds, changed = state.holds, state.changed_scopes

@@ -3,12 +3,12 @@
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import repeat, takewhile
-from operator import attrgetter
 
 from berth.engine.quota.accounts import UNLIMITED, Demand
 from berth.engine.support.conditions import ALWAYS, Condition, Readings
 from berth.engine.support.waitlist import Key, Waitlist
 from berth.engine.workloads.backlog import Backlog
+from berth.engine.workloads.contenders import Contenders, by_rank, discard_group
 from berth.engine.workloads.shape import Shape
 from berth.engine.workloads.workload import Group, Workload
 
@@ -19,7 +19,6 @@ SHORT_LINE = 16
 Wait = tuple[Workload, Demand, Condition]
 
 _UNTRIED: Iterable[Condition] = repeat(ALWAYS)
-_by_rank = attrgetter("first.rank")
 
 
 def in_rank_order(workload: Workload) -> Key:
@@ -53,7 +52,7 @@ class Line:
         self._orders = (in_rank_order, shortest_first) if by_length_too else (in_rank_order,)
         # One for each order, while the line is long.
         self._waitlists: list[Waitlist[Group]] = []
-        self._contenders: list[Group] | None = None
+        self._contenders: Contenders | None = None
 
     def add(self, workload: Workload, key: Hashable, shape: Shape) -> None:
         if not self.groups or workload.since < self.earliest_since:
@@ -111,7 +110,7 @@ class Line:
             return
         groups = self.in_order[:1] if self._strict else self.in_order
         if holder is not None:
-            behind = bisect_left(groups, holder.rank + 1, key=_by_rank)
+            behind = bisect_left(groups, holder.rank + 1, key=by_rank)
             by_length = sorted(groups[behind:], key=lambda group: shortest_first(group.first))
             groups = groups[:behind] + by_length
         for group in groups:
@@ -145,12 +144,12 @@ class Line:
         """Whether it is one group, of which nothing is known."""
         return len(self.in_order) == 1 and self.in_order[0].until is None
 
-    def contenders(self) -> list[Group]:
-        """The groups in order, but for those that have been ruled out for a hold."""
+    def contenders(self) -> Contenders:
+        """Without those that have been ruled out for a hold."""
         if self._strict:
-            return self.in_order[:1]
+            return Contenders(self.in_order[:1])
         if self._contenders is None:
-            self._contenders = self.in_order.copy()
+            self._contenders = Contenders(self.in_order)
         return self._contenders
 
     def reconsider_all(self) -> None:
@@ -164,7 +163,7 @@ class Line:
         for group, workloads in members.items():
             assert group.size == len(workloads), f"the group of {group.first} miscounts"
             assert group.first.rank == min(workload.rank for workload in workloads)
-        assert self.in_order == sorted(members, key=_by_rank), "the line is out of order"
+        assert self.in_order == sorted(members, key=by_rank), "the line is out of order"
         assert self.groups == {group.key: group for group in members}
         for waitlist in self._waitlists:
             assert members.keys() >= set(waitlist), "a group that has left is on the waitlist"
@@ -180,9 +179,9 @@ class Line:
                 yield group
 
     def _list(self, group: Group) -> None:
-        insort(self.in_order, group, key=_by_rank)
+        insort(self.in_order, group, key=by_rank)
         if self._contenders is not None:
-            insort(self._contenders, group, key=_by_rank)
+            self._contenders.add(group)
         if self._waitlists:
             self._file(group)
         elif len(self.groups) > SHORT_LINE and not self._strict:
@@ -194,9 +193,9 @@ class Line:
         if self.in_order[0] is group:
             del self.in_order[0]
         else:
-            _discard(self.in_order, group)
+            discard_group(self.in_order, group)
         if self._contenders is not None:
-            _discard(self._contenders, group)
+            self._contenders.discard(group)
         for waitlist in self._waitlists:
             waitlist.drop(group)
 
@@ -208,9 +207,3 @@ class Line:
             return
         for order, waitlist in zip(self._orders, self._waitlists, strict=False):
             waitlist.put(group, zip(repeat(order(group.first)), until), demands)
-
-
-def _discard(groups: list[Group], group: Group) -> None:
-    index = bisect_left(groups, group.first.rank, key=_by_rank)
-    if index < len(groups) and groups[index] is group:
-        del groups[index]

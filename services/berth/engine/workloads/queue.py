@@ -53,6 +53,8 @@ class Scope:
         self.touched: dict[QueueState, None] = {}
         # By the root's account, the queues that are over in that slot.
         self.borrowers: defaultdict[Account, dict[QueueState, None]] = defaultdict(dict)
+        # By tree, the runs on nodes that use no quota and may be preempted, as `victims` has them.
+        self.unmetered: dict[Member, list[Victim]] = {}
         self.claims: Waitlist[Workload] = Waitlist()
         self.leaving: dict[Workload, None] = {}
         # Admitted work that has a run time limit, by when it must have let go.
@@ -212,6 +214,8 @@ class QueueState(Member):
 
     def expose(self, workload: Workload, sign: int) -> None:
         """Add a run to those that may be preempted, or with a sign of -1 take it off."""
+        if workload.loads and not any(workload.demand.values()):
+            self._expose_unmetered(workload, sign)
         if sign > 0:
             self._unindexed[workload] = None
             if len(self._unindexed) > _MAX_UNINDEXED:
@@ -271,6 +275,15 @@ class QueueState(Member):
         if self._negated_ranks is None:
             return rank_of(victims[-1][1].priority, 0)
         return -(self._negated_ranks.lowest() or 0)
+
+    def _expose_unmetered(self, workload: Workload, sign: int) -> None:
+        runs = self.scope.unmetered.setdefault(self.root, [])
+        if sign > 0:
+            insort(runs, (workload.expendability(), workload))
+        else:
+            discard(runs, workload.expendability())
+        if not runs:
+            del self.scope.unmetered[self.root]
 
     def _index_victim(self, workload: Workload, sign: int) -> None:
         priority, by_slot, lists = workload.priority, self._victims_by_slot, [self._victims]

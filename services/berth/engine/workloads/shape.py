@@ -7,19 +7,18 @@ from operator import attrgetter, le
 from msgspec import UNSET, Raw, Struct, UnsetType, ValidationError
 from msgspec.json import Decoder
 
-from berth.engine.fleet.gang import Constraints, Gang, PodKind
+from berth.engine.fleet.gang import NOWHERE, Constraints, Gang, PodKind
+from berth.engine.fleet.locality import Locality, labels_for, unknown_level
 from berth.engine.fleet.node import Node
-from berth.engine.fleet.room import Load
+from berth.engine.fleet.room import PODS, Load, is_device
 from berth.engine.quota.accounts import Account, Member
-from berth.model.config import Config, Flavor, Queue
+from berth.model.config import Config, Flavor, Queue, Settings
 from berth.model.constraints import first_untolerated
 from berth.model.events import NO_PAYLOAD, PodSet, Submission
 from berth.model.quantity import MILLI, Resources
 from berth.model.state import Grant
 from berth.model.status import WaitReason
 
-# The resource that is charged one for each pod, unasked.
-PODS = "pods"
 # The one flavor of queues that have no quotas and share the live nodes.
 FLEET_FLAVOR = "fleet"
 # How many combinations of flavors are looked at, where all cannot be.
@@ -62,11 +61,25 @@ class Choice(Struct, eq=False):
         return self._grants
 
 
+class Lane(Struct, frozen=True, cache_hash=True):
+    """What a shape is after: its devices if it has any, and otherwise all that it is charged."""
+
+    slots: frozenset[Account]
+    selector: tuple[tuple[str, str], ...]
+
+    def crosses(self, other: "Lane") -> bool:
+        labels = dict(self.selector)
+        if any(labels.get(key, value) != value for key, value in other.selector):
+            return False
+        return self.slots == other.slots or not self.slots.isdisjoint(other.slots)
+
+
 class Catalog:
     """The flavors that a queue offers, by resource group."""
 
     def __init__(self, member: Member, spec: Queue, config: Config) -> None:
         self.member = member
+        self.settings = config.settings
         self.placing = config.settings.placement != "None"
         self.shares_fleet = member.parent is not None and member.parent.unlimited
         self._ignored = config.settings.ignored_resources
@@ -138,19 +151,28 @@ class PodSetOptions:
                 charges = [(queue.account(name, resource), each) for resource, each in amounts]
                 yield Option(name, flavor, charges)
 
-    def kind(self, options: list[Option], has_command: bool) -> PodKind:
+    def kind(self, options: list[Option], has_command: bool, settings: Settings) -> PodKind:
         """Its pods as the fleet sees them, with these flavors' labels and tolerations."""
         names, pods = tuple([option.name for option in options]), self.pods
         if names not in self._kinds:
-            constraints = Constraints.of(pods, [option.flavor for option in options], has_command)
-            self._kinds[names] = PodKind(constraints, pods.requests, pods.one_per_node)
+            flavors = [option.flavor for option in options]
+            constraints, locality = Constraints.of(pods, flavors, has_command), None
+            if (wish := pods.topology) is not None:
+                labels = labels_for(settings, flavors)
+                if unknown_level(wish, labels):
+                    constraints = NOWHERE
+                else:
+                    locality = Locality.of(wish, labels)
+            self._kinds[names] = PodKind(constraints, pods.requests, pods.one_per_node, locality)
         return self._kinds[names]
 
 
 class Shape:
     __slots__ = (
         "_has_command",
+        "_lane",
         "_placing",
+        "_settings",
         "choices",
         "counts",
         "has_choices",
@@ -173,6 +195,10 @@ class Shape:
         self.counts = [pods.count for pods in self.pod_sets]
         self.least = [pods.min_count or pods.count for pods in self.pod_sets]
         self.slack = sum(self.counts) - sum(self.least)
+        if self.slack:
+            self.slack = sum(map(_spare_slices, self.pod_sets))
+        self._lane: Lane | None = None
+        self._settings = catalog.settings
         self._placing = catalog.placing
         self._has_command = catalog.placing and _has_command(spec.payload)
 
@@ -202,6 +228,8 @@ class Shape:
             self.hopeless = WaitReason.NO_MATCHING_FLAVOR
         elif not self.minimums:
             self.hopeless = WaitReason.EXCEEDS_MAX_QUOTA
+        elif spec.pod_sets and self._lacks_levels():
+            self.hopeless = WaitReason.NO_TOPOLOGY
         # The full size, if there is no flavor to choose.
         self.only: Choice | None = None
         if self.hopeless:
@@ -213,22 +241,57 @@ class Shape:
     def choice(self, picks: Picks, counts: list[int]) -> Choice:
         gang = None
         if self._placing:
-            kinds = map(PodSetOptions.kind, self.sets, picks, repeat(self._has_command))
+            kinds = map(
+                PodSetOptions.kind,
+                self.sets,
+                picks,
+                repeat(self._has_command),
+                repeat(self._settings),
+            )
             gang = Gang(tuple(zip(kinds, counts, strict=True)), self.uniformity_label)
         return Choice(picks, counts, demand_of(picks, counts), gang)
 
     def counts_at(self, step: int) -> list[int]:
         """The pod counts at a step of partial admission, from 0 (all) to `slack` (the least)."""
         return [
-            count - (count - least) * step // self.slack
-            for count, least in zip(self.counts, self.least, strict=True)
+            pods.count - _spare_slices(pods) * step // self.slack * _slice_size(pods)
+            for pods in self.pod_sets
         ]
+
+    def lane(self) -> Lane:
+        if self._lane is None:
+            slots = [a for choice in self.choices for a, amount in choice.demand.items() if amount]
+            devices = [a for a in slots if is_device(a.resource, self._settings.device_resources)]
+            selector = self.pod_sets[0].node_selector if self._placing else {}
+            self._lane = Lane(frozenset(devices or slots), tuple(selector.items()))
+        return self._lane
+
+    def _lacks_levels(self) -> bool:
+        """Whether a pod set's topology means nothing, whatever flavors it gets."""
+        if not any(pods.topology for pods in self.pod_sets):
+            return False
+        gangs = [choice.gang for choice in self.choices]
+        return (
+            self.minimums is self.choices
+            and not any(
+                gang and all(kind.constraints is not NOWHERE for kind, _ in gang.parts)
+                for gang in gangs
+            )
+        ) or not self._placing
 
     def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
         if len(self.sets) == 1:
             return [list(combination)]
         options = iter(combination)
         return [list(islice(options, len(each.groups))) for each in self.sets]
+
+
+def _slice_size(pods: PodSet) -> int:
+    return pods.topology.slice_size() if pods.topology else 1
+
+
+def _spare_slices(pods: PodSet) -> int:
+    return (pods.count - (pods.min_count or pods.count)) // _slice_size(pods)
 
 
 def demand_of(picks: Picks, counts: list[int]) -> dict[Account, int]:
@@ -271,7 +334,7 @@ def _has_command(payload: Raw) -> bool:
 def _key_of_pods(pods: PodSet) -> Hashable:
     return (
         *(pods.name, pods.count, pods.min_count, pods.requests.pairs, pods.one_per_node),
-        *(tuple(pods.node_selector.items()), pods.tolerations, pods.node_affinity),
+        *(tuple(pods.node_selector.items()), pods.tolerations, pods.node_affinity, pods.topology),
     )
 
 

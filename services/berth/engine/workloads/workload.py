@@ -63,6 +63,10 @@ class Workload(Progress, kw_only=True):
             return WaitReason.AWAITING_DEPENDENCY
         return None if waits.not_before is None else WaitReason.NOT_BEFORE_TIME
 
+    def owner(self) -> str:
+        """Its user or, where it names none, its queue."""
+        return self.spec.user or f"\n{self.queue_name}"
+
     def index(self) -> int | None:
         """Of a task, which shares its array's submission."""
         return None if self.id == self.spec.id else int(self.id[len(self.spec.id) + 1 :])

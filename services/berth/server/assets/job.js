@@ -41,6 +41,7 @@ function evidence(why) {
     ...(each.excluded ?? []).map((group) => muted(`${number(group.nodes)} excluded: ${words(group.reason).toLowerCase()} ${group.key ?? ""}`)),
   ];
   return facts({
+    Ahead: why.ahead?.map((each) => [jobLink(each.first), each.workloads > 1 && ` and ${number(each.workloads - 1)} more`, each.user && ` of ${each.user}`]),
     Quota: why.quota?.map((each) => [ofPodSet(each), each.flavor && h("b", {}, `${each.flavor}: `), each.message]),
     Nodes: why.nodeFindings?.flatMap(onNodes),
     Preemption: [why.preemption],
@@ -48,7 +49,8 @@ function evidence(why) {
     "Root cause": [why.rootCause && jobLink(why.rootCause)],
     Gates: why.gates,
     "Not before": [why.notBeforeTime && when(why.notBeforeTime)],
-    Next: [why.reservedFrom && `Room is held from ${when(why.reservedFrom)}`, why.latestStart && `It starts by ${when(why.latestStart)}`],
+    Next: [why.reservedFrom && `Room is held from ${when(why.reservedFrom)}`, why.latestStart && `It starts by ${when(why.latestStart)}`,
+      !why.latestStart && why.likelyStart && `Going by the time limits, it is likely to start at ${when(why.likelyStart)}`],
     Evicted: [eviction && `${words(eviction.reason)}: ${eviction.message}`, eviction?.by && ["By ", jobLink(eviction.by)]],
   });
 }
@@ -104,11 +106,16 @@ async function cancelJob(why, state) {
   draw();
 }
 
+function remedies(title, texts) {
+  return texts?.length > 0 && h("div", { class: "remedies" }, h("h2", {}, title), h("ul", {}, texts.map((text) => h("li", {}, withCode(text)))));
+}
+
 function jobDetails(why, record) {
   const grounds = evidence(why), history = historyOf(why, record), hasGrounds = grounds.hasChildNodes();
   return [
     h("div", { class: "answer" }, h("p", {}, withCode(why.summary)),
-      why.remedies?.length > 0 && h("div", { class: "remedies" }, h("h2", {}, "What would help"), h("ul", {}, why.remedies.map((text) => h("li", {}, withCode(text)))))),
+      remedies("What would help", why.remedies?.filter((text) => !why.operatorRemedies?.includes(text))),
+      remedies("What an operator could do", why.operatorRemedies)),
     columnsOf(
       panel({ title: "Details", wide: !hasGrounds && !history.length }, jobFacts(why, record)),
       hasGrounds && panel({ title: "Why" }, grounds),

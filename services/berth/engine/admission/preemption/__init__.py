@@ -1,6 +1,7 @@
 """Chooses whom to evict so that a workload can start: as few as will do, or nobody."""
 
-from berth.engine.admission.preemption import estimate, fair, tiered
+from berth.engine.admission.preemption import estimate, fair, nodes, tiered
+from berth.engine.admission.preemption.nodes import has_unmetered_rivals
 from berth.engine.admission.preemption.search import (
     Victims,
     VictimSearch,
@@ -18,6 +19,7 @@ __all__ = [
     "Victims",
     "find_victims",
     "has_own_victims",
+    "has_unmetered_rivals",
     "may_reclaim",
     "may_seek_victims",
     "own_victims_up_to",
@@ -30,8 +32,12 @@ def find_victims(search: VictimSearch) -> Victims | None:
         return None
     try:
         victims = choose(search)
-        if victims is None and search.dry_run and search.prefer_those_that_free_nodes():
+        if victims is not None or search.dry_run is None:
+            return victims
+        if would_do := search.prefer_those_that_free_nodes():
             victims = choose(search)
+        if victims is None and (would_do or search.queue.root in search.queue.scope.unmetered):
+            victims = nodes.choose(search)
         return victims
     finally:
         search.restore()

@@ -183,6 +183,9 @@ class VictimSearch:
         self.tried += 1
         self._take_off(workload, reason)
 
+    def has_removed(self, workload: Workload) -> bool:
+        return workload in self._removed
+
     def goal_is_met(self) -> bool:
         if not fits(self.demand):
             return False

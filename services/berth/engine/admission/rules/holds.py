@@ -51,8 +51,7 @@ class HeldQuota(Rule):
         for account, amount in choice.demand.items():
             if not amount:
                 continue
-            own, senior = holds_on(request, account.root)
-            for position in (own, senior) if account.parent else (own,):
+            for position in holds_on(request, account.root, account.parent is not None):
                 if (hold := position.find()) is None or account.root not in hold.roots:
                     continue
                 if not (is_own := isinstance(position, OwnHold)) and hold.queue is queue:
@@ -77,9 +76,10 @@ class HeldQuota(Rule):
 
     def explain(self, request: Request, explanation: Explanation) -> Words:
         holder = explanation.waits_for[0]
-        return f"the room that it needs is held for {holder}, which has waited long", [
-            f"Submit it with a maxRuntimeSeconds that ends before the latest start of {holder}."
-        ]
+        return Words(
+            f"the room that it needs is held for {holder}, which has waited long",
+            [f"Submit it with a maxRuntimeSeconds that ends before the latest start of {holder}."],
+        )
 
 
 class HeldNodes(HeldQuota):
@@ -104,7 +104,7 @@ class HeldNodes(HeldQuota):
             )
             if way_past.is_met():
                 continue
-            if room := lack_of_room(gang, gang.uniformity_label, partial(_PodsBeside, position)):
+            if room := lack_of_room(request, gang.needs, partial(_PodsBeside, position)):
                 until = any_of([way_past, room])
                 return Blocked(WaitReason.RESERVED_FOR_OTHER, until, waits_for=hold.workload)
         return None
@@ -130,15 +130,14 @@ class _PodsBeside(Gauge, frozen=True):
 
     position: Position
     kind: PodKind
-    label: str | None
     enough: int
 
     def read(self) -> int:
         placer = Placer(self.position.holds.fleet, spare_rooms(self.position))
-        return placer.count(self.kind, self.label, self.enough)
+        return placer.count(self.kind, self.enough)
 
     def shared(self, threshold: int) -> Condition:
         if isinstance(self.position, OwnHold):
             fleet = self.position.holds.fleet
-            return at_least(PodsThatFit(fleet, self.kind, self.label, self.enough), threshold)
+            return at_least(PodsThatFit(fleet, self.kind, self.enough), threshold)
         return at_least(self, threshold)

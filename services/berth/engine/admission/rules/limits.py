@@ -38,9 +38,10 @@ class DecisionSize(Rule):
         return NEVER
 
     def explain(self, request: Request, explanation: Explanation) -> Words:
-        return "its admission could name more nodes, devices and labels than one message holds", [
-            "Submit it with fewer pods or fewer pod sets."
-        ]
+        return Words(
+            "its admission could name more nodes, devices and labels than one message holds",
+            ["Submit it with fewer pods or fewer pod sets."],
+        )
 
 
 def _bytes_of(flavor: Flavor) -> int:

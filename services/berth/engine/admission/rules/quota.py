@@ -79,22 +79,24 @@ class Quota(Rule):
         if explanation.reason is WaitReason.NO_QUOTA_FOR_RESOURCE:
             names = dict.fromkeys(each.resource or "" for each in having(explanation, "NoQuota"))
             missing = ", ".join(names)
-            return f"queue {queue} has no quota for {missing}", [
-                f"Add {missing} to the quotas of {queue}, or to settings.ignoredResources."
-            ]
+            remedy = f"Add {missing} to the quotas of {queue}, or to settings.ignoredResources."
+            return Words(f"queue {queue} has no quota for {missing}", [], [remedy])
         if explanation.reason is WaitReason.NO_MATCHING_FLAVOR:
             first = having(explanation, "NotEligible")[0]
-            return f"no flavor of {queue} suits it (for {first.flavor}, {first.message})", [
-                "Submit it with other tolerations or selectors, or give the queue such a flavor."
-            ]
+            return Words(
+                f"no flavor of {queue} suits it (for {first.flavor}, {first.message})",
+                ["Submit it with other tolerations or selectors."],
+                [f"Give {queue} a flavor that suits it."],
+            )
         if explanation.reason is WaitReason.EXCEEDS_MAX_QUOTA:
             found = having(explanation, "NeverFits")
             together = "its pod sets together exceed the queue's quota"
             answer = f"it {found[0].message}" if found else together
-            return answer, [*_more_quota(queue, found), "Submit it with smaller requests."]
+            return Words(answer, ["Submit it with smaller requests."], _more_quota(queue, found))
         if found := having(explanation, "Short") or having(explanation, "NeverFits"):
-            return f"in flavor {found[0].flavor} it {found[0].message}", _more_quota(queue, found)
-        return "its pod sets do not fit in the free quota together", []
+            answer = f"in flavor {found[0].flavor} it {found[0].message}"
+            return Words(answer, [], _more_quota(queue, found))
+        return Words("its pod sets do not fit in the free quota together")
 
 
 def having(explanation: Explanation, verdict: str) -> list[QuotaFinding]:

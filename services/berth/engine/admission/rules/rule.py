@@ -10,8 +10,13 @@ from berth.model.config import Config
 from berth.model.explanation import Explanation
 from berth.model.status import WaitReason
 
-# For `why`: what follows "it is waiting:", and what would help.
-Words = tuple[str, list[str]]
+
+class Words(Struct):
+    """For `why`: what follows "it is waiting:", and what would help."""
+
+    answer: str
+    for_submitters: list[str] = []
+    for_operators: list[str] = []
 
 
 class Blocked(Struct):
@@ -49,4 +54,4 @@ class Rule:
         return ALWAYS
 
     def explain(self, request: Request, explanation: Explanation) -> Words:
-        return f"it is refused as {explanation.reason}", []
+        return Words(f"it is refused as {explanation.reason}")

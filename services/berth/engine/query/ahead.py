@@ -1,0 +1,98 @@
+"""Where a workload stands in its line, and what stands before it."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+from itertools import chain, islice
+from typing import NamedTuple
+
+from berth.engine.query.index import Index
+from berth.engine.query.lane import Lane, Section
+from berth.engine.query.status import line_order
+from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.workload import Workload
+from berth.model.explanation import Ahead
+
+_MAX_SUBMISSIONS = 500
+_MAX_USERS = 5
+
+
+class Stretch(NamedTuple):
+    """One workload, or an array's head and how many of its tasks stand side by side."""
+
+    workload: Workload
+    size: int
+
+
+class Place(NamedTuple):
+    position: int
+    line_length: int
+    # From the front of the line. Of a long one, only the first part.
+    before: list[Stretch]
+
+    def is_whole(self) -> bool:
+        return sum([each.size for each in self.before]) == self.position - 1
+
+    def by_user(self) -> list[Ahead]:
+        users: dict[str | None, Ahead] = {}
+        for workload, size in self.before:
+            user = workload.spec.user
+            users.setdefault(
+                user, Ahead(user=user, first=workload.id, workloads=0)
+            ).workloads += size
+        return sorted(users.values(), key=lambda each: -each.workloads)[:_MAX_USERS]
+
+
+def place_of(queue: QueueState, workload: Workload, index: Index | None) -> Place:
+    """With `index` it walks no line."""
+    if index is None:
+        position, length = _counted(queue, workload)
+        line: Iterator[Stretch] = _line(queue)
+    else:
+        position, length = index.place_in_line(workload)
+        lane = index.lanes.get((queue.name, Section.LINE)) or Lane()
+        line = (Stretch(each.workload, each.size) for each in chain.from_iterable(lane.chunks()))
+    before, left = [], position - 1
+    for stretch in islice(line, _MAX_SUBMISSIONS):
+        if left <= 0:
+            break
+        before.append(Stretch(stretch.workload, min(stretch.size, left)))
+        left -= stretch.size
+    return Place(position, length, before)
+
+
+def _behind_fronts(queue: QueueState) -> Iterator[Workload]:
+    """The tasks that are awake and wait only for room, though they are not in line."""
+    for array in queue.arrays:
+        is_held = array.obstacle() is not None
+        for task in array.ready if array.facts.lifted or not is_held else ():
+            if task not in array.in_line and not (is_held and array.obstacle(task)):
+                yield task
+
+
+def _counted(queue: QueueState, workload: Workload) -> tuple[int, int]:
+    order, awake = line_order(workload), [*queue.pending, *_behind_fronts(queue)]
+    ahead, length = sum(line_order(other) < order for other in awake), len(awake)
+    for array in queue.arrays:
+        if array.obstacle() is None:
+            length += array.asleep(array.free)
+            if (head := array.head).priority >= workload.priority:
+                is_level = head.priority == workload.priority
+                ahead += array.free_before(
+                    workload.arrival - head.arrival - 1 if is_level else None
+                )
+    return 1 + ahead, length
+
+
+def _line(queue: QueueState) -> Iterator[Stretch]:
+    heads = {array.head.id: array.head for array in queue.arrays}
+    asleep = [(a.head, a.asleep(a.free)) for a in queue.arrays if a.obstacle() is None]
+    stretches: dict[tuple[int, int], Stretch] = {}
+    for workload, size in (
+        *asleep,
+        *[(each, 1) for each in (*queue.pending, *_behind_fronts(queue))],
+    ):
+        first = heads.get(workload.spec.id, workload)
+        if size:
+            earlier = stretches.get(key := (-workload.priority, first.arrival))
+            stretches[key] = Stretch(first, size + (earlier.size if earlier else 0))
+    return map(stretches.__getitem__, nsmallest(_MAX_SUBMISSIONS, stretches))
