@@ -26,6 +26,14 @@ TRAITS: dict[str, tuple[Any, ...]] = {
     "uniform": (None, "rack", "host"),
     "constraints": ("none", "toleration", "selector", "affinity"),
     "nodes": ("steady", "flapping", "unlike"),
+    "topology": (None, "rack", "patient", "slices", "gaps"),
+    "failing": (False, True),
+}
+_TOPOLOGIES: dict[str, Document] = {
+    "rack": {"required": "rack"},
+    "patient": {"preferred": "rack", "preferredWaitSeconds": 450},
+    "slices": {"required": "block", "slices": [{"level": "rack", "size": 1}]},
+    "gaps": {},
 }
 
 
@@ -76,6 +84,7 @@ class HardPool:
                 }
         settings = {
             "paused": paused,
+            "topologyLevels": ["block", "rack"],
             "placement": traits["placement"],
             "fairSharing": traits["fair"],
             "evictionGraceSeconds": traits["grace"],
@@ -92,7 +101,12 @@ class HardPool:
             "type": "node.stats",
             "node": f"n{n}",
             "static": True,
-            "labels": {"host": f"n{n}", "rack": f"r{n // 20}", "zone": zone},
+            "labels": {
+                "host": f"n{n}",
+                "rack": f"r{n // 20}",
+                "block": f"b{n // 160}",
+                "zone": zone,
+            },
             "capacity": {"cpu": CORES, "memory": memory, GPU: GPUS},
         }
 
@@ -112,6 +126,10 @@ class HardPool:
             | self._constraints()
             for n, pods in enumerate(self._pod_sets())
         ]
+        for pods in (
+            event["podSets"] if traits["topology"] and traits["placement"] != "None" else ()
+        ):
+            pods["topology"] = _TOPOLOGIES[traits["topology"]]
         if traits["uniform"] and random.random() < 0.5:
             event["uniformityLabel"] = traits["uniform"]
         return event
@@ -123,6 +141,7 @@ class HardPool:
         seconds = {"none": None, "few": random.choice([3600, 7200, 86_400])}
         limit = seconds.get(limits, random.randrange(3600, 86_400))
         priority = random.randrange(self.traits["priorities"])
+        event |= {"maxRetries": 2} if self.traits["failing"] else {}
         return event | {"priority": priority, "maxRuntimeSeconds": limit}
 
     def _pod_sets(self) -> list[Document]:

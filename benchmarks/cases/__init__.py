@@ -38,6 +38,9 @@ CASES = {
     "queues": Case(scaling.queues, "Engine: an event with 10,000 queues, against 100"),
     "preemption": Case(scaling.preemption, "Engine: a preemptor among 100,000, against 1,000"),
     "placement": Case(scaling.placement, "Engine: a placement on 15,000 nodes, against 1,500"),
+    "topology": Case(
+        scaling.topology, "Engine: a gang in two levels on 15,000 nodes, against 1,500"
+    ),
     "costly": Case(costly.kinds, "Engine: the costliest kinds of legal input"),
     "costly-search": Case(costly.search, "Engine: a seeded search for more of them", 2),
     "longest-step": Case(costly.longest_step, "Engine: the longest step of a large pool", 1),

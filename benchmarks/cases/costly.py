@@ -32,6 +32,10 @@ KINDS: dict[str, Traits] = {
     "no two nodes alike": _FLEET | {"nodes": "unlike"},
     "nodes that come and go": _FLEET | {"queues": 30, "pods": "gangs", "nodes": "flapping"},
     "preemption on nodes": _CROWD | _FLEET | {"preempt": "both", "priorities": 3, "pods": "gangs"},
+    "gangs in racks": _FLEET | {"pods": "gangs", "topology": "patient", "limits": "none"},
+    "preemption in racks": _FLEET
+    | {"preempt": "within", "priorities": 3, "pods": "gangs", "topology": "rack"},
+    "work that keeps failing": _FLEET | {"queues": 30, "failing": True},
 }
 
 
@@ -80,6 +84,8 @@ class _Run(Stepper):
             place = pool.random.randrange(max(1, len(self.running)))
             for name, attempt in islice(self.running.items(), place, place + 1):
                 events.append({"type": "workload.completed", "id": name, "attempt": attempt})
+                if pool.traits["failing"] and turn % 3:
+                    events[-1]["outcome"] = "Failed"
             if pool.traits["nodes"] == "flapping" and turn % 10 == 0:
                 events.append({"type": "node.cordoned", "node": "n0", "cordoned": turn % 20 == 0})
             now = _PAST_THE_HOLD + 1000 * turn

@@ -10,8 +10,9 @@ from benchmarks.audit import require
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure
 from benchmarks.gpu_mix import CONFIG, PODS_A_NODE, GpuMix
+from benchmarks.hard_pools import GPU
 from benchmarks.rig import Rig, Window, compare
-from benchmarks.traffic import queue
+from benchmarks.traffic import Document, queue
 from berth.model.decisions import Admitted
 from berth.model.events import Completed, Event, Submitted
 from berth.model.quantity import Resources
@@ -24,6 +25,8 @@ _QUOTA = {"cpu": 8}
 _PREEMPTORS_A_STEP = 10
 _VICTIMS_EACH = 4
 _BORROWERS = 10
+# Pods, and GPUs for each.
+_GANGS = (2, 2), (4, 1), (4, 4), (2, 8), (8, 8), (16, 8), (32, 8)
 
 
 def backlog(bench: Bench) -> Iterator[Figure]:
@@ -127,4 +130,45 @@ def _placing(mix: GpuMix, nodes: int) -> Window:
 
     rig.fill(told(orjson.dumps(mix.node(n) | {"static": True})) for n in range(nodes))
     rig.fill(submission() for _ in range(PODS_A_NODE * nodes))
+    return window
+
+
+def topology(bench: Bench) -> Iterator[Figure]:
+    bench.note(
+        "CPU time to place one gang and free another, by nodes, with 80% of the GPUs in use."
+    )
+    bench.note("A gang needs one block and prefers one rack. A rack has 20 nodes.")
+    sizes = bench.size(1500, 160), bench.size(15_000, 320)
+    yield from compare(bench, "blocks of 8 racks", sizes, partial(_racked, None), 2)
+    yield from compare(bench, "4 blocks", sizes, partial(_racked, 4), 2)
+
+
+def _racked(blocks: int | None, nodes: int) -> Window:
+    settings = {"placement": "Pack", "topologyLevels": ["block", "rack"]}
+    rig, numbers = Rig({"queues": {"q": {}}, "settings": settings}, nodes=True), count()
+
+    def told(event: Document) -> Event:
+        rig.audit.add_events([line := orjson.dumps(event)])
+        return decode_event(line)
+
+    def node(n: int) -> Event:
+        labels = {"rack": f"r{n // 20}", "block": f"b{n // 20 % blocks if blocks else n // 160}"}
+        size = {"capacity": {"cpu": 64, GPU: 8}, "static": True}
+        return told({"type": "node.stats", "node": f"n{n}", "labels": labels, **size})
+
+    def submission(_: str = "") -> Event:
+        pods, gpus = rig.random.choice(_GANGS)
+        wish = {"required": "block", "preferred": "rack"}
+        sets = [{"count": pods, "requests": {"cpu": 4 * gpus, GPU: gpus}, "topology": wish}]
+        return told(
+            {"type": "workload.submitted", "id": f"w{next(numbers)}", "queue": "q", "podSets": sets}
+        )
+
+    def window(seconds: float) -> float:
+        cpu, _, placements = rig.churn(seconds, submission)
+        return cpu / placements
+
+    rig.fill(map(node, range(nodes)))
+    gangs = 0.8 * 8 * nodes * len(_GANGS) / sum([pods * gpus for pods, gpus in _GANGS])
+    rig.fill(submission() for _ in range(round(gangs)))
     return window

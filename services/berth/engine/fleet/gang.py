@@ -86,6 +86,8 @@ class Gang(Struct, frozen=True, cache_hash=True, weakref=True, dict=True):
     @cached_property
     def totals(self) -> tuple[Part, ...]:
         """How many pods of each kind need room at once, wherever that is."""
+        if len(self.parts) == 1 and self.parts[0][0].locality is None:
+            return self.parts
         return _merged([(kind.scattered(), count) for kind, count in self.parts])
 
     @cached_property

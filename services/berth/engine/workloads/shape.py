@@ -74,6 +74,9 @@ class Lane(Struct, frozen=True, cache_hash=True):
         return self.slots == other.slots or not self.slots.isdisjoint(other.slots)
 
 
+_NO_LANE = Lane(frozenset(), ())
+
+
 class Catalog:
     """The flavors that a queue offers, by resource group."""
 
@@ -89,6 +92,7 @@ class Catalog:
             self._groups.setdefault(tuple(quota.nominal), {})[quota.flavor] = flavor
         self._counts_pods = any(PODS in resources for resources in self._groups)
         self._shapes: dict[Hashable, Shape] = {}
+        self._last_lane: tuple[Hashable, Lane] = None, _NO_LANE
 
     def chargeable(self, requests: Resources) -> dict[str, int]:
         """What one pod needs quota for."""
@@ -111,6 +115,13 @@ class Catalog:
         if spec.requests is not None and spec.uniformity_label is None and not has_command:
             return spec.requests.pairs
         return has_command, spec.uniformity_label, *map(_key_of_pods, spec.all_pod_sets())
+
+    def lane_of(self, slots: tuple[Account, ...], selector: tuple[tuple[str, str], ...]) -> Lane:
+        """Much unlike work has one lane, so the last is kept."""
+        if self._last_lane[0] != (slots, selector):
+            devices = [a for a in slots if is_device(a.resource, self.settings.device_resources)]
+            self._last_lane = (slots, selector), Lane(frozenset(devices or slots), selector)
+        return self._last_lane[1]
 
     def shape_of(self, spec: Submission, key: Hashable, size: int) -> "Shape":
         shape = self._shapes.get(key)
@@ -169,10 +180,9 @@ class PodSetOptions:
 
 class Shape:
     __slots__ = (
+        "_catalog",
         "_has_command",
         "_lane",
-        "_placing",
-        "_settings",
         "choices",
         "counts",
         "has_choices",
@@ -198,8 +208,7 @@ class Shape:
         if self.slack:
             self.slack = sum(map(_spare_slices, self.pod_sets))
         self._lane: Lane | None = None
-        self._settings = catalog.settings
-        self._placing = catalog.placing
+        self._catalog = catalog
         self._has_command = catalog.placing and _has_command(spec.payload)
 
         groups = [options for each in self.sets for options in each.groups]
@@ -240,13 +249,13 @@ class Shape:
 
     def choice(self, picks: Picks, counts: list[int]) -> Choice:
         gang = None
-        if self._placing:
+        if self._catalog.placing:
             kinds = map(
                 PodSetOptions.kind,
                 self.sets,
                 picks,
                 repeat(self._has_command),
-                repeat(self._settings),
+                repeat(self._catalog.settings),
             )
             gang = Gang(tuple(zip(kinds, counts, strict=True)), self.uniformity_label)
         return Choice(picks, counts, demand_of(picks, counts), gang)
@@ -261,23 +270,18 @@ class Shape:
     def lane(self) -> Lane:
         if self._lane is None:
             slots = [a for choice in self.choices for a, amount in choice.demand.items() if amount]
-            devices = [a for a in slots if is_device(a.resource, self._settings.device_resources)]
-            selector = self.pod_sets[0].node_selector if self._placing else {}
-            self._lane = Lane(frozenset(devices or slots), tuple(selector.items()))
+            selector = self.pod_sets[0].node_selector if self._catalog.placing else {}
+            self._lane = self._catalog.lane_of(tuple(slots), tuple(selector.items()))
         return self._lane
 
     def _lacks_levels(self) -> bool:
         """Whether a pod set's topology means nothing, whatever flavors it gets."""
-        if not any(pods.topology for pods in self.pod_sets):
+        if not any([pods.topology for pods in self.pod_sets]):
             return False
-        gangs = [choice.gang for choice in self.choices]
-        return (
-            self.minimums is self.choices
-            and not any(
-                gang and all(kind.constraints is not NOWHERE for kind, _ in gang.parts)
-                for gang in gangs
-            )
-        ) or not self._placing
+        if self.minimums is not self.choices:  # There are too many to go through.
+            return not self._catalog.placing
+        gangs = [choice.gang for choice in self.choices if choice.gang]
+        return all(any(kind.constraints is NOWHERE for kind, _ in gang.parts) for gang in gangs)
 
     def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
         if len(self.sets) == 1:
