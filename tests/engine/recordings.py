@@ -26,7 +26,8 @@ from tests.engine.test_conformance import FILES
 from tests.importers.test_trace_sources import XDMOD_COLUMNS
 
 RECORD = Path(__file__).with_name("recorded.json")
-# The record is that of release 0.1, whose decisions lacked these fields.
+# Release 0.1's decisions lacked these fields. Without them, a run that no correction touches has
+# the digest that it had there.
 ADDED = {
     "workload.admitted": (
         "user",
