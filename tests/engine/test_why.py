@@ -190,6 +190,7 @@ def test_why_gives_each_flavors_numbers_and_what_would_help(pool):
     assert numbers == [("t4", "NeverFits", 2, 2), ("a100", "Short", 2, 2)]
     assert (explanation["position"], explanation["reservedFrom"]) == (1, 300_000)
     assert explanation["remedies"] == [
+        "With `--gpu 2` it would start now.",
         f"Add {GPU} 2 to the nominal quota of a in flavor a100.",
         "Set preemption.withinQueue: LowerPriority on a.",
     ]
@@ -248,7 +249,7 @@ def test_why_tells_a_pod_that_is_too_large_from_a_full_fleet(pool):
 
     explanation = pool.why("job")
     assert "even if it were empty" in explanation["summary"]
-    assert explanation["remedies"][0] == "Ask for less cpu in each pod, and for more pods."
+    assert explanation["remedies"][1] == "Ask for less cpu in each pod, and for more pods."
 
 
 def test_why_repeats_what_a_failure_reported(pool):

@@ -35,6 +35,7 @@ def later_defaults(section):
 def test_a_later_field_is_left_out_even_if_its_default_is_spelled_out():
     queue, settings = later_defaults("Queue"), later_defaults("Settings")
     assert queue and settings
+    settings["brokenNodes"] = {"failures": 5}  # Its default is a section, which no schema gives.
     spelled = {"queues": {"a": queue | {"weight": 1}}, "settings": settings | {"paused": True}}
     assert as_accepted(spelled) == {"queues": {"a": {"weight": 1}}, "settings": {"paused": True}}
     RELEASED["config"].validate(as_accepted(CONFIG))

@@ -12,7 +12,7 @@ from berth.engine.admission.rules import Rule
 from berth.engine.admission.search import Plan
 from berth.engine.workloads.shape import Shape
 from berth.engine.workloads.workload import Workload, rank_of
-from berth.model.events import PodSet
+from berth.model.events import PodSet, Submitted
 from berth.model.quantity import MILLI, Resources, format_amount
 from berth.model.timetext import format_duration
 
@@ -48,7 +48,7 @@ class Alternatives:
             limits = [each for each in _LIMITS if not longest or each < longest]
             if limit := self._largest(limits, lambda each: self._starts(runtime_limit=each)):
                 yield f"--time {format_duration(limit).replace(' ', '')}"
-        if len(request.shape.pod_sets) == 1:
+        if len(request.shape.pod_sets) == 1 and isinstance(request.workload.spec, Submitted):
             yield from self._smaller(request.shape.pod_sets[0])
 
     def _smaller(self, pods: PodSet) -> Iterator[str]:
