@@ -1,5 +1,6 @@
 """What no real Slurm can vouch for: where Berth differs, and what it adds."""
 
+import json
 import os
 import pty
 import re
@@ -11,8 +12,6 @@ import pytest
 
 from berth.slurm import COMMANDS
 from tests.support.processes import wait_until
-
-long = pytest.mark.integration
 
 
 def test_install_writes_the_commands_and_over_no_other(berth, tmp_path):
@@ -68,7 +67,7 @@ def test_a_user_can_see_but_not_reach_another_users_job(slurm):
     assert slurm.out(f"{listing}; scancel {job}", env=ada) == "ada RUNNING private"
 
 
-@long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "words"),
     [
@@ -86,6 +85,9 @@ def test_a_user_can_see_but_not_reach_another_users_job(slurm):
         ("sbatch --cpus --wrap true", "is ambiguous"),
         ("sbatch --test-only -c 100 --wrap true", "too few nodes are large enough"),
         ("sbatch -w 'n[1-999999999]' --wrap true", "Invalid hostlist"),
+        ("sbatch -o '~/logs/out' --wrap true", "no shell expands"),
+        ("sbatch -x n1,n2 --wrap true", "too few nodes are large enough"),
+        ("scancel --me --name=,", "a filter is empty"),
         ("srun --mpi=pmix true", "--mpi is not supported"),
         ("scontrol update JobId=1 TimeLimit=5", "Update of timelimit is not supported"),
         ("printf '#!/bin/sh\\n#SBATCH hetjob\\n' | sbatch", "hetjob is not supported"),
@@ -101,7 +103,7 @@ def test_what_cannot_be_done_says_why(slurm, command, words):
     assert refused.returncode != 0 and words in refused.stderr and "Traceback" not in refused.stderr
 
 
-@long
+@pytest.mark.slow
 def test_a_script_may_have_a_byte_order_mark_and_any_bytes(slurm):
     padding = b"# filler\n" * 100_000
     script = b"\xef\xbb\xbf#!/bin/sh\n#SBATCH -o out\n" + padding + b'echo "caf\xe9 $ODD"\n'
@@ -110,7 +112,7 @@ def test_a_script_may_have_a_byte_order_mark_and_any_bytes(slurm):
     assert (slurm.cwd / "out").read_bytes() == b"caf\xe9 \xff\n"
 
 
-@long
+@pytest.mark.slow
 def test_a_name_cannot_steer_the_terminal(slurm):
     job = slurm.out("sbatch --parsable -H -J $'a\\e[2Jb' --wrap true")
     shown = slurm.out(
@@ -119,7 +121,7 @@ def test_a_name_cannot_steer_the_terminal(slurm):
     assert "\x1b" not in shown and shown.count("a\\x1b[2Jb") == 3
 
 
-@long
+@pytest.mark.slow
 def test_jobs_that_are_submitted_at_once_get_numbers_of_their_own(slurm):
     racing = "for n in $(seq 12); do sbatch --parsable -H -a 0-10 -J race --wrap true & done; wait"
     jobs = slurm.out(racing).split()
@@ -129,7 +131,7 @@ def test_jobs_that_are_submitted_at_once_get_numbers_of_their_own(slurm):
     slurm.run("scancel -n race")
 
 
-@long
+@pytest.mark.slow
 def test_an_account_chooses_the_queue_and_a_partition_may_be_hardware(slurm):
     job = slurm.out(
         "sbatch --parsable -W -A short -p v100 --nice=5 -o out --wrap 'echo $SLURMD_NODENAME'"
@@ -139,14 +141,14 @@ def test_an_account_chooses_the_queue_and_a_partition_may_be_hardware(slurm):
     assert slurm.out(f"sacct -nXP -j {job} -r v100 -o {fields}") == "short|v100|00:30:00|-5"
 
 
-@long
+@pytest.mark.slow
 def test_other_workloads_are_listed_and_cancelled_by_their_own_ids(slurm):
     slurm.run("python -m berth submit --id native --hold -- true")
     assert slurm.out("squeue -h -j native -o '%i %P %t'") == "native main PD"
     assert slurm.out("scancel native; sacct -nP -j native -o JobID,End").startswith("native|2")
 
 
-@long
+@pytest.mark.slow
 def test_a_job_finds_srun_and_the_pool_with_no_variables_and_no_secret(slurm):
     script = 'srun sh -c "squeue -h -j \\$SLURM_JOB_ID -o %T"'
     slurm.run(f"sbatch -W --export=NONE -o out --wrap '{script}'")
@@ -155,7 +157,7 @@ def test_a_job_finds_srun_and_the_pool_with_no_variables_and_no_secret(slurm):
     assert (slurm.cwd / "out").read_text() == "none\n"
 
 
-@long
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "runs"), [("--requeue", 2), ("--no-requeue", 1)])
 def test_a_preempted_gang_gets_sigterm_on_every_node(slurm, option, runs):
     (slurm.cwd / "job.sh").write_text(
@@ -176,7 +178,7 @@ task='trap "sleep 1; touch saved$SLURM_PROCID" TERM; sleep 100 & touch on$SLURM_
     assert "DUE TO PREEMPTION" in (slurm.cwd / "out").read_text()
 
 
-@long
+@pytest.mark.slow
 def test_a_gang_can_be_requeued_and_held_from_outside(slurm):
     job = slurm.out("sbatch --parsable -N2 --wrap 'srun sh -c \"echo on >>on; sleep 100\"'")
     wait_until(lambda: slurm.out("cat on | wc -l") == "2")
@@ -187,7 +189,7 @@ def test_a_gang_can_be_requeued_and_held_from_outside(slurm):
     assert "Restarts=1" in slurm.out(f"scontrol show job {job}; scancel {job}")
 
 
-@long
+@pytest.mark.slow
 def test_srun_passes_on_every_byte_and_cancels_its_job_when_interrupted(slurm):
     (slurm.cwd / "data").write_bytes(data := bytes(range(256)) * 100)
     slurm.run("srun -Q sh -c 'tee /dev/stderr' <data >out 2>err", env=slurm.through_server())
@@ -201,7 +203,7 @@ def test_srun_passes_on_every_byte_and_cancels_its_job_when_interrupted(slurm):
     wait_until(lambda: slurm.out("sacct -nXP --name cut -o State").startswith("CANCELLED"))
 
 
-@long
+@pytest.mark.slow
 def test_srun_gives_a_shell_a_terminal(slurm):
     ours, theirs = pty.openpty()
     command = ["srun", "--pty", "--gres=gpu:1", "sh"]
@@ -212,3 +214,23 @@ def test_srun_gives_a_shell_a_terminal(slurm):
     while select.select([ours], [], [], 0)[0]:
         shown += os.read(ours, 4096)
     assert srun.returncode == 5 and b"gpu 0" in shown
+
+
+@pytest.mark.slow
+def test_a_short_job_is_done_before_a_signal_that_is_due_at_its_start(slurm):
+    slurm.run("sbatch -W --time=1 --signal=USR2@90 --wrap 'srun sleep 4'")
+    assert slurm.out("cat slurm-*.out") == ""
+
+
+@pytest.mark.slow
+def test_a_job_talks_to_nobody_who_lacks_its_secret(slurm):
+    script = "cp $BERTH_SLURM_JOB copy; mv copy contact; until [ -e go ]; do sleep 0.1; done"
+    slurm.run(f"sbatch -o out --wrap '{script}; srun echo ran'")
+    wait_until((slurm.cwd / "contact").exists)
+    contact = json.loads((slurm.cwd / "contact").read_text())
+    assert contact["address"][0] == "127.0.0.1"
+    (slurm.cwd / "guess").write_text(json.dumps(contact | {"secret": "0" * 32}))
+    refused = slurm.run("BERTH_SLURM_JOB=guess SLURM_JOB_ID=1 srun touch reached", check=False)
+    assert "cannot reach job" in refused.stderr and not (slurm.cwd / "reached").exists()
+    (slurm.cwd / "go").touch()
+    wait_until(lambda: (slurm.cwd / "out").read_text() == "ran\n")

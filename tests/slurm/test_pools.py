@@ -5,7 +5,7 @@ import pytest
 from tests.slurm.cluster import CONFIG, Cluster
 from tests.support.processes import wait_until
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.slow
 
 
 def test_on_kafka(berth, kafka_bus, tmp_path):
@@ -22,10 +22,10 @@ def test_on_kafka(berth, kafka_bus, tmp_path):
 
 
 def test_a_job_past_its_queues_limit_is_warned_and_then_times_out(berth, embedded_bus, tmp_path):
-    config = CONFIG | {"queues": {"default": {"maxRuntimeSeconds": 8}}}
+    config = CONFIG | {"queues": {"default": {"maxRuntimeSeconds": 12}}}
     slurm = Cluster(berth, embedded_bus, tmp_path, config)
     script = "trap 'echo warned' USR1; sleep 100 & wait; wait"
-    done = slurm.run(f'sbatch -W --signal=B:USR1@4 -o out --wrap "{script}"', check=False)
+    done = slurm.run(f'sbatch -W --signal=B:USR1@9 -o out --wrap "{script}"', check=False)
     warned, ended = (tmp_path / "out").read_text().splitlines()
     assert (done.returncode, warned) == (1, "warned") and "DUE TO TIME LIMIT" in ended
     assert slurm.out("sacct -nP -o State,ExitCode").split() == ["TIMEOUT|0:0", "CANCELLED|0:15"]
@@ -62,3 +62,25 @@ def test_with_no_scheduler_nothing_is_submitted(berth, embedded_bus, tmp_path):
     berth.spawn(slurm.server.process.args, env=slurm.env)
     job = slurm.out("sbatch --parsable --hold --wrap true")
     assert slurm.out("squeue -h -t all -o %i") == job
+
+
+def test_a_gang_that_loses_a_node_runs_again(berth, embedded_bus, tmp_path):
+    slurm = Cluster(berth, embedded_bus, tmp_path)
+    task = 'echo on >>on; [ -n "$SLURM_RESTART_COUNT" ] || sleep 100'
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\nsrun --kill-on-bad-exit sh -c '{task}'\n")
+    job = slurm.out("sbatch --parsable -N2 job.sh")
+    wait_until(lambda: slurm.out("cat on | wc -l") == "2")
+    slurm.second.stop()
+    berth.spawn(slurm.second.args, env=slurm.env)
+    wait_until(lambda: slurm.out(f"sacct -nXP -j {job} -o State,Restarts") == "COMPLETED|1")
+    assert slurm.out("cat on | wc -l") == "4"
+
+
+def test_the_only_queue_is_the_default_and_its_quota_can_refuse(berth, embedded_bus, tmp_path):
+    queue = {"quotas": [{"flavor": "any", "nominal": {"cpu": 2}}]}
+    config = CONFIG | {"flavors": {"any": {}}, "queues": {"lab": queue}}
+    slurm = Cluster(berth, embedded_bus, tmp_path, config)
+    assert slurm.out("sinfo -h -o %P; srun -Q printenv SLURM_JOB_PARTITION") == "lab*\nlab"
+    refused = slurm.run("sbatch -c3 --wrap true", check=False)
+    assert refused.returncode == 1 and "more than its queue could ever have" in refused.stderr
+    assert slurm.out("squeue -h") == ""

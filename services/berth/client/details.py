@@ -36,6 +36,8 @@ async def read_details(
 ) -> DetailsPage:
     """The history is opened only if it is needed, and others get a turn after each id."""
     items: list[Details | None] = []
+    # One admission tells as much for all of an array's tasks.
+    read: dict[tuple[str, int], tuple[float | None, dict[str, str]]] = {}
     feed, deadline = None, monotonic() + _PAGE_SECONDS
     for id in query.ids:
         spec = engine().view.submission(id)
@@ -45,10 +47,12 @@ async def read_details(
             if (record := feed.find(id)) and record.outcome != "Rejected":
                 found = found or _of_finished(engine(), record)
                 found.attempts = record.attempts
-                if query.admitted and not spec and (admitted := await feed.admission(record)):
-                    own = admitted.max_runtime_seconds
-                    found.max_runtime_seconds = own or _limit(engine(), "", record.queue)
-                    found.notes = _notes(admitted.payload)
+                if query.admitted and not spec:
+                    origin = record.array or id, record.submitted_time
+                    if origin not in read and (admitted := await feed.admission(record)):
+                        limit = admitted.max_runtime_seconds or _limit(engine(), "", record.queue)
+                        read[origin] = limit, _notes(admitted.payload)
+                    found.max_runtime_seconds, found.notes = read.get(origin, (None, {}))
         items.append(found)
         if monotonic() > deadline:
             break

@@ -1,5 +1,6 @@
 """Command lines, as GNU's getopt_long reads them."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from berth.slurm.terminal import SlurmError
 # By long name. One that takes no value has "".
 Options = dict[str, str]
 
+_ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 _EVERY_COMMAND = "help usage V|version v|verbose"
 
 
@@ -57,7 +59,13 @@ class Arguments(NamedTuple):
 
 
 def entries(texts: Iterable[str]) -> list[str]:
-    return [entry.strip() for text in texts for entry in text.split(",") if entry.strip()]
+    """A comma in brackets, as in `12_[1,3]`, divides nothing."""
+    return [entry.strip() for text in texts for entry in _ENTRY.findall(text) if entry.strip()]
+
+
+def variable_for(option: str) -> str:
+    """Less its prefix, such as SLURM_."""
+    return option.upper().replace("-", "_")
 
 
 def parse(

@@ -1,10 +1,13 @@
 """A node's features are its labels: `gpu=a100` is the feature `a100`, and `ib=true` is `ib`."""
 
+import re
 from collections.abc import Mapping
 
+from berth.client.submissions import DEFAULT_QUEUE, default_queue
 from berth.model.config import Config
 from berth.model.status import NodeStatus
 
+_OF_GPU_TYPE = re.compile(r"(\b|_)(gpu|accelerator)([._-](product|model|type))?\Z")
 _FLAGS = ("", "true")
 
 
@@ -18,7 +21,7 @@ def features_of(node: NodeStatus) -> list[str]:
 
 
 def gpu_type(node: NodeStatus) -> str | None:
-    named = (v for key, v in sorted(node.labels.items()) if "gpu" in key or "accelerator" in key)
+    named = (v for key, v in sorted(node.labels.items()) if _OF_GPU_TYPE.search(key))
     return next((value for value in named if value not in _FLAGS), None)
 
 
@@ -39,3 +42,10 @@ def queue_named(name: str, config: Config) -> str | None:
     if name in config.queues:
         return name
     return next((each for each, queue in config.queues.items() if name in queue.aliases), None)
+
+
+def default_partition(config: Config) -> str | None:
+    """A pool's only queue needs no particular name."""
+    if len(config.queues) == 1 and default_queue() == DEFAULT_QUEUE:
+        return next(iter(config.queues))
+    return queue_named(default_queue(), config)

@@ -16,6 +16,7 @@ def main(command: str) -> NoReturn:
     """Tools call these in loops, so no time goes to collecting the garbage of imports."""
     sys.argv[0] = command
     try:
+        _undo_locale()
         gc.disable()
         module = import_module(f"berth.slurm.commands.{command}")
         gc.freeze()
@@ -37,3 +38,10 @@ def main(command: str) -> NoReturn:
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(status)
+
+
+def _undo_locale() -> None:
+    """Python sets this variable where there is no locale, and jobs would inherit it."""
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+        if b"\0LC_CTYPE=" not in b"\0" + file.read():
+            os.environ.pop("LC_CTYPE", None)

@@ -17,7 +17,7 @@ from berth.model.details import Details, DetailsQuery
 from berth.model.listings import MAX_ROWS
 from berth.model.status import NodeStatus
 from berth.model.text import natural_order
-from berth.slurm.terminal import SlurmError
+from berth.slurm.terminal import SlurmError, warn
 
 if TYPE_CHECKING:
     from berth.client.producer import BaseProducer
@@ -64,10 +64,15 @@ class Pool:
             self._stack.push_async_callback(self._producer.close)
         return self._producer
 
-    async def queries(self, *, afresh: bool = False) -> Queries:
-        """On the bus they answer as of when they were opened."""
-        if self._queries is None or (afresh and not isinstance(self.target, Server)):
+    def forget(self) -> None:
+        """On the bus, queries answer as of when they were opened."""
+        self._queries = self._config = self._nodes = None
+
+    async def queries(self) -> Queries:
+        if self._queries is None:
             self._queries = await self._stack.enter_async_context(open_queries(self.target))
+            for warning in (await self._queries.outline()).warnings:
+                warn(warning)
         return self._queries
 
     async def config(self) -> Config:

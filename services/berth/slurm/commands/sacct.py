@@ -86,6 +86,8 @@ async def _records(pool: Pool, arguments: Arguments, fields: list[Field]) -> lis
     if unit not in (None, *"KMGTP"):
         raise SlurmError("Invalid unit type: write --units=K, M, G, T or P")
     given = [(_STEP.fullmatch(text), text) for text in arguments.listed("jobs")]
+    if "jobs" in options and not given:
+        raise SlurmError("--jobs is empty: name a job")
     # Of its steps, a job has only `batch`.
     filters.ids = ids_of(m[1] if m else text for m, text in given if not m or m[2] == "batch")
     if given and not filters.ids:

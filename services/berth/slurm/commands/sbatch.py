@@ -19,7 +19,7 @@ from pathlib import Path
 from berth.client.values import Result
 from berth.model.indexes import task_id
 from berth.slurm.arguments import Options, parse, tells_of_itself
-from berth.slurm.listing.endings import exit_and_signal
+from berth.slurm.endings import exit_and_signal
 from berth.slurm.pool import Pool, on_pool
 from berth.slurm.submitting.options import SBATCH, check_honoured, from_variables, merged
 from berth.slurm.submitting.script import directives, read_script
@@ -63,10 +63,8 @@ def _task(options: Options, rest: list[str]) -> Task:
 async def _submit(pool: Pool, options: Options, task: Task) -> int:
     if (number := await submit(pool, options, task, "Batch job submission failed")) is None:
         return 0
-    if "parsable" in options:
-        print(number, flush=True)
-    elif "quiet" not in options:
-        print(f"Submitted batch job {number}", flush=True)
+    if "quiet" not in options:
+        print(number if "parsable" in options else f"Submitted batch job {number}", flush=True)
     if "wait" not in options:
         return 0
     tracker = pool.producer.tracker

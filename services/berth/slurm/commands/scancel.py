@@ -37,8 +37,11 @@ def main(words: list[str]) -> int:
     arguments = parse(_GRAMMAR, words)
     if tells_of_itself(arguments.options, __doc__):
         return 0
-    chooses = any(value or name == "me" for name, value in arguments.pairs if name in _FILTERS)
-    if not (entries(arguments.rest) or chooses):
+    filters = [value for name, value in arguments.pairs if name in _FILTERS - {"me"}]
+    # An unset variable must not widen the choice to every job.
+    if not all(entries([text]) for text in filters + arguments.rest):
+        raise SlurmError("No job identification provided: an id or a filter is empty")
+    if not (arguments.rest or filters or "me" in arguments.options):
         raise SlurmError("No job identification provided")
     return on_pool(lambda pool: _cancel(pool, arguments))
 
@@ -49,9 +52,7 @@ async def _cancel(pool: Pool, arguments: Arguments) -> int:
         number = signal_number(options.get("signal", "KILL"))
     except ValueError:
         raise SlurmError(f"Unknown job signal: {options['signal'][:40]}") from None
-    given = [
-        text for word in arguments.rest for text in ([word] if "[" in word else entries([word]))
-    ]
+    given = entries(arguments.rest)
     filters.ids = ids_of(given)
     known = await pool.details([pool.full_id(id) for id in filters.ids]) if given else {}
     for text in given:

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from berth.model.text import natural_order, plain
-from berth.slurm.arguments import Grammar, parse, tells_of_itself
+from berth.slurm.arguments import Grammar, entries, parse, tells_of_itself
 from berth.slurm.hostlist import compress, expand
 from berth.slurm.ids import workload_ids
 from berth.slurm.terminal import SlurmError, note
@@ -36,11 +36,7 @@ def main(words: list[str]) -> int:
         raise SlurmError(f"too few arguments for keyword:{command}", is_bare=True)
     if command == "show":
         return _show(rest, one_line="oneliner" in arguments.options)
-    jobs = [
-        re.sub("(?i)^job(id)?=", "", job)
-        for word in rest
-        for job in re.split(r",(?![^\[]*\])", word)
-    ]
+    jobs = [re.sub("(?i)^job(id)?=", "", job) for job in entries(rest)]
     if command == "requeue" and _requeued_own(jobs):
         return 0
     from berth.slurm.listing import control

@@ -87,9 +87,12 @@ def _request(options: Options) -> frames.StepRequest:
         options | ({"ntasks": os.environ["SLURM_NTASKS"]} if inherits else {})
     )
     nodes = values.read(options, "nodes", node_range)
-    if nodes and shape.tasks and shape.tasks < nodes[0] and not (inherits and shape.tasks_per_node):
-        values.fewer_nodes(shape.tasks, nodes[0])
-        nodes = shape.tasks, shape.tasks
+    least = (
+        nodes[0] if nodes else values.count({"nodes": os.environ.get("SLURM_NNODES", "1")}, "nodes")
+    )
+    if least and shape.tasks and shape.tasks < least and not (inherits and shape.tasks_per_node):
+        values.fewer_nodes(shape.tasks, least)
+        nodes = nodes and (shape.tasks, shape.tasks)
     per_node, total = values.gpus_per_node(options), values.read(options, "gpus", values.gpus)
     wants_none = options.get("gres", "").lower() == "none"
     return frames.StepRequest(
@@ -98,7 +101,7 @@ def _request(options: Options) -> frames.StepRequest:
         nodes=nodes,
         gpus_per_node=per_node.amount if per_node else 0 if wants_none else None,
         gpus=total.amount if total else None,
-        only=values.node_names(options, "nodelist"),
+        required=values.node_names(options, "nodelist"),
         excluded=values.node_names(options, "exclude"),
         first_node=max(0, values.read(options, "relative", values.integer) or 0),
         is_cyclic=options.get("distribution", "").startswith("cyclic"),

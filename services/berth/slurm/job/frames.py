@@ -34,7 +34,7 @@ class Signal(_Frame):
 
 
 class Terminate(_Frame):
-    """From the first node: the job is over, so have all sent SIGTERM."""
+    """From the first node: send the tasks SIGTERM. From another: that node is going away."""
 
 
 class Requeue(_Frame):
@@ -54,7 +54,7 @@ class StepRequest(_Frame):
     nodes: tuple[int, int] | None
     gpus_per_node: int | None
     gpus: int | None
-    only: list[str]
+    required: list[str]
     excluded: list[str]
     first_node: int
     is_cyclic: bool

@@ -14,6 +14,8 @@ from pathlib import Path
 import msgspec
 
 from berth.model import channel
+from berth.runtime.clock import wall_clock
+from berth.slurm.endings import PREEMPTIONS
 from berth.slurm.job import frames, streams
 from berth.slurm.job.allocation import Allocation
 from berth.slurm.job.frames import Address
@@ -21,6 +23,7 @@ from berth.slurm.job.link import Link, connect, listen
 from berth.slurm.job.node import Node
 from berth.slurm.job.script import Script
 from berth.slurm.job.steps import Steps
+from berth.slurm.times import moment
 
 _LOOPBACK = "127.0.0.1"
 # The job's own programs may take MASTER_PORT, so this is the port that many below it.
@@ -29,15 +32,17 @@ _JOIN_SECONDS = 120.0
 _JOIN_AGAIN_SECONDS = 0.05
 # Whoever asked to be requeued has this long to hear the answer.
 _REQUEUE_SECONDS = 1.0
+# A script has this long to set its trap.
+_TRAP_SECONDS = 2.0
+# Slurm looks this often, and short jobs count on it: submitit asks for 90 s of even one minute.
+_SLURM_LATENESS_SECONDS = 30.0
+_FINAL_REASONS = "Cancelled", "RuntimeExceeded", "GangFailed"
 _LONGEST_LINE = 16 << 20
 _CAUSES = {
     "Cancelled": "",
     "RuntimeExceeded": " DUE TO TIME LIMIT",
     "Requeued": " DUE TO JOB REQUEUE",
-    **dict.fromkeys(
-        ("InQueuePreemption", "CohortReclamation", "FairSharing", "ReclaimWhileBorrowing"),
-        " DUE TO PREEMPTION",
-    ),
+    **dict.fromkeys(PREEMPTIONS, " DUE TO PREEMPTION"),
 }
 _OTHER_CAUSE = " DUE TO NODE FAILURE"
 
@@ -91,9 +96,9 @@ class _Manager(ABC):
                     heard.append(id)
                     self._obey(*text.partition(" ")[::2])
 
+    @abstractmethod
     def _stop(self, seconds: float) -> float:
-        """Returns how long SIGTERM can wait. On other nodes the first usually ends that wait."""
-        return seconds / 2
+        """Returns how long SIGTERM can wait."""
 
     def _obey(self, order: str, argument: str) -> None:
         """Only the first node is sent any."""
@@ -111,20 +116,28 @@ class _Manager(ABC):
 
 
 class _Other(_Manager):
+    _to_first: Link | None = None
+
     async def run(self, place: int) -> int:
         self._tell(channel.Outputs([]))
         if (first := await self._reach_first()) is None:
             return 0
         self._write_contact()
-        first.post(
-            frames.Join(place, await listen((first.own_host, 0), self._spec.secret, self._serve))
-        )
+        address = await listen((first.own_host, 0), self._spec.secret, self._serve)
+        first.post(frames.Join(place, address))
+        self._to_first = first
         while frame := await first.receive():
             if isinstance(frame, frames.Signal):
                 self._node.signal_tasks(frame.number)
             else:
                 self._terminate()
         return 0
+
+    def _stop(self, seconds: float) -> float:
+        """If only this node is stopping, the script must not take the loss for its own failure."""
+        if self._to_first and self._reason in ("", "Shutdown"):
+            self._to_first.post(frames.Terminate())
+        return seconds / 2
 
     def _terminate(self) -> None:
         """The first node may hear of the end before this one's runner does."""
@@ -178,8 +191,8 @@ class _First(_Manager):
             return error.errno or 1
         if (early := self._spec.signal) and (limit := self._spec.time_limit):
             due = self._began + limit - early.seconds - time.time()
-            # Sooner than this, the script would have set no trap.
-            asyncio.get_running_loop().call_later(max(due, min(2.0, limit / 2)), self._warn)
+            least = _TRAP_SECONDS if early.seconds < limit else _SLURM_LATENESS_SECONDS
+            asyncio.get_running_loop().call_later(max(due, min(least, limit / 2)), self._warn)
         status = await script.wait()
         if self._stopping.is_set():  # A shell dies at once, while its steps may save their work.
             await self._steps.until_none()
@@ -215,7 +228,11 @@ class _First(_Manager):
             case frames.Join(place, address):
                 self._others.append(link)
                 self._note_address(place, address)
-                await link.receive()
+                if await link.receive():
+                    self._tell(channel.GiveBack())
+                    await link.receive()
+            case frames.Requeue() if self._reason in _FINAL_REASONS:
+                link.post(frames.Verdict("it was cancelled, or is past its time limit"))
             case frames.Requeue() if self._spec.may_requeue:
                 self._obey(streams.REQUEUE, "")
                 await self._stopping.wait()
@@ -253,15 +270,13 @@ class _First(_Manager):
     def _stop(self, seconds: float) -> float:
         if self._script:
             job, node = self._allocation.identity.number, self._node.name
-            when, cause = (
-                time.strftime("%Y-%m-%dT%H:%M:%S"),
-                _CAUSES.get(self._reason, _OTHER_CAUSE),
-            )
+            cause = _CAUSES.get(self._reason, _OTHER_CAUSE)
+            when = moment(wall_clock())
             self._script.complain(f"*** JOB {job} ON {node} CANCELLED AT {when}{cause} ***")
         if self._reason == "Requeued":
             return _REQUEUE_SECONDS
         # A job that will run again is warned as before its time limit, and has time to act on it.
-        will_return = self._reason not in ("Cancelled", "RuntimeExceeded", "GangFailed")
+        will_return = self._reason not in _FINAL_REASONS
         return seconds / 2 if will_return and self._warn() else 0
 
     def _terminate(self) -> None:

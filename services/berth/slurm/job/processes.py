@@ -136,6 +136,11 @@ def open_output(path: str, *, appends: bool) -> int:
     return os.open(path, flags if appends else flags | os.O_TRUNC, 0o666)
 
 
+def own_umask() -> int:
+    os.umask(umask := os.umask(0o077))
+    return umask
+
+
 def write_all(file: int, data: bytes) -> None:
     view = memoryview(data)
     while view:

@@ -5,16 +5,17 @@ import os
 import signal
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from berth.model.indexes import write_ranges
-from berth.slurm.arguments import Options
+from berth.slurm.arguments import Options, variable_for
 from berth.slurm.hostlist import compress
 from berth.slurm.job import frames
 from berth.slurm.job.allocation import prefixed, repeated
 from berth.slurm.job.contact import reach
 from berth.slurm.job.link import Link
+from berth.slurm.job.processes import own_umask
 from berth.slurm.job.step_output import StepOutput
 from berth.slurm.terminal import SlurmError, note
 
@@ -46,7 +47,7 @@ class Step:
         grant = await self._granted(first, request)
         output = self._output(grant)
         stdin = self._input(grant)
-        launches = [self._launch(grant, at, command_of, env) for at in range(len(grant.shares))]
+        launches = list(self._launches(grant, command_of, env))
         self._links = [await reach(self._job, share.address) for share in grant.shares]
         loop = asyncio.get_running_loop()
         for number in _PASSED_ON:
@@ -95,43 +96,39 @@ class Step:
         name = self._job.identity.file(source, grant.shares[0].node, grant.step)
         return os.open(os.devnull if source == "none" else name, os.O_RDONLY)
 
-    def _launch(
-        self,
-        grant: frames.Grant,
-        place: int,
-        command_of: Callable[[int], list[bytes]],
-        env: dict[bytes, bytes],
-    ) -> frames.Launch:
-        options, shares, share = self._options, grant.shares, grant.shares[place]
-        counts = [len(each.tasks) for each in shares]
-        shared: dict[str, object] = {
+    def _launches(
+        self, grant: frames.Grant, command_of: Callable[[int], list[bytes]], env: dict[bytes, bytes]
+    ) -> Iterator[frames.Launch]:
+        options, shared = self._options, self._variables(grant)
+        env = {os.fsencode(name): os.fsencode(v) for name, v in grant.variables.items()} | env
+        chdir = os.path.abspath(os.fsencode(options.get("chdir", ".")))  # noqa: PTH100
+        reader = options.get("input", "")
+        for place, share in enumerate(grant.shares):
+            ranks = ",".join(str(task.rank) for task in share.tasks)
+            of_node = shared | {"NODEID": place, "CPUS_ON_NODE": share.cpus, "GTIDS": ranks}
+            processes = [
+                frames.Process(
+                    task,
+                    command_of(task.rank),
+                    prefixed(of_node | {"PROCID": task.rank, "LOCALID": local}),
+                    takes_input=not reader.isdecimal() or reader == str(task.rank),
+                )
+                for local, task in enumerate(share.tasks)
+            ]
+            yield frames.Launch(processes, env, chdir, own_umask())
+
+    def _variables(self, grant: frames.Grant) -> dict[str, object]:
+        counts = [len(each.tasks) for each in grant.shares]
+        given = self._options.keys() & {"cpus-per-task", "ntasks-per-node", "job-name"}
+        return {
             **dict.fromkeys(("STEP_ID", "STEPID"), grant.step),
             **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), sum(counts)),
-            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(shares)),
+            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(counts)),
             **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), repeated(counts)),
-            "STEP_NODELIST": compress(each.node for each in shares),
-            "LAUNCH_NODE_IPADDR": self._job.address[0],
-            "SRUN_COMM_HOST": self._job.address[0],
-            "NODEID": place,
-            "CPUS_ON_NODE": share.cpus,
-            "GTIDS": ",".join(str(task.rank) for task in share.tasks),
+            **dict.fromkeys(("LAUNCH_NODE_IPADDR", "SRUN_COMM_HOST"), self._job.address[0]),
+            "STEP_NODELIST": compress(each.node for each in grant.shares),
+            **{variable_for(name): self._options[name] for name in given},
         }
-        for name in options.keys() & {"cpus-per-task", "ntasks-per-node", "job-name"}:
-            shared[name.upper().replace("-", "_")] = options[name]
-        reader = options.get("input", "")
-        processes = [
-            frames.Process(
-                task,
-                command_of(task.rank),
-                prefixed({**shared, "PROCID": task.rank, "LOCALID": local}),
-                takes_input=not reader.isdecimal() or reader == str(task.rank),
-            )
-            for local, task in enumerate(share.tasks)
-        ]
-        of_the_job = {os.fsencode(name): os.fsencode(v) for name, v in grant.variables.items()}
-        chdir = os.path.abspath(os.fsencode(options.get("chdir", ".")))  # noqa: PTH100
-        os.umask(umask := os.umask(0o077))
-        return frames.Launch(processes, of_the_job | env, chdir, umask)
 
     async def _follow(self, link: Link, share: frames.Share, output: StepOutput) -> None:
         left, failures = {task.rank for task in share.tasks}, defaultdict(list)

@@ -107,25 +107,26 @@ class Steps:
     def _wish(self, request: StepRequest) -> _Wish:
         job, shape, names = self._allocation, request.shape, self._allocation.nodes
         own = job.spec.shape
-        if strange := set(request.only).difference(names):
+        if strange := set(request.required).difference(names):
             raise _NoRoom(f"Requested node configuration is not available: {min(strange)}")
-        only, excluded = set(request.only or names), set(request.excluded)
-        places = [
-            place
-            for place, name in islice(enumerate(names), request.first_node, None)
-            if name in only and name not in excluded
-        ]
-        least, most = request.nodes or (len(places) if request.only else 1, len(places))
+        required, excluded = set(request.required), set(request.excluded)
+        allowed = islice(enumerate(names), request.first_node, None)
+        places = [place for place, name in allowed if name not in excluded]
+        least, most = request.nodes or (max(1, len(required)), len(places))
         if least > len(places):
             raise _NoRoom(f"Only allocated {len(places)} nodes asked for {least}")
-        most = min(most, len(places))
-        tasks = shape.tasks
-        if request.inherits_tasks and shape.tasks_per_node:
-            tasks = None
-        elif request.inherits_tasks and tasks and most < len(names):
+        tasks = None if request.inherits_tasks and shape.tasks_per_node else shape.tasks
+        most = min(most, len(places), tasks or most)
+        places.sort(key=lambda place: names[place] not in required)
+        places = places[: max(most, len(required))] if required else places
+        if (
+            request.inherits_tasks
+            and tasks
+            and most < len(names)
+            and tasks > most * job.spec.cpus_per_node
+        ):
             tasks = min(tasks, sum(job.tasks_per_node[place] for place in places[:most]))
         tasks = tasks or most * (shape.tasks_per_node or 1)
-        most = min(most, tasks)
         per_node = request.gpus_per_node if request.gpus is None else -(-request.gpus // most)
         inherited_gpus = own.gpus_per_task if per_node is None else None
         return _Wish(

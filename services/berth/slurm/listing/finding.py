@@ -1,5 +1,6 @@
 """Finds the jobs that a command's filters choose."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -125,7 +126,8 @@ async def _queries(pool: Pool, filters: Filters, wanted: set[str]) -> list[Workl
         kinds.append(WorkloadQuery(state=("waiting",), fold=True, **shared))
     if not {"RUNNING", "COMPLETING"}.isdisjoint(filters.states):
         kinds.append(WorkloadQuery(state=("admitted", "running", "evicting"), **shared))
-    roots = {task[0] if (task := split_task_id(id)) and len(wanted) > 1 else id for id in wanted}
+    arrays = {task[0] if (task := split_task_id(id)) else id for id in wanted}
+    roots = wanted if len(wanted) <= _FEW_IDS else arrays
     if not ENDED.isdisjoint(filters.states):
         since = filters.since
         if len(roots) > _FEW_IDS:
@@ -169,7 +171,8 @@ def _with_arrays_folded(jobs: list[Job], prefix: str, wanted: set[str]) -> list[
             index for job in parts for index in Indexes(job.status.indexes or str(job.status.index))
         )
         if indexes := sorted(index for index in listed if (array, index) not in moved_on):
-            first, count = parts[0], len(indexes)
+            first = min(parts, key=lambda job: job.status.position or math.inf)
+            count = len(indexes)
             requests = Resources({name: amount * count for name, amount in first.requests.pairs})
             row = replace(first.status, id=array, index=None, indexes=_ranges(indexes), tasks=count)
             found.append(Job(replace(row, requests=requests, pods=first.nodes * count), prefix))

@@ -1,5 +1,6 @@
 """One line of a listing: a job, or the waiting tasks of an array."""
 
+import grp
 import os
 import pwd
 from collections.abc import Iterator
@@ -14,10 +15,10 @@ from berth.model.quantity import Resources
 from berth.model.status import WorkloadStatus
 from berth.runtime.clock import wall_clock
 from berth.slurm import amounts
+from berth.slurm.endings import exit_and_signal
 from berth.slurm.hostlist import compress
 from berth.slurm.ids import is_job_number, shown_id, task_number
 from berth.slurm.job.allocation import Identity
-from berth.slurm.listing.endings import exit_and_signal
 from berth.slurm.listing.states import reason_of, state_of
 
 NULL = "(null)"
@@ -43,11 +44,10 @@ class Job:
 
     @property
     def id(self) -> str:
-        return self.array_id if self.task is None else f"{self.array_id}_{self._bracketed}"
-
-    @property
-    def _bracketed(self) -> str | None:
-        return f"[{self.task}]" if self.status.indexes else self.task
+        if (task := self.task) is None:
+            return self.array_id
+        between = "_" if self.array_id.isdecimal() else "-"
+        return self.array_id + between + (f"[{task}]" if self.status.indexes else task)
 
     @property
     def task(self) -> str | None:
@@ -149,7 +149,7 @@ class Job:
     @property
     def memory(self) -> str:
         """For each CPU if it was asked for so, and otherwise for each node."""
-        per_cpu = self.note("mem-per-cpu", "")
+        per_cpu = self.note("mem-per-cpu", "")[:20]
         per_node = amounts.mebibytes(self.requests) // self.nodes
         return amounts.memory_text(int(per_cpu) if per_cpu.isdecimal() else per_node)
 
@@ -198,8 +198,6 @@ def uid_of(user: str) -> str:
 
 def group_of(user: str) -> tuple[str, str]:
     """The name and the number."""
-    import grp
-
     with suppress(KeyError):
         if account := account_of(user):
             return grp.getgrgid(account[1]).gr_name, str(account[1])

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from berth.client.submissions import default_queue
 from berth.model.config import Queue
 from berth.model.status import NodeStatus
 from berth.slurm import amounts
-from berth.slurm.features import gpu_type, nodes_of, queue_named
+from berth.slurm.features import default_partition, gpu_type, nodes_of
 from berth.slurm.pool import Pool
 
 # In the order in which `sinfo` lists them.
@@ -31,7 +30,7 @@ class Partition(NamedTuple):
 
 async def partitions(pool: Pool) -> list[Partition]:
     config, nodes = await pool.config(), await pool.nodes()
-    default = queue_named(default_queue(), config)
+    default = default_partition(config)
     return [
         Partition(
             name,

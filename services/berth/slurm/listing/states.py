@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from berth.model.status import WaitReason, WorkloadStatus
+from berth.slurm.endings import PREEMPTIONS
 from berth.slurm.terminal import SlurmError
 
 CODES = {
@@ -26,7 +27,6 @@ _OF_LIVE = {
     "evicting": "COMPLETING",
 }
 _FAILURES = {"RuntimeExceeded": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY"}
-_PREEMPTIONS = "InQueuePreemption", "CohortReclamation", "FairSharing", "ReclaimWhileBorrowing"
 _END_REASONS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
 _WAIT_REASONS = {
     WaitReason.GATED: "JobHeldUser",
@@ -55,13 +55,14 @@ def state_of(status: WorkloadStatus) -> str:
 
 
 def of_eviction(reason: str | None, otherwise: str) -> str:
-    return "PREEMPTED" if reason in _PREEMPTIONS else otherwise
+    return "PREEMPTED" if reason in PREEMPTIONS else otherwise
 
 
 def reason_of(status: WorkloadStatus, state: str) -> str:
     """Berth's own word, where Slurm has none."""
     if status.reason:
-        return _WAIT_REASONS.get(status.reason, status.reason.value)
+        reason = _WAIT_REASONS.get(status.reason, status.reason.value)
+        return "Priority" if reason == "Resources" and (status.position or 1) > 1 else reason
     if status.end_reason == "DependencyFailed":
         return "DependencyNeverSatisfied"
     return _END_REASONS.get(state, "None")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from berth.slurm.arguments import Grammar, Options
+from berth.slurm.arguments import Grammar, Options, variable_for
 from berth.slurm.terminal import SlurmError, warn
 
 _OF_BOTH = """
@@ -91,7 +91,7 @@ SRUN = Grammar(f"{_COMMON} {_OF_SRUN} {_WARNED_OF_SRUN} {_REFUSED_OF_SRUN}", _AL
 
 def from_variables(prefix: str) -> Options:
     """Such as SBATCH_PARTITION."""
-    names = {name.upper().replace("-", "_"): name for name in _FROM_VARIABLES.split()} | _VARIABLES
+    names = {variable_for(name): name for name in _FROM_VARIABLES.split()} | _VARIABLES
     found = {name: os.environ.get(f"{prefix}_{variable}") for variable, name in names.items()}
     return {name: value for name, value in found.items() if value}
 
@@ -112,7 +112,7 @@ def check_honoured(options: Options, *, is_srun: bool) -> None:
     refused = _reasons(_REFUSED | {"Berth's srun has none": _REFUSED_OF_SRUN})
     if options.get("mpi", "none") != "none":
         refused["mpi"] = "Berth has no PMI, so start MPI programs with mpirun"
-    if options.get("exclusive"):
+    if options.get("exclusive") in ("user", "mcs", "topo"):
         refused["exclusive"] = "a job has whole nodes or shares them with all, so give no value"
     if options.get("distribution", "*").split(",")[0].split(":")[0] not in ("block", "cyclic", "*"):
         refused["distribution"] = "tasks are laid out as `block` or `cyclic`"

@@ -24,7 +24,7 @@ _TOKEN = re.compile(r"[&|,()]|[^\s&|,()]+")
 class Rejected(SlurmError):
     """What Slurm's controller would have refused. The command puts its own words before it."""
 
-    def __init__(self, verdict: str, advice: str = "") -> None:
+    def __init__(self, verdict: str, advice: str) -> None:
         super().__init__(verdict)
         self.advice = advice
 

@@ -15,6 +15,7 @@ from berth.slurm.submitting.placement import Placement, Rejected
 from berth.slurm.terminal import SlurmError
 
 NO_SUCH_NODES = "Requested node configuration is not available"
+TOO_FEW_NODES = "too few nodes are large enough for it: see `sinfo -Nl`"
 
 _MEMORY_OPTIONS = "mem", "mem-per-cpu", "mem-per-gpu"
 
@@ -54,9 +55,6 @@ class Resources:
     async def _name_devices(self, placement: Placement) -> None:
         per_task = values.read(self._options, "gpus-per-task", values.gpus)
         given = [each for each in (self._gpus_a_node, self._gpus, per_task) if each and each.amount]
-        is_for_each = self._options.keys() & {"cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu"}
-        if is_for_each and not (given or self._total_gpus()):
-            raise _bad_gres("an amount for each GPU needs --gpus or --gres")
         for kind in {each.type for each in given if each.type}:
             if found := await _resource(placement, f"mig-{kind}"):
                 self._gpu = found
@@ -90,13 +88,11 @@ class Resources:
         elif self._gpus and self._gpus_a_node and self._gpus_a_node.amount:
             least = most = max(least, -(-self._gpus.amount // self._gpus_a_node.amount))
         if least < most:  # The fewest that could hold it.
-            nodes = await placement.nodes()
-            counts = range(least, min(most, len(nodes)) + 1)
-            sizes = {node.capacity: node for node in nodes}
-            alike = {size: sum(node.capacity == size for node in nodes) for size in sizes}
-            for count in counts:
-                requests = self._on_each(count)
-                if sum(alike[size] for size in sizes if holds(sizes[size], requests)) >= count:
+            nodes, tried, large_enough = await placement.nodes(), None, 0
+            for count in range(least, min(most, len(nodes)) + 1):
+                if (requests := self._on_each(count)) != tried:
+                    tried, large_enough = requests, sum(holds(node, requests) for node in nodes)
+                if large_enough >= count:
                     return count, count
         return least, least
 
@@ -147,7 +143,7 @@ class Resources:
             key=lambda node: [node.capacity.get(name, 0) for name in ("cpu", "memory")],
         )
         if len(by_size) < count:
-            raise Rejected(NO_SUCH_NODES, "too few nodes are large enough for it: see `sinfo -Nl`")
+            raise Rejected(NO_SUCH_NODES, TOO_FEW_NODES)
         size = by_size[-1].capacity
         alike = [node.capacity for node in by_size if node.capacity.get("cpu") == size.get("cpu")]
         whole = {name: min(each.get(name, 0) for each in alike) // MILLI for name in size}

@@ -11,13 +11,12 @@ from berth.slurm.submitting.options import SBATCH
 from berth.slurm.terminal import BAD_OPTION, SlurmError, warn
 
 _MAX_SCRIPT_BYTES = 4 << 20
-_DIRECTIVE = re.compile(rb"^#SBATCH(?=\s)(.*)", re.MULTILINE)
+_DIRECTIVE = re.compile(rb"^#SBATCH(.*)", re.MULTILINE)
 _FIRST_COMMAND = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
-_NEAR_MISS = re.compile(
-    rb"^(?:[ \t]+#SBATCH|#sbatch|#SBATCH(?=[^\s]))[ \t]*(?:-|\xc2\xa0)", re.MULTILINE
-)
+_NEAR_MISS = re.compile(rb"^(?:[ \t]+#SBATCH|#sbatch)[ \t]+-", re.MULTILINE)
 _OF_PBS = re.compile(rb"^#(PBS|BSUB)[ \t]+-", re.MULTILINE)
-_DASHES = "\u2013", "\u2014", "\u2212"
+# What a word processor or a web page puts for a hyphen or a space.
+_TYPOGRAPHIC = "\u2013", "\u2014", "\u2212", "\u00a0"
 _MAX_DIRECTIVE_BYTES = 256 << 10
 
 
@@ -64,16 +63,10 @@ def directives(script: bytes, *, ignores_pbs: bool) -> Options:
         except ValueError as error:
             raise SlurmError(f"line {_line(script, match)}: {error}", BAD_OPTION) from None
     # A later one is often in a script that this one writes.
-    if (
-        not words
-        and (late := _DIRECTIVE.search(script, end))
-        and b"<<" not in script[: late.start()]
-    ):
+    if (late := _DIRECTIVE.search(script, end)) and b"<<" not in script[: late.start()]:
         warn(f"line {_line(script, late)} is ignored: #SBATCH lines must come before any command")
     if near := _NEAR_MISS.search(script, 0, end):
-        warn(
-            f"line {_line(script, near)} is ignored: a directive starts with `#SBATCH` and a space"
-        )
+        warn(f"line {_line(script, near)} is ignored: a directive has `#SBATCH` at the start")
     if not (words or ignores_pbs) and (other := _OF_PBS.search(script, 0, end)):
         raise SlurmError(
             f"line {_line(script, other)}: #{other[1].decode()} lines are not supported: "
@@ -88,10 +81,10 @@ def directives(script: bytes, *, ignores_pbs: bool) -> Options:
 def _stray(word: str) -> SlurmError:
     if word.lower() in ("hetjob", "packjob"):
         return SlurmError("hetjob is not supported: submit each part as a job of its own")
-    advice = (
-        "\nIt starts with a typographic dash: write - or --" if word.startswith(_DASHES) else ""
-    )
-    return SlurmError(f"Invalid directive found in batch script: {word[:60]}{advice}", BAD_OPTION)
+    problem = f"Invalid directive found in batch script: {word[:60]}"
+    if word.startswith(_TYPOGRAPHIC):
+        problem += "\nIt starts with a typographic dash or space: type that again"
+    return SlurmError(problem, BAD_OPTION)
 
 
 def _line(script: bytes, match: re.Match[bytes]) -> int:

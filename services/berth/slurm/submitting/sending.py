@@ -3,11 +3,11 @@
 from berth.client.submissions import Workload, cancellation, new_id, priority_change, submission
 from berth.model.replies import Answered, Cause, Result
 from berth.slurm.arguments import Options
-from berth.slurm.features import queue_named
+from berth.slurm.features import default_partition, queue_named
 from berth.slurm.ids import job_number
 from berth.slurm.pool import NoAnswer, Pool
-from berth.slurm.submitting.placement import Rejected, unknown_partition
-from berth.slurm.submitting.resources import NO_SUCH_NODES, holds
+from berth.slurm.submitting.placement import Placement, Rejected, unknown_partition
+from berth.slurm.submitting.resources import NO_SUCH_NODES, TOO_FEW_NODES, holds
 from berth.slurm.submitting.workload import Task, workload_for
 from berth.slurm.terminal import SlurmError, note, warn
 
@@ -23,11 +23,15 @@ _TOO_LONG = "Requested time limit is invalid (missing or exceeds some limit)"
 
 async def submit(pool: Pool, options: Options, task: Task, failure: str) -> str | None:
     """Returns the job's number, or None for `--test-only`. `failure` begins a refusal."""
+    placement = Placement(pool)
     try:
-        workload = await workload_for(pool, options, task)
+        workload = await workload_for(pool, placement, options, task)
         if "test-only" not in options:
-            return await _send(pool, workload)
-        await _try_only(pool, workload)
+            return await _submit(pool, placement, workload)
+        submission(workload, pool.tenant)
+        if not queue_named(workload["queue"], await pool.config()):
+            workload["queue"] = await _only_queue(pool, workload)
+        await _require_nodes(pool, placement, workload)
     except Rejected as refusal:
         raise SlurmError(f"{refusal.advice}\n{failure}: {refusal}") from None
     cpus, nodes = workload["requests"]["cpu"], workload["nodes"]
@@ -35,18 +39,49 @@ async def submit(pool: Pool, options: Options, task: Task, failure: str) -> str 
     return None
 
 
-async def _try_only(pool: Pool, workload: Workload) -> None:
-    submission(workload, pool.tenant)
-    if not queue_named(workload["queue"], await pool.config()):
+async def _submit(pool: Pool, placement: Placement, workload: Workload) -> str:
+    number, answer = await _send(pool, workload)
+    if answer.reason is Cause.UNKNOWN_QUEUE:
+        number, answer = await _send(pool, {**workload, "queue": await _only_queue(pool, workload)})
+    if answer.result is Result.REFUSED:
+        verdict = _VERDICTS.get(answer.reason or Cause.INVALID, "Invalid job specification")
+        raise Rejected(_TOO_LONG if "maxRuntime" in answer.message else verdict, answer.message)
+    if answer.warning is Cause.NEVER_FITS:
+        try:
+            if "node" not in answer.message:  # Then it is the quota.
+                raise Rejected(NO_SUCH_NODES, answer.message.rpartition(", but ")[2].split(":")[0])
+            pool.forget()  # A node may have just joined.
+            await _require_nodes(pool, placement, workload)
+        except Rejected:
+            await pool.answers([cancellation(number, pool.tenant)])
+            raise
+    if answer.warning:
+        warn(answer.message)
+    return number
+
+
+async def _only_queue(pool: Pool, workload: Workload) -> str:
+    """For a job whose own is unknown."""
+    if workload["class_"]:
         raise unknown_partition(workload["queue"])
+    if (queue := default_partition(await pool.config())) is None:
+        raise Rejected(
+            "No partition specified or system default partition",
+            f"there is no queue {workload['queue']}: give --partition, or set BERTH_QUEUE",
+        )
+    return queue
+
+
+async def _require_nodes(pool: Pool, placement: Placement, workload: Workload) -> None:
+    """Those that are closed for now count too. A pool that has none may only be starting."""
     requests = {name: int(amount) for name, amount in workload["requests"].items()}
-    large_enough = sum(holds(node, requests) for node in await pool.nodes())
-    if large_enough < (workload["min_count"] or workload["nodes"] or 1):
-        raise Rejected(NO_SUCH_NODES, "too few nodes are large enough for it")
+    nodes, wanted = await placement.nodes(), workload["min_count"] or workload["nodes"] or 1
+    if await pool.nodes() and sum(holds(node, requests) for node in nodes) < wanted:
+        raise Rejected(NO_SUCH_NODES, TOO_FEW_NODES)
 
 
-async def _send(pool: Pool, workload: Workload) -> str:
-    """Returns its number. Of two jobs that want the same, the scheduler lets one have it."""
+async def _send(pool: Pool, workload: Workload) -> tuple[str, Answered]:
+    """Of two jobs that want the same number, the scheduler lets one have it."""
     # A request that changes nothing. Its answer has the last `seq`, and proves a scheduler.
     (answer,) = await pool.answers([priority_change(new_id(), 0, pool.tenant)])
     seq, step = answer.after_seq + 1, 1
@@ -57,33 +92,9 @@ async def _send(pool: Pool, workload: Workload) -> str:
         except NoAnswer as error:
             raise SlurmError(f"{error}\nThe job was sent, and may yet start as {number}.") from None
         if answer.reason is not Cause.ID_IN_USE:
-            await _check(pool, workload, number, answer)
-            return number
+            return number, answer
         if answer.after_seq >= seq:
             seq = answer.after_seq + 1
         else:  # Someone has chosen these ids by hand.
             seq, step = seq + step, step * 2
     raise SlurmError("Too many jobs are being submitted at once: try again")
-
-
-async def _check(pool: Pool, workload: Workload, number: str, answer: Answered) -> None:
-    if answer.reason is Cause.UNKNOWN_QUEUE:
-        if workload["class_"]:
-            raise unknown_partition(workload["queue"])
-        raise Rejected(
-            "No partition specified or system default partition",
-            f"there is no queue {workload['queue']}: give --partition, or set BERTH_QUEUE",
-        )
-    if answer.result is Result.REFUSED:
-        verdict = _VERDICTS.get(answer.reason or Cause.INVALID, "Invalid job specification")
-        raise Rejected(_TOO_LONG if "maxRuntime" in answer.message else verdict, answer.message)
-    if answer.warning is Cause.NEVER_FITS:
-        await pool.queries(afresh=True)
-        nodes = await pool.nodes()
-        # Otherwise a node that is away may be the one that it needs.
-        if nodes and all(node.state == "ready" and not node.start_time for node in nodes):
-            await pool.answers([cancellation(number, pool.tenant)])
-            cause = answer.message.partition(", but ")[2].partition(": see")[0]
-            raise Rejected(NO_SUCH_NODES, cause or answer.message)
-    if answer.warning:
-        warn(answer.message)

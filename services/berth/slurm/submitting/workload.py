@@ -5,6 +5,7 @@ import re
 import shlex
 import socket
 import sys
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,10 +15,11 @@ from berth.model.channel import PYTHON
 from berth.model.errors import BerthError
 from berth.model.indexes import Indexes, read_ranges
 from berth.model.limits import MAX_NAME_LENGTH, MAX_PAYLOAD_BYTES
-from berth.slurm.arguments import Options
+from berth.slurm.arguments import Options, variable_for
 from berth.slurm.features import queue_named
 from berth.slurm.ids import MAX_ARRAY_SIZE
 from berth.slurm.job.allocation import prefixed
+from berth.slurm.job.processes import own_umask
 from berth.slurm.job.spec import JobSpec, Program
 from berth.slurm.pool import Pool
 from berth.slurm.submitting import values
@@ -25,18 +27,20 @@ from berth.slurm.submitting.dependencies import dependencies
 from berth.slurm.submitting.environment import for_a_job
 from berth.slurm.submitting.placement import Placement, Rejected
 from berth.slurm.submitting.resources import Layout, Resources
-from berth.slurm.terminal import SlurmError
+from berth.slurm.terminal import SlurmError, warn
 from berth.slurm.times import parse_time
 
-_START = (
-    f'exec "${{{PYTHON}:?Slurm jobs need an agent of Berth 0.2 or later}}" -EPm berth.slurm.job'
-)
+_START = f"""\
+[ -x "${{{PYTHON}:?Slurm jobs need an agent of Berth 0.2 or later}}" ] ||
+    echo "berth: a Slurm job's user must be able to run the agent's Python" >&2
+exec "${PYTHON}" -EPm berth.slurm.job"""
 # Options that a job finds again in a variable of the same name.
 _ECHOED = """
     cpus-per-gpu cpus-per-task distribution gpus gpus-per-node gpus-per-task ntasks-per-core
     ntasks-per-gpu ntasks-per-node ntasks-per-socket threads-per-core
 """
 _NOTED = "comment constraint cpus-per-task exclude gpus gres nodelist qos wckey"
+_UNEXPANDED = re.compile(r"(~|[^$]*\$)[^/]*/")
 _LONGEST_NOTE = 1024
 _DEFAULT_NICE = 100
 
@@ -53,7 +57,7 @@ class Task(NamedTuple):
     terminal: tuple[int, int] | None = None
 
 
-async def workload_for(pool: Pool, options: Options, task: Task) -> Workload:
+async def workload_for(pool: Pool, placement: Placement, options: Options, task: Task) -> Workload:
     """All but its id. Values are read first, so that a slip costs no trip to the pool."""
     resources = Resources(options)
     array = _array(options["array"]) if "array" in options else None
@@ -63,7 +67,6 @@ async def workload_for(pool: Pool, options: Options, task: Task) -> Workload:
         raise SlurmError(
             "--clusters is not supported: choose a pool with BERTH_SERVER or BERTH_POOL"
         )
-    placement = Placement(pool)
     await placement.choose(options)
     layout = await resources.layout(placement)
     limit: float | None = values.read(options, "time", values.time_limit)
@@ -114,13 +117,14 @@ def _spec(
     chdir = os.path.abspath(options.get("chdir", "."))  # noqa: PTH100
     if "chdir" in options:
         program.env[b"PWD"] = os.fsencode(chdir)
-    os.umask(umask := os.umask(0o077))
+        if not Path(chdir).is_dir():
+            warn(f"--chdir: {chdir} is no directory here, and the job fails if its node has none")
     spec = JobSpec(
         kind=task.kind,
         secret=os.urandom(16).hex(),
         packed=program.packed(),
         chdir=_path(chdir),
-        umask=umask,
+        umask=own_umask(),
         cpus_per_node=layout.requests["cpu"],
         shape=layout.shape,
         variables=variables,
@@ -132,12 +136,20 @@ def _spec(
     spec.appends = bool(values.read(options, "open-mode", values.appends))
     if task.kind == "batch":
         default = "slurm-%A_%a.out" if "array" in options else "slurm-%j.out"
-        files = [options.get(name) for name in ("output", "error", "input")]
-        files[0] = files[0] or default
-        spec.output, spec.error, spec.input = (
-            each and _path(os.devnull if each.lower() == "none" else each) for each in files
+        spec.output = _file("output", options.get("output") or default, chdir)
+        spec.error, spec.input = (
+            _file(name, options.get(name), chdir) for name in ("error", "input")
         )
     return spec
+
+
+def _file(option: str, name: str | None, chdir: str) -> str | None:
+    """Slurm would fail the job for want of the directory, and Berth would make one named `~`."""
+    if not name:
+        return None
+    if _UNEXPANDED.match(name) and not Path(chdir, name).parent.is_dir():
+        raise SlurmError(f"--{option} {name[:60]}: no shell expands ~ or $ here, so write the path")
+    return _path(os.devnull if name.lower() == "none" else name)
 
 
 def _variables(
@@ -148,10 +160,10 @@ def _variables(
     partition: str | None,
 ) -> dict[str, str]:
     found: dict[str, object] = {
-        name.upper().replace("-", "_"): options[name] for name in _ECHOED.split() if name in options
+        variable_for(name): options[name] for name in _ECHOED.split() if name in options
     }
     for name, amount in resources.memory.items():
-        found["MEM_PER_NODE" if name == "mem" else name.upper().replace("-", "_")] = amount
+        found["MEM_PER_NODE" if name == "mem" else variable_for(name)] = amount
     found |= {"SUBMIT_DIR": os.getcwd(), "SUBMIT_HOST": socket.gethostname()}  # noqa: PTH109
     found |= {"CLUSTER_NAME": pool.name, "JOB_QOS": options.get("qos", "normal")}
     optional = {

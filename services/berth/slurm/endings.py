@@ -2,6 +2,8 @@
 
 import re
 
+PREEMPTIONS = "InQueuePreemption", "CohortReclamation", "FairSharing", "ReclaimWhileBorrowing"
+
 _KILLED = re.compile(r"killed by signal ([0-9]{1,2})\b")
 
 
