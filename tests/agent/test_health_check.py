@@ -110,3 +110,13 @@ def test_heartbeats_follow_the_check_and_never_wait_for_it(berth, embedded_bus, 
     wait_until(pid.exists)
     assert service.stop() == 0
     wait_until(lambda: is_gone(pid))
+
+
+def test_jobs_go_round_a_faulty_gpu_and_get_linked_ones(berth, embedded_bus, driver, tmp_path):
+    driver.wire(lambda one, other: 50, lambda one, other: one % 4 == other % 4)
+    driver.say(0, listed=0b00110011, action=1)
+    options = "--run", "--http", "0", "--work-dir", tmp_path / "work"
+    berth.start("up", *options, "--health-check", "true", bus=embedded_bus, env=driver.env)
+    wait_for_messages(embedded_bus, "nodes", faultyDevices={"nvidia.com/gpu": [0]})
+    asked = "submit", "--follow", "--gpu", "2", "printenv", "CUDA_VISIBLE_DEVICES"
+    assert berth.run(*asked, bus=embedded_bus).stdout == "1,3\n"

@@ -174,7 +174,7 @@ def test_generator_with_a_topology(read):
     ] == [
         ("cq-0-0-c-0/near-0-1-0", Topology(required="rack"), [(4, "cpu 2")]),
         ("cq-0-0-c-0/any-0-1-1", Topology(preferred="rack"), [(4, "cpu 2")]),
-        ("cq-0-0-c-0/one-0-1-2", Topology(), [(1, "cpu 2")]),
+        ("cq-0-0-c-0/one-0-1-2", None, [(1, "cpu 2")]),
         ("cq-0-0-c-0/cut-0-1-3", Topology(slices=(Slice("node", 3),)), [(6, "cpu 2")]),
     ]
     assert source.config.settings.topology_levels == ("block", "rack", "node")

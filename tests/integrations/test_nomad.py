@@ -379,3 +379,16 @@ async def test_tls_a_token_of_least_rights_and_a_restart_of_nomad(pool, berth):
         assert len(nomad.call("GET", "jobs?namespace=batch")) == 2
         assert executor.stop() == 0
         assert token not in executor.output() and "may not kill" not in executor.output()
+
+
+async def test_a_gang_that_wants_a_topology_is_not_left_to_nomad(embedded_bus, nomad, berth):
+    pods = {"count": 2, "topology": {"required": "node"}, "tolerations": [{"operator": "Exists"}]}
+    async with ScheduledPool.on(embedded_bus) as pool:
+        pool.start()
+        await pool.configure({"placement": "Pack"})
+        node = "--node", "east", "--capacity", "cpu=8,memory=8Gi"
+        berth.start(*COMMAND, *node, bus=embedded_bus, env=nomad.environment)
+        with closing(NomadPlug(pool, nomad)) as plug:
+            await plug.submit("a", pods=pods)
+            end = await pool.decided("finished", "a", outcome="Failed")
+            assert "leave out its `topology`" in end["message"] and not plug.jobs("a")

@@ -11,6 +11,7 @@ from berth.sim.folder import verify_folder
 from berth.sim.virtual import simulate
 from berth.summary.report import Report
 from berth.wire.config import parse_config
+from tests.importers.test_trace_sources import TOPOLOGY
 from tests.sim.samples import GENERATED, GENERATOR, lines, node_lines, random_trace, teams
 from tests.support.auditor import audit
 
@@ -144,3 +145,14 @@ def test_replay_shows_the_first_difference(change, berth, write, tmp_path):
     assert result.returncode == 1
     assert f"at seq {5 if change == 'add' else 4}," in result.stdout
     assert last.strip() in result.stdout
+
+
+def test_a_generators_gangs_keep_to_its_racks_under_another_config(berth, tmp_path):
+    (tmp_path / "tas.yaml").write_text(TOPOLOGY)
+    (tmp_path / "own.yaml").write_text("{queues: {cq-0-0-c-0: {}}, settings: {placement: Spread}}")
+    berth.run("simulate", "tas.yaml", "--config", "own.yaml", "--out", "out", cwd=tmp_path)
+    decisions = map(json.loads, (tmp_path / "out/decisions.jsonl").read_text().splitlines())
+    placed = {d["name"]: d["podSets"][0]["nodes"] for d in decisions if "podSets" in d}
+    assert len(placed) == 8
+    assert len({node.partition("-node")[0] for node in placed["near-0-0-0"]}) == 1
+    assert all(count % 3 == 0 for count in placed["cut-0-0-3"].values())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from berth.cli.config_files import read_config
 from berth.cli.options import Command, add_options
@@ -81,8 +82,11 @@ def open_configs(files: Sequence[str], taken: Iterable[str] = ()) -> dict[str, C
     return configs
 
 
-def check_config(source: Source, config: Config, name: str, *, nodes_given: bool) -> None:
-    """Refuse or remark on a config that does not suit the source."""
+def fit_config(source: Source, config: Config, name: str, *, nodes_given: bool) -> Config:
+    """Refuse or remark on a config that does not suit the source.
+
+    The source's levels of topology describe its nodes, so a config that names none gets those.
+    """
     if config.settings.placement == "None":
         if nodes_given:
             note(f"Warning: {name} has no settings.placement, so the nodes play no part.")
@@ -93,6 +97,8 @@ def check_config(source: Source, config: Config, name: str, *, nodes_given: bool
     if unknown := sorted({job.submission.queue for job in source.jobs} - known):
         queues = first_few(unknown, _MOST_NAMED)
         note(f"Warning: {name} lacks these queues, so their jobs are rejected: {queues}.")
+    levels = config.settings.topology_levels or source.config.settings.topology_levels
+    return replace(config, settings=replace(config.settings, topology_levels=levels))
 
 
 def name_waiting(workloads: Iterable[WorkloadStatus], say: Callable[[str], None]) -> None:

@@ -205,10 +205,9 @@ def _pods(template: _Template, *, placed: bool) -> PodSet:
     )
 
 
-def _topology(template: _Template) -> Topology:
-    """On a flavor with a topology, Kueue takes asking for nothing as unconstrained."""
+def _topology(template: _Template) -> Topology | None:
     if template.tas_level is None or not template.tas_constraint:
-        return Topology()
+        return None
     level = level_of(template.tas_level)
     if template.tas_constraint == "balanced":
         # Kueue's generator sends this as slices, whatever its name suggests.

@@ -66,7 +66,7 @@ def load(
     source = sources.open_source(source_file, nodes_file, columns)
     notes = sources.describe_source(source_file, source, own_config=not configs)
     name, config = next(iter(configs.items()), ("the source's config", source.config))
-    sources.check_config(source, config, name, nodes_given=nodes_file is not None)
+    config = sources.fit_config(source, config, name, nodes_given=nodes_file is not None)
     report = Report(out, title=Path(source_file).name, notes=notes)
 
     async def play() -> Result:

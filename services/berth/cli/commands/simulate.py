@@ -53,7 +53,7 @@ def simulate(
     notes = sources.describe_source(source_file, source, own_config=not configs)
     configs = configs or {"the source's config": source.config}
     for name, config in configs.items():
-        sources.check_config(source, config, name, nodes_given=nodes_file is not None)
+        configs[name] = sources.fit_config(source, config, name, nodes_given=nodes_file is not None)
 
     title, comparing = Path(source_file).name, len(configs) > 1
     played = {}
