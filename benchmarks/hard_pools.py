@@ -137,7 +137,8 @@ class HardPool:
     def _submission(self, queue: int) -> Document:
         self._serial += 1
         random, limits = self.random, self.traits["limits"]
-        event = {"type": "workload.submitted", "id": f"w{self._serial}", "queue": f"q{queue}"}
+        event: Document = {"type": "workload.submitted", "id": f"w{self._serial}"}
+        event["queue"] = f"q{queue}"
         seconds = {"none": None, "few": random.choice([3600, 7200, 86_400])}
         limit = seconds.get(limits, random.randrange(3600, 86_400))
         priority = random.randrange(self.traits["priorities"])

@@ -14,7 +14,7 @@ LOOKS = {
     "berth queues": ["nvidia.com/gpu 32/32", "nvidia.com/gpu 112/48 InsufficientQuota 3"],
     "berth workloads --state waiting": [
         "llm is waiting: in flavor h100 it needs nvidia.com/gpu 48",
-        "With `--count 5` it would start now. With `--gpu 6` it would start now.",
+        "With `--count 5` it would start now. With `--gpu 4` it would start now.",
         "For an operator: Add nvidia.com/gpu 8 to the nominal quota of language",
     ],
     "berth rounds": ["Queue vision: 3 waiting"],

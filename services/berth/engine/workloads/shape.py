@@ -276,7 +276,7 @@ class Shape:
 
     def _lacks_levels(self) -> bool:
         """Whether a pod set's topology means nothing, whatever flavors it gets."""
-        if not any([pods.topology for pods in self.pod_sets]):
+        if not any(pods.topology for pods in self.pod_sets):
             return False
         if self.minimums is not self.choices:  # There are too many to go through.
             return not self._catalog.placing
