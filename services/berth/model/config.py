@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from berth.model.constraints import Taint, Toleration
-from berth.model.limits import Count, Integer, Labels, Name, PositiveSeconds, Seconds, TenantName
+from berth.model.limits import (
+    Count,
+    Integer,
+    Labels,
+    Name,
+    PositiveSeconds,
+    Seconds,
+    TenantName,
+)
 from berth.model.quantity import MILLI, NO_RESOURCES, Amount, Resources
 from berth.model.topology import Levels
 
