@@ -9,6 +9,7 @@ from berth.model.limits import (
     Count,
     Integer,
     Labels,
+    Millis,
     Name,
     PositiveSeconds,
     Seconds,
@@ -18,6 +19,8 @@ from berth.model.quantity import MILLI, NO_RESOURCES, Amount, Resources
 from berth.model.topology import Levels
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+LineOrder = Literal["Arrival", "LeastUsage", "ShortestEstimate"]
+LongSeconds = Annotated[float, Meta(ge=1, le=10**10)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 
 # Users, and groups as `@NAME`. The server enforces these lists: on the bus, a name is a claim.
@@ -52,12 +55,38 @@ class Quota(Section, frozen=True):
     lending_limit: Resources = NO_RESOURCES
 
 
+class Budget(Section, frozen=True):
+    """Resource hours that may be used in a period, borrowed or not."""
+
+    hours: Resources = NO_RESOURCES
+    per_user_hours: Resources = NO_RESOURCES
+    # Without it the budget never renews.
+    period_seconds: LongSeconds | None = None
+    start_time: Millis = 0
+
+
+class PerUser(Section, frozen=True):
+    """Limits for each user of a queue. Workloads that name no user count as one user's."""
+
+    max_running: Count | None = None
+    max_pending: Count | None = None
+    max_resources: Resources = NO_RESOURCES
+
+
+class Usage(Section, frozen=True):
+    """How long use is remembered, and for how long what is held now counts in advance."""
+
+    half_life_seconds: LongSeconds = 604800
+    lookahead_seconds: Seconds = 3600
+
+
 class Cohort(Section, frozen=True):
     """Queues and cohorts that lend each other their unused quota."""
 
     parent: Name | None = None
     weight: Amount = DEFAULT_WEIGHT
     quotas: tuple[Quota, ...] = ()
+    budget: Budget | None = None
 
 
 class BorrowWithinCohort(Section, frozen=True):
@@ -111,6 +140,12 @@ class Queue(Section, frozen=True):
     # Work with no node is evicted unless it sends `workload.started` this often.
     lease_seconds: PositiveSeconds | None = None
     members: Members | None = None
+    line_order: LineOrder = "Arrival"
+    user_weights: dict[Name, Amount] = {}
+    per_user: PerUser | None = None
+    budget: Budget | None = None
+    # Under `ShortestEstimate`, in place of `reserveAfterSeconds`.
+    promise_after_seconds: Seconds = 86400
 
 
 class PriorityClass(Section, frozen=True):
@@ -167,6 +202,7 @@ class Settings(Section, frozen=True):
     dependency_wait_seconds: Seconds = 300
     topology_levels: Levels = ()
     broken_nodes: BrokenNodes | None = BrokenNodes()
+    usage: Usage | None = None
 
 
 class Config(Section, frozen=True):

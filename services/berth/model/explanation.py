@@ -105,6 +105,8 @@ class Explanation(View, kw_only=True):
     position: int | None = None
     line_length: int | None = None
     ahead: list[Ahead] = []
+    # Sentences on what orders its line: its user's recent use, or its estimated run time.
+    standing: list[str] = []
     wants: list[Want] = []
     quota: list[QuotaFinding] = []
     node_findings: list[NodeFinding] = []

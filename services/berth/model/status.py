@@ -30,6 +30,8 @@ class WaitReason(OpenEnum):
     SEARCH_CUT_SHORT = "SearchCutShort"
     DECISION_TOO_LARGE = "DecisionTooLarge"
     NO_TOPOLOGY = "NoTopology"
+    USER_LIMIT = "UserLimit"
+    OVER_BUDGET = "OverBudget"
     # With these it is ineligible, and does not wait for room.
     GATED = "Gated"
     AWAITING_DEPENDENCY = "AwaitingDependency"
