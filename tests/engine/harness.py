@@ -71,6 +71,7 @@ def facts_of(engine):
         part.heard, part.missing = {}, []
         part.nodes = {name: node for name, node in sorted(part.nodes.items()) if node}
         part.submissions.sort(key=lambda spec: spec.id)
+        part.records.sort(key=lambda entry: entry[0])
         part.progress.sort(key=lambda progress: progress.id)
         for progress in part.progress:
             if progress.run and progress.run.reported:

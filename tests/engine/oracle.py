@@ -3,6 +3,7 @@
 from berth.engine.admission.planner import plan
 from berth.engine.admission.request import Request
 from berth.engine.admission.search import Plan
+from berth.engine.backfill.holds import SOFT
 from berth.engine.scheduling.order import key_of, tokens_ready_at
 from berth.engine.workloads.line import in_rank_order, shortest_first
 from berth.engine.workloads.shape import Shape
@@ -49,12 +50,31 @@ class ExhaustivePicker:
     def _in_order(self, queue):
         line = sorted((w for w in queue.pending if w.phase is Phase.WAITING), key=in_rank_order)
         holds = self._state.holds.of.get(queue)
-        if queue.strict:
+        is_strict = queue.spec.queueing_strategy == "StrictFIFO"
+        if queue.users and (queue.spec.line_order != "Arrival" or is_strict):
+            line = self._by_score(queue, line, holds[0] if holds else None, is_strict)
+        if is_strict:
             return line[:1]
+        if queue.spec.line_order != "Arrival":
+            return line
         if holds and self._state.settings.backfill_order == "ShortestFirst":
             behind = line.index(holds[0].workload) + 1
             return line[:behind] + sorted(line[behind:], key=shortest_first)
         return line
+
+    def _by_score(self, queue, line, hold, is_strict):
+        users, holder = queue.users, hold.workload if hold and hold.place != SOFT else None
+        time = users.own_time() if is_strict else users.memory.as_of
+
+        def is_allowed(workload):
+            least = [pods.min_count or pods.count for pods in workload.spec.all_pod_sets()]
+            return all(each.is_met() for each in users.allowances(workload, least))
+
+        def place(workload):
+            score = -1 if workload is holder else users.score(users.class_of(workload), time)
+            return -workload.priority, score, workload.arrival
+
+        return sorted(filter(is_allowed, line) if is_strict else line, key=place)
 
     def next_deadline(self):
         return min((t for t in self._deadlines if t and t > self._state.now), default=None)

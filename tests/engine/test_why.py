@@ -76,6 +76,18 @@ WAITS = {
         [submission("job", cpu=1, pods={"topology": {"required": "node"}})],
         "does not choose nodes",
     ),
+    "UserLimit": (
+        {"a": queue(cpu=2, more={"perUser": {"maxRunning": 1}})},
+        {},
+        [OTHER, JOB],
+        "may run 1 at a time in a",
+    ),
+    "OverBudget": (
+        {"a": queue(cpu=2, more={"budget": {"hours": {"cpu": 1.5}}, "maxRuntimeSeconds": 3600})},
+        {},
+        [OTHER, JOB],
+        "the budget of queue a lacks 0.5 of them",
+    ),
     "ReservedForOther": ({"a": queue(cpu=2)}, {}, [OTHER, BIG, 300, JOB], "held for big"),
     "AwaitingVictims": (
         {"a": queue(cpu=1, within="LowerPriority")},

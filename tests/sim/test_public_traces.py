@@ -43,6 +43,18 @@ def test_shortest_first_backfilling_on_the_kth_log(public_data, tmp_path):
     assert slowdown == pytest.approx(69.4, rel=0.01)
 
 
+def test_the_shortest_estimate_first_on_the_kth_log(public_data, tmp_path):
+    queue = {"lineOrder": "ShortestEstimate", "quotas": [{"flavor": "f", "nominal": {"cpu": 100}}]}
+    source = read_source(public_data / "KTH-SP2-1996-2.1-cln.swf.gz")
+    config = parse_config({"queues": {"default": queue}})
+    pool = audited(source, config, tmp_path, drained=True).run.summary.pool
+    waits = pool.time_to_admission_ms
+    assert (pool.outcomes, pool.total_evictions) == ({"Succeeded": 28_467}, 0)
+    assert pool.mean_bounded_slowdown <= 45
+    assert waits.mean <= 5_000_000
+    assert waits.max <= 393_000_000
+
+
 @pytest.mark.parametrize("at_once", [False, True])
 @pytest.mark.parametrize("name", ["default", "gpuspec33"])
 def test_the_gpu_trace_is_placed_within_every_rule(public_data, tmp_path, name, at_once):

@@ -6,7 +6,7 @@ from berth.engine.admission.rules import RULES, Rule
 from berth.engine.handlers import nodes
 from berth.engine.handlers.dispatch import apply
 from berth.engine.handlers.workflows import LOOKUPS_A_STEP
-from berth.engine.lifecycle import clock, eligibility, evictions
+from berth.engine.lifecycle import clock, eligibility, evictions, metering
 from berth.engine.lifecycle.deadlines import next_deadline
 from berth.engine.lifecycle.follow_ups import follow_up
 from berth.engine.lifecycle.state import State
@@ -133,6 +133,8 @@ class Engine:
             *(state.workload_timers, state.protected, state.holds.timers, state.node_timers),
             others=(rounds.resume_at, rounds.picker.next_deadline(), nodes.next_timeout(state)),
         )
+        if state.renewals:
+            time = lowest_of(others=(time, metering.next_renewal(state)))
         return None if time is None else state.on_clock(time)
 
     def changes(self) -> Facts:

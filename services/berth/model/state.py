@@ -4,6 +4,7 @@ These are a stored format, written as arrays: add fields only at the end, and wi
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -280,6 +281,38 @@ class Bucket(Stored, gc=False):
     time: int
 
 
+class Kind(IntEnum):
+    """What a record of consumption is about."""
+
+    USE = 0
+    LOAN = 1
+    USER = 2
+    RUN_TIMES = 3
+
+
+class Subject(NamedTuple):
+    kind: Kind
+    # Whether `name` is a cohort's, and not a queue's.
+    is_cohort: bool
+    name: str
+    user: str = ""
+    limit: int = 0
+
+
+class Consumption(Stored):
+    time: int
+    # By resource: the sum of `quota/decay.py` at that time, and what has been held since.
+    decayed: dict[str, int] = {}
+    held: dict[str, int] = {}
+    # Of a budget: when its period began by the clock and as elapsed time, and what has been spent.
+    period: int | None = None
+    since: int = 0
+    spent: dict[str, int] = {}
+    run_times: tuple[int, ...] = ()
+    # Of a queue whose line goes by use: the workload that room is held for.
+    lead: str | None = None
+
+
 class Counters(Stored, gc=False):
     now: int = 0
     seq: int = 0
@@ -331,3 +364,4 @@ class Facts(Struct, omit_defaults=True, rename="camel"):
     follow_ups: dict[int, FollowUp | None] = {}
     # By id, the `unmet` and `since` of paired tasks that are asleep. One may have been awake.
     sleepers: dict[str, tuple[int, int]] = {}
+    records: list[tuple[Subject, Consumption | None]] = []

@@ -20,6 +20,7 @@ def broken_rules(config: Config, intact: Intact) -> Iterator[Problem]:
     for name, queue in config.queues.items():
         yield from _quotas(("queues", name), queue.quotas, "cohort", queue.cohort, intact)
         yield from _queue(("queues", name), queue, intact)
+    yield from _budgets(config, intact)
     yield from _aliases(config, intact)
     for name, flavor in config.flavors.items():
         yield from _levels(("flavors", name), flavor.topology_levels or (), intact)
@@ -158,6 +159,28 @@ def _queue(at: Location, queue: Queue, intact: Intact) -> Iterator[Problem]:
             f"is {default:.15g}, but maxRuntimeSeconds is {maximum:.15g}",
             f"Lower it to {maximum:.15g} or less, or raise the maximum.",
         )
+
+
+def _budgets(config: Config, intact: Intact) -> Iterator[Problem]:
+    """Work is charged in advance by its limit, so all that is under a budget needs one."""
+    has_any = any(cohort.budget for cohort in config.cohorts.values())
+    for name, queue in config.queues.items():
+        whose, above = "its own" if queue.budget else None, queue.cohort
+        for _ in range(MAX_COHORT_DEPTH * has_any):
+            if whose or (cohort := config.cohorts.get(above or "")) is None:
+                break
+            whose, above = (
+                f"cohort {show_name(above or '')}'s" if cohort.budget else None,
+                cohort.parent,
+            )
+        fields = "defaultRuntimeSeconds", "maxRuntimeSeconds"
+        has_limit = queue.default_runtime_seconds or queue.max_runtime_seconds
+        if whose and not has_limit and all(intact(("queues", name, each)) for each in fields):
+            yield Problem(
+                ("queues", name),
+                f"it is under {whose} budget, but its work may have no time limit to be charged by",
+                f"Give it {' or '.join(fields)}.",
+            )
 
 
 def _aliases(config: Config, intact: Intact) -> Iterator[Problem]:

@@ -20,7 +20,11 @@ from berth.engine.workloads.workload import LAST_RANK, Workload
 def holds_on(request: Request, slot: Account | None, borrows: bool = True) -> list[Position]:
     """The holds that can bind a workload in a root's slot or, with None, on the nodes."""
     holds, queue = request.pool.holds, request.queue
-    found: list[Position] = [OwnHold(holds, queue, own.place) for own in holds.of.get(queue, ())]
+    found: list[Position] = []
+    for own in holds.of.get(queue, ()):
+        if own.workload.id == request.workload.id:
+            break  # Those that come after it are for later work.
+        found.append(OwnHold(holds, queue, own.place))
     if borrows:
         found.append(SeniorHold(holds, queue.scope, slot))
     return found

@@ -5,6 +5,7 @@ from msgspec import Struct
 from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
+from berth.engine.quota.usage import Records
 from berth.engine.support.budget import Effort
 from berth.engine.workloads.confinement import gang_of
 from berth.engine.workloads.queue import QueueState, Scope
@@ -25,9 +26,10 @@ class Pool:
         self.settings = Settings()
         self.placing = False
         self.effort = Effort()
-        self.tree = QueueTree(Config(), {})
+        self.records: Records = {}
+        self.tree = QueueTree(Config(), {}, self.records)
         self.fleet = Fleet(self.effort)
-        self.holds = Holds(self.fleet, self.settings, 0)
+        self.holds = Holds(self.fleet, 0)
 
     def queue_of(self, workload: Workload) -> QueueState:
         return self.tree.queues[workload.queue_name]

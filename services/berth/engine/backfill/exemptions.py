@@ -5,12 +5,14 @@ Each is a condition on whichever hold is in a given position, so it outlasts any
 
 from msgspec import Struct
 
-from berth.engine.backfill.holds import Hold, Holds
+from berth.engine.backfill.forecast import PRESENT
+from berth.engine.backfill.holds import SOFT, Hold, Holds
 from berth.engine.fleet.placement import Overlay
 from berth.engine.quota.accounts import UNLIMITED, WEIGHTLESS, Account, Cohort
 from berth.engine.quota.gauges import Free
 from berth.engine.support.conditions import ALWAYS, NEVER, Condition, Gauge, any_of, at_least, known
 from berth.engine.workloads.queue import QueueState, Scope
+from berth.engine.workloads.users import Class, Users
 from berth.engine.workloads.workload import LAST_RANK, Workload
 
 # A share and a rank make one number, in which the share counts first.
@@ -27,7 +29,8 @@ class OwnHold(Struct, frozen=True):
 
     def find(self) -> Hold | None:
         own = self.holds.of.get(self.queue)
-        return own[self.place] if own and self.place < len(own) else None
+        hold = own[self.place] if own and self.place < len(own) else None
+        return hold if hold and hold.place == self.place else None
 
 
 class SeniorHold(Struct, frozen=True):
@@ -61,13 +64,22 @@ def fits_beside(position: Position, account: Account, amount: int) -> Condition:
 
 
 def ends_first(position: Position, workload: Workload) -> Condition:
+    if isinstance(position, OwnHold) and position.place == SOFT:
+        users = position.queue.users
+        assert users is not None
+        return at_least(_TimeToSpare(position, users, users.class_of(workload)), 0)
     duration = workload.release_by(0)
     return NEVER if duration is None else at_least(_TimeLeft(position), duration)
 
 
 def spare_rooms(position: Position) -> Overlay:
     hold = position.find()
-    return position.holds.reservation(hold).spare_rooms() if hold else {}
+    return position.holds.reservation(hold).spare_rooms() if hold and _binds(position, hold) else {}
+
+
+def _binds(position: Position, hold: Hold) -> bool:
+    """A soft hold is only for work that does not fit."""
+    return hold.place != SOFT or position.holds.reservation(hold).start != PRESENT
 
 
 class _HoldersRank(Gauge, frozen=True):
@@ -75,7 +87,7 @@ class _HoldersRank(Gauge, frozen=True):
 
     def read(self) -> int:
         hold = self.position.find()
-        return hold.seniority[2] if hold else _BEYOND_ALL
+        return hold.last_ahead if hold else _BEYOND_ALL
 
     def shared(self, threshold: int) -> Condition:
         return known(self.read() >= threshold)
@@ -107,7 +119,7 @@ class _LastRankAhead(Gauge, frozen=True):
         return _SeniorityIn(self.position, cohort if cohort and cohort.parent else None, borrows)
 
     def _share(self) -> int:
-        return self.queue.share() * _PER_SHARE if self.queue.scope.fair else 0
+        return self.queue.score() * _PER_SHARE if self.queue.scope.fair else 0
 
 
 class _SeniorityIn(Gauge, frozen=True):
@@ -124,7 +136,7 @@ class _SeniorityIn(Gauge, frozen=True):
             return _BEYOND_ALL
         borrows, shares, rank = top[0]
         path = [each for each in self.cohort.path() if each.parent] if self.cohort else []
-        ours = self.borrows, tuple([member.share() for member in reversed(path)])
+        ours = self.borrows, tuple([member.score() for member in reversed(path)])
         if (theirs := (borrows, shares[: len(path)])) != ours:
             return _BEYOND_ALL if theirs > ours else -_BEYOND_ALL
         if not position.scope.fair:
@@ -140,7 +152,7 @@ class _FreeBeside(Gauge, frozen=True):
 
     def read(self) -> int:
         hold = self.position.find()
-        if hold is None or self.account.root not in hold.roots:
+        if hold is None or self.account.root not in hold.roots or not _binds(self.position, hold):
             return UNLIMITED
         return self.position.holds.reservation(hold).free_beside(self.account)
 
@@ -150,7 +162,7 @@ class _FreeBeside(Gauge, frozen=True):
             lender = account.lender()
             return fits_beside(position, lender, threshold - account.kept) if lender else ALWAYS
         hold = position.find()
-        if hold is None or not (held := hold.demand.get(account)):
+        if hold is None or hold.place == SOFT or not (held := hold.demand.get(account)):
             return ALWAYS
         # While no run has a limit, only what is free beside the holder today is left over.
         has_limits = at_least(_LastEnding(position.holds, position.queue.scope), 1 - UNLIMITED)
@@ -170,6 +182,22 @@ class _TimeLeft(Gauge, frozen=True):
         if isinstance(position, SeniorHold):
             return at_least(self, threshold)
         return at_least(_LastEnding(position.holds, position.queue.scope), threshold)
+
+
+class _TimeToSpare(Gauge, frozen=True):
+    """How long before the holder's start a class of work would end, by its estimate."""
+
+    position: OwnHold
+    users: Users
+    kind: Class
+
+    def read(self) -> int:
+        return _TimeLeft(self.position).read() - max(1, self.users.estimate(self.kind))
+
+    def for_all_users(self, threshold: int) -> Condition:
+        return at_least(
+            _TimeLeft(self.position), threshold + max(1, self.users.estimate(self.kind))
+        )
 
 
 class _LastEnding(Gauge, frozen=True):

@@ -8,27 +8,32 @@ is bound by nobody and holds cannot deadlock.
 from bisect import insort
 from collections import Counter
 
-from berth.engine.backfill.holders import Holder, holders
+from berth.engine.backfill.holders import Holder, first_by_score, holders
 from berth.engine.backfill.reservation import Reservation
 from berth.engine.fleet.inventory import Fleet
 from berth.engine.quota.accounts import Account, Cohort, Member, fits
 from berth.engine.support.ordered import KeyedHeap, discard
 from berth.engine.workloads import rate
 from berth.engine.workloads.queue import QueueState, Scope
-from berth.engine.workloads.workload import Workload
-from berth.model.config import Settings
-from berth.model.limits import to_millis
+from berth.engine.workloads.user_line import UserLine
+from berth.engine.workloads.workload import Workload, rank_of
 
 # Whether it borrows; under fair sharing, the shares from the root's child down; its place in line.
 Seniority = tuple[bool, tuple[int, ...], int]
 
 _MAX_FORECAST_ITEMS = 300_000
+# The place of a soft hold, which comes after its queue's others.
+SOFT = -1
 
 
 class Hold:
-    def __init__(self, queue: QueueState, holder: Holder, earlier: list["Hold"]) -> None:
+    """A soft one is for the shortest by its estimate. It promises nothing, to nobody outside."""
+
+    def __init__(
+        self, queue: QueueState, holder: Holder, earlier: list["Hold"], is_soft: bool = False
+    ) -> None:
         self.queue = queue
-        self.place = len(earlier)
+        self.place = SOFT if is_soft else len(earlier)
         self.workload = workload = holder.group.first
         self.demand = demand = holder.choice.demand
         self.gang = holder.gang
@@ -36,15 +41,27 @@ class Hold:
         borrows = any(account.level(amount) for account, amount in demand.items())
         # Those before it in its queue bind it, so it must not be more senior.
         borrows = borrows or any(hold.seniority[0] for hold in earlier)
-        shares = (queue.share(),) if queue.scope.fair else ()
+        shares = (queue.score(),) if queue.scope.fair else ()
         self.seniority: Seniority = borrows, shares, workload.rank
         # While its queue's own limit is what stops it, others' work is not in its way.
         binds_others = all(amount <= account.headroom() for account, amount in demand.items())
-        self.slots = self.roots if binds_others else []
+        self.slots = self.roots if binds_others and not is_soft else []
+        # The latest place in its queue's line that it does not bind.
+        self.last_ahead = workload.rank
+        if is_soft or queue.spec.line_order == "LeastUsage":
+            self.last_ahead = rank_of(workload.priority, 0)
+
+
+def _tell_line(line: UserLine, before: list[Hold], after: list[Hold]) -> None:
+    line.holder = after[0].workload if after and after[0].place != SOFT else None
+    for hold in after:  # It may have been bound by a hold that it is now exempt from.
+        was = any((each.workload, each.place) == (hold.workload, hold.place) for each in before)
+        if not was and hold.workload.group is not None:
+            line.wait(hold.workload.group, None)
 
 
 def _terms(holds: list[Hold]) -> list[tuple[object, ...]]:
-    return [(each.workload, each.seniority, each.slots, each.demand, each.gang) for each in holds]
+    return [(h.workload, h.place, h.seniority, h.slots, h.demand, h.gang) for h in holds]
 
 
 _NONE: list[Hold] = []
@@ -53,15 +70,15 @@ Ranked = tuple[Seniority, Hold]
 
 
 class Holds:
-    def __init__(self, fleet: Fleet, settings: Settings, now: int) -> None:
+    def __init__(self, fleet: Fleet, now: int) -> None:
         self.fleet = fleet
         self.now = now
         # In the order of the line.
         self.of: dict[QueueState, list[Hold]] = {}
         # When a queue's hold may be due.
         self.timers: KeyedHeap[QueueState] = KeyedHeap()
-        after = settings.reserve_after_seconds
-        self._after = None if after is None else to_millis(after)
+        # Queues whose line goes by use, and has changed since its lead was last thought over.
+        self.unled: dict[QueueState, None] = {}
         # By a cohort and a root's account: the holds of the queues right below, most senior first.
         self._below: dict[tuple[Member, Account], list[Ranked]] = {}
         # The least lately used first.
@@ -69,17 +86,20 @@ class Holds:
         # By a root's account or, for the nodes, by the scope: a version, and its senior hold.
         self._senior: dict[Account | Scope, tuple[int, Ranked | None]] = {}
 
-    def begins(self, workload: Workload) -> int | None:
-        return None if self._after is None else workload.since + self._after
-
     def review(self, queue: QueueState) -> None:
         """Start, keep or end the hold of a queue whose line or use has changed."""
         before, timer = self.of.get(queue, _NONE), self.timers.get(queue)
-        if not before and timer and timer <= queue.line.earliest_since + (self._after or 0):
+        line = queue.line
+        if type(line) is UserLine:
+            if queue.spec.line_order == "LeastUsage":
+                self.unled[queue] = None
+        elif not before and timer and timer <= line.earliest_since + (queue.hold_after or 0):
             return  # No wait is long enough yet, and the timer rings before any is.
-        after = self._due(queue) if queue.line.groups else _NONE
+        after = self._due(queue) if line.groups else _NONE
         if before is after or _terms(before) == _terms(after):
             return
+        if type(line) is UserLine:
+            _tell_line(line, before, after)
         scope, home = queue.scope, queue.parent or queue
         trees = scope.holding_trees
         trees[queue.root] = trees.get(queue.root, 0) + bool(after) - bool(before)
@@ -89,7 +109,7 @@ class Holds:
         for hold in before:
             for slot in hold.slots:
                 discard(self._below[home, slot], hold.seniority)
-            if hold.place >= len(after):
+            if not any(each.place == hold.place for each in after):
                 self._reservations.pop((queue, hold.place), None)
         for hold in after:
             self.of[queue] = after
@@ -126,6 +146,8 @@ class Holds:
         for queue in queues:
             if queue not in queue.scope.touched:
                 due = self._due(queue) if queue.line.groups else _NONE
+                for hold in self.of.get(queue, _NONE):
+                    self._rank_afresh(hold)
                 assert _terms(self.of.get(queue, _NONE)) == _terms(due), f"{queue.name}'s holds"
         for scope in {queue.scope for queue in queues}:
             trees = Counter(queue.root for queue in self.of if queue.scope is scope)
@@ -146,33 +168,60 @@ class Holds:
         return Reservation(self.fleet, queue.scope, queue.root)
 
     def _due(self, queue: QueueState) -> list[Hold]:
-        if self._after is None or not queue.active:
+        if (after := queue.hold_after) is None or not queue.active:
             return _NONE
-        if (begins := queue.line.earliest_since + self._after) > self.now:
+        line, due = queue.line, _NONE
+        if (begins := line.earliest_since + after) > self.now:
             self.timers.lower(queue, queue.index, begins)
-            return _NONE
+        else:
+            due = self._firm(queue, after)
+        if queue.spec.line_order == "ShortestEstimate":
+            assert isinstance(line, UserLine)
+            first = None if line.is_strict else first_by_score(self.fleet, line, self.now)
+            if first and not any(hold.workload is first.group.first for hold in due):
+                self._note_maintenance(queue, first.group.first)
+                return [*due, Hold(queue, first, due, is_soft=True)]
+        return due
+
+    def _note_maintenance(self, queue: QueueState, workload: Workload) -> None:
+        end = workload.release_by(self.now)
+        if end is not None and (closing := self.fleet.next_closing(end)) is not None:
+            # From then on it would run into that maintenance, and must look elsewhere.
+            self.timers.lower(queue, queue.index, self.now + closing - end + 1)
+
+    def _firm(self, queue: QueueState, after: int) -> list[Hold]:
         due: list[Hold] = []
         for holder in holders(self.fleet, queue, self.now):
             workload, pods = holder.group.first, sum(holder.choice.counts)
             ready = rate.ready_at(queue.spec.rate_limit, queue.bucket, pods, self.now)
-            end = workload.release_by(self.now)
-            if end is not None and (closing := self.fleet.next_closing(end)) is not None:
-                # From then on it would run into that maintenance, and must look elsewhere.
-                self.timers.lower(queue, queue.index, self.now + closing - end + 1)
-            if (begins := max(workload.since + self._after, ready)) <= self.now:
+            self._note_maintenance(queue, workload)
+            if (begins := max(workload.since + after, ready)) <= self.now:
                 due.append(Hold(queue, holder, due))
             else:
                 self.timers.lower(queue, queue.index, begins)
         return due
 
+    def _rank_afresh(self, hold: Hold) -> bool:
+        """A score that remembers rises with time. Returns whether it had."""
+        queue, (borrows, scores, rank) = hold.queue, hold.seniority
+        if queue.memory is None or (score := queue.score()) == scores[0]:
+            return False
+        before, hold.seniority = hold.seniority, (borrows, (score,), rank)
+        for slot in hold.slots:
+            discard(ranked := self._below[queue.parent or queue, slot], before)
+            insort(ranked, (hold.seniority, hold))
+        return True
+
     def _senior_below(self, member: Member, slot: Account, fair: bool) -> Ranked | None:
         own = self._below.get((member, slot))
+        while own and own[0][1].queue.memory and self._rank_afresh(own[0][1]):
+            self.fleet.effort.units += 2
         best = own[0] if own else None
         for cohort in member.subcohorts if isinstance(member, Cohort) else ():
             self.fleet.effort.units += 1
             if found := self._senior_below(cohort, slot, fair):
                 (borrows, shares, rank), hold = found
-                seniority = borrows, (cohort.share(), *shares) if fair else (), rank
+                seniority = borrows, (cohort.score(), *shares) if fair else (), rank
                 if best is None or seniority < best[0]:
                     best = seniority, hold
         return best

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 from berth.engine.handlers import nodes as node_life
 from berth.engine.handlers.submissions import drain_if_stopped
 from berth.engine.handlers.verdicts import Verdict, applied, refused
+from berth.engine.lifecycle import metering
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
+from berth.engine.quota.usage import Memory
 from berth.model.config import Config, Queue
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.events import ConfigApplied, ConfigRefused
@@ -46,8 +48,15 @@ def on_applied(state: State, event: ConfigApplied) -> Verdict:
     for workload in workloads:
         lifecycle.withdraw_claim(state, workload)
     state.unsaved.buckets |= {name: None for name, q in state.tree.queues.items() if q.bucket}
+    metering.close_records(state, Memory(state.records, event.config.settings.usage))
     lay_out(state, event.config, _retired(state, event.config))
+    for workload in workloads if state.tree.ledgers else ():
+        users = state.queue_of(workload).users
+        if users and users.ledgers and not (workload.runtime_limit or workload.run):
+            workload.runtime_limit = users.limit_of(workload) or None  # A budget needs one.
+            state.unsaved.workloads[workload] = None
     book(state, workloads)
+    metering.open_records(state)
     for workload in sorted(workloads, key=lambda workload: workload.arrival):
         drain_if_stopped(state, workload)
     node_life.on_configured(state)

@@ -207,6 +207,11 @@ def _lack_of_space(state: State, queue: QueueState, workload: Workload) -> str |
         return f"{queue.name} has its maxPending of {limits.max_pending:,} waiting"
     if (array := workload.spec.array) and waiting + array.most_tasks() > limits.max_pending:
         return f"its tasks would take {queue.name} past its maxPending of {limits.max_pending:,}"
+    if queue.users is not None and (for_each := queue.users.limits.max_pending) is not None:
+        user = workload.spec.user
+        if queue.users.user(user or "").pending() + (array.most_tasks() if array else 1) > for_each:
+            who = user or "work with no user"
+            return f"it would take {who} past the {for_each:,} that one user may have waiting"
     if (queue.pending_bytes + size) * MILLI > limits.max_pending_bytes:
         limit = format_amount(limits.max_pending_bytes)
         return f"its {size:,} bytes would take {queue.name} past its maxPendingBytes of {limit}"

@@ -1,6 +1,7 @@
 """The engine counts elapsed time. Only what goes in and comes out bears the clock's."""
 
 from berth.engine.lifecycle.ledgers import end_protections
+from berth.engine.lifecycle.metering import renew
 from berth.engine.lifecycle.state import State
 from berth.model.decisions import Admitted, Decision, Evicted, Queued
 
@@ -13,6 +14,9 @@ def pass_time(state: State, now: int) -> None:
             end_protections(state)
         for queue in state.holds.timers.take_through(now):
             state.touch(queue)
+    if state.renewals:
+        for ledger in state.renewals.take_through(state.on_clock(state.now)):
+            renew(state, ledger)
 
 
 def stamp(state: State, decisions: list[Decision]) -> None:

@@ -13,6 +13,7 @@ A change of phase is a `leave` and an `enter`, and a restart is just `enter`.
 
 from bisect import insort
 
+from berth.engine.lifecycle import metering
 from berth.engine.lifecycle.deadlines import next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.support.conditions import ALWAYS
@@ -56,6 +57,8 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
             queue.pending[workload] = None
     if workload.spec.array is not None and phase is not ARRAY:
         _book_task(state.workloads.arrays[workload.spec.id], workload, 1)
+    if queue.users is not None:
+        metering.book(state, queue, queue.users, workload, 1)
     queue.stored_bytes += workload.size
     state.touch(queue)
 
@@ -87,6 +90,8 @@ def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bo
             queue.pending.pop(workload, None)
     if workload.spec.array is not None and phase is not ARRAY:
         _book_task(state.workloads.arrays[workload.spec.id], workload, -1)
+    if queue.users is not None:
+        metering.book(state, queue, queue.users, workload, -1)
     queue.stored_bytes -= workload.size
 
 

@@ -7,7 +7,7 @@ from berth.engine.workloads.workload import Workload
 from berth.model.events import Event
 from berth.model.indexes import split_task_id
 from berth.model.limits import MAX_REMEMBERED_IDS
-from berth.model.state import EarlyGates, Ending, FollowUp, Phase
+from berth.model.state import EarlyGates, Ending, FollowUp, Phase, Subject
 
 # (tenant, id)
 CancelKey = tuple[str | None, str]
@@ -29,6 +29,7 @@ class Unsaved:
         self.endings: list[Ending] = []
         self.nodes: dict[str, None] = {}
         self.buckets: dict[str, None] = {}
+        self.records: dict[Subject, None] = {}
         self.early_cancels: list[tuple[str | None, str, int | None]] = []
         self.early_gates: list[tuple[str | None, bool, str, EarlyGates | None]] = []
         self.follow_ups: dict[int, FollowUp | None] = {}

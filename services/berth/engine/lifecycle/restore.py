@@ -6,6 +6,7 @@ from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load
 from berth.engine.lifecycle.ledgers import enter
+from berth.engine.lifecycle.metering import take_up_records
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
 from berth.engine.support.ordered import KeyedHeap
@@ -23,10 +24,11 @@ def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
     """Build empty queues and nodes for `config`. `book` then puts each workload back."""
     earlier = state.tree.queues
     state.use_config(config)
-    state.tree = QueueTree(config, retired)
+    state.tree = QueueTree(config, retired, state.records)
     state.changed_queues |= dict.fromkeys([*earlier, *state.tree.queues])
     state.fleet.configure(config.settings)
-    state.holds = Holds(state.fleet, config.settings, state.now)
+    state.holds = Holds(state.fleet, state.now)
+    take_up_records(state)
     state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
     state.holding, state.retrying = 0, {}
     for array in state.workloads.arrays.values():

@@ -9,6 +9,7 @@ from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.activity import Activity
 from berth.engine.lifecycle.dependents import Dependents, FollowUps
 from berth.engine.lifecycle.registry import Registry, Unsaved
+from berth.engine.quota.budgets import Ledger
 from berth.engine.support.ordered import KeyedHeap
 from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.workload import Workload
@@ -17,7 +18,7 @@ from berth.model.decisions import Decision
 from berth.model.events import Event
 from berth.model.replies import Answered
 from berth.model.rounds import Termination
-from berth.model.state import FollowUp, Phase
+from berth.model.state import FollowUp, Phase, Subject
 
 
 class State(Pool):
@@ -43,6 +44,9 @@ class State(Pool):
         self.node_timers: KeyedHeap[Node] = KeyedHeap()
         # Runs that are too young to be preempted, by when that ends.
         self.protected: KeyedHeap[Workload] = KeyedHeap()
+        # Budgets by when, on the clock, they renew, and records by when they may be dropped.
+        self.renewals: KeyedHeap[Ledger] = KeyedHeap()
+        self.idle_records: KeyedHeap[Subject] = KeyedHeap()
         self.termination = Termination.NO_CONFIG
         # A replay puts off no search: where the first run did, it has been told the picks.
         self.is_replaying = False

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from berth.engine.lifecycle import metering
 from berth.engine.lifecycle.deadlines import patiences
 from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.state import State
@@ -84,6 +85,7 @@ def move(
     phase = TRANSITIONS.get((workload.phase, cause))
     assert phase is not None, f"{workload} has no transition for {cause.name}"
     queue = state.tree.queues[workload.queue_name]
+    held = workload.run if workload.phase.holds_resources else None
     if workload.phase is not NEW:
         leave(state, queue, workload, phase.is_pending)
     workload.phase = phase
@@ -104,6 +106,8 @@ def move(
     else:
         enter(state, queue, workload)
         state.unsaved.workloads[workload] = None
+    if queue.users is not None:
+        metering.note_move(state, queue, queue.users, workload, held)
     if workload.spec.array is not None:
         bring_front_forward(state, state.workloads.arrays[workload.spec.id])
     elif workload.waits is not None and phase is WAITING and workload.own_obstacle():

@@ -6,6 +6,7 @@ from itertools import chain
 from msgspec.structs import astuple, replace
 
 from berth.engine.handlers.nodes import watch_nodes
+from berth.engine.lifecycle import metering
 from berth.engine.lifecycle.clock import pass_time
 from berth.engine.lifecycle.dependencies import stop_awaiting
 from berth.engine.lifecycle.dependents import awaited_by, wait_order
@@ -52,6 +53,8 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
     if state.counters.epoch != merged.counters.epoch:
         state.advance_epoch()
     state.counters = replace(merged.counters)
+    for subject, record in merged.records:
+        metering.take(state, subject, record)
     pass_time(state, state.counters.now)
     state.before_config += merged.before_config
     for name, node in merged.nodes.items():
@@ -79,6 +82,7 @@ def _merge(merged: Facts, facts: Facts) -> None:
     merged.sleepers |= facts.sleepers
     merged.heard |= facts.heard
     merged.missing += facts.missing
+    merged.records += facts.records
 
 
 def _remember(state: State, facts: Facts) -> None:

@@ -39,6 +39,7 @@ def changes(state: State) -> Facts:
         early_gates=unsaved.early_gates,
         follow_ups=unsaved.follow_ups,
         sleepers=_sleepers(unsaved.sleepers),
+        records=[(subject, state.records.get(subject)) for subject in unsaved.records],
     )
 
 
@@ -56,6 +57,8 @@ def snapshot(state: State) -> Iterator[Facts]:
         yield Facts(counters, early_gates=[(*key, early) for key, early in gates])
     for follow_ups in _parts(state.follow_ups.due.items()):
         yield Facts(counters, follow_ups=dict(follow_ups))
+    for records in _parts(state.records.items()):
+        yield Facts(counters, records=[*records])
     for nodes in _parts(state.fleet.nodes.values()):
         yield Facts(
             counters,

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query import explain, round_report, status
+from berth.engine.query import explain, round_report, shares, status
 from berth.engine.query.survey import Survey
 from berth.model.config import Queue
 from berth.model.events import Submission
 from berth.model.explanation import Explanation
 from berth.model.rounds import RoundReport
+from berth.model.shares import Shares
 from berth.model.state import Facts
 from berth.model.status import NodeStatus, PoolStatus, QueueStatus, WorkloadStatus
 
@@ -72,6 +73,12 @@ class View:
     def queue(self, name: str) -> QueueStatus | None:
         queue = self._state.tree.queues.get(name)
         return None if queue is None or queue.is_gone() else status.queue(self._state, queue)
+
+    def shares(
+        self, now: int, queue: str | None = None, user: str | None = None, most_users: int = 20
+    ) -> Shares:
+        """With `most_users` for each queue. It goes through the record of every user."""
+        return shares.shares(self._state, now, queue, user, most_users)
 
     def take_changed_queues(self) -> list[str]:
         changed, self._state.changed_queues = self._state.changed_queues, {}

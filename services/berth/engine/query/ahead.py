@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 from itertools import chain, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from berth.engine.query.index import Index
 from berth.engine.query.lane import Lane, Section
 from berth.engine.query.status import line_order
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.user_line import UserLine, by_score
 from berth.engine.workloads.workload import Workload
 from berth.model.explanation import Ahead
 
@@ -42,8 +44,8 @@ class Place(NamedTuple):
         return sorted(users.values(), key=lambda each: -each.workloads)[:_MAX_USERS]
 
 
-def place_of(queue: QueueState, workload: Workload, index: Index | None) -> Place:
-    """With `index` it walks no line."""
+def place_of(queue: QueueState, workload: Workload, front: Workload, index: Index | None) -> Place:
+    """`front` is the one that stands in line for it. With `index`, it walks only groups."""
     if index is None:
         position, length = _counted(queue, workload)
         line: Iterator[Stretch] = _line(queue)
@@ -51,6 +53,12 @@ def place_of(queue: QueueState, workload: Workload, index: Index | None) -> Plac
         position, length = index.place_in_line(workload)
         lane = index.lanes.get((queue.name, Section.LINE)) or Lane()
         line = (Stretch(each.workload, each.size) for each in chain.from_iterable(lane.chunks()))
+    if isinstance(queue.line, UserLine) and queue.spec.line_order != "Arrival" and front.group:
+        place, line = _by_score(queue, queue.line, front)
+        if front is not workload:
+            own = position - (index.place_in_line(front) if index else _counted(queue, front))[0]
+            place, line = place + own, chain(line, [Stretch(front, own)])
+        position = place
     before, left = [], position - 1
     for stretch in islice(line, _MAX_SUBMISSIONS):
         if left <= 0:
@@ -58,6 +66,25 @@ def place_of(queue: QueueState, workload: Workload, index: Index | None) -> Plac
         before.append(Stretch(stretch.workload, min(stretch.size, left)))
         left -= stretch.size
     return Place(position, length, before)
+
+
+def _by_score(
+    queue: QueueState, line: UserLine, workload: Workload
+) -> tuple[int, Iterator[Stretch]]:
+    """As the scores stand now."""
+    own, found = line.key_of(workload), []
+    behind = {front: array.eligible_behind() for array in queue.arrays for front in array.in_line}
+    for group in line.in_order:
+        key = line.key_of(first := group.first)
+        if key < own:
+            size = group.size + sum([n for front, n in behind.items() if front.group is group])
+            if first is line.holder or key[:2] == own[:2]:
+                score = line.score_of(first)
+                members = [m for m in group.members() if m is first or by_score(m, score) < own]
+                size = sum([1 + behind.get(each, 0) for each in members])
+            found.append((key, Stretch(first, size)))
+    first_ones = nsmallest(_MAX_SUBMISSIONS, found, key=itemgetter(0))
+    return 1 + sum([each.size for _, each in found]), map(itemgetter(1), first_ones)
 
 
 def _behind_fronts(queue: QueueState) -> Iterator[Workload]:

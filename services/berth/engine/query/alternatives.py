@@ -37,13 +37,15 @@ class Alternatives:
         self._last_unit = request.pool.effort.units + _UNITS_IN_ALL
 
     def remedies(self) -> list[str]:
-        if self._request.queue.strict and len(self._request.queue.pending) > 1:
+        queue = self._request.queue
+        if queue.spec.queueing_strategy == "StrictFIFO" and len(queue.pending) > 1:
             return []  # It would go to the back of the line.
         return [f"With `{flags}` it would start now." for flags in self._flags()]
 
     def _flags(self) -> Iterator[str]:
         request = self._request
-        if request.pool.is_timed(request.queue.scope):
+        users = request.queue.users
+        if request.pool.is_timed(request.queue.scope) or (users and users.ledgers):
             longest = request.workload.runtime_limit
             limits = [each for each in _LIMITS if not longest or each < longest]
             if limit := self._largest(limits, lambda each: self._starts(runtime_limit=each)):

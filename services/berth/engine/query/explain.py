@@ -41,7 +41,16 @@ _TIMES = (
     "not_before_time",
 )
 _OF_A_WAIT = (
-    *("reason", "position", "line_length", "ahead", "likely_start", "quota", "node_findings"),
+    *(
+        "reason",
+        "position",
+        "line_length",
+        "ahead",
+        "standing",
+        "likely_start",
+        "quota",
+        "node_findings",
+    ),
     *("waits_for", "remedies", "operator_remedies"),
 )
 

@@ -5,10 +5,12 @@ from operator import attrgetter
 
 from berth.engine.admission.planner import Refusal, plan
 from berth.engine.admission.request import Request
+from berth.engine.admission.rules.allowances import Allowances
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
 from berth.engine.scheduling.order import tokens_ready_at
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.user_line import UserLine
 from berth.engine.workloads.workload import Group, Workload
 from berth.model.rounds import Termination
 from berth.model.state import Phase
@@ -43,11 +45,16 @@ def standing_reason(state: State, workload: Workload) -> WaitReason | None:
     return WaitReason.BACKOFF if workload.phase is Phase.BACKOFF else None
 
 
-def planned_reason(state: State, answer: Plan | Refusal) -> WaitReason | None:
+def planned_reason(state: State, request: Request, answer: Plan | Refusal) -> WaitReason | None:
     """None means that nothing stops it, and the next round will admit it."""
+    reason = answer.blocked.reason if isinstance(answer, Refusal) else None
+    queue, group = request.queue, request.workload.group
+    line = queue.line
+    head = line.head() if isinstance(line, UserLine) and line.is_strict else None
+    if head is not None and head.first is not request.workload and reason not in Allowances.reasons:
+        return WaitReason.BEHIND_HEAD
     if isinstance(answer, Refusal):
-        return answer.blocked.reason
-    queue, group = answer.request.queue, answer.request.workload.group
+        return reason
     if group is not None and group.reason is WaitReason.SEARCH_CUT_SHORT:
         return group.reason
     if queue.spec.rate_limit and (
@@ -70,7 +77,7 @@ def group_reason(
     """Of a group's first, planned afresh. With `units`, a search gets only those."""
     state.effort.units += _RULES_UNITS
     request = Request(state, queue, group.first, group.shape)
-    return planned_reason(state, plan(request, state.rules, units))
+    return planned_reason(state, request, plan(request, state.rules, units))
 
 
 def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReason | None, int]]:

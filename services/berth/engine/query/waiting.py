@@ -8,6 +8,7 @@ from berth.engine.admission.preemption import VictimSearch
 from berth.engine.admission.request import Request
 from berth.engine.backfill.forecast import PRESENT
 from berth.engine.backfill.holders import holders
+from berth.engine.backfill.holds import SOFT
 from berth.engine.lifecycle.state import State
 from berth.engine.query.ahead import place_of
 from berth.engine.query.alternatives import Alternatives
@@ -17,10 +18,12 @@ from berth.engine.query.likely_start import likely_start
 from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
 from berth.engine.query.reasons import planned_reason, search_units, standing_reason
+from berth.engine.query.shares import standing
 from berth.engine.query.status import stand_in
 from berth.engine.query.wording import word
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.user_line import UserLine
 from berth.engine.workloads.workload import Workload
 from berth.model.explanation import Explanation
 from berth.model.state import Phase
@@ -28,6 +31,7 @@ from berth.model.status import WaitReason
 from berth.model.text import counted
 
 _MAX_NAMED = 20
+_TOO_LARGE = WaitReason.EXCEEDS_MAX_QUOTA, WaitReason.USER_LIMIT, WaitReason.OVER_BUDGET
 _LACKS_ROOM = (
     *(WaitReason.INSUFFICIENT_QUOTA, WaitReason.NO_NODE_FITS, WaitReason.NO_UNIFORM_DOMAIN),
     *(WaitReason.RESERVED_FOR_OTHER, WaitReason.BEHIND_HEAD),
@@ -39,7 +43,7 @@ def explain_waiting(
 ) -> None:
     queue = state.queue_of(workload)
     explanation.waiting_since = workload.since
-    place = place_of(queue, workload, index)
+    place = place_of(queue, workload, stand_in(state, workload), index)
     explanation.position, explanation.line_length = place.position, place.line_length
     explanation.ahead = place.by_user()
 
@@ -57,10 +61,13 @@ def explain_waiting(
         if reason is None and queue.strict and head is not workload:
             reason, explanation.waits_for = WaitReason.BEHIND_HEAD, [head.id]
         reason = reason or planned
+        if reason is WaitReason.BEHIND_HEAD and isinstance(queue.line, UserLine):
+            explanation.waits_for = [(queue.line.head() or group).first.id]
+        explanation.standing = list(standing(queue, workload, explanation.time))
         _add_hold(state, queue, subject, explanation)
         if reason in _LACKS_ROOM:
             explanation.likely_start = explanation.latest_start or likely_start(request, place)
-        if reason in _LACKS_ROOM or reason is WaitReason.EXCEEDS_MAX_QUOTA:
+        if reason in _LACKS_ROOM or reason in _TOO_LARGE:
             explanation.remedies += Alternatives(request, state.rules).remedies()
     explanation.reason = reason
     word(request, state.all_rules, explanation)
@@ -80,7 +87,7 @@ def _add_evidence(
         ):
             others = index.holding(request.queue.name) if index else state.workloads.live.values()
             _add_preemption(state, request, graded, others, explanation)
-    return planned_reason(state, answer)
+    return planned_reason(state, request, answer)
 
 
 def _add_preemption(
@@ -135,10 +142,12 @@ def _add_hold(
     state: State, queue: QueueState, workload: Workload, explanation: Explanation
 ) -> None:
     holds = state.holds
-    hold = next((each for each in holds.of.get(queue, ()) if each.workload is workload), None)
+    firm = (each for each in holds.of.get(queue, ()) if each.place != SOFT)
+    hold = next((each for each in firm if each.workload is workload), None)
     due = holders(state.fleet, queue, state.now) if queue.active and not hold else ()
     if hold or any(each.group.first is workload for each in due):
-        explanation.reserved_from = holds.begins(workload)
+        after = queue.hold_after
+        explanation.reserved_from = None if after is None else workload.since + after
         if hold and (start := holds.reservation(hold).start) is not None:
             start = state.now if start == PRESENT else start
             explanation.latest_start = max(start, _when_all_have_left(queue) or start)

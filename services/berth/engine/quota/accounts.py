@@ -7,7 +7,9 @@ for each slot, linked to its parent's account for the same slot.
 from collections.abc import Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
+from berth.engine.quota.usage import Memory
 from berth.engine.support.ordered import KeyedHeap, SortedTotals
+from berth.model.state import Kind, Subject
 
 UNLIMITED = 1 << 120
 
@@ -140,6 +142,8 @@ class Member:
         "accounts",
         "height",
         "index",
+        "loans",
+        "memory",
         "name",
         "parent",
         "root",
@@ -155,6 +159,9 @@ class Member:
         self.root: Member = parent.root if parent else self
         self.height = 0
         self.unlimited = False
+        # With a memory, what it has borrowed lately counts beside what it borrows now.
+        self.memory: Memory | None = None
+        self.loans = Subject(Kind.LOAN, isinstance(self, Cohort), name)
         self.accounts: dict[tuple[str, str], Account] = {}
         self._unopened: WeakValueDictionary[tuple[str, str], Account] | None = None
 
@@ -204,7 +211,7 @@ class Member:
         return self.share_of(borrowed) if borrowed else 0
 
     def standing_with(self, demand: Demand) -> tuple[int, int]:
-        """With a demand at or below it: whether it is over in those slots, and its share."""
+        """With a demand at or below it: whether it is over in those slots, and its score."""
         borrowed, is_over = self._borrowed(), False
         for account, amount in demand.items():
             while account.member is not self and account.parent is not None:
@@ -214,7 +221,13 @@ class Member:
                 is_over = True
                 more = amount if amount < excess else excess
                 borrowed[account.resource] = borrowed.get(account.resource, 0) + more
+        if self.memory is not None:
+            borrowed = self.memory.with_lookahead(self.loans, borrowed, self.memory.as_of)
         return is_over, self.share_of(borrowed) if borrowed else 0
+
+    def score(self) -> int:
+        """Its share or, where use is remembered, what stands for that in who goes next."""
+        return self.share() if self.memory is None else self.standing_with({})[1]
 
     def share_of(self, borrowed: dict[str, int]) -> int:
         if self.parent is None:

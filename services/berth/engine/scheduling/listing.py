@@ -16,6 +16,7 @@ from berth.engine.support.waitlist import Key
 from berth.engine.workloads.line import Wait
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import Choice
+from berth.engine.workloads.user_line import UserLine
 from berth.engine.workloads.workload import Workload
 
 
@@ -79,6 +80,8 @@ def needs_no_loan(choice: Choice | None) -> bool:
 
 def _is_sure(head: Plan) -> bool:
     shape = head.request.shape
+    if type(head.request.queue.line) is UserLine:
+        return False
     return head.choice is shape.only and not (
         head.victims or shape.slack or head.request.pool.is_timed(head.request.queue.scope)
     )

@@ -13,6 +13,7 @@ from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import Cause, move
 from berth.engine.scheduling.allowance import Allowance
 from berth.engine.scheduling.claims import room_awaited, settle_claims
+from berth.engine.scheduling.leads import appoint_leads
 from berth.engine.scheduling.order import Picker
 from berth.engine.support.budget import Paused
 from berth.engine.workloads import rate
@@ -97,6 +98,8 @@ class Rounds:
             if state.unsettled_scopes:
                 settle_claims(state, allowance)
             self.take_note_of_changes()
+            while state.holds.unled and appoint_leads(state, allowance):
+                self.take_note_of_changes()
             plan = self.picker.best() if picks is None else self._next_of(picks)
             if plan is None:
                 is_idle = len(state.workloads.live) == state.holding + len(state.workloads.arrays)

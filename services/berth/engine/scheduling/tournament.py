@@ -142,6 +142,7 @@ class Tournament:
             head = offer.request.workload if offer else None
             if (
                 self._heads.refusals != refusals
+                or self._scope.remembers  # Its score may have risen.
                 or head is not self._listed_for.get(member)
                 or (head is None and self._heads.is_out_of_tokens(member))
             ):

@@ -24,6 +24,10 @@ class Gauge(Struct, frozen=True, cache_hash=True):
         """
         return at_least(self, threshold)
 
+    def for_all_users(self, threshold: int) -> "Condition":
+        """The same while its user's work stays as it is, in gauges that users have in common."""
+        return at_least(self, threshold)
+
 
 class Readings(dict[Gauge, int]):
     """Reads each gauge when it is first needed, and counts the readings and the tests."""
@@ -65,8 +69,11 @@ class Condition(Struct, frozen=True):
     def shared(self) -> "Condition":
         form = self.form
         if isinstance(form, Join):
-            return _share(form, iter(self.thresholds)) if form.parts else self
+            return _reword(form, iter(self.thresholds), "shared") if form.parts else self
         return form.shared(self.thresholds[0])
+
+    def for_all_users(self) -> "Condition":
+        return _reword(self.form, iter(self.thresholds), "for_all_users")
 
     def terms(self) -> Iterator[tuple[Gauge, int]]:
         return zip(_gauges(self.form), self.thresholds, strict=True)
@@ -134,10 +141,11 @@ def _join(conditions: Iterable[Condition], neutral: Condition, decisive: Conditi
     return Condition(Join(neutral is ALWAYS, tuple(forms), len(thresholds)), tuple(thresholds))
 
 
-def _share(form: Form, thresholds: Iterator[int]) -> Condition:
+def _reword(form: Form, thresholds: Iterator[int], method: str) -> Condition:
     if not isinstance(form, Join):
-        return form.shared(next(thresholds))
-    parts = [_share(part, thresholds) for part in form.parts]
+        condition: Condition = getattr(form, method)(next(thresholds))
+        return condition
+    parts = [_reword(part, thresholds, method) for part in form.parts]
     return all_of(parts) if form.needs_all else any_of(parts)
 
 

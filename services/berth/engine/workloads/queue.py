@@ -10,12 +10,16 @@ from msgspec import Struct
 
 from berth.engine.fleet.node import Loads
 from berth.engine.quota.accounts import Account, Cohort, Demand, Member
+from berth.engine.quota.budgets import Ledger
+from berth.engine.quota.usage import Memory
 from berth.engine.support.conditions import Condition, Gauge, at_least
 from berth.engine.support.ordered import ChangeLog, KeyedHeap, discard
 from berth.engine.support.waitlist import Waitlist
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.line import Line
 from berth.engine.workloads.shape import Catalog, Shape
+from berth.engine.workloads.user_line import UserLine
+from berth.engine.workloads.users import Users
 from berth.engine.workloads.workload import LAST_RANK, Workload, rank_of
 from berth.model.config import Config, Queue
 from berth.model.decisions import AdmittedPodSet
@@ -46,6 +50,8 @@ class Scope:
 
     def __init__(self, fair: bool) -> None:
         self.fair = fair
+        # Whether recent use orders its queues, and whether it orders the users of any of them.
+        self.remembers = self.has_user_order = False
         self.queues: list[QueueState] = []
         # Rises with every change of use, holds or nodes: whatever could change a plan.
         self.version = 0
@@ -99,6 +105,7 @@ class QueueState(Member):
         "evicting",
         "exposed",
         "held_by_class",
+        "hold_after",
         "ineligible",
         "last_admitted",
         "line",
@@ -114,6 +121,7 @@ class QueueState(Member):
         "spec",
         "stored_bytes",
         "strict",
+        "users",
     )
 
     def __init__(
@@ -125,6 +133,7 @@ class QueueState(Member):
         self.catalog = Catalog(self, spec, config)
         self.retired = name not in config.queues
         self.active = spec.stop_policy == "None"
+        # A line that keeps its users apart sees to its own strictness.
         self.strict = spec.queueing_strategy == "StrictFIFO"
         self.min_runtime = to_millis(spec.preemption.min_runtime_seconds)
         self.may_preempt = spec.preemption.within_queue != "Never" or (
@@ -134,6 +143,11 @@ class QueueState(Member):
             config.settings.fair_sharing and spec.preemption.reclaim_within_cohort != "Never"
         )
         self.bucket: Bucket | None = None
+        after = config.settings.reserve_after_seconds
+        after = spec.promise_after_seconds if spec.line_order == "ShortestEstimate" else after
+        self.hold_after = None if after is None else to_millis(after)
+        # Kept only where use is remembered, limited or ordered by.
+        self.users: Users | None = None
 
         self.line = Line(self.strict, config.settings.backfill_order == "ShortestFirst")
         # All that wait and are eligible, in the order in which their waits began.
@@ -165,6 +179,14 @@ class QueueState(Member):
         self.last_admitted: tuple[tuple[Grant, ...], tuple[AdmittedPodSet, ...]] = (), ()
         self.held_by_class: dict[tuple[str, str], int] = {}
 
+    def keep_users(self, memory: Memory, ledgers: list[Ledger]) -> None:
+        spec = self.spec
+        self.users = Users(self, spec, memory, ledgers)
+        if ledgers or spec.per_user or spec.line_order != "Arrival":
+            by_length_too = self.config.settings.backfill_order == "ShortestFirst"
+            self.line, self.strict = UserLine(self.users, self.strict, by_length_too), False
+            self.scope.has_user_order |= spec.line_order == "LeastUsage"
+
     def priority_problem(self, priority: int) -> str | None:
         if (highest := self.spec.max_priority) is None or priority <= highest:
             return None
@@ -182,6 +204,8 @@ class QueueState(Member):
     def join_line(self, workload: Workload, reads: Hashable) -> Shape:
         """`reads` is all that the rules read of it, beside its shape and its place in line."""
         spec, shape_key = workload.spec, self.catalog.key_of(workload.spec)
+        if type(self.line) is UserLine:
+            reads = reads, spec.user, workload.runtime_limit, workload.priority
         key = shape_key, reads
         group = self.line.groups.get(key)
         shape = (

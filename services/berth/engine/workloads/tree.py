@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from berth.engine.quota.accounts import UNLIMITED, Account, Cohort, Member
+from berth.engine.quota.budgets import Ledger
+from berth.engine.quota.usage import Memory, Records
 from berth.engine.workloads.queue import QueueState, Scope, Victim
 from berth.engine.workloads.shape import FLEET_FLAVOR
 from berth.engine.workloads.workload import Workload
@@ -14,7 +16,7 @@ from berth.model.state import Phase
 
 
 class QueueTree:
-    def __init__(self, config: Config, retired: dict[str, Queue]) -> None:
+    def __init__(self, config: Config, retired: dict[str, Queue], records: Records) -> None:
         self._config = config
         self._members: list[tuple[Member, tuple[Quota, ...]]] = []
         self.cohorts: dict[str, Cohort] = {}
@@ -56,6 +58,11 @@ class QueueTree:
         # Under placement all trees compete for the same nodes.
         self.shared_scope = Scope(config.settings.fair_sharing) if placing else None
         self._assign_scopes()
+        self.half_life = Memory(records, config.settings.usage).half_life
+        # By whether it is a cohort's, and by name. And the queues under each.
+        self.ledgers: dict[tuple[bool, str], Ledger] = {}
+        self.under: dict[Ledger, list[QueueState]] = {}
+        self._keep_users(records)
 
     def resolve(self, namespace: str, name: str) -> QueueState | None:
         """The queue that a workload means. An alias in its own namespace comes first."""
@@ -127,6 +134,28 @@ class QueueTree:
                     lendable = member.lendable.get(account.resource, 0)
                     member.lendable[account.resource] = lendable + account.ceiling
 
+    def _keep_users(self, records: Records) -> None:
+        config, usage = self._config, self._config.settings.usage
+        for is_cohort, specs in (True, config.cohorts), (False, config.queues):
+            for name, spec in specs.items():
+                if spec.budget is not None:
+                    ledger = Ledger(name, is_cohort, spec.budget, records)
+                    self.ledgers[is_cohort, name], self.under[ledger] = ledger, []
+        memories: dict[Scope, Memory] = {}
+        for queue in self.queues.values():
+            above = [(isinstance(each, Cohort), each.name) for each in queue.path()]
+            ledgers = [self.ledgers[each] for each in above if each in self.ledgers]
+            if not (usage or ledgers or queue.spec.per_user or queue.spec.line_order != "Arrival"):
+                continue
+            if queue.scope not in memories:
+                memories[queue.scope] = Memory(records, usage)
+            queue.keep_users(memories[queue.scope], ledgers)
+            for ledger in ledgers:
+                self.under[ledger].append(queue)
+            queue.scope.remembers = usage is not None and queue.scope.fair
+            for member in queue.path() if queue.scope.remembers else ():
+                member.memory = memories[queue.scope]
+
     def _assign_scopes(self) -> None:
         scopes: dict[Member, Scope] = {}
         reclaiming = {
@@ -194,6 +223,8 @@ def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wo
     }
     assert {array.head for array in queue.arrays} == set(having(Phase.ARRAY))
     _check_victims(queue, sorted(victims))
+    if queue.users is not None:
+        queue.users.check(workloads)
     for name, value in expected.items():
         assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"
     for account in queue.accounts.values():

@@ -164,6 +164,10 @@ class Group:
             in_order[0] if in_order and not (heap and heap[0][0] < in_order[0].rank) else heap[0][1]
         )
 
+    def members(self) -> set[Workload]:
+        in_heap = {entry[1] for entry in self._heap if self._holds(entry)}
+        return in_heap.union(filter(self._is_in_order, self._in_order or ()))
+
     def _holds(self, entry: tuple[int, Workload]) -> bool:
         return entry[1].group is self and entry[1].rank == entry[0]
 

@@ -166,6 +166,8 @@ def _skip_to_fair_victim(
     """Pass over the queue's candidates until one passes. Round two needs only the first passed."""
     own_side, their_side = _sides(search.queue, queue)
     mine, theirs = own_side.share(), their_side.share()
+    if _has_used_more(own_side, their_side):
+        walk.close(queue)
     # Like runs tend to follow each other, and fail for the same reason.
     too_large: Demand | None = None
     units = 2 * _share_units(their_side)
@@ -186,6 +188,11 @@ def _skip_to_fair_victim(
             set_aside.setdefault(queue, candidate)
             walk.advance(queue)
     return False
+
+
+def _has_used_more(own_side: Member, their_side: Member) -> bool:
+    """Memory never evicts, but without this each admission that it won would be undone."""
+    return own_side.memory is not None and own_side.score() > their_side.score()
 
 
 def _share_units(member: Member) -> int:
@@ -225,6 +232,7 @@ def _round_two(search: VictimSearch, set_aside: dict[QueueState, Candidate]) -> 
         victim = walk.next[queue][2]
         if (
             own_side.share() < their_side.share()
+            and not _has_used_more(own_side, their_side)
             and not _would_take_it_back(search, victim)
             and _remove(search, victim, EvictionReason.FAIR_SHARING)
         ):

@@ -41,7 +41,8 @@ class HeldQuota(Rule):
     reads = "runtime_limit", "grace"
 
     def applies(self, config: Config) -> bool:
-        return config.settings.reserve_after_seconds is not None
+        orders = (queue.line_order for queue in config.queues.values())
+        return config.settings.reserve_after_seconds is not None or "ShortestEstimate" in orders
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
         queue, workload = request.queue, request.workload

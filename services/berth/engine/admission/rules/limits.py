@@ -1,6 +1,7 @@
 """Plain limits, which need neither quota nor nodes to be checked."""
 
 from berth.engine.admission.request import Request
+from berth.engine.admission.rules.allowances import Allowances
 from berth.engine.admission.rules.rule import Blocked, Rule, Words
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
@@ -62,4 +63,4 @@ def _bytes_of_placement(fleet: Fleet, gang: Gang) -> int:
     return size
 
 
-RULES = (DecisionSize(),)
+RULES = (DecisionSize(), Allowances())
