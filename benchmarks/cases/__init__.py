@@ -41,6 +41,7 @@ CASES = {
     "topology": Case(
         scaling.topology, "Engine: a gang in two levels on 15,000 nodes, against 1,500"
     ),
+    "users": Case(scaling.users, "Engine: an event among 10,000 users, against 100"),
     "costly": Case(costly.kinds, "Engine: the costliest kinds of legal input"),
     "costly-search": Case(costly.search, "Engine: a seeded search for more of them", 2),
     "longest-step": Case(costly.longest_step, "Engine: the longest step of a large pool", 1),

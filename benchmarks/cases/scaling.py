@@ -25,6 +25,15 @@ _QUOTA = {"cpu": 8}
 _PREEMPTORS_A_STEP = 10
 _VICTIMS_EACH = 4
 _BORROWERS = 10
+_BY_USE = {"lineOrder": "LeastUsage"}
+_LIMITED = {"perUser": {"maxRunning": 3}, "budget": {"perUserHours": {"cpu": 1000}}}
+# With how many cores the queue has.
+_USER_POLICIES: dict[str, tuple[int, Document]] = {
+    "by use": (500, _BY_USE),
+    "by use, with most users running": (40_000, _BY_USE),
+    "with limits and budgets": (500, _BY_USE | _LIMITED),
+    "by estimate": (500, {"lineOrder": "ShortestEstimate"}),
+}
 # Pods, and GPUs for each.
 _GANGS = (2, 2), (4, 1), (4, 4), (2, 8), (8, 8), (16, 8), (32, 8)
 
@@ -171,4 +180,28 @@ def _racked(blocks: int | None, nodes: int) -> Window:
     rig.fill(map(node, range(nodes)))
     gangs = 0.8 * 8 * nodes * len(_GANGS) / sum([pods * gpus for pods, gpus in _GANGS])
     rig.fill(submission() for _ in range(round(gangs)))
+    return window
+
+
+def users(bench: Bench) -> Iterator[Figure]:
+    bench.note("CPU time for each event in one queue, by its users, with 30,000 waiting.")
+    sizes = bench.size(100, 5), bench.size(10_000, 20)
+    for title, (cores, policy) in _USER_POLICIES.items():
+        build = partial(_shared_among, bench.size(cores, 8), bench.size(30_000, 100), policy)
+        yield from compare(bench, title, sizes, build, 2)
+
+
+def _shared_among(cores: int, waiting: int, policy: Document, users: int) -> Window:
+    spec = queue(None, {"cpu": cores}) | policy | {"defaultRuntimeSeconds": 3600}
+    rig, numbers = Rig({"queues": {"q": spec}, "settings": {"usage": {}}}), count()
+
+    def submission(_: str = "") -> Event:
+        user, requests = f"u{rig.random.randrange(users)}", rig.random.choice(_SIZES)
+        return Submitted(id=f"w{next(numbers)}", queue="q", user=user, requests=requests)
+
+    def window(seconds: float) -> float:
+        cpu, events, _ = rig.churn(seconds, submission)
+        return cpu / events
+
+    rig.fill(submission() for _ in range(cores * 3 // 7 + waiting))
     return window

@@ -276,6 +276,7 @@ def test_a_soft_hold_is_passed_by_estimate_and_a_firm_one_only_by_limit(pool):
     pool.submit("running", gpu=2, maxRuntimeSeconds=100)
     pool.submit("big", gpu=4, maxRuntimeSeconds=4)
     assert pool.submit("slow", gpu=1, maxRuntimeSeconds=404) == ["queued slow"]
+    pool.tell("cancelled", "slow")
     assert pool.submit("likely", gpu=1, maxRuntimeSeconds=400)[1] == "admitted likely#1"
     assert "latestStart" not in pool.why("big")
 

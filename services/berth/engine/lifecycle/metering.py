@@ -156,7 +156,6 @@ def open_records(state: State) -> None:
             _record(state, users.subject, users.memory, users.held)
             _record_loans(state, queue, users.memory)
             _pass_time(state, queue, users.memory)
-            set_lead(state, queue, users, None)
             for name, user in users.of.items():
                 if user.held:
                     _record(state, users.subject_of(name), users.memory, user.held)

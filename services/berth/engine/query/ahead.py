@@ -1,5 +1,6 @@
 """Where a workload stands in its line, and what stands before it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from heapq import nsmallest
 from itertools import chain, islice
@@ -11,7 +12,7 @@ from berth.engine.query.lane import Lane, Section
 from berth.engine.query.status import line_order
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.user_line import UserLine, by_score
-from berth.engine.workloads.workload import Workload
+from berth.engine.workloads.workload import Group, Workload
 from berth.model.explanation import Ahead
 
 _MAX_SUBMISSIONS = 500
@@ -54,7 +55,7 @@ def place_of(queue: QueueState, workload: Workload, front: Workload, index: Inde
         lane = index.lanes.get((queue.name, Section.LINE)) or Lane()
         line = (Stretch(each.workload, each.size) for each in chain.from_iterable(lane.chunks()))
     if isinstance(queue.line, UserLine) and queue.spec.line_order != "Arrival" and front.group:
-        place, line = _by_score(queue, queue.line, front)
+        place, line = _by_score(queue, queue.line, front, front is not workload)
         if front is not workload:
             own = position - (index.place_in_line(front) if index else _counted(queue, front))[0]
             place, line = place + own, chain(line, [Stretch(front, own)])
@@ -69,19 +70,26 @@ def place_of(queue: QueueState, workload: Workload, front: Workload, index: Inde
 
 
 def _by_score(
-    queue: QueueState, line: UserLine, workload: Workload
+    queue: QueueState, line: UserLine, workload: Workload, is_behind: bool
 ) -> tuple[int, Iterator[Stretch]]:
-    """As the scores stand now."""
-    own, found = line.key_of(workload), []
+    """As the scores stand now. Tasks behind a holder do not share its place."""
+    own = by_score(workload, line.score_of(workload)) if is_behind else line.key_of(workload)
     behind = {front: array.eligible_behind() for array in queue.arrays for front in array.in_line}
+    behind_group = Counter[Group | None]()
+    for front, count in behind.items():
+        behind_group[front.group] += count
+    found = []
     for group in line.in_order:
-        key = line.key_of(first := group.first)
-        if key < own:
-            size = group.size + sum([n for front, n in behind.items() if front.group is group])
-            if first is line.holder or key[:2] == own[:2]:
-                score = line.score_of(first)
-                members = [m for m in group.members() if m is first or by_score(m, score) < own]
-                size = sum([1 + behind.get(each, 0) for each in members])
+        first = group.first
+        key = by_score(first, score := line.score_of(first))
+        if key[:2] < own[:2]:
+            size = group.size + behind_group[group]
+        else:
+            members = group.members() if key < own else ()
+            size = sum([1 + behind.get(each, 0) for each in members if by_score(each, score) < own])
+        if first is line.holder and first is not workload and line.key_of(first) < own:
+            key, size = line.key_of(first), max(1, size)
+        if size:
             found.append((key, Stretch(first, size)))
     first_ones = nsmallest(_MAX_SUBMISSIONS, found, key=itemgetter(0))
     return 1 + sum([each.size for _, each in found]), map(itemgetter(1), first_ones)

@@ -63,6 +63,9 @@ class UserLine(Line):
 
     def note_change(self, user: str | None) -> None:
         """In what a user holds, has spent or has run. None is every user."""
+        users = self.users
+        if not (users.spec.line_order == "LeastUsage" or users.spec.per_user or users.ledgers):
+            return
         for index in self._indexes():
             if user is None:
                 index.refresh_all()
