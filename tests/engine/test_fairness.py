@@ -6,12 +6,14 @@ import random
 from itertools import pairwise
 
 import pytest
+import yaml
 
 from berth.engine.lifecycle import metering
 from berth.engine.quota import decay
 from berth.wire.codec import encode
 from berth.wire.config import ConfigError, parse_config
 from tests.engine.harness import GPU, queue, submission
+from tests.support.pages import blocks
 
 HOUR, DAY = 3600, 86_400
 BY_USE, BY_ESTIMATE = {"lineOrder": "LeastUsage"}, {"lineOrder": "ShortestEstimate"}
@@ -238,6 +240,13 @@ def test_a_budget_over_work_with_no_limit_is_a_config_error():
     }
     with pytest.raises(ConfigError, match=r"queues\.a: it is under cohort top's budget"):
         parse_config(config)
+
+
+def test_the_manuals_config_limits_a_user(pool):
+    config = yaml.safe_load(blocks("fairness.md", "yaml")[0])
+    pool.send({"type": "config.applied", "config": config})
+    pool.send(*(submission(f"j{n}", "vision", gpu=8, user="u1") for n in range(3)))
+    assert (admitted(pool), pool.why("j2")["reason"]) == (["j0", "j1"], "UserLimit")
 
 
 def test_the_line_goes_by_each_users_last_four_runs_with_that_limit(pool):

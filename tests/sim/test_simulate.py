@@ -156,3 +156,11 @@ def test_a_generators_gangs_keep_to_its_racks_under_another_config(berth, tmp_pa
     assert len(placed) == 8
     assert len({node.partition("-node")[0] for node in placed["near-0-0-0"]}) == 1
     assert all(count % 3 == 0 for count in placed["cut-0-0-3"].values())
+
+
+def test_a_generators_gangs_still_run_under_a_config_with_no_placement(berth, tmp_path):
+    (tmp_path / "tas.yaml").write_text(TOPOLOGY)
+    quotas = "[{flavor: f, nominal: {cpu: 1000}}]"
+    (tmp_path / "own.yaml").write_text(f"queues: {{cq-0-0-c-0: {{quotas: {quotas}}}}}")
+    berth.run("simulate", "tas.yaml", "--config", "own.yaml", "--out", "out", cwd=tmp_path)
+    assert (tmp_path / "out/decisions.jsonl").read_text().count("workload.admitted") == 8

@@ -76,6 +76,10 @@ class Requests:
 
     def __init__(self, source: Source, config: Config, suffix: str = "") -> None:
         self._source, self._suffix = source, suffix
+        # Under a config that sets the source's nodes aside, a topology would wait for ever.
+        self._has_lost_nodes = (
+            config.settings.placement == "None" != source.config.settings.placement
+        )
         self._tenants = {
             alias: queue.tenant
             for name, queue in config.queues.items()
@@ -96,6 +100,8 @@ class Requests:
         original = job.submission
         submission = replace(original, payload=_payload(run))
         submission.id, submission.tenant = self._name(original.id, original)
+        if self._has_lost_nodes:
+            submission.pod_sets = tuple(replace(pods, topology=None) for pods in original.pod_sets)
         if original.after:
             submission.after = tuple(
                 replace(each, id=self._name(each.id, self._ids.find(each.id) or original)[0])
