@@ -12,6 +12,11 @@ from tests.wire.samples import CONFIG
 
 QUOTAS = "quotas: [{flavor: f, nominal: {cpu: 4}}]"
 RECLAIMS = f"{QUOTAS}, preemption: {{reclaimWithinCohort: Any}}"
+PLACED = "\nsettings: {placement: Pack}"
+
+
+def limited(fields):
+    return f"queues: {{a: {{{QUOTAS}, maxRuntimeSeconds: 60, {fields}}}}}"
 
 
 def test_an_error_has_its_file_line_path_and_remedy(errors):
@@ -101,6 +106,13 @@ def test_a_config_over_the_limit_is_refused(errors):
         (f"queues: {{a: {{{QUOTAS}}}}}\nsettings: {{ignoredResources: [cp]}}", "never charged"),
         (f"queues: {{a: {{{QUOTAS}, weight: 2}}}}", "without fair sharing"),
         (f"queues: {{a: {{{QUOTAS}, maxPriority: -1}}}}", "below the default priority"),
+        (limited("userWeights: {u: 2}"), "Set lineOrder to LeastUsage"),
+        (limited("promiseAfterSeconds: 60"), "Set lineOrder to ShortestEstimate"),
+        (limited("") + "\nsettings: {usage: {}}", "settings.usage: orders nothing"),
+        (limited("budget: {hours: {cpus: 9}}"), "budget.hours.cpus: is in no quota"),
+        (limited("budget: {perUserHours: {tpu-v5: 9}}"), "Check its spelling"),
+        (limited("perUser: {maxResources: {gpu: 1}}") + PLACED, "Did you mean nvidia.com/gpu?"),
+        (limited("budget: {hours: {memory: 5000}}") + PLACED, "only 5000 byte hours"),
     ],
 )
 def test_a_surprise_gets_one_warning(load, text, warning):
@@ -112,6 +124,18 @@ def test_an_ordinary_config_gets_none(load):
     queue = f"{{{RECLAIMS}, cohort: c}}"
     assert load(f"queues: {{a: {queue}, b: {queue}}}").warnings == []
     assert load("queues: {a: }\nsettings: {placement: Pack}").warnings == []
+    caps = "budget: {hours: {cpu: 9, memory: 1Ti, example.com/fpga: 1}}"
+    assert load(limited(f"lineOrder: LeastUsage, userWeights: {{u: 2}}, {caps}") + PLACED)[1] == []
+
+
+def test_a_changed_budget_is_told_by_its_resource_and_survives_printing(load):
+    old = load(limited("budget: {hours: {cpu: 9}}")).config
+    new = load(limited("budget: {hours: {cpu: 12}}, perUser: {maxRunning: 2}")).config
+    assert list(map(str, compare(old, new))) == [
+        "~ queues.a.perUser: null -> {maxRunning: 2}",
+        "~ queues.a.budget.hours.cpu: 9 -> 12",
+    ]
+    assert load(to_yaml(new)).config == new
 
 
 def test_changes_are_told_by_path_and_defaults_are_no_change(load):

@@ -233,10 +233,60 @@ def test_a_bad_topology_says_where(errors, topology, error):
     assert error in found
 
 
+BY_USAGE = edited(
+    "  queueingStrategy: StrictFIFO",
+    "  admissionScope: {admissionMode: UsageBasedAdmissionFairSharing}",
+).replace("vision, stopPolicy: None", "vision, fairSharing: {weight: 500m}") + (
+    "admissionFairSharing:\n"
+    "  {usageHalfLifeTime: 48h, usageSamplingInterval: 5m, resourceWeights: {cpu: 2}}\n"
+)
+
+
+def test_admission_fair_sharing_becomes_a_line_by_usage_and_the_differences_are_told(load):
+    config, warnings = load(BY_USAGE)
+    queue = config.queues["vision"]
+    assert (queue.line_order, queue.user_weights) == ("LeastUsage", {"team-a/training": 500})
+    assert config.settings.usage.half_life_seconds == 48 * 3600
+    expected = [
+        "1.yaml:7: ClusterQueue vision: spec.admissionScope.admissionMode: becomes lineOrder",
+        "past use also orders the queues",
+        "usageSamplingInterval: has no counterpart",
+        "resourceWeights: has no counterpart",
+        "LocalQueue training: spec.fairSharing.weight: becomes the weight of a user",
+    ]
+    assert len(warnings) == len(expected)
+    for part, warning in zip(expected, warnings, strict=True):
+        assert part in warning
+
+
+def test_admission_fair_sharing_that_kueue_would_not_act_on(load):
+    config, warnings = load(BY_USAGE.replace("UsageBased", "No").replace("48h", "0s"))
+    queue = config.queues["vision"]
+    assert (queue.line_order, queue.user_weights) == ("Arrival", {})
+    assert config.settings.usage.half_life_seconds == 7 * 86400
+    assert "default of 7 days" in warnings[0]
+    assert "weight: has no effect, as in Kueue" in warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("UsageBased", "Usage", "admissionMode: UsageAdmissionFairSharing is no mode"),
+        ("48h", "2d", "usageHalfLifeTime: 2d is not a duration"),
+        ("48h", "5ms", "admissionFairSharing.usageHalfLifeTime: "),
+        ("vision, fairSharing: {weight: 500m", "vision, fairSharing: {weight: x", "training: spec"),
+    ],
+)
+def test_bad_admission_fair_sharing_says_where(errors, old, new, error):
+    (found,) = errors(BY_USAGE.replace(old, new))
+    assert error in found
+
+
 def test_any_manifests_give_a_config_or_clean_errors(load):
     accepted, manifests = 0, list(yaml.safe_load_all(f"{ON_RACKS}---\n{RACKS}"))
+    by_usage = list(yaml.safe_load_all(BY_USAGE))
     for rng in trials(600):
-        documents = damage_value(rng, manifests)
+        documents = damage_value(rng, rng.choice([manifests, by_usage]))
         try:
             load("\n---\n".join(json.dumps(d, ensure_ascii=False) for d in documents))
             accepted += 1

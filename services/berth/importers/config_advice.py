@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from berth.model.config import DEFAULT_WEIGHT, Config, Quota
-from berth.model.quantity import MILLI, format_amount
+from berth.model.config import DEFAULT_WEIGHT, Budget, Config, Queue, Quota
+from berth.model.history import counts_bytes
+from berth.model.quantity import MILLI, Resources, format_amount
 from berth.wire.problems import Location, Problem, closest, show_name, show_names
 
 _SMALLEST_LIKELY_MEMORY = (1 << 20) * MILLI
 # Looking for a likely slip compares names pairwise.
 _MAX_NAMES_COMPARED = 100
+_PROMISE = Queue().promise_after_seconds
 
 
 def advise(config: Config, *, flavors_are_defined: bool) -> list[Problem]:
@@ -200,6 +202,78 @@ def _default_priority_refused(config: Config) -> Iterator[Problem]:
             )
 
 
+def _idle_for_line_order(config: Config) -> Iterator[Problem]:
+    for name, queue in config.queues.items():
+        for field, order, is_set in (
+            ("userWeights", "LeastUsage", bool(queue.user_weights)),
+            ("promiseAfterSeconds", "ShortestEstimate", queue.promise_after_seconds != _PROMISE),
+        ):
+            if is_set and queue.line_order != order:
+                problem = f"has no effect while the lineOrder is {queue.line_order}"
+                yield Problem(("queues", name, field), problem, f"Set lineOrder to {order}.")
+
+
+def _idle_usage(config: Config) -> Iterator[Problem]:
+    settings, orders = config.settings, {queue.line_order for queue in config.queues.values()}
+    if settings.usage and not settings.fair_sharing and "LeastUsage" not in orders:
+        yield Problem(
+            ("settings", "usage"),
+            "orders nothing without fair sharing or a queue that goes by it",
+            "Set settings.fairSharing, or a queue's lineOrder to LeastUsage.",
+        )
+
+
+def _budgets(config: Config) -> Iterator[tuple[Location, Budget]]:
+    for section, owners in (("cohorts", config.cohorts), ("queues", config.queues)):
+        for name, owner in owners.items():
+            if owner.budget:
+                yield (section, name, "budget"), owner.budget
+
+
+def _caps(config: Config) -> Iterator[tuple[Location, Resources]]:
+    """The budgets, and the limits on what a user holds."""
+    for at, budget in _budgets(config):
+        yield (*at, "hours"), budget.hours
+        yield (*at, "perUserHours"), budget.per_user_hours
+    for name, queue in config.queues.items():
+        if queue.per_user:
+            yield ("queues", name, "perUser", "maxResources"), queue.per_user.max_resources
+
+
+def _empty_budget(config: Config) -> Iterator[Problem]:
+    for at, budget in _budgets(config):
+        if not budget.hours and not budget.per_user_hours:
+            yield Problem(at, "limits nothing", "Give it hours or perUserHours.")
+
+
+def _cap_on_unknown(config: Config) -> Iterator[Problem]:
+    """Under placement nodes can bring any resource, so there only a near miss is suspect."""
+    settings = config.settings
+    known = {resource for _, quota in _quotas(config) for resource in quota.nominal}
+    if is_open := settings.placement != "None":
+        known |= {"cpu", "memory", *settings.device_resources}
+    ignored = settings.ignored_resources[:_MAX_NAMES_COMPARED]
+    unknown = [(at, name) for at, caps in _caps(config) for name in caps if name not in known]
+    names = sorted(known)
+    by_ending = {name.rpartition("/")[2]: name for name in names}
+    slips = {name: _slip(name, names, 1) for _, name in unknown[:_MAX_NAMES_COMPARED]}
+    for at, name in unknown:
+        meant = by_ending.get(name.lower().removesuffix("s"))
+        slip = f"Did you mean {show_name(meant)}?" if meant else slips.get(name)
+        if (slip or not is_open) and not name.startswith(ignored):
+            problem = "is in no quota, so it may limit nothing"
+            yield Problem((*at, name), problem, slip or "Check its spelling.")
+
+
+def _tiny_cap(config: Config) -> Iterator[Problem]:
+    for at, caps in _caps(config):
+        for name, milli in caps.pairs:
+            if 0 < milli < _SMALLEST_LIKELY_MEMORY and counts_bytes(name):
+                unit = "bytes" if at[-1] == "maxResources" else "byte hours"
+                problem = f"is only {format_amount(milli)} {unit}"
+                yield Problem((*at, name), problem, "Give it a unit, such as Gi or Ti.")
+
+
 _CHECKS: tuple[Callable[[Config], Iterator[Problem]], ...] = (
     _nothing_is_admitted,
     _drains,
@@ -213,4 +287,9 @@ _CHECKS: tuple[Callable[[Config], Iterator[Problem]], ...] = (
     _idle_levels,
     _idle_threshold,
     _default_priority_refused,
+    _idle_for_line_order,
+    _idle_usage,
+    _empty_budget,
+    _cap_on_unknown,
+    _tiny_cap,
 )

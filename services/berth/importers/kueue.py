@@ -22,7 +22,8 @@ _OLDER_VERSIONS = {"Topology": ("v1alpha1",)}
 _READ_LATE = ("ResourceFlavor", "LocalQueue", "PriorityClass")
 _SECONDS = {"h": "3600", "m": "60", "s": "1", "ms": "0.001", "us": "1e-6", "ns": "1e-9"}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(h|ms|us|ns|m|s)")
-_POLICY_SETTINGS = {"admissionFairSharing", "featureGates"}
+_POLICY_SETTINGS = {"featureGates"}
+_BY_USAGE, _NOT_BY_USAGE = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
 
 # What a user can do about a field or kind that has no counterpart, by its name.
 _INSTEAD = {
@@ -31,9 +32,9 @@ _INSTEAD = {
     "admissionChecksStrategy": "Work is admitted on quota alone.",
     "AdmissionCheck": "Work is admitted on quota alone.",
     "ProvisioningRequestConfig": "An autoscaler can read unmetDemand in queue.status.",
-    "admissionScope": "The line is ordered by priority and arrival.",
+    "usageSamplingInterval": "Use is counted exactly, and never sampled.",
+    "resourceWeights": "Each resource counts as a fraction of what there is, and the largest wins.",
     "stopPolicy": "Only a ClusterQueue can be stopped.",
-    "fairSharing": "Only ClusterQueues and cohorts have weights.",
     "preemptionPolicy": "Kueue ignores it too: a queue's preemption decides who may preempt.",
     "transformations": "Workloads must request the resources that the quotas name.",
     "ConfigMap": "If it holds Kueue's Configuration, save that as a file of its own.",
@@ -198,6 +199,7 @@ class _Translator:
         self._share(at, spec)
         for key in ("queueingStrategy", "stopPolicy"):
             self._copy((*at, key), spec[key])
+        self._line_order(at, spec["admissionScope"]["admissionMode"])
 
         preemption = spec["preemption"]
         self._copy((*at, "preemption", "withinQueue"), preemption["withinClusterQueue"])
@@ -217,6 +219,18 @@ class _Translator:
             selector.warn(problem, _INSTEAD["namespaceSelector"])
         elif selector.value != {}:
             _no_counterpart(selector, "namespaceSelector")
+
+    def _line_order(self, at: Location, mode: Field) -> None:
+        if (name := mode.text()) == _BY_USAGE:
+            self._draft.define((*at, "lineOrder"), "LeastUsage", mode.origin)
+            mode.warn(
+                "becomes lineOrder: LeastUsage, which orders by priority and then by each user's "
+                "use, where Kueue orders by each LocalQueue's use and then by priority",
+                "Work with no user, as from Kubernetes Jobs, counts as one user's: "
+                "to share among teams there, make each a ClusterQueue in one cohort.",
+            )
+        elif name not in (None, _NOT_BY_USAGE):
+            mode.refuse(f"{show_name(name)} is no mode", f"Write {_BY_USAGE} or {_NOT_BY_USAGE}.")
 
     def _share(self, at: Location, spec: Field) -> None:
         """The weight and the quotas, which queues and cohorts write alike."""
@@ -261,6 +275,7 @@ class _Translator:
         spec = manifest["spec"]
         if isinstance(spec.value, dict) and spec.value.get("stopPolicy") == "None":
             spec.skip("stopPolicy")
+        weight = spec["fairSharing"]["weight"]
         if (target := spec["clusterQueue"].required_text()) is None:
             return
         if (queue := self._draft.document.get("queues", {}).get(target)) is None:
@@ -271,6 +286,19 @@ class _Translator:
         alias = f"{metadata['namespace'].text() or 'default'}/{name}"
         at = ("queues", target, "aliases", len(queue.setdefault("aliases", [])))
         self._draft.define(at, alias, metadata.origin)
+        if weight.value not in (None, "", 1, "1"):
+            self._user_weight(target, alias, weight)
+
+    def _user_weight(self, queue: str, alias: str, weight: Field) -> None:
+        if self._draft.document["queues"][queue].get("lineOrder") != "LeastUsage":
+            remedy = f"Set the admissionMode of {show_name(queue)} to {_BY_USAGE}."
+            weight.warn("has no effect, as in Kueue", remedy)
+            return
+        self._copy(("queues", queue, "userWeights", alias), weight)
+        weight.warn(
+            f"becomes the weight of a user called {show_name(alias)}, since Berth weighs users",
+            "It counts only for work that is submitted under that user.",
+        )
 
     def _workload_priority_class(self, manifest: Field, name: str) -> None:
         if self._start(at := ("priorityClasses", name), manifest):
@@ -306,6 +334,8 @@ class _Translator:
             seconds = _seconds(timeout)
             self._draft.define(("settings", "startTimeoutSeconds"), seconds, timeout.origin)
 
+        self._usage(manifest["admissionFairSharing"], is_on(sharing))
+
         rest = [
             field for field, _ in manifest.unread() if field.origin.at[:-1] == manifest.origin.at
         ]
@@ -316,6 +346,22 @@ class _Translator:
         if controller := [name for name in names if name not in _POLICY_SETTINGS]:
             problem = f"these have no counterpart, and are ignored: {show_names(controller, 30)}"
             manifest.warn(problem, "They run Kueue's controller and decide nothing.")
+
+    def _usage(self, section: Field, among_queues: bool) -> None:
+        half_life = section["usageHalfLifeTime"]
+        if section.value is None or not self._start(("settings", "usage"), section):
+            return
+        if half_life.text() in (None, "0", "0s"):
+            remedy = "Berth's default of 7 days applies."
+            half_life.warn("is not set, so Kueue would remember no use", remedy)
+        elif seconds := _seconds(half_life):
+            self._draft.define(("settings", "usage", "halfLifeSeconds"), seconds, half_life.origin)
+        if among_queues:
+            section.warn(
+                "becomes settings.usage, so with fairSharing past use also orders the queues of a "
+                "cohort, which it does not in Kueue",
+                "It evicts nothing. Without this section, use is remembered only among users.",
+            )
 
 
 def _seconds(duration: Field) -> Decimal:
