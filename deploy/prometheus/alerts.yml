@@ -253,6 +253,14 @@ groups:
         annotations:
           summary: "The queue {{ $labels.queue }} of {{ $labels.pool }} uses over 90% of its {{ $labels.resource }}, and has a backlog."
           description: "Raise its quota, or let it borrow."
+      - alert: BerthBudgetNearlyGone
+        # What is committed does not count, since work that ends early gives it back.
+        expr: berth_budget_spent_seconds / (berth_budget_granted_seconds > 0) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }}{{ $labels.cohort }} of {{ $labels.pool }} has spent {{ $value | humanizePercentage }} of its budget of {{ $labels.resource }}."
+          description: "`berth shares` says when it renews. Raising its hours tops it up."
       - alert: BerthQueueStopped
         expr: |
           berth_queue_active == 0

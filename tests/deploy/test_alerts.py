@@ -28,8 +28,14 @@ RECORDER = 'berth_decision_seq{service="recorder"}'
 LOST = 'berth_nodes{state="lost"}'
 FAULTY = 'berth_nodes{state="faulty"}'
 LEASES = 'berth_evicted_workloads_total{reason="LeaseExpired"}'
+SPENT = 'berth_budget_spent_seconds{cohort="c"}'
 
 HEALTHY = {
+    SPENT: steady(80),
+    'berth_budget_committed_seconds{cohort="c"}': steady(20),
+    'berth_budget_granted_seconds{cohort="c"}': steady(100),
+    'berth_budget_spent_seconds{queue="closed"}': steady(5),
+    'berth_budget_granted_seconds{queue="closed"}': steady(0),
     'berth_ineligible_workloads{queue="q",reason="Gated"}': steady(5),
     'up{job="berth"}': steady(1),
     "berth_ready{}": steady(1),
@@ -83,6 +89,7 @@ TROUBLE = {
     "BerthLeasesExpired": {LEASES: "0+0x75 1+0x15"},
     "BerthSlowStarts": slow("start_delay", 300),
     "BerthQuotaExhausted": BACKLOG,
+    "BerthBudgetNearlyGone": {SPENT: steady(95)},
     "BerthQueueStopped": BACKLOG | {'berth_queue_active{queue="q"}': steady(0)},
     "BerthNodesLost": {LOST: steady(10)},
     "BerthNodesFaulty": {FAULTY: steady(1)},

@@ -106,6 +106,7 @@ def load_until_the_dashboard_is_full(bus, query):
     capacity = {"cpu": 2, "memory": "1Gi"}
     quota = {"flavor": "default", "nominal": capacity}
     queue = {"quotas": [quota], "preemption": {"withinQueue": "LowerPriority"}, "leaseSeconds": 60}
+    queue |= {"budget": {"hours": {"cpu": 1000}}, "defaultRuntimeSeconds": 3600}
     config = {"queues": {"default": queue}, "settings": {"placement": "Pack"}}
     write_topics(
         bus,

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from berth.engine import Engine
 from berth.model.quantity import MILLI, Resources
 from berth.model.status import INELIGIBLE_REASONS, NodeState, PoolStatus, QueueStatus, WaitReason
+from berth.scheduler.share_gauges import share_gauges
 
 _QUOTA = ("queue", "flavor", "resource")
 
@@ -51,7 +52,8 @@ def pool_gauges(engine: Engine, now: int) -> Iterable[Metric]:
     quotas = [*(queue.quotas for queue in queues.values()), *(c.quotas for c in cohorts.values())]
     configured = {name for owned in quotas for quota in owned for name in quota.nominal}
     others = [name for name in pool.capacity if name not in configured]
-    gauges = _Gauges(configured.union(others[:_MAX_UNCONFIGURED_RESOURCES]))
+    resources = configured.union(others[:_MAX_UNCONFIGURED_RESOURCES])
+    gauges = _Gauges(resources)
     gauges.add_pool(pool)
     for name, queue in queues.items():
         if status := engine.view.queue(name):
@@ -59,7 +61,7 @@ def pool_gauges(engine: Engine, now: int) -> Iterable[Metric]:
         for quota in queue.quotas:
             gauges.add_amounts("queue_borrowing_limit", quota.borrowing_limit, name, quota.flavor)
             gauges.add_amounts("queue_lending_limit", quota.lending_limit, name, quota.flavor)
-    return gauges.families.values()
+    return [*gauges.families.values(), *share_gauges(engine, now, resources)]
 
 
 def _or_zero(amounts: Mapping[str, int], resources: Iterable[str]) -> Resources:
