@@ -56,6 +56,7 @@ CASES = {
     "GET /api/v1/queues": (USERS, "/queues"),
     "GET /api/v1/queues/{name}": (USERS, "/queues/lab"),
     "GET /api/v1/queues/{name}/usage": (USERS, "/queues/lab/usage"),
+    "GET /api/v1/shares": (USERS, "/shares?queue=lab"),
     "GET /api/v1/queue-tree": (USERS, "/queue-tree"),
     "GET /api/v1/nodes": (USERS, "/nodes"),
     "GET /api/v1/nodes/{name}": (USERS, "/nodes/n1"),
@@ -231,5 +232,5 @@ def test_the_public_view_only_looks_and_shows_no_secret(lab, berth):
         if reply.status == 200 and path.startswith("/api/v1"):
             shown.add(f"{method} {path.removeprefix('/api/v1')}")
     looks = "pool outline hints queue-tree recent-decisions nodes nodes/{name} queues queues/{name}"
-    looks += " queues/{name}/usage workloads workloads/{id}/why workloads/{id}/history"
+    looks += " shares queues/{name}/usage workloads workloads/{id}/why workloads/{id}/history"
     assert shown == {f"GET /{path}" for path in looks.split()}

@@ -31,6 +31,7 @@ COMMANDS = {
     },
     "Look": {
         "queues": "Show each queue's usage, quota and backlog.",
+        "shares": "Show each queue's and user's recent use, the budgets, and who is next.",
         "workloads": "List the workloads that wait, run or have finished.",
         "nodes": "List the nodes and what they hold.",
         "why": "Explain why a workload waits, runs or was evicted.",
@@ -78,6 +79,7 @@ _ELSEWHERE = {
     "cordon --undo": ("uncordon",),
     "config diff": ("diff",),
     "report": ("usage",),
+    "shares": ("sshare", "fairshare", "budget", "budgets"),
 }
 
 

@@ -20,11 +20,13 @@ from berth.model.listings import (
     Paging,
     QueuePage,
     QueueQuery,
+    SharesQuery,
     TreePage,
     TreeQuery,
     WorkloadPage,
     WorkloadQuery,
 )
+from berth.model.shares import Shares
 from berth.model.status import NodeStatus, QueueStatus
 
 
@@ -50,6 +52,9 @@ class Queries(Protocol):
 
     async def queue(self, name: str) -> QueueStatus:
         """By its name or an alias."""
+
+    async def shares(self, query: SharesQuery) -> Shares:
+        """Recent use and budgets, by queue and by user."""
 
     async def tree(self, query: TreeQuery) -> TreePage:
         """Cohorts and queues, depth first."""

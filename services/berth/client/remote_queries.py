@@ -22,11 +22,13 @@ from berth.model.listings import (
     Paging,
     QueuePage,
     QueueQuery,
+    SharesQuery,
     TreePage,
     TreeQuery,
     WorkloadPage,
     WorkloadQuery,
 )
+from berth.model.shares import Shares
 from berth.model.status import NodeStatus, QueueStatus
 from berth.wire.codec import decoder, tolerant_decoder
 
@@ -67,6 +69,9 @@ class RemoteQueries:
 
     async def queue(self, name: str) -> QueueStatus:
         return await self._call("GET", f"/queues/{segment(name)}", QueueStatus)
+
+    async def shares(self, query: SharesQuery) -> Shares:
+        return await self._call("GET", "/shares", Shares, query)
 
     async def tree(self, query: TreeQuery) -> TreePage:
         return await self._call("GET", "/queue-tree", TreePage, query)

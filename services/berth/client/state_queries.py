@@ -31,11 +31,13 @@ from berth.model.listings import (
     Paging,
     QueuePage,
     QueueQuery,
+    SharesQuery,
     TreePage,
     TreeQuery,
     WorkloadPage,
     WorkloadQuery,
 )
+from berth.model.shares import Shares
 from berth.model.status import NodeStatus, QueueStatus
 from berth.runtime.clock import wall_clock
 from berth.wire.problems import show_name, show_names
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from berth.client.history_feed import HistoryFeed
 
 _IDS_NAMED = 3
+_USERS_IN_AN_ANSWER = 5000
 
 
 class StateQueries(ABC):
@@ -158,6 +161,20 @@ class StateQueries(ABC):
     async def queue(self, name: str) -> QueueStatus:
         survey = await self._ready_for_queues()
         return survey.statuses([self._resolve_queue(name)], self._reason_units)[0]
+
+    async def shares(self, query: SharesQuery) -> Shares:
+        now, view = wall_clock(), self._engine.view
+        names = [self._resolve_queue(query.queue)] if query.queue else sorted(view.queue_names())
+        if not names:
+            return view.shares(now)
+        most = min(query.users, max(1, _USERS_IN_AN_ANSWER // len(names)))
+        queues = []
+        for name in names:  # One at a time, so that a server answers others meanwhile.
+            await self._ready_for_workloads()
+            found = self._engine.view.shares(now, name, query.user, most)
+            queues += found.queues
+            await asyncio.sleep(0)
+        return replace(found, queues=queues)
 
     async def tree(self, query: TreeQuery) -> TreePage:
         return (await self._ready_for_queues()).tree(self._reason_units).page(query)

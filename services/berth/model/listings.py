@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from berth.model.config import Config
 from berth.model.limits import Millis, Name, ShortText
 from berth.model.quantity import Amount
+from berth.model.shares import MAX_LISTED_USERS
 from berth.model.status import (
     NodeStatus,
     PoolStatus,
@@ -18,6 +19,7 @@ from berth.model.status import (
 
 MAX_ROWS = 500
 MAX_HINTS = 20
+USERS_LISTED = 20
 
 Limit = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 Offset = Annotated[int, Meta(ge=0, le=10**9)]
@@ -83,6 +85,14 @@ class QueueQuery(Paging, kw_only=True):
 class QueuePage(View, kw_only=True):
     items: list[QueueStatus]
     total: int
+
+
+class SharesQuery(View, kw_only=True):
+    # By its name or an alias.
+    queue: Name | None = None
+    user: Name | None = None
+    # The most to list for each queue. Where many queues have many users, fewer are.
+    users: Annotated[int, Meta(ge=0, le=MAX_LISTED_USERS)] = USERS_LISTED
 
 
 class NodePage(View, kw_only=True):

@@ -62,6 +62,7 @@ def _lines(found: Explanation) -> Iterator[str]:
     yield f"  {_standing(found)}"
     sections = {
         "Ahead": [", ".join(map(_part_of_line, found.ahead))] if found.ahead else [],
+        "Order": found.standing,
         "Next": _next(found),
         "Wants": _wants(found),
         "Gates": [", ".join(found.gates)] if found.gates else [],
@@ -146,7 +147,9 @@ def _next(found: Explanation) -> Iterator[str]:
     if found.reserved_from is not None:
         if found.reserved_from > found.time:
             delay = format_duration(found.reserved_from - found.time)
-            yield f"Room will be held for it in {delay} (reserveAfterSeconds)"
+            # A line with an order of its own may go by `promiseAfterSeconds`.
+            setting = "" if found.standing else " (reserveAfterSeconds)"
+            yield f"Room will be held for it in {delay}{setting}"
         else:
             yield f"Room has been held for it since {local_time(found.reserved_from)}"
     if found.latest_start is not None:

@@ -42,6 +42,7 @@ function evidence(why) {
   ];
   return facts({
     Ahead: why.ahead?.map((each) => [jobLink(each.first), each.workloads > 1 && ` and ${number(each.workloads - 1)} more`, each.user && ` of ${each.user}`]),
+    Order: why.standing?.map(withCode),
     Quota: why.quota?.map((each) => [ofPodSet(each), each.flavor && h("b", {}, `${each.flavor}: `), each.message]),
     Nodes: why.nodeFindings?.flatMap(onNodes),
     Preemption: [why.preemption],

@@ -66,6 +66,7 @@ function queueView(name) {
         tile("Waiting", number(queue.pending - ineligible), ineligible ? `and ${number(ineligible)} ineligible` : commonest(queue.blocked)),
         waitTile(queue.oldestPendingTime)),
       panel({ title: "Flavors", about: quotaLegend() }, flavorTable(accounts)),
+      sharePanels(name),
       isCounted && usagePanel(name, accounts),
     ];
   };

@@ -14,7 +14,7 @@ routes = Routes()
 _SCRIPTS = (
     *("patch.js", "api.js", "feeds.js", "places.js"),
     *("parts.js", "resources.js", "workloads.js"),
-    *("pool.js", "nodes.js", "queue.js", "job.js", "output.js", "signin.js"),
+    *("pool.js", "nodes.js", "shares.js", "queue.js", "job.js", "output.js", "signin.js"),
     "app.js",
 )
 

@@ -13,11 +13,13 @@ from berth.model.listings import (
     Paging,
     QueuePage,
     QueueQuery,
+    SharesQuery,
     TreePage,
     TreeQuery,
     WorkloadPage,
     WorkloadQuery,
 )
+from berth.model.shares import Shares
 from berth.model.status import NodeStatus, QueueStatus
 from berth.server.routing import Access, Call, Routes
 
@@ -56,6 +58,15 @@ async def list_queues(call: Call) -> object:
 async def get_queue(call: Call) -> object:
     """One queue, by its name or an alias."""
     return await (await queries_for(call)).queue(call.name("name"))
+
+
+@routes.add("GET", "/shares", Access.VIEWER, query=SharesQuery, reply=Shares)
+async def get_shares(call: Call) -> object:
+    """Each queue's and user's recent use, the budgets, and who is next.
+
+    Hours are of a resource's base unit: core hours, byte hours, device hours.
+    """
+    return await (await queries_for(call)).shares(call.query(SharesQuery))
 
 
 @routes.add("GET", "/queue-tree", Access.VIEWER, query=TreeQuery, reply=TreePage)

@@ -39,6 +39,8 @@ _WAIT_REASONS = {
     WaitReason.INSUFFICIENT_QUOTA: "Resources",
     WaitReason.NO_NODE_FITS: "Resources",
     WaitReason.AWAITING_VICTIMS: "Resources",
+    WaitReason.USER_LIMIT: "QOSMaxJobsPerUserLimit",
+    WaitReason.OVER_BUDGET: "AssocGrpBillingMinutes",
     WaitReason.QUEUE_STOPPED: "PartitionDown",
     WaitReason.PAUSED: "PartitionDown",
 }
