@@ -65,6 +65,9 @@ def admitted(decisions):
 async def start_work_two_hours_ago(bus):
     async with Pool.on(bus) as pool:
         pool.start(clock=lambda: wall_clock() - 2 * HOUR * 1000)
+        # Limits go by the uptime, and a clock that is only set forward would count for nothing.
+        uptime = pool.context.uptime
+        pool.context.uptime = lambda: uptime() - 2 * HOUR * 1000
         await pool.send({"type": "config.applied", "config": CONFIG})
         await pool.wait_for("accepted config")
         await pool.send(
@@ -140,7 +143,9 @@ def test_the_api_refuses_what_it_cannot_answer(lab):
 
 def test_why_says_what_orders_the_line(lab):
     (found,) = lab.served.json("why", "small")
-    assert f"  Order   {found['standing'][0]}\n"[:20] in lab.served.run("why", "small").stdout
+    text = lab.served.run("why", "small").stdout
+    assert "\n  Order   vision " in text
+    assert f"\n          {found['standing'][1]}\n" in text
     reasons = {each["id"]: each.get("reason") for each in lab.served.json("workloads")}
     assert (reasons["again"], reasons["huge"]) == ("UserLimit", "OverBudget")
 
@@ -181,7 +186,7 @@ def test_the_page_shows_a_queues_users_and_budgets(lab):
         show(page, "/queues/speech")
         expect(rows(page, "Recent use").first).to_contain_text("<b>eve</b>")
         expect(card(page, "Recent use")).to_contain_text("The 20 of 23 users")
-        page.get_by_label("A user's full name").fill("u21")
+        page.get_by_label("Exact user").fill("u21")
         expect(rows(page, "Recent use")).to_have_text([re.compile("^u21")])
 
         show(page, "/jobs/small")
@@ -197,8 +202,8 @@ async def test_a_pool_without_memory_is_told_how_to_get_it_and_has_no_series(emb
         result = await asyncio.to_thread(OnBus(embedded_bus, None).run, "shares")
         assert "lineOrder: LeastUsage" in result.stderr and "settings.usage" in result.stderr
 
-        queues = {f"q{number}": queue(9, lineOrder="LeastUsage") for number in range(70)}
-        work = [submitted(f"{q}-{u}", queue=q, user=u) for q in queues for u in "abc"]
+        queues = {f"q{number}": queue(900, lineOrder="LeastUsage") for number in range(70)}
+        work = [submitted(f"{q}-{u}", 300, queue=q, user=u) for q in queues for u in "abc"]
         await pool.send(config({"usage": {}}, **queues))
         await pool.wait_until(pool.metrics, lambda s: total(s, "berth_config_revision") == 2)
         await pool.send(*work)

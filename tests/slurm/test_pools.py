@@ -31,6 +31,17 @@ def test_a_job_past_its_queues_limit_is_warned_and_then_times_out(berth, embedde
     assert slurm.out("sacct -nP -o State,ExitCode").split() == ["TIMEOUT|0:0", "CANCELLED|0:15"]
 
 
+def test_limits_and_budgets_have_slurms_reasons(berth, embedded_bus, tmp_path):
+    limits = {"perUser": {"maxRunning": 1}, "budget": {"hours": {"cpu": 2}}}
+    config = CONFIG | {"queues": {"default": limits | {"defaultRuntimeSeconds": 600}}}
+    slurm = Cluster(berth, embedded_bus, tmp_path, config)
+    costly = slurm.out("sbatch --parsable -t 3:00:00 --wrap true")
+    assert slurm.out(f"squeue -h -j {costly} -o %r") == "AssocGrpBillingMinutes"
+    slurm.run("sbatch --wrap 'sleep 100'")
+    second = slurm.out("sbatch --parsable --wrap true")
+    assert slurm.out(f"squeue -h -j {second} -o %r") == "QOSMaxJobsPerUserLimit"
+
+
 def test_a_tenant_has_plain_numbers(berth, embedded_bus, tmp_path):
     config = CONFIG | {"queues": {"default": {"tenant": "lab"}}}
     slurm = Cluster(berth, embedded_bus, tmp_path, config)

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import TypeVar
 
 from berth.cli.terminal import print_table, say
+from berth.cli.wording import NO_USER
 from berth.model.decisions import Outcome
 from berth.model.quantity import MILLI
 from berth.model.summaries import PoolSummary, QueueSummary, Summary, WorkloadFigures
@@ -20,7 +21,6 @@ Figures = TypeVar("Figures", bound=WorkloadFigures)
 
 _MOST_ROWS = 12
 _MOST_NAMED = 6
-_NO_USER = "(not given)"
 _GIB = 1 << 30
 _IN_BYTES = re.compile("memory|storage|hugepages|disk")
 
@@ -90,7 +90,7 @@ def print_comparison(comparison: Comparison) -> None:
         header = (heading, "run", *columns)
         shown = [name not in hidden for name in header]
         rows = (
-            [line.name or _NO_USER, run, *_measures(measures, losses, resource)]
+            [line.name or NO_USER, run, *_measures(measures, losses, resource)]
             for line in lines[:_MOST_ROWS]
             for run, measures in zip(comparison.runs, line.runs, strict=True)
             if measures
@@ -120,7 +120,7 @@ def _verdicts(comparison: Comparison, run: int) -> Iterator[str]:
         names = ", ".join(first_few(group, _MOST_NAMED) for group in groups if group)
         if names or verdict != "mixed":
             yield f"who {question}: {names or 'nobody'}"
-    users = [(line.name or _NO_USER, line.runs[run]) for line in comparison.users]
+    users = [(line.name or NO_USER, line.runs[run]) for line in comparison.users]
     for verdict, question in ("gains", "gain"), ("loses", "lose"), ("mixed", "do both"):
         group = [name for name, each in users if each and each.verdict == verdict]
         if group and len(users) > 1:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from berth.model.history import counts_bytes
 from berth.model.quantity import MILLI, format_amount
 from berth.model.status import ExcludedNodes, NodeReason
 from berth.model.text import first_few
+
+NO_USER = "(not given)"
 
 _EXCLUSIONS = {
     NodeReason.LOST: ("is lost", "are lost"),
@@ -30,7 +31,6 @@ _EXCLUSIONS = {
     NodeReason.INSUFFICIENT: ("has too little {} free", "have too little {} free"),
     NodeReason.RESERVED: ("is held for other work", "are held for other work"),
 }
-_HOURS_OF = {"cpu": "core", "nvidia.com/gpu": "GPU", "amd.com/gpu": "AMD GPU"}
 _BYTE_UNITS = ("Mi", "Gi", "Ti", "Pi", "Ei")
 
 
@@ -62,20 +62,6 @@ def rounded_amount(resource: str, milli: int) -> str:
             break
         size /= 1024
     return f"{round(size, 1):g}{unit}"
-
-
-def hours_unit(resource: str) -> str:
-    """`GPU hours`, `core hours`, `memory GiB hours`."""
-    name = _HOURS_OF.get(resource, resource)
-    return f"{name} GiB hours" if counts_bytes(resource) else f"{name} hours"
-
-
-def rounded_hours(resource: str, hours: float) -> str:
-    """Hours of the base unit as a number of `hours_unit`."""
-    hours /= 1 << 30 if counts_bytes(resource) else 1
-    if 0 < hours < 0.01:
-        return "<0.01"
-    return f"{hours:,.0f}" if hours >= 100 else f"{round(hours, 2):.3g}"
 
 
 def used_of(used: Mapping[str, int], total: Mapping[str, int], limit: int = 4) -> str:

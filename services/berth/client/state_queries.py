@@ -163,18 +163,12 @@ class StateQueries(ABC):
         return survey.statuses([self._resolve_queue(name)], self._reason_units)[0]
 
     async def shares(self, query: SharesQuery) -> Shares:
-        now, view = wall_clock(), self._engine.view
-        names = [self._resolve_queue(query.queue)] if query.queue else sorted(view.queue_names())
-        if not names:
-            return view.shares(now)
-        most = min(query.users, max(1, _USERS_IN_AN_ANSWER // len(names)))
-        queues = []
-        for name in names:  # One at a time, so that a server answers others meanwhile.
-            await self._ready_for_workloads()
-            found = self._engine.view.shares(now, name, query.user, most)
-            queues += found.queues
-            await asyncio.sleep(0)
-        return replace(found, queues=queues)
+        await self._ready_for_workloads()
+        view, queue = self._engine.view, query.queue and self._resolve_queue(query.queue)
+        room = _USERS_IN_AN_ANSWER // (1 if queue else len(view.queue_names()) or 1)
+        found = view.shares(wall_clock(), queue, query.user, min(query.users, room or 1))
+        found.queues.sort(key=lambda each: each.queue)
+        return found
 
     async def tree(self, query: TreeQuery) -> TreePage:
         return (await self._ready_for_queues()).tree(self._reason_units).page(query)

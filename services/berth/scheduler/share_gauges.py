@@ -25,6 +25,8 @@ _GAUGES = {
 # Anyone can make up users, so their series are bounded.
 _USERS_A_QUEUE = 5
 _USERS_A_POOL = 200
+# To rank more would hold up the scheduler at every scrape.
+_USERS_RANKED = 20_000
 _HOUR = 3600
 
 
@@ -42,7 +44,9 @@ def share_gauges(engine: Engine, now: int, resources: Container[str]) -> Iterabl
             if resource in resources:
                 families[name].add_metric([*labels, resource], hours * _HOUR)
 
-    found = engine.view.shares(now, most_users=_USERS_A_QUEUE).queues
+    found = engine.view.shares(now, most_users=0).queues
+    if 0 < sum(queue.user_count for queue in found) <= _USERS_RANKED:
+        found = engine.view.shares(now, most_users=_USERS_A_QUEUE).queues
     queues = [queue for queue in found if queue.queue in config.queues]
     for queue in queues:
         add_use("queue_recent_use", queue.used_hours, queue.queue)
@@ -61,7 +65,7 @@ def share_gauges(engine: Engine, now: int, resources: Container[str]) -> Iterabl
 def _has_shares(config: Config) -> bool:
     return (
         config.settings.usage is not None
-        or any(queue.budget or queue.line_order == "LeastUsage" for queue in config.queues.values())
+        or any(q.budget or q.per_user or q.line_order != "Arrival" for q in config.queues.values())
         or any(cohort.budget for cohort in config.cohorts.values())
     )
 

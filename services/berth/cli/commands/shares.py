@@ -7,18 +7,16 @@ import click
 from berth.cli.options import json_option, pool_options
 from berth.cli.pool import Pool, look_at
 from berth.cli.terminal import note, print_json, print_table, say
-from berth.cli.wording import hours_unit, local_time, rounded_hours, used_of
+from berth.cli.wording import NO_USER, local_time, used_of
 from berth.client.server import Target
+from berth.model.hours import hours_in_words, hours_unit, rounded_hours
 from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import USERS_LISTED, SharesQuery
-from berth.model.shares import MAX_LISTED_USERS, BudgetStatus, Hours, QueueShare, Shares
-from berth.model.text import first_few
+from berth.model.shares import MAX_LISTED_USERS, BudgetStatus, QueueShare, Shares
 from berth.model.timetext import format_duration
 
 Row = tuple[object, ...]
 
-_NO_USER = "(not given)"
-_RESOURCES_SHOWN = 4
 _NO_MEMORY = (
     "No use is remembered. `lineOrder: LeastUsage` turns that on among a queue's users, "
     "and `settings.usage` with `settings.fairSharing` among queues."
@@ -92,8 +90,8 @@ def _queue_row(queue: QueueShare) -> Row:
         queue.queue,
         queue.line_order,
         f"{queue.weight:g}",
-        _use(queue.used_hours),
-        _use(queue.borrowed_hours),
+        hours_in_words(queue.used_hours) or None,
+        hours_in_words(queue.borrowed_hours) or None,
         used_of(queue.held, {}) or None,
         queue.next and f"{queue.next}{whose}",
     )
@@ -103,9 +101,9 @@ def _user_rows(queue: QueueShare) -> Iterator[Row]:
     for each in queue.users:
         yield (
             queue.queue,
-            each.user or _NO_USER,
+            each.user or NO_USER,
             f"{each.weight:g}",
-            _use(each.used_hours),
+            hours_in_words(each.used_hours) or None,
             used_of(each.held, {}) or None,
             each.running,
             each.waiting,
@@ -116,7 +114,7 @@ def _budget_rows(queues: list[QueueShare]) -> list[Row]:
     """A cohort's budgets come with each of its queues, and are shown once."""
     whole = [_budget_row(budget, None) for queue in queues for budget in queue.budgets]
     of_users = [
-        _budget_row(budget, each.user or _NO_USER)
+        _budget_row(budget, each.user or NO_USER)
         for queue in queues
         for each in queue.users
         for budget in each.budgets
@@ -136,13 +134,6 @@ def _budget_row(budget: BudgetStatus, user: str | None) -> Row:
     )
 
 
-def _use(hours: Hours) -> str | None:
-    # Devices first, since they are what is scarce.
-    names = sorted(filter(hours.get, hours), key=lambda name: ("/" not in name, name))
-    parts = (f"{rounded_hours(name, hours[name])} {hours_unit(name)}" for name in names)
-    return first_few(parts, _RESOURCES_SHOWN) or None
-
-
 def _remarks(found: Shares, user: str | None) -> Iterator[str]:
     if found.half_life_seconds is None:
         yield _NO_MEMORY
@@ -152,7 +143,7 @@ def _remarks(found: Shares, user: str | None) -> Iterator[str]:
     if user is not None:
         if not listed:
             yield f"No use by {user} is remembered here."
-    elif listed < (count := sum(queue.user_count for queue in found.queues)):
+    elif 0 < listed < (count := sum(queue.user_count for queue in found.queues)):
         yield (
             f"These are the {listed:,} of {count:,} users who have used most. "
             "For others, name a queue and raise --limit, or give --user."

@@ -42,11 +42,13 @@ function budgetPanel(queue) {
 }
 
 function sharePanels(name) {
-  const state = kept("shares", () => ({ user: "", isCrowded: false }));
-  const source = watch("shares", { queue: name, user: state.user.trim() }, { every: 3 * SECOND }), queue = source.value?.queues[0];
+  const state = kept("shares", () => ({ user: "", isCrowded: false, every: 3 * SECOND }));
+  const source = watch("shares", { queue: name, user: state.user.trim() }, { every: state.every }), queue = source.value?.queues[0];
   if (!queue) return source.failure && loaded(source);
+  // The server ranks all the users for each answer.
+  state.every = Math.max(3 * SECOND, queue.userCount ?? 0);
   state.isCrowded ||= (queue.users ?? []).length < queue.userCount;
-  const tools = state.isCrowded ? filterBox("A user's full name", state.user, (user) => { state.user = user; drawSoon(); }) : null;
+  const tools = state.isCrowded ? filterBox("Exact user", state.user, (user) => { state.user = user; drawSoon(); }) : null;
   const halfLife = source.value.halfLifeSeconds;
   return [loaded(source, () => null), halfLife != null && resource && recentUsePanel(queue, halfLife, tools), budgetPanel(queue)];
 }
