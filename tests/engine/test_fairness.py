@@ -70,7 +70,7 @@ def test_one_job_is_not_477th_behind_a_teammates_sweep(pool):
     found = pool.why("mine")
     assert (found["position"], found["ahead"][0]["first"]) == (2, "sweep-3")
     assert found["standing"] == ["u2 has lately used nothing, and users who used less go first"]
-    assert pool.why("sweep-9")["standing"][0].startswith(f"u1 has lately used 1.994 hours of {GPU}")
+    assert pool.why("sweep-9")["standing"][0].startswith("u1 has lately used 1.99 GPU hours")
     pool.tell("completed", "sweep-1")
     pool.tell("completed", "sweep-2")
     assert admitted(pool)[2:] == ["sweep-3", "mine"]

@@ -13,6 +13,7 @@ from berth.engine.workloads.user_line import UserLine
 from berth.engine.workloads.users import Users
 from berth.engine.workloads.workload import Workload
 from berth.model.config import DEFAULT_WEIGHT
+from berth.model.hours import hours_in_words
 from berth.model.quantity import MILLI, Resources
 from berth.model.shares import MAX_LISTED_USERS, BudgetStatus, Hours, QueueShare, Shares, UserShare
 from berth.model.state import Kind
@@ -69,8 +70,7 @@ def _hours(amounts: Amounts) -> Hours:
 
 
 def _in_words(amounts: Amounts) -> str:
-    parts = [f"{hours:,.4g} hours of {name}" for name, hours in _hours(amounts).items()]
-    return ", ".join(parts) or "nothing"
+    return hours_in_words(_hours(amounts)) or "nothing"
 
 
 class _Report:

@@ -8,6 +8,7 @@ from berth.engine.workloads.shape import Choice
 from berth.engine.workloads.users import HoursLeft, ResourceLeft
 from berth.model.config import Config
 from berth.model.explanation import Explanation
+from berth.model.hours import hours_in_words, rounded_hours
 from berth.model.quantity import MILLI, format_amount
 from berth.model.status import WaitReason
 from berth.model.timetext import format_duration
@@ -66,8 +67,8 @@ def _over_budget(request: Request, gauge: HoursLeft, need: int, now: int) -> Wor
     field = "hours" if gauge.user is None else "perUserHours"
     budget = "budget" if gauge.user is None else "budget for each user"
     answer = (
-        f"by its limit it needs {need / unit:,.6g} hours of {gauge.resource}, and the {budget} of "
-        f"{whose} lacks {(need - gauge.read()) / unit:,.6g} of them"
+        f"by its limit it needs {hours_in_words({gauge.resource: need / unit})}, and the {budget} "
+        f"of {whose} lacks {rounded_hours(gauge.resource, (need - gauge.read()) / unit)} of them"
     )
     if need > ledger.hours(gauge.user)[gauge.resource] * HOUR:
         answer += ". That is more than a whole period has"
