@@ -15,6 +15,8 @@ from tests.slurm.cluster import Cluster
 _WAITING = 20
 _COMMANDS = {
     "sbatch": ["sbatch", "--hold", "--mem=1G", "--time=10", "--wrap", "true"],
+    # These options make it look at the queues and the nodes first.
+    "sbatch -A -n": ["sbatch", "--hold", "--account=main", "--ntasks=4", "--wrap", "true"],
     "squeue": ["squeue"],
 }
 

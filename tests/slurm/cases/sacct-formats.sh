@@ -7,5 +7,6 @@ sacct -j "$id" -P -o JobID,JobIDRaw,AllocTRES,NTasks,NodeList,WorkDir,Comment
 sacct -j "$id" -X -n -p --units=M -o ReqMem,TimelimitRaw,Submit,Start,End
 sacct -X -n -P --name a-long-job-name --state=CD -S now-1hours -E now -o JobID | tail -n 1
 sacct -X -n -j "$id" --state=FAILED -S 2020-01-01 -E now
+sacct -j "$id" --long | head -n 2
 try sacct -o nonsense
 try sacct -j 999990

@@ -8,6 +8,7 @@ squeue -u "$USER" -p short -o '%10i|%.3j|%D|%C|%l'
 squeue -t R -o '%i %C %m %b %N %k %Z %q'
 squeue -h --states=PD --name waiting '--format=%i|%T'
 squeue -j "$id" -O JobID:8,Name:.14,StateCompact:.3,NumCPUs:.5,tres-per-node:.12,'NodeList:|',Partition
+squeue -j "$other" -O BatchFlag,tres-per-task,tres-per-job,Deadline,NumTasks
 squeue -h -w n1
 scancel "$id" "$other"
 finish "$id"

@@ -105,8 +105,11 @@ _EMPTY = """
     MaxDiskReadNode:15 MaxDiskReadTask:15 MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16
     MaxPages:8 MaxPagesNode:12 MaxPagesTask:14 MaxRSSNode:10 MaxRSSTask:10 MaxVMSize:10
     MaxVMSizeNode:14 MaxVMSizeTask:14 MinCPU:10 MinCPUNode:10 MinCPUTask:10 Reservation:20
-    SystemComment:15 SystemCPU:10 TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInTot:14
-    TRESUsageOutTot:15 UserCPU:10
+    ReqCPUFreqGov:13 ReqCPUFreqMax:13 ReqCPUFreqMin:13 SystemComment:15 SystemCPU:10 UserCPU:10
+    TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInMaxNode:18 TRESUsageInMaxTask:18
+    TRESUsageInMin:14 TRESUsageInMinNode:18 TRESUsageInMinTask:18 TRESUsageInTot:14
+    TRESUsageOutAve:15 TRESUsageOutMax:15 TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19
+    TRESUsageOutTot:15
 """
 
 FIELDS = sorted(

@@ -2,6 +2,7 @@
 
 import math
 
+from berth.runtime.clock import wall_clock
 from berth.slurm import amounts
 from berth.slurm.listing.columns import Field, fixed
 from berth.slurm.listing.job import NULL, Job, group_of, uid_of
@@ -31,6 +32,17 @@ def _state_order(job: Job) -> int:
 
 def _priority(job: Job) -> int:
     return job.status.priority
+
+
+def _pending_seconds(job: Job) -> int:
+    return ((job.start or job.end or wall_clock()) - job.status.submitted_time) // 1000
+
+
+def _of_gpus(names: str, header: str, note: str) -> Field[Job]:
+    def value(job: Job) -> str:
+        return f"gres:gpu:{gpus}" if (gpus := job.note(note, "")) else _NONE
+
+    return Field("", names, header, value)
 
 
 def _of_note(letter: str, names: str, header: str, note: str, otherwise: str = NULL) -> Field[Job]:
@@ -84,6 +96,8 @@ BASIC: list[Field[Job]] = [
     fixed("W", "licenses", "LICENSES", NULL),
     fixed("X", "corespec", "CORE_SPEC", _NONE),
     fixed("Y", "schednodes", "SCHEDNODES", NULL),
+    fixed("", "deadline", "DEADLINE", _NONE),
+    fixed("", "admin_comment", "ADMIN_COMMENT", NULL),
     fixed("z", "sct", "S:C:T", "*:*:*"),
 ]
 DETAILED: list[Field[Job]] = [
@@ -107,15 +121,13 @@ DETAILED: list[Field[Job]] = [
         lambda job: amounts.mebibytes(job.requests),
     ),
     Field("b", "tres-per-node gres", "TRES_PER_NODE", lambda job: job.gres or _NONE),
-    Field(
-        "",
-        "tres-per-job",
-        "TRES_PER_JOB",
-        lambda job: f"gres:gpu:{gpus}" if (gpus := job.note("gpus", "")) else _NONE,
-    ),
     Field("", "stdout", "STDOUT", lambda job: job.file("output")),
     Field("", "stderr", "STDERR", lambda job: job.file("error")),
     Field("", "stdin", "STDIN", lambda job: job.file("input")),
+    Field("", "pendingtime", "PENDING_TIME", _pending_seconds),
+    Field("", "batchflag", "BATCH_FLAG", lambda job: int(job.note("kind", "batch") == "batch")),
+    _of_gpus("tres-per-job", "TRES_PER_JOB", "gpus"),
+    _of_gpus("tres-per-task", "TRES_PER_TASK", "gpus-per-task"),
     _of_note("f", "feature", "FEATURES", "constraint"),
     _of_note("k", "comment", "COMMENT", "comment"),
     _of_note("n", "reqnodes", "REQ_NODES", "nodelist", ""),

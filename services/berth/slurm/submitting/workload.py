@@ -39,7 +39,7 @@ _ECHOED = """
     cpus-per-gpu cpus-per-task distribution gpus gpus-per-node gpus-per-task ntasks-per-core
     ntasks-per-gpu ntasks-per-node ntasks-per-socket threads-per-core
 """
-_NOTED = "comment constraint cpus-per-task exclude gpus gres nodelist qos wckey"
+_NOTED = "comment constraint cpus-per-task exclude gpus gpus-per-task gres nodelist qos wckey"
 _UNEXPANDED = re.compile(r"(~|[^$]*\$)[^/]*/")
 _LONGEST_NOTE = 1024
 _DEFAULT_NICE = 100
