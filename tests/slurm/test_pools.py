@@ -19,6 +19,7 @@ def test_on_kafka(berth, kafka_bus, tmp_path):
     wait_until(lambda: slurm.out("sacct -nXP -o State,Timelimit") == "COMPLETED|00:05:00")
     assert (tmp_path / "out").read_text() == "heard\nheard\n"
     assert slurm.out("srun -Q rev", input="abc\n") == "cba"
+    assert len(slurm.run("sbatch -A nobody --wrap true", check=False).stderr.splitlines()) == 2
 
 
 def test_a_job_past_its_queues_limit_is_warned_and_then_times_out(berth, embedded_bus, tmp_path):

@@ -1,5 +1,7 @@
 """Gives a job its number, and sends it."""
 
+import asyncio
+
 from berth.client.submissions import Workload, cancellation, new_id, priority_change, submission
 from berth.model.replies import Answered, Cause, Result
 from berth.slurm.arguments import Options
@@ -24,25 +26,31 @@ _TOO_LONG = "Requested time limit is invalid (missing or exceeds some limit)"
 async def submit(pool: Pool, options: Options, task: Task, failure: str) -> str | None:
     """Returns the job's number, or None for `--test-only`. `failure` begins a refusal."""
     placement = Placement(pool)
+    # A request that changes nothing. Its answer has the last `seq`, and proves a scheduler.
+    probe = asyncio.create_task(pool.answers([priority_change(new_id(), 0, pool.tenant)]))
     try:
         workload = await workload_for(pool, placement, options, task)
         if "test-only" not in options:
-            return await _submit(pool, placement, workload)
+            return await _submit(pool, placement, workload, (await probe)[0])
         submission(workload, pool.tenant)
         if not queue_named(workload["queue"], await pool.config()):
             workload["queue"] = await _only_queue(pool, workload)
         await _require_nodes(pool, placement, workload)
     except Rejected as refusal:
         raise SlurmError(f"{refusal.advice}\n{failure}: {refusal}") from None
+    finally:
+        probe.cancel()
+        await asyncio.gather(probe, return_exceptions=True)
     cpus, nodes = workload["requests"]["cpu"], workload["nodes"]
     note(f"Job would use {nodes} x {cpus} processors in partition {workload['queue']}")
     return None
 
 
-async def _submit(pool: Pool, placement: Placement, workload: Workload) -> str:
-    number, answer = await _send(pool, workload)
+async def _submit(pool: Pool, placement: Placement, workload: Workload, latest: Answered) -> str:
+    number, answer = await _send(pool, workload, latest)
     if answer.reason is Cause.UNKNOWN_QUEUE:
-        number, answer = await _send(pool, {**workload, "queue": await _only_queue(pool, workload)})
+        workload["queue"] = await _only_queue(pool, workload)
+        number, answer = await _send(pool, workload, answer)
     if answer.result is Result.REFUSED:
         verdict = _VERDICTS.get(answer.reason or Cause.INVALID, "Invalid job specification")
         raise Rejected(_TOO_LONG if "maxRuntime" in answer.message else verdict, answer.message)
@@ -80,10 +88,8 @@ async def _require_nodes(pool: Pool, placement: Placement, workload: Workload) -
         raise Rejected(NO_SUCH_NODES, TOO_FEW_NODES)
 
 
-async def _send(pool: Pool, workload: Workload) -> tuple[str, Answered]:
-    """Of two jobs that want the same number, the scheduler lets one have it."""
-    # A request that changes nothing. Its answer has the last `seq`, and proves a scheduler.
-    (answer,) = await pool.answers([priority_change(new_id(), 0, pool.tenant)])
+async def _send(pool: Pool, workload: Workload, answer: Answered) -> tuple[str, Answered]:
+    """Its number follows `answer`. Of two jobs that want one, the scheduler refuses the second."""
     seq, step = answer.after_seq + 1, 1
     for _ in range(_MOST_TRIES):
         number = job_number(seq)
