@@ -11,6 +11,7 @@ from jsonschema import Draft7Validator
 
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
+from tests.engine.harness import Pool, stats, submission
 from tests.support.pools import read_topic, wait_for_messages, write_topics
 from tests.wire.samples import CONFIG
 from tests.wire.test_schemas import SCHEMAS
@@ -30,6 +31,19 @@ def later_defaults(section):
     released = RELEASED["config"].schema["definitions"][section]["properties"]
     later = {name: now[name] for name in now.keys() - released.keys()}
     return {name: s.get("default", None if "anyOf" in s else {}) for name, s in later.items()}
+
+
+def test_a_report_on_work_that_avoids_a_node_is_readable():
+    pool = Pool()
+    pool.apply({"a": {}}, placement="Pack")
+    pool.send(stats("n1", cpu=1), stats("n2", cpu=1), stats("n3", cpu=1, more={"fault": "disk"}))
+    pool.send(submission("job", cpu=1, maxRetries=1), submission("other", cpu=1))
+    pool.tell("completed", "job", outcome="Failed")
+    pool.wait(1)
+    report = json.loads(encode(pool.engine.view.take_round_report()))
+    RELEASED["round.report"].validate(report)
+    excluded = report["queues"][0]["blocked"][0]["excludedNodes"]
+    assert {each["key"] for each in excluded} == {"berth/failures", "berth/faulty", "cpu"}
 
 
 def test_a_later_field_is_left_out_even_if_its_default_is_spelled_out():

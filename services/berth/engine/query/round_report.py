@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from heapq import nlargest
 
+from msgspec.structs import replace
+
 from berth.engine.admission.request import Request
 from berth.engine.lifecycle.activity import Movement
 from berth.engine.lifecycle.state import State
@@ -18,7 +20,7 @@ from berth.model.decisions import EvictionReason
 from berth.model.quantity import MILLI, Resources
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Totals
 from berth.model.state import Bucket, Phase
-from berth.model.status import WaitReason
+from berth.model.status import NodeReason, WaitReason
 
 _MAX_QUEUES = 100
 _MAX_GROUPS = 10
@@ -32,6 +34,8 @@ _NODE_REASONS = (
     WaitReason.RESERVED_FOR_OTHER,
 )
 
+# These come about unasked, and Berth 0.1 refuses a report with a reason that it does not know.
+_AS_TAINTS = {NodeReason.FAULT: "berth/faulty", NodeReason.AVOIDED: "berth/failures"}
 _ASIDE = {Phase.BACKOFF: WaitReason.BACKOFF, Phase.CLAIMING: WaitReason.AWAITING_VICTIMS}
 
 Movements = list[tuple[Movement, int]]
@@ -88,7 +92,12 @@ class _NodeDetails:
             finding = node_finding(request, unplaced[0])
             blocked.pod_set, blocked.needed = finding.pod_set, finding.needed
             blocked.fitted = finding.fitted
-            blocked.excluded_nodes = finding.excluded[:_MAX_EXCLUSIONS]
+            blocked.excluded_nodes = [
+                replace(each, reason=NodeReason.TAINT, key=_AS_TAINTS[each.reason])
+                if each.reason in _AS_TAINTS
+                else each
+                for each in finding.excluded[:_MAX_EXCLUSIONS]
+            ]
 
 
 def _queue(

@@ -200,10 +200,6 @@ class Line:
             waitlist.drop(group)
 
     def _file(self, group: Group) -> None:
-        until, demands = [ALWAYS], None
-        if group.until is not None:
-            until, demands = group.until, [choice.demand for choice in group.shape.minimums]
-        elif group.shape.hopeless:
-            return
+        until, demands = group.listing()
         for order, waitlist in zip(self._orders, self._waitlists, strict=False):
             waitlist.put(group, zip(repeat(order(group.first)), until), demands)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from itertools import takewhile
 from typing import Any
 
-from berth.engine.support.conditions import ALWAYS, Condition, Readings, all_of
+from berth.engine.support.conditions import Condition, Readings, all_of
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads.by_class import ByClass
 from berth.engine.workloads.line import Line, Wait, in_rank_order, shortest_first
@@ -169,11 +169,7 @@ class UserLine(Line):
             index.put(self.users.class_of(group.first), group, [self.allowance(group)])
 
     def _file(self, group: Group) -> None:
-        until, demands = [ALWAYS], None
-        if group.until is not None:
-            until, demands = group.until, [choice.demand for choice in group.shape.minimums]
-        elif group.shape.hopeless:
-            return
+        until, demands = group.listing()
         for index in filter(None, (self._waiting, self._by_length)):
             index.put(self.users.class_of(group.first), group, until, demands)
 

@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from berth.engine.fleet.node import Loads
 from berth.engine.quota.accounts import Demand
-from berth.engine.support.conditions import Condition
+from berth.engine.support.conditions import ALWAYS, Condition
 from berth.engine.workloads.shape import Shape
 from berth.model.decisions import PodsByNode
 from berth.model.events import Adopted, Submitted
@@ -163,6 +163,12 @@ class Group:
         self.first = (
             in_order[0] if in_order and not (heap and heap[0][0] < in_order[0].rank) else heap[0][1]
         )
+
+    def listing(self) -> tuple[list[Condition], list[Demand] | None]:
+        """What it waits for, each with the least that it would then take, if that is known."""
+        if self.until is None:
+            return [] if self.shape.hopeless else [ALWAYS], None
+        return self.until, [choice.demand for choice in self.shape.minimums]
 
     def members(self) -> set[Workload]:
         in_heap = {entry[1] for entry in self._heap if self._holds(entry)}
