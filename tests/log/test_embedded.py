@@ -51,6 +51,23 @@ async def test_the_file_and_its_directory_are_created_private(tmp_path):
         assert not [path for path in made if stat.S_IMODE(path.stat().st_mode) & 0o077]
 
 
+async def test_a_process_that_has_run_out_of_files_can_still_write(embedded_bus):
+    script = """if True:
+        import asyncio, resource, sys
+        from berth.log import Bus
+        async def main():
+            async with Bus(*sys.argv[1:3]).open() as log:
+                await log.publish({"reports": [(None, b"before")]})
+                resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+                await log.publish({"reports": [(None, b"after")]})
+        asyncio.run(main())"""
+    subprocess.run(
+        [sys.executable, "-c", script, embedded_bus.address, embedded_bus.pool], check=True
+    )
+    async with embedded_bus.open() as log:
+        assert await values_of(log, "reports") == [b"before", b"after"]
+
+
 async def test_processes_that_create_the_log_at_once_all_get_their_turn(berth, embedded_bus):
     script = """if True:
         import asyncio, sys

@@ -71,6 +71,9 @@ class Database:
                     path, timeout=0, isolation_level=None, check_same_thread=False
                 )
             opened.callback(self._connection.close)
+            # Open from the first write on, so that a process with no files to spare can still write.
+            self._lock: int | None = None
+            opened.callback(lambda: None if self._lock is None else os.close(self._lock))
             self.execute = self._connection.execute
             try:
                 for last_try in _tries():
@@ -93,7 +96,8 @@ class Database:
     def writing(self, *, durable: bool = True, wait: bool = True) -> Iterator[None]:
         # SQLite before 3.51.3 can lose commits if one connection writes while another checkpoints.
         # A checkpoint runs inside a commit, so a lock of our own around it keeps the two apart.
-        with _open_lock(self.path) as lock:
+        lock = self._lock = _open_lock(self.path) if self._lock is None else self._lock
+        try:
             for last_try in _tries() if wait else [True]:
                 with _unless_locked(last_try), self._explained():
                     _take_lock(self.path, lock)
@@ -102,6 +106,8 @@ class Database:
                     break
             with self._explained(), self._connection:
                 yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
     def _prepare(self) -> None:
         # Look before any write, so that someone else's database is left as it is.
@@ -187,18 +193,11 @@ def _claimed(path: Path) -> Iterator[Claim]:
         yield claim
 
 
-@contextmanager
-def _open_lock(path: Path) -> Iterator[int]:
+def _open_lock(path: Path) -> int:
     try:
-        lock = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+        return os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise LogError(f"Cannot write the log {path}: {error.strerror}.") from error
-    try:
-        yield lock
-    finally:
-        # Closing alone would leave it locked if another thread has forked meanwhile.
-        fcntl.flock(lock, fcntl.LOCK_UN)
-        os.close(lock)
 
 
 def _take_lock(path: Path, lock: int) -> None:
