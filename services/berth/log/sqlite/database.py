@@ -71,7 +71,7 @@ class Database:
                     path, timeout=0, isolation_level=None, check_same_thread=False
                 )
             opened.callback(self._connection.close)
-            # Open from the first write on, so that a process with no files to spare can still write.
+            # Kept open after the first write, so a process with no files to spare can still write.
             self._lock: int | None = None
             opened.callback(lambda: None if self._lock is None else os.close(self._lock))
             self.execute = self._connection.execute
