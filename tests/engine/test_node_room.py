@@ -144,6 +144,14 @@ def test_unlike_pods_are_mixed_on_each_node_where_nothing_else_fits(pool):
     assert nodes == [{"n1": 1, "n2": 1}, {"n1": 3, "n2": 3}]
 
 
+def test_the_rests_of_shared_gpus_do_not_add_up_to_a_whole_one(pool):
+    pool.apply({"a": {}}, placement="Pack")
+    pool.node("n1", gpu=4, cpu=8)
+    pool.send(*(submission(f"part{n}", gpu=0.6) for n in range(3)))
+    sets = [{"name": f"s{n}", "requests": {"cpu": n, GPU: 1}} for n in (1, 2)]
+    assert pool.submit("job", podSets=sets) == ["queued job"]
+
+
 def known_packing(rng, style):
     """Nodes, and pod sets that were dealt onto them. With `exact`, nothing at all is left over."""
     kinds = [

@@ -76,13 +76,14 @@ class Packing:
     def _usable(self, host: Host, names: list[str]) -> _Amounts:
         room, fits = host
         most = [sum(map(mul, fits, needs)) for needs in self._by_resource]
-        free = [
-            sum([part for part in room.devices[name] if part > 0])
-            if name in room.devices
-            else room.amounts.get(name, limit)
-            for name, limit in zip(names, most, strict=True)
-        ]
-        return tuple([max(0, min(pair)) for pair in zip(free, most, strict=True)])
+        usable = []
+        for name, limit in zip(names, most, strict=True):
+            free = room.amounts.get(name, limit)
+            if name in room.devices:
+                least = 1 if self._splits else MILLI
+                free = min(free, sum([part for part in room.devices[name] if part >= least]))
+            usable.append(max(0, min(free, limit)))
+        return tuple(usable)
 
     def _options(self, index: int, left: Mix) -> Iterator[Mix]:
         (room, fits), free = self._hosts[index], self._free[index]

@@ -90,11 +90,8 @@ class Placer:
 
     def tree(self, kind: PodKind, taken: Overlay | None = None) -> DomainTree:
         vacating = self._fleet.vacating if self._settled else ()
-        rooms = {node: node.settled_room() for node in vacating} | {
-            **self._overlay,
-            **(taken or {}),
-        }
-        return self._fleet.domains.tree(kind, rooms)
+        settled = {node: node.settled_room() for node in vacating}
+        return self._fleet.domains.tree(kind, {**settled, **self._overlay, **(taken or {})})
 
     def fitting(self, kind: PodKind, rooms: Overlay) -> Iterator[tuple[Node, int]]:
         """The nodes that have room for such pods, and for how many, in no order."""

@@ -3,10 +3,10 @@
 from berth.engine.admission.request import Request
 from berth.engine.admission.rules.quota import having
 from berth.engine.admission.rules.rule import Words
-from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.locality import labels_for, unknown_level
 from berth.engine.workloads.confinement import avoided
 from berth.model.explanation import Explanation, NodeFinding
+from berth.model.limits import to_millis
 from berth.model.status import NodeReason
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
@@ -122,6 +122,6 @@ def _keeps_off(request: Request) -> str:
 
 
 def _left_to_prefer(request: Request, explanation: Explanation) -> int:
-    gang: Gang | None = request.gang_of(request.shape.choices[0])
-    waits = [kind.locality.wait for kind, _ in gang.parts if kind.locality] if gang else []
+    wishes = [pods.topology for pods in request.shape.pod_sets]
+    waits = [to_millis(wish.preferred_wait_seconds) for wish in wishes if wish]
     return max(0, request.workload.since + max(waits, default=0) - explanation.time)
