@@ -19,7 +19,9 @@ from berth.wire.codec import decoder, encode
 from berth.wire.events import InvalidEvent, decode_event
 from tests.engine.busy_pools import busy
 from tests.engine.harness import GPU, Pool, decode_facts, facts_of, queue, stats, submission
+from tests.engine.racked_pools import racked
 from tests.engine.random_pools import stir
+from tests.engine.test_random_fairness import fair
 from tests.engine.test_why import HARD, HOSTS
 
 
@@ -57,6 +59,8 @@ def lead_and_replay(pool, rng):
 def test_a_replay_follows_the_cuts_of_steps_and_the_searches_that_were_put_off(monkeypatch):
     pools = [list(busy(seed, seed % 2, steps=20, twin=False))[-1] for seed in range(14)]
     pools += [list(stir(seed, seed % 2, twin=False))[-1] for seed in range(14)]
+    pools += [list(racked(seed, steps=20, twin=False))[-1] for seed in range(12)]
+    pools += [list(fair(seed, twin=False))[-1] for seed in range(20)]
     monkeypatch.setattr(engine, "STEP_UNITS", 150)
     monkeypatch.setattr(engine, "STEP_EVENTS", 20)
     monkeypatch.setattr(throttle, "_BUCKET_UNITS", 30)
