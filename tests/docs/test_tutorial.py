@@ -6,7 +6,7 @@ from tests.support.pages import blocks, open_shell
 from tests.support.pools import start_service
 from tests.support.processes import ROOT
 
-PAGE = "tutorial.md"
+PAGE = "guides/tutorial.md"
 
 # By how a block starts: what it prints, with runs of white space as one space.
 # These blocks only look, so they are repeated until the pool has caught up.

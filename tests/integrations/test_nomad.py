@@ -343,7 +343,7 @@ async def test_a_paused_executor_gives_way_and_undoes_nothing(bus, nomad, berth)
 
 
 async def test_tls_a_token_of_least_rights_and_a_restart_of_nomad(pool, berth):
-    page = (ROOT / "docs/executors.md").read_text()
+    page = (ROOT / "docs/nomad.md").read_text()
     (policy,) = re.findall(r'```hcl\n(namespace "batch".*?)```', page, re.DOTALL)
     await pool.configure({"evictionGraceSeconds": 0}, leaseSeconds=600)
     with NomadAgent.running(secure=True) as nomad, closing(NomadPlug(pool, nomad)) as plug:

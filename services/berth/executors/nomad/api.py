@@ -36,7 +36,7 @@ class NomadRefused(BerthError):
         self.text = " ".join(text.split())[:_MAX_ERROR_LENGTH]
         advice = "Check NOMAD_ADDR, NOMAD_NAMESPACE and NOMAD_REGION."
         if status in (401, 403):
-            advice = "Set NOMAD_TOKEN to a token with the policy in docs/executors.md."
+            advice = "Set NOMAD_TOKEN to a token with the policy in docs/nomad.md."
         super().__init__(
             f"Nomad at {endpoint.url} answered {request} with {status}: {self.text}. {advice}"
         )

@@ -37,7 +37,7 @@ class Records:
         if not await self._nomad.read("vars", list[_Variable], prefix=path):
             raise BerthError(
                 f"NOMAD_TOKEN may not list the variables {_FOLDER}*: give it the policy in "
-                "docs/executors.md"
+                "docs/nomad.md"
             )
         await self._nomad.write("DELETE", f"var/{path}")
 

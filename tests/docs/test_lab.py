@@ -3,7 +3,7 @@
 from tests.support.pages import blocks, open_shell
 from tests.support.processes import ROOT, free_port
 
-PAGE = "small-fleet.md"
+PAGE = "guides/lab.md"
 
 
 def test_an_owner_follows_a_job_on_two_other_nodes_and_a_stranger_cannot(berth, tmp_path):
