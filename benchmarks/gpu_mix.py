@@ -8,9 +8,9 @@ import orjson
 
 from benchmarks.bench import Bench
 from benchmarks.traffic import Document
-from berth.importers.node_lists import read_nodes
-from berth.importers.source import GPU
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
+from berth.importers.traces.source import GPU
 from berth.log.base import Message
 from berth.wire.codec import encode
 

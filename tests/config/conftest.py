@@ -1,6 +1,6 @@
 import pytest
 
-from berth.importers.config_files import ConfigFileError, load_config
+from berth.importers.configs.files import ConfigFileError, load_config
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from berth.cli.config_text import compare, to_yaml
-from berth.importers.config_files import ConfigFileError, load_config
+from berth.importers.configs.files import ConfigFileError, load_config
 from berth.model.config import Config, Flavor, NodePressure, Queue
 from berth.wire.config import ConfigError, parse_config
 from tests.support.fuzzing import damage_bytes, damage_value, trials

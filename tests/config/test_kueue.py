@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from berth.importers.config_files import ConfigFileError, load_config
+from berth.importers.configs.files import ConfigFileError, load_config
 from tests.support.fuzzing import damage_value, trials
 
 MANIFESTS = """\

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 import yaml
 
-from berth.importers.config_files import load_config
+from berth.importers.configs.files import load_config
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import FileError, read_lines, read_text, scan_lines
 from berth.wire.config import parse_config

@@ -12,8 +12,8 @@ from itertools import groupby
 from pathlib import Path
 
 from berth.engine import Engine
-from berth.importers.node_lists import read_nodes
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
 from berth.sim.downstream import Downstream
 from berth.sim.script import script_of
 from berth.sim.virtual import play

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from berth.importers.node_lists import read_nodes
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
 from berth.model.errors import BerthError
 from berth.wire.codec import encode
 from berth.wire.events import decode_event

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from berth.importers.node_lists import read_nodes
-from berth.importers.source import GPU, peak_usage, total_requests
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
+from berth.importers.traces.source import GPU, peak_usage, total_requests
 from berth.model.errors import BerthError
 from berth.model.topology import Slice, Topology
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from berth.importers.sources import read_source
 from berth.importers.text import FileError
+from berth.importers.traces.formats import read_source
 from tests.sim.samples import job
 
 EVENT = job("j", 0, 60)

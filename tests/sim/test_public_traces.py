@@ -2,9 +2,9 @@
 
 import pytest
 
-from berth.importers.node_lists import read_nodes
-from berth.importers.source import GPU
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
+from berth.importers.traces.source import GPU
 from berth.sim.virtual import simulate
 from berth.wire.config import parse_config
 from tests.support.auditor import audit

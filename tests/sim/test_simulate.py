@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from berth.importers.node_lists import read_nodes
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
+from berth.importers.traces.node_lists import read_nodes
 from berth.sim import what_if
 from berth.sim.folder import verify_folder
 from berth.sim.virtual import simulate

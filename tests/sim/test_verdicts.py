@@ -8,7 +8,7 @@ import pytest
 
 from berth.cli.summary_tables import print_comparison
 from berth.engine import Engine
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
 from berth.sim.virtual import simulate
 from berth.sim.what_if import Recording
 from berth.summary.compare import compare

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from berth.engine import Engine
-from berth.importers.sources import read_source
+from berth.importers.traces.formats import read_source
 from berth.model.errors import BerthError
 from berth.model.events import ClockStepped
 from berth.sim.folder import verify_folder

@@ -8,7 +8,7 @@ from berth.model.config import Config
 
 def read_config(files: Sequence[str]) -> Config:
     """The files' config, with its warnings printed."""
-    from berth.importers.config_files import load_config
+    from berth.importers.configs.files import load_config
 
     config, warnings = load_config(files)
     for warning in warnings:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from berth.cli.config_files import read_config
 from berth.cli.options import Command, add_options
 from berth.cli.terminal import note
-from berth.importers.source import Source
 from berth.importers.text import place
+from berth.importers.traces.source import Source
 from berth.model.config import Config
 from berth.model.errors import BerthError
 from berth.model.status import WorkloadStatus
@@ -43,8 +43,8 @@ def source_options(command: Command) -> Command:
 def open_source(
     file: str, nodes_file: str | None, columns: str | None, *, at_once: bool = False
 ) -> Source:
-    from berth.importers.node_lists import read_nodes
-    from berth.importers.sources import read_source
+    from berth.importers.traces.formats import read_source
+    from berth.importers.traces.node_lists import read_nodes
 
     nodes = read_nodes(nodes_file) if nodes_file else None
     names = None if columns is None else re.split(r"\s*[,|\s]\s*", columns.strip())

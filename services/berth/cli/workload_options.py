@@ -18,7 +18,7 @@ _UNIT_WORD = re.compile(r"(?<=[smhd])(?:econd|inute|our|ay)s?")
 
 def future_time(text: str) -> int:
     """Epoch milliseconds, from a date, the next such time of day, or `now+2h`, `+2h` or `2h`."""
-    from berth.importers.spellings import parse_duration
+    from berth.importers.traces.spellings import parse_duration
 
     word, now = text.strip().lower(), wall_clock()
     if word == "now":
@@ -42,7 +42,7 @@ def time_limit(text: str) -> float:
     """Seconds, from `90s` or `1h30m`, or from Slurm's M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     seconds: float | None = slurm_seconds(text := text.strip())
     if seconds is None:
-        from berth.importers.spellings import parse_duration
+        from berth.importers.traces.spellings import parse_duration
 
         try:
             seconds = parse_duration(text) / 1000

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from berth.importers.source import GPU, Job, Source
+from berth.importers.traces.source import GPU, Job, Source
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model import topics

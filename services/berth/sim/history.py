@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_low
 
-from berth.importers.source import FOR_EVER, RUNTIME_KEY, declared_run
+from berth.importers.traces.source import FOR_EVER, RUNTIME_KEY, declared_run
 from berth.model import decisions, events
 from berth.model.decisions import AnyDecision, CancelReason, EvictionReason, Outcome
 from berth.model.events import Event

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.client.outages import persist
 from berth.engine import Engine
-from berth.importers.source import Source
+from berth.importers.traces.source import Source
 from berth.log.base import Log, Message, Positions
 from berth.model import events, topics
 from berth.model.config import Config

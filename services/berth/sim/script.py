@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from berth.importers.event_source import Ids
-from berth.importers.source import RUNTIME_KEY, Change, Job, Source
+from berth.importers.traces.event_source import Ids
+from berth.importers.traces.source import RUNTIME_KEY, Change, Job, Source
 from berth.model.config import Config
 from berth.model.errors import BerthError
 from berth.model.events import (

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from berth.engine import Engine
-from berth.importers.source import Source
+from berth.importers.traces.source import Source
 from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import Event, Submission, Tick

@@ -14,7 +14,7 @@ from berth.cli.terminal import note, print_json, say
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.watching import pool_name
-from berth.importers.config_files import ConfigFileError
+from berth.importers.configs.files import ConfigFileError
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, NotFound
 from berth.model.events import ConfigApplied

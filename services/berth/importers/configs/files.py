@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.importers.config_advice import advise
-from berth.importers.config_draft import Draft, Origin
-from berth.importers.kueue import add_manifests, is_manifest
+from berth.importers.configs.advice import advise
+from berth.importers.configs.draft import Draft, Origin
+from berth.importers.configs.kueue import add_manifests, is_manifest
 from berth.importers.text import STANDARD_INPUT, FileError, FileName, place
 from berth.importers.yaml_documents import Document, JsonDocument, read_documents
 from berth.model.config import Config

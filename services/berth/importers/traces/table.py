@@ -14,8 +14,8 @@ from decimal import Decimal
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from berth.importers import spellings
 from berth.importers.text import FileError, FileName, Line
+from berth.importers.traces import spellings
 from berth.model.limits import MAX_NAME_LENGTH
 
 T = TypeVar("T")

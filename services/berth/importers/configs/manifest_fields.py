@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from berth.importers.config_draft import Draft, Origin
+from berth.importers.configs.draft import Draft, Origin
 from berth.wire.config_shape import describe
 
 

@@ -3,9 +3,9 @@
 import re
 from decimal import Decimal
 
-from berth.importers import spellings
-from berth.importers.source import GPU, Job, Source, config_for_peak, pod_set
-from berth.importers.table import Layout, Skip, Table
+from berth.importers.traces import spellings
+from berth.importers.traces.source import GPU, Job, Source, config_for_peak, pod_set
+from berth.importers.traces.table import Layout, Skip, Table
 from berth.model.events import Submitted
 
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "gpu": GPU}

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from berth.importers.kueue_levels import level_of
-from berth.importers.source import Job, Source
 from berth.importers.text import FileError, FileName
+from berth.importers.traces.source import Job, Source
 from berth.importers.yaml_documents import parse_documents
 from berth.model.config import Config, Flavor, Preemption, Queue, Quota, Settings
 from berth.model.events import NodeStats, PodSet, Submitted

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from berth.importers import job_csv, openb, sacct, swf
-from berth.importers.event_source import holds_events, read_event_source
-from berth.importers.source import Job, Source
-from berth.importers.table import (
+from berth.importers.text import FileError, FileName, Line, scan_lines
+from berth.importers.traces import job_csv, openb, sacct, swf
+from berth.importers.traces.event_source import holds_events, read_event_source
+from berth.importers.traces.source import Job, Source
+from berth.importers.traces.table import (
     DELIMITERS,
     HEAD_LINES,
     Header,
@@ -17,7 +18,6 @@ from berth.importers.table import (
     find_header,
     split,
 )
-from berth.importers.text import FileError, FileName, Line, scan_lines
 from berth.model.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH
 
 _GENERATOR = re.compile(r"""(^|[{,])[\s-]*["']?queuesSets["']?\s*:""")
@@ -41,7 +41,7 @@ def read_source(
     if holds_events(head):
         source = read_event_source(path, chain(head, lines), needs_runs=not at_once)
     elif any(_GENERATOR.search(line.text) for line in head):
-        from berth.importers.generator import read_generator
+        from berth.importers.traces.generator import read_generator
 
         source = read_generator(path, _whole_text(path, chain(head, lines)))
     else:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from itertools import chain, islice
 
-from berth.importers import openb
-from berth.importers.table import HEAD_LINES, Table, find_header
 from berth.importers.text import FileError, FileName, Line, scan_lines
+from berth.importers.traces import openb
+from berth.importers.traces.table import HEAD_LINES, Table, find_header
 from berth.model.events import NodeStats
 from berth.wire.events import InvalidEvent, decode_event
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from berth.importers import spellings
-from berth.importers.source import Job, Source, config_for_peak, pod_set
-from berth.importers.table import DELIMITERS, WHITESPACE, Header, Layout, Skip, Table, split
 from berth.importers.text import Line
+from berth.importers.traces import spellings
+from berth.importers.traces.source import Job, Source, config_for_peak, pod_set
+from berth.importers.traces.table import DELIMITERS, WHITESPACE, Header, Layout, Skip, Table, split
 from berth.model.config import Config, Queue, Quota
 from berth.model.events import Submitted
 from berth.model.quantity import MILLI, Resources

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
-from berth.importers.config_draft import Draft, Origin
+from berth.importers.configs.draft import Draft, Origin
+from berth.importers.configs.manifest_fields import Field
 from berth.importers.kueue_levels import HOSTNAME
-from berth.importers.manifest_fields import Field
 from berth.importers.yaml_documents import Document
 from berth.wire.problems import Location, closest, show_name, show_names
 

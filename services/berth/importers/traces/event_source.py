@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import orjson
 
 from berth.importers.event_lines import BadLine, events_in
-from berth.importers.source import (
+from berth.importers.text import FileError, FileName, Line
+from berth.importers.traces.source import (
     FOR_EVER,
     RUNTIME_KEY,
     Change,
@@ -15,8 +16,7 @@ from berth.importers.source import (
     config_for_peak,
     declared_run,
 )
-from berth.importers.table import Skipped
-from berth.importers.text import FileError, FileName, Line
+from berth.importers.traces.table import Skipped
 from berth.model.config import Config
 from berth.model.events import ConfigApplied, ConfigRefused, NodeStats, Report, Submitted
 from berth.model.indexes import Indexes, split_task_id

@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from berth.importers.source import GPU, MEBIBYTE, Job, Source, pod_set, resources
-from berth.importers.table import Layout, Skip, Table
+from berth.importers.traces.source import GPU, MEBIBYTE, Job, Source, pod_set, resources
+from berth.importers.traces.table import Layout, Skip, Table
 from berth.model.config import Config, Queue, Settings
 from berth.model.constraints import Affinity, Requirement
 from berth.model.events import NodeStats, Submitted

@@ -10,7 +10,7 @@ from functools import lru_cache
 import orjson
 from msgspec import Struct
 
-from berth.importers.table import Skip, Skipped
+from berth.importers.traces.table import Skip, Skipped
 from berth.model.config import Config, Queue, Quota
 from berth.model.constraints import Affinity
 from berth.model.events import (

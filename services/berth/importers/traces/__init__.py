@@ -1,0 +1,1 @@
+"""Jobs and nodes to play, from traces, generator files and files of events."""
