@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 import yaml
 
-from berth.cli.summary_tables import print_comparison, print_summary
+from berth.cli.rendering.summary_tables import print_comparison, print_summary
 from berth.summary import tables
 from berth.summary.compare import compare
 from berth.summary.fold import Fold

@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from berth import __version__
-from berth.cli.terminal import INTERRUPTED
+from berth.cli.rendering.terminal import INTERRUPTED
 from berth.model.errors import BerthError
 from berth.model.text import plain
 

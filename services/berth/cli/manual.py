@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from berth.cli import COMMANDS, berth
-from berth.cli.options import bus_options
+from berth.cli.options.common import bus_options
 
 _INTRODUCTION = """\
 # Commands

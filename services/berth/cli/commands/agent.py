@@ -3,10 +3,10 @@ from dataclasses import replace
 import click
 
 from berth.agent.settings import AgentSettings
-from berth.cli.agent_options import agent_options
-from berth.cli.mqtt_options import mqtt_options
-from berth.cli.options import bus_options
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.agent import agent_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.mqtt import mqtt_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.mqtt.settings import MqttSettings
 

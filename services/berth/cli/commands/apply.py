@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.config_files import read_config
-from berth.cli.config_text import compare
-from berth.cli.options import json_option, pool_options
-from berth.cli.terminal import note, print_json, say
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.options.config_files import read_config
+from berth.cli.rendering.config_text import compare
+from berth.cli.rendering.terminal import note, print_json, say
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.watching import pool_name

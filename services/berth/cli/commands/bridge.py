@@ -1,8 +1,8 @@
 import click
 
-from berth.cli.mqtt_options import mqtt_options
-from berth.cli.options import bus_options
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.mqtt import mqtt_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.mqtt.settings import (
     DEFAULT_PACKET_BYTES,

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.answers import ask_and_print, print_ids
-from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.terminal import note
+from berth.cli.commands.shared.answers import ask_and_print, print_ids
+from berth.cli.options.common import json_option, pool_options, tenant_option
+from berth.cli.rendering.terminal import note
 from berth.client.producer import producer_for
 from berth.client.server import Server, Target
 from berth.client.submissions import cancellation

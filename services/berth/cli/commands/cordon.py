@@ -2,11 +2,11 @@
 
 import click
 
-from berth.cli import workload_options as read
-from berth.cli.answers import ask
-from berth.cli.options import pool_options
-from berth.cli.terminal import say
-from berth.cli.values import checked
+from berth.cli.commands.shared.answers import ask
+from berth.cli.options import workload as read
+from berth.cli.options.common import pool_options
+from berth.cli.options.values import checked
+from berth.cli.rendering.terminal import say
 from berth.client.requests import Receipt
 from berth.client.server import Target
 from berth.client.submissions import cordoning, removal

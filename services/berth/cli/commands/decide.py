@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import click
 
-from berth.cli.options import out_option
-from berth.cli.terminal import note
+from berth.cli.options.common import out_option
+from berth.cli.rendering.terminal import note
 from berth.engine import Engine
 from berth.importers.event_lines import BadLine, Group, Grouping, read_events
 from berth.importers.text import STANDARD_INPUT, FileError

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from berth.cli import sources
-from berth.cli.options import json_option, out_option
-from berth.cli.summary_tables import print_summary
-from berth.cli.terminal import note, print_json, progress, say
+from berth.cli.commands.shared import sources
+from berth.cli.options.common import json_option, out_option
+from berth.cli.rendering.summary_tables import print_summary
+from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.sim.demo import STORY, run_demo, sample_load
 from berth.summary.report import Report
 

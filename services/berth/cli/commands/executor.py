@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from berth.cli.options import Command, bus_options
-from berth.cli.service import ServiceOptions, run_services, service_options
-from berth.cli.values import checked, entries, node_name, pairs
+from berth.cli.options.common import Command, bus_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
+from berth.cli.options.values import checked, entries, node_name, pairs
 from berth.executors.nomad.settings import NomadSettings
 from berth.executors.settings import DEFAULT_PLACE_SECONDS, ExecutorSettings
 from berth.log import Bus

@@ -7,8 +7,8 @@ from itertools import groupby
 
 import click
 
-from berth.cli.options import bus_options, json_option
-from berth.cli.terminal import note, print_json, say
+from berth.cli.options.common import bus_options, json_option
+from berth.cli.rendering.terminal import note, print_json, say
 from berth.log import KAFKA_SCHEME, Bus
 from berth.log.base import Log
 from berth.log.layout import TOPICS, check_pool, is_tenant, name_warnings, settings_of

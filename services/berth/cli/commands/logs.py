@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.job_output import output_writer
-from berth.cli.options import pool_options, tenant_option
-from berth.cli.terminal import note
+from berth.cli.options.common import pool_options, tenant_option
+from berth.cli.rendering.job_output import output_writer
+from berth.cli.rendering.terminal import note
 from berth.client.logs import from_nodes, through_server, unless_here
 from berth.client.server import Server, Target
 from berth.client.submissions import full_id

@@ -4,10 +4,10 @@ from typing import get_args
 
 import click
 
-from berth.cli.options import json_option, pool_options
-from berth.cli.pool import Pool, look_at
-from berth.cli.terminal import note, print_json, print_table
-from berth.cli.wording import local_time, used_of
+from berth.cli.commands.shared.pool import Pool, look_at
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.rendering.terminal import note, print_json, print_table
+from berth.cli.rendering.wording import local_time, used_of
 from berth.client.queries import all_nodes
 from berth.client.server import Target
 from berth.model.listings import Outline

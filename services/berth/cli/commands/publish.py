@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import click
 
-from berth.cli.options import pool_options, tenant_option
-from berth.cli.terminal import note, say
+from berth.cli.options.common import pool_options, tenant_option
+from berth.cli.rendering.terminal import note, say
 from berth.client.producer import BaseProducer, producer_for
 from berth.client.server import Target
 from berth.client.watching import pool_name

@@ -4,10 +4,10 @@ from collections import Counter
 
 import click
 
-from berth.cli.options import json_option, pool_options
-from berth.cli.pool import Pool, look_at
-from berth.cli.terminal import note, print_json, print_table, say
-from berth.cli.wording import rounded_amount, used_of
+from berth.cli.commands.shared.pool import Pool, look_at
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.rendering.terminal import note, print_json, print_table, say
+from berth.cli.rendering.wording import rounded_amount, used_of
 from berth.client.hints import did_you_mean
 from berth.client.queries import all_queues
 from berth.client.server import Target

@@ -2,8 +2,8 @@
 
 import click
 
-from berth.cli.options import bus_options
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 
 

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from berth.cli.gates import change_gates, gate_options
+from berth.cli.commands.shared.gates import change_gates, gate_options
 
 
 @click.command()

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from berth.cli import sources
-from berth.cli.options import bus_options, json_option, out_option
-from berth.cli.pool import on_pool
-from berth.cli.summary_tables import print_comparison
-from berth.cli.terminal import note, print_json, progress, say
+from berth.cli.commands.shared import sources
+from berth.cli.commands.shared.pool import on_pool
+from berth.cli.options.common import bus_options, json_option, out_option
+from berth.cli.rendering.summary_tables import print_comparison
+from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.log import Bus
 from berth.model.text import counted
 from berth.sim import what_if

@@ -6,9 +6,9 @@ from typing import cast, get_args
 
 import click
 
-from berth.cli.options import json_option, out_option, pool_options
-from berth.cli.terminal import note, print_json, progress, say
-from berth.cli.values import checked, entries
+from berth.cli.options.common import json_option, out_option, pool_options
+from berth.cli.options.values import checked, entries
+from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.client.server import Server, Target
 from berth.log import Bus
 from berth.model.history import Bill, BillQuery, Dimension
@@ -88,7 +88,7 @@ def report(
 def _print_report(
     target: Target, out: Path | None, since: int | None, until: int | None, as_json: bool
 ) -> None:
-    from berth.cli.summary_tables import print_summary
+    from berth.cli.rendering.summary_tables import print_summary
 
     summary = asyncio.run(_fold(target, out, since, until))
     if as_json:
@@ -101,7 +101,7 @@ def _print_report(
 
 
 async def _fold(target: Target, out: Path | None, since: int | None, until: int | None) -> Summary:
-    from berth.cli.decision_sources import open_source
+    from berth.cli.commands.shared.decision_sources import open_source
     from berth.summary.report import Report
 
     async with open_source(target) as source:
@@ -127,7 +127,7 @@ async def _fold(target: Target, out: Path | None, since: int | None, until: int 
 
 
 def _print_bill(target: Target, query: BillQuery, as_csv: bool, as_json: bool) -> None:
-    from berth.cli.bills import print_bill, print_bill_csv, print_bill_notes
+    from berth.cli.rendering.bills import print_bill, print_bill_csv, print_bill_notes
 
     asking = _ask_server(target, query) if isinstance(target, Server) else _ask_bus(target, query)
     bill = asyncio.run(asking)
@@ -146,7 +146,7 @@ async def _ask_server(server: Server, query: BillQuery) -> Bill:
 
 
 async def _ask_bus(bus: Bus, query: BillQuery) -> Bill:
-    from berth.cli.decision_sources import no_decisions
+    from berth.cli.commands.shared.decision_sources import no_decisions
     from berth.client.history_feed import open_history
     from berth.recorder.history import config_after_expiry
 

@@ -1,7 +1,7 @@
 import click
 
-from berth.cli.answers import ask_and_print
-from berth.cli.options import json_option, pool_options, tenant_option
+from berth.cli.commands.shared.answers import ask_and_print
+from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.client.server import Target
 from berth.client.submissions import priority_change
 

@@ -2,11 +2,11 @@ import asyncio
 
 import click
 
-from berth.cli.after_options import after_options
-from berth.cli.answers import print_ids
-from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.submitting import send
-from berth.cli.terminal import note
+from berth.cli.commands.shared.answers import print_ids
+from berth.cli.commands.shared.submitting import send
+from berth.cli.options.after import after_options
+from berth.cli.options.common import json_option, pool_options, tenant_option
+from berth.cli.rendering.terminal import note
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.submissions import dependencies, full_id

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import click
 
-from berth.cli.options import json_option, pool_options
-from berth.cli.terminal import note, print_json, say
-from berth.cli.wording import excluded_because, local_time
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.rendering.terminal import note, print_json, say
+from berth.cli.rendering.wording import excluded_because, local_time
 from berth.client.rounds import Highlights, read_rounds
 from berth.client.server import Target
 from berth.client.watching import pool_name

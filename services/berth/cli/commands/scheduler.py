@@ -1,6 +1,6 @@
-from berth.cli.options import bus_options
-from berth.cli.scheduler_options import scheduler_command, starter_option
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.scheduler import scheduler_command, starter_option
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.model.config import Config
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import click
 
-from berth.cli.options import bus_options
-from berth.cli.server_options import server_options
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.server import server_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.runtime.address import LOOPBACK, Endpoints, HttpAddress
 from berth.server.settings import MAX_CONNECTIONS, ServerSettings

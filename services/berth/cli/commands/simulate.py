@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from berth.cli import sources
-from berth.cli.options import json_option, out_option
-from berth.cli.summary_tables import print_comparison, print_summary
-from berth.cli.terminal import note, print_json, progress, say
+from berth.cli.commands.shared import sources
+from berth.cli.options.common import json_option, out_option
+from berth.cli.rendering.summary_tables import print_comparison, print_summary
+from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.model.quantity import format_amount
 from berth.model.status import PoolStatus
 from berth.model.text import counted

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from berth.cli.terminal import note, say
+from berth.cli.rendering.terminal import note, say
 from berth.slurm import COMMANDS
 from berth.slurm.install import install as write_commands
 

@@ -9,13 +9,13 @@ from typing import Any, cast
 
 import click
 
-from berth.cli import workload_options as read
-from berth.cli.after_options import TakesTaskIds, after_options
-from berth.cli.answers import print_ids
-from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.submitting import Report, exit_as, remark_on_delay, send
-from berth.cli.terminal import note
-from berth.cli.values import checked, pairs
+from berth.cli.commands.shared.answers import print_ids
+from berth.cli.commands.shared.submitting import Report, exit_as, remark_on_delay, send
+from berth.cli.options import workload as read
+from berth.cli.options.after import TakesTaskIds, after_options
+from berth.cli.options.common import json_option, pool_options, tenant_option
+from berth.cli.options.values import checked, pairs
+from berth.cli.rendering.terminal import note
 from berth.client.producer import BaseProducer, producer_for
 from berth.client.program import exported, variables
 from berth.client.requests import Request
@@ -357,7 +357,7 @@ async def _send_and_wait(
 
 async def _show_output(target: Target, producer: BaseProducer, ids: list[str]) -> None:
     """An array's tasks take turns, so their lines do not mix."""
-    from berth.cli.job_output import output_writer
+    from berth.cli.rendering.job_output import output_writer
     from berth.client.logs import read_output
 
     write = output_writer()

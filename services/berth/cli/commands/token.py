@@ -6,11 +6,11 @@ from typing import Protocol, TypeVar
 
 import click
 
-from berth.cli import values
-from berth.cli.options import json_option, pool_options
-from berth.cli.terminal import note, print_json, print_table, say
-from berth.cli.wording import local_time
-from berth.cli.workload_options import time_limit
+from berth.cli.options import values
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.options.workload import time_limit
+from berth.cli.rendering.terminal import note, print_json, print_table, say
+from berth.cli.rendering.wording import local_time
 from berth.client.server import Server, Target
 from berth.client.tokens import TokenStore, id_of
 from berth.model.api import MAX_GROUPS, NewToken, TokenInfo, TokenRequest, Tokens

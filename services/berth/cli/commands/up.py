@@ -1,12 +1,12 @@
 from typing import TYPE_CHECKING
 
 from berth.agent.settings import AgentSettings
-from berth.cli.agent_options import agent_options
-from berth.cli.mqtt_options import mqtt_options
-from berth.cli.options import bus_options
-from berth.cli.scheduler_options import scheduler_command, starter_option
-from berth.cli.server_options import server_options
-from berth.cli.service import ServiceOptions, run_services, service_options
+from berth.cli.options.agent import agent_options
+from berth.cli.options.common import bus_options
+from berth.cli.options.mqtt import mqtt_options
+from berth.cli.options.scheduler import scheduler_command, starter_option
+from berth.cli.options.server import server_options
+from berth.cli.options.service import ServiceOptions, run_services, service_options
 from berth.log import Bus
 from berth.model.config import Config, Preemption, Queue, Settings
 from berth.model.text import plain

@@ -3,9 +3,9 @@ from functools import partial
 
 import click
 
-from berth.cli.options import json_option, pool_options, tenant_option
-from berth.cli.submitting import Report, exit_as, with_exit_code
-from berth.cli.terminal import note
+from berth.cli.commands.shared.submitting import Report, exit_as, with_exit_code
+from berth.cli.options.common import json_option, pool_options, tenant_option
+from berth.cli.rendering.terminal import note
 from berth.client.producer import producer_for
 from berth.client.server import Target
 from berth.client.submissions import full_id

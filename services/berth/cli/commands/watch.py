@@ -6,9 +6,9 @@ from contextlib import aclosing, suppress
 
 import click
 
-from berth.cli.options import json_option, pool_options
-from berth.cli.terminal import note, say
-from berth.cli.wording import local_time, pods_on_nodes
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.rendering.terminal import note, say
+from berth.cli.rendering.wording import local_time, pods_on_nodes
 from berth.client.decisions import TYPE_NAMES, DecisionFilter, short_type
 from berth.client.server import Target
 from berth.client.watching import Batches, pool_name, watch_decisions

@@ -6,11 +6,11 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from berth.cli.options import json_option, pool_options
-from berth.cli.pool import Pool, look_at
-from berth.cli.terminal import Table, note, print_json, say
-from berth.cli.values import checked
-from berth.cli.wording import local_time, pods_on_nodes
+from berth.cli.commands.shared.pool import Pool, look_at
+from berth.cli.options.common import json_option, pool_options
+from berth.cli.options.values import checked
+from berth.cli.rendering.terminal import Table, note, print_json, say
+from berth.cli.rendering.wording import local_time, pods_on_nodes
 from berth.client.queries import workload_pages
 from berth.client.server import Server, Target
 from berth.model.api import Caller

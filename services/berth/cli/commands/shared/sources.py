@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from berth.cli.config_files import read_config
-from berth.cli.options import Command, add_options
-from berth.cli.terminal import note
+from berth.cli.options.common import Command, add_options
+from berth.cli.options.config_files import read_config
+from berth.cli.rendering.terminal import note
 from berth.importers.text import place
 from berth.importers.traces.source import Source
 from berth.model.config import Config

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from berth.cli.config_files import read_config
-from berth.cli.options import Command
+from berth.cli.options.common import Command
+from berth.cli.options.config_files import read_config
 
 
 class _ConfigFiles(click.Command):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
-from berth.cli.terminal import note, print_json, say
+from berth.cli.rendering.terminal import note, print_json, say
 from berth.client.producer import BaseProducer, producer_for
 from berth.client.requests import Receipt, Request
 from berth.client.server import Target

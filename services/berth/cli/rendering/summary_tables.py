@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import TypeVar
 
-from berth.cli.terminal import print_table, say
-from berth.cli.wording import NO_USER
+from berth.cli.rendering.terminal import print_table, say
+from berth.cli.rendering.wording import NO_USER
 from berth.model.decisions import Outcome
 from berth.model.quantity import MILLI
 from berth.model.summaries import PoolSummary, QueueSummary, Summary, WorkloadFigures

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from berth.cli.terminal import note
+from berth.cli.rendering.terminal import note
 from berth.model.config import Config
 
 

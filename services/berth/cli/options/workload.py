@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, time, timedelta
 
-from berth.cli.values import entries, pairs, taint_parts
+from berth.cli.options.values import entries, pairs, taint_parts
 from berth.client.spellings import slurm_seconds
 from berth.model.limits import to_millis
 from berth.model.quantity import parse_quantity

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from berth.cli.terminal import note
+from berth.cli.rendering.terminal import note
 from berth.client import hints
 from berth.client.queries import Queries, open_queries
 from berth.client.server import Target

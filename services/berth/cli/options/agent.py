@@ -20,8 +20,8 @@ from berth.agent.settings import (
     HealthCheckSettings,
     RunnerSettings,
 )
-from berth.cli.options import Command, add_options
-from berth.cli.values import checked, entries, name, node_name, pairs, taint_parts
+from berth.cli.options.common import Command, add_options
+from berth.cli.options.values import checked, entries, name, node_name, pairs, taint_parts
 from berth.model.constraints import Taint
 from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources, parse_quantity

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from berth.cli.answers import warn_of_new_pool, warn_of_silence
-from berth.cli.terminal import note, print_json
+from berth.cli.commands.shared.answers import warn_of_new_pool, warn_of_silence
+from berth.cli.rendering.terminal import note, print_json
 from berth.client.producer import BaseProducer
 from berth.client.requests import Refused, Request, refusals
 from berth.client.server import Target

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from berth.cli.options import Command, add_options
+from berth.cli.options.common import Command, add_options
 from berth.mqtt.settings import MqttSettings
 
 PASSWORD_VARIABLE = "BERTH_MQTT_PASSWORD"

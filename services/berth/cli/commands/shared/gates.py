@@ -2,8 +2,8 @@
 
 import click
 
-from berth.cli.answers import ask_and_print
-from berth.cli.options import Command, add_options, json_option, pool_options, tenant_option
+from berth.cli.commands.shared.answers import ask_and_print
+from berth.cli.options.common import Command, add_options, json_option, pool_options, tenant_option
 from berth.client.server import Target
 from berth.client.submissions import gate_change
 from berth.model.events import DEFAULT_GATE

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from berth.cli.options import Command
-from berth.cli.values import checked
+from berth.cli.options.common import Command
+from berth.cli.options.values import checked
 from berth.log import Bus
 from berth.runtime.address import Endpoints, HttpAddress
 

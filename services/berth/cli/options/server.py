@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from berth.cli.options import Command, add_options
-from berth.cli.values import checked, entries
+from berth.cli.options.common import Command, add_options
+from berth.cli.options.values import checked, entries
 from berth.runtime.address import Endpoints
 from berth.server.settings import DEFAULT_RATE, Proxy, ServerSettings
 

@@ -5,8 +5,8 @@ from itertools import groupby, takewhile
 
 import click
 
-from berth.cli.options import Command, add_options
-from berth.cli.terminal import note
+from berth.cli.options.common import Command, add_options
+from berth.cli.rendering.terminal import note
 from berth.model.indexes import split_task_id
 from berth.model.limits import MAX_DEPENDENCIES
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from decimal import Decimal
 
-from berth.cli.terminal import note, print_table, say
+from berth.cli.rendering.terminal import note, print_table, say
 from berth.model.history import Bill, BillLine, Dimension, counts_bytes
 from berth.model.text import counted, first_few
 from berth.summary.tables import csv_cell
