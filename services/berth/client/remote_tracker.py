@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from berth.backoff import Backoff
 from berth.client import tracker
 from berth.client.http import Connection, segment
 from berth.client.long_polls import LongPolls
@@ -25,7 +26,7 @@ from berth.model.listings import Outline
 from berth.model.waits import MAX_WAITS, AttemptQuery, Standing, Until, Wait
 
 _SERVER = "the server"
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+_ASK_AGAIN = Backoff(1.0, 30.0)
 
 
 class RemoteTracker(BaseTracker):
@@ -109,7 +110,7 @@ class RemoteTracker(BaseTracker):
 
     async def _settle(self, submissions: set[Sent]) -> None:
         """Find an answer for those that got none in time, since a server passes on no late one."""
-        pause = 0.0
+        pause, pauses = 0.0, _ASK_AGAIN.pauses()
         while unanswered := [sent for sent in submissions if sent.receipt.answer is None]:
             await asyncio.sleep(pause)
             self._user = self._user or (await persist(self._producer.identity, _SERVER)).user
@@ -118,10 +119,10 @@ class RemoteTracker(BaseTracker):
             is_stalled = bool((await persist(call, _SERVER)).warnings)
             await self._infer(unanswered)
             if is_stalled:
-                pause = _FIRST_PAUSE
+                pause, pauses = _ASK_AGAIN.first, _ASK_AGAIN.pauses()
             else:
                 await self._ask_again([sent for sent in unanswered if sent.receipt.answer is None])
-                pause = min(_LONGEST_PAUSE, max(_FIRST_PAUSE, 2 * pause))
+                pause = next(pauses)
 
     async def _infer(self, submissions: list[Sent]) -> None:
         """Wait until each has led to a decision, which answers it, or its id is seen taken."""

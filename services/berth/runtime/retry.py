@@ -1,16 +1,13 @@
 """Waiting for a broker that is not up yet, and riding out its restart."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from berth.backoff import Outage
 from berth.log.base import LogUnavailable
 from berth.runtime.context import Context
 
 T = TypeVar("T")
-
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 2.0
 
 
 async def ride_out_outages(
@@ -25,15 +22,13 @@ async def ride_out_outages(
     The attempt calls `connected()` once it works, which makes the service ready. An outage is
     logged once when it begins and once when it ends, however many attempts it takes.
     """
-    loop = asyncio.get_running_loop()
-    down_since: float | None = None
-    pause = _FIRST_PAUSE_SECONDS
+    outage = Outage(
+        lambda error: context.logger.warning(f"waiting for {peer}", cause=str(error)),
+        lambda seconds: context.logger.info(f"reached {peer}", downSeconds=round(seconds, 1)),
+    )
 
     def connected() -> None:
-        nonlocal down_since, pause
-        if down_since is not None:
-            context.logger.info(f"reached {peer}", downSeconds=round(loop.time() - down_since, 1))
-        down_since, pause = None, _FIRST_PAUSE_SECONDS
+        outage.end()
         context.ready = True
 
     while True:
@@ -41,8 +36,4 @@ async def ride_out_outages(
             return await attempt(connected)
         except errors as error:
             context.ready = False
-            if down_since is None:
-                down_since = loop.time()
-                context.logger.warning(f"waiting for {peer}", cause=str(error))
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await outage.pause(error)

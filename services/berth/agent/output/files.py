@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from berth.agent.host.identity import read_boot_id
 from berth.agent.output.credentials import become
+from berth.backoff import Backoff
 from berth.client.job_files import JobDirectory
 from berth.client.pod_files import Pieces, open_named, read_from, tail_offset
 from berth.model.channel import Message
@@ -18,8 +19,7 @@ from berth.model.output import MAX_NAMED_FILES, OutputRead, OutputRequested, Out
 from berth.model.pod_status import PodStatus
 from berth.wire.codec import encode
 
-_FIRST_LOOK_SECONDS = 0.05
-_LONGEST_LOOK_SECONDS = 0.5
+_LOOK_AGAIN = Backoff(0.05, 0.5)
 # What a job sends there is thrown away, or is in its log.
 _NOT_FILES = (os.devnull, "/dev/stdout", "/dev/stderr")
 # On these, a file has the same inode number for every machine.
@@ -133,10 +133,9 @@ def _named_files(status: PodStatus) -> list[str]:
 
 def _pauses(seconds: float) -> Iterator[bool]:
     """Sleeps at each step, and longer as it goes on, until `seconds` have passed."""
-    deadline, pause = time.monotonic() + seconds, _FIRST_LOOK_SECONDS
+    deadline, pauses = time.monotonic() + seconds, _LOOK_AGAIN.pauses()
     while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(1.5 * pause, _LONGEST_LOOK_SECONDS)
+        time.sleep(min(next(pauses), left))
         yield True
 
 

@@ -13,6 +13,7 @@ from kubernetes_asyncio.client import ApiClient
 from msgspec import Raw, Struct, field
 
 from berth import __version__
+from berth.backoff import Backoff
 from berth.executors.kubernetes.credentials import Credentials
 from berth.executors.kubernetes.objects import Document, Object
 from berth.model.errors import BerthError
@@ -26,8 +27,7 @@ _PAGE = 500
 _REQUEST_SECONDS = 70
 # A watch is renewed this often, so that a connection that died in silence is soon found out.
 _WATCH_SECONDS = 60
-_FIRST_PAUSE_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 5.0
+_BACKOFF = Backoff(0.2, 5.0)
 _LONGEST_RETRY_AFTER_SECONDS = 300
 _BROKEN = (aiohttp.ClientError, TimeoutError, OSError)
 
@@ -142,7 +142,7 @@ class Api:
                         item = msgspec.json.decode(change.object, type=kind)
                         version = item.metadata.resource_version
                         yield change.type == "DELETED", item
-            await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+            await asyncio.sleep(_BACKOFF.first)
 
     async def _pages(self, path: str, kind: type[T], query: Query) -> AsyncGenerator[_Page[T]]:
         decoder = msgspec.json.Decoder(_Page[kind])  # type: ignore[valid-type]
@@ -157,19 +157,19 @@ class Api:
     async def _fetch(
         self, method: str, path: str, query: Query | None = None, body: Document | None = None
     ) -> bytes:
-        query = query or {}
-        while True:
-            with suppress(*_BROKEN):
-                async with await self._open(method, path, query, body, _REQUEST_SECONDS) as answer:
-                    return await answer.read()
-            await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+        async def fetch() -> bytes:
+            opened = await self._open(method, path, query or {}, body, _REQUEST_SECONDS)
+            async with opened as answer:
+                return await answer.read()
+
+        return await _BACKOFF.retry(fetch, _BROKEN)
 
     async def _open(
         self, method: str, path: str, query: Query, body: Document | None, seconds: float
     ) -> aiohttp.ClientResponse:
         """Every write has a precondition or a name, so one that is repeated is harmless."""
         loop = asyncio.get_running_loop()
-        pause, may_log_in = _FIRST_PAUSE_SECONDS, True
+        pauses, may_log_in = _BACKOFF.pauses(), True
         while True:
             while (quiet := self._quiet_until - loop.time()) > 0:
                 await asyncio.sleep(quiet)
@@ -198,8 +198,7 @@ class Api:
                 if status <= 500 or "Too large resource version" in message:
                     raise Refused(status, message)
                 self._note_outage(message)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
 
     async def _send(
         self, method: str, path: str, query: Query, body: Document | None, seconds: float

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from berth.backoff import Backoff
 from berth.executors.kubernetes import record
 from berth.executors.kubernetes.ids import Ids
 from berth.executors.kubernetes.jobs import Jobs, is_leaving
@@ -27,9 +28,8 @@ from berth.wire.codec import encode
 Step = Callable[[], Coroutine[Any, Any, None]]
 
 # A Job that is admitted sooner than this is never written to for its wait.
-_FIRST_PAUSE_SECONDS = 1.0
-_LONGEST_PAUSE_SECONDS = 30.0
-_LONGEST_RETRY_SECONDS = 300.0
+_BACKOFF = Backoff(1.0, 30.0)
+_WHILE_QUEUE_IS_FULL = Backoff(2.0, 300.0)
 _SWEEP_SECONDS = 300.0
 _JOBS_BETWEEN_PAUSES = 500
 
@@ -134,7 +134,7 @@ class Intake:
         while True:
             await self._defaults_changed.wait()
             await self._look_at_all()
-            await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+            await asyncio.sleep(_BACKOFF.first)
 
     async def _follow_placement(self, was_placing: bool | None) -> None:
         while True:
@@ -216,7 +216,7 @@ class Intake:
             self._failure.set_exception(error)
 
     async def _submit(self, entry: Entry[Job], submitted: Submitted) -> None:
-        id, retry = submitted.id, _FIRST_PAUSE_SECONDS
+        id, pauses = submitted.id, _WHILE_QUEUE_IS_FULL.pauses()
         while True:
             revision = self._pool.revision
             answer = await self._pool.submit(submitted)
@@ -228,8 +228,8 @@ class Intake:
             else:
                 reason = answer.reason.value if answer.reason else "Refused"
                 self._say(entry, Notice(reason, answer.message, is_warning=True))
-                retry = min(2 * retry, _LONGEST_RETRY_SECONDS)
-                await self._pool.new_config(revision, retry if reason == Cause.QUEUE_FULL else None)
+                pause = next(pauses) if reason == Cause.QUEUE_FULL else None
+                await self._pool.new_config(revision, pause)
 
     async def _explain(self, entry: Entry[Job], id: str, after_seq: int) -> None:
         """Returns only if the pool has forgotten the workload."""
@@ -248,11 +248,10 @@ class Intake:
                 return Notice("Ended", message, True, {ENDED: id, WORKLOAD: self._ids.next_of(job)})
             return None
 
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = _BACKOFF.pauses()
         while not is_forgotten:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(next(pauses))
             self._notices.status(entry, describe)
-            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _refuse(self, entry: Entry[Job], id: str, problem: str) -> None:
         self._say(entry, Notice("Invalid", problem, is_warning=True))
@@ -280,10 +279,9 @@ class Intake:
 
     async def _lift_finalizer(self, entry: Entry[Job], id: str) -> None:
         """A Job that ended after its attempt was given up keeps its result for the next one."""
-        pause = _FIRST_PAUSE_SECONDS / 4
+        pauses = _BACKOFF._replace(first=0.25).pauses()
         while entry.latest.end and await self._pool.is_live(id):
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
         await self._jobs.edit(entry, record.without_finalizer)
 
     async def let_go(self, id: str, namespace: str, name: str, uid: str) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
+from berth.backoff import Backoff
 from berth.executors.kubernetes import record
 from berth.executors.kubernetes.api import Api, Query, Refused
 from berth.executors.kubernetes.mirror import Entry, Mirror
@@ -32,8 +33,7 @@ Change = Callable[[Job], Document | None]
 # Of each namespace. One with thousands of Jobs to change then keeps no other waiting.
 _REQUESTS_AT_ONCE = 8
 _WATCH_LAG_SECONDS = 0.5
-_FIRST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 10.0
+_BACKOFF = Backoff(0.5, 10.0)
 _FAILED_PODS_READ = 100
 
 
@@ -114,7 +114,7 @@ class Jobs:
         def restored(job: Job) -> Document | None:
             return record.restored(job) if job.spec.suspend and not job.end else None
 
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = _BACKOFF.pauses()
         while not (is_leaving(entry) or entry.latest.end):
             job = entry.latest
             if not job.spec.suspend:
@@ -123,18 +123,16 @@ class Jobs:
                 await entry.change()
             elif await self._has_pods(job.metadata.namespace, job.metadata.uid):
                 # The Job's counts can be older than its pods.
-                await entry.change(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                await entry.change(next(pauses))
             else:
                 await self.edit(entry, restored)
                 if record.is_at_rest(entry.latest):
                     return
 
     async def until_no_pods(self, namespace: str, uid: str) -> None:
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = _BACKOFF.pauses()
         while await self._has_pods(namespace, uid):
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
 
     async def live_pods(self, job: Job, *, unbound: bool = False) -> list[Pod]:
         """Without those that are being deleted, which may already have replacements."""
@@ -173,15 +171,12 @@ class Jobs:
 
     async def insist(self, call: Callable[[], Awaitable[T]], id: str) -> T:
         """For what must be done, though a webhook or a missing right may refuse it for now."""
-        pause = _FIRST_PAUSE_SECONDS
-        while True:
-            try:
-                return await call()
-            except Refused as error:
-                if pause == _FIRST_PAUSE_SECONDS:
-                    self._logger.warning("refused, and trying on", id=id, cause=str(error))
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        try:
+            return await call()
+        except Refused as error:
+            self._logger.warning("refused, and trying on", id=id, cause=str(error))
+        await asyncio.sleep(_BACKOFF.first)
+        return await _BACKOFF.retry(call, Refused)
 
     async def _patch(self, job: Job, patch: Document) -> Job:
         path = _path(job.metadata.namespace, job.metadata.name)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Generic
 
+from berth.backoff import Backoff
 from berth.executors.kubernetes.api import Api, Query, Refused, T
 from berth.model.errors import BerthError
 from berth.runtime.logs import Logger
 
-_FIRST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 30.0
+_BACKOFF = Backoff(0.5, 30.0)
 
 
 class Entry(Generic[T]):
@@ -59,7 +59,7 @@ class Mirror(Generic[T]):
 
     async def follow(self) -> None:
         """For ever. A server that is starting may refuse even those who have the right."""
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = _BACKOFF.pauses()
         while True:
             try:
                 if not self._version:
@@ -67,7 +67,7 @@ class Mirror(Generic[T]):
                 changes = self._api.watch(self._path, self._kind, self._query, self._version)
                 async with aclosing(changes):
                     async for is_gone, item in changes:
-                        pause = _FIRST_PAUSE_SECONDS
+                        pauses = _BACKOFF.pauses()
                         entry = self.take(item)
                         if is_gone:
                             self.drop(entry)
@@ -75,8 +75,7 @@ class Mirror(Generic[T]):
                 self._version = ""
                 say = self._logger.info if error.status == 410 else self._logger.warning
                 say("listing again", path=self._path, status=error.status, cause=str(error))
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
 
     def take(self, item: T) -> Entry[T]:
         """The answer to a write can overtake the watch, so what is older is left out."""

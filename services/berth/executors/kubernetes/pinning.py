@@ -7,14 +7,14 @@ that lifts a pod's gate also names its node.
 import asyncio
 from collections.abc import Iterator, Sequence
 
+from berth.backoff import Backoff
 from berth.executors.kubernetes.api import Refused
 from berth.executors.kubernetes.jobs import Jobs
 from berth.executors.kubernetes.mirror import Entry
 from berth.executors.kubernetes.notices import Notice
 from berth.executors.kubernetes.objects import GATE, RANK, Document, Job, Pod
 
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 10.0
+_BACKOFF = Backoff(0.25, 10.0)
 
 
 class Pinner:
@@ -31,7 +31,8 @@ class Pinner:
 
     async def run(self) -> Notice:
         """Pins replacements too. It returns only to say why the attempt must be given back."""
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = _BACKOFF.pauses()
+        pause = next(pauses)
         while True:
             job = self._entry.latest
             may_wait = job.status.active > job.status.ready
@@ -43,11 +44,11 @@ class Pinner:
                     return Notice("Unschedulable", f"{problem}, so the Job waits again.", True)
             except Refused as error:
                 return Notice("CannotPin", f"Its pods cannot be sent to their nodes: {error}", True)
-            await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+            await asyncio.sleep(_BACKOFF.first)
             if self._entry.latest is job and not await self._entry.change(
                 pause if may_wait else None
             ):
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                pause = next(pauses)
 
     def _ranks(self) -> dict[str, int]:
         return {str(rank): rank for rank in range(len(self._nodes))}

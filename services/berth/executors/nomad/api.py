@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 import aiohttp
 import msgspec
 
+from berth.backoff import Backoff
 from berth.executors.nomad.endpoint import Endpoint
 from berth.model.errors import BerthError
 
@@ -18,9 +18,8 @@ T = TypeVar("T")
 _REQUESTS_AT_ONCE = 16
 _REQUEST_SECONDS = 30
 _BLOCK_SECONDS = 60
-_FIRST_PAUSE_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 3.0
-_DENIALS = 40
+_BACKOFF = Backoff(0.2, 3.0)
+_RESTART_SECONDS = 120
 _MAX_ERROR_LENGTH = 800
 
 
@@ -95,23 +94,19 @@ class Nomad:
             ) from None
 
     async def _patiently(self, call: Callable[[], Awaitable[Answer]]) -> Answer:
-        pause = _FIRST_PAUSE_SECONDS
-        while True:
-            with suppress(NomadUnavailable):
-                return await self._despite_restart(call)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return await _BACKOFF.retry(partial(self._despite_restart, call), NomadUnavailable)
 
     async def _despite_restart(self, call: Callable[[], Awaitable[Answer]]) -> Answer:
         """A server that restarts has no leader at first, and knows no token until it has one."""
-        for _ in range(_DENIALS if self.has_worked else 0):
-            try:
-                return await _unless_leaderless(call)
-            except NomadRefused as error:
-                if error.status != 403:
-                    raise
-            await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
-        return await _unless_leaderless(call)
+
+        def unless_denied(error: NomadRefused) -> None:
+            if error.status != 403 or not self.has_worked:
+                raise error
+
+        attempt = partial(_unless_leaderless, call)
+        return await _BACKOFF.retry(
+            attempt, NomadRefused, seconds=_RESTART_SECONDS, on_failure=unless_denied
+        )
 
     async def _send(
         self, method: str, path: str, body: object, query: dict[str, str | int], seconds: float

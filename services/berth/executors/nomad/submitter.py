@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from berth.backoff import Backoff
 from berth.client.attempt import Attempt
 from berth.client.backend import Exit
 from berth.executors.nomad.api import Nomad, NomadRefused, NomadUnavailable
@@ -15,8 +16,7 @@ from berth.executors.nomad.settings import NomadSettings
 
 _FALLBACK_MHZ_PER_CPU = 1000
 _REFUSALS = 3
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 3.0
+_BACKOFF = Backoff(0.25, 3.0)
 
 
 class _Registered(Struct):
@@ -65,7 +65,7 @@ class Submitter:
         loop, job_id = asyncio.get_running_loop(), self._names.job_id(attempt)
         job = job_of(attempt, job_id, self._settings.driver, await self._rate())
         is_gang = sum(pods.count for pods in attempt.admission.pod_sets) > 1
-        refusals, pause = 0, _FIRST_PAUSE_SECONDS
+        refusals, pauses = 0, _BACKOFF.pauses()
         deadline = loop.time() + self._settings.place_seconds
         while not await find_job(self._nomad, job_id) and not attempt.stop_reason:
             try:
@@ -84,8 +84,7 @@ class Submitter:
                 refusals += error.status not in (429, 502, 503, 504)
                 if refusals == _REFUSALS and not await find_job(self._nomad, job_id):
                     return Exit("Failed", None, f"Nomad refused its job: {error.text}")
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
         return None
 
     async def _register(self, job: dict[str, Any]) -> _Registered:

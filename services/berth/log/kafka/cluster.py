@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiokafka.errors import for_code
 
+from berth.backoff import Backoff
 from berth.log.base import LogError, LogUnavailable, Partition, Positions
 from berth.log.kafka import failures
 from berth.log.kafka.channel import REQUEST_SECONDS, Address, Channel, parse_servers, show
@@ -39,6 +40,7 @@ _EARLIEST, _LATEST = -2, -1
 _HEAD_START_SECONDS = 0.25
 _OVERDUE_SECONDS = 1.0
 _WATCH_SECONDS = 0.2
+_BACKOFF = Backoff(0.002, 0.3)
 _TURN_SECONDS = 5.0
 
 T = TypeVar("T")
@@ -190,16 +192,13 @@ class Cluster:
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try again for a while, unless the cluster has never answered at all."""
         began = time.monotonic()
-        pause = 0.002
-        while True:
-            try:
-                return await attempt()
-            except LogUnavailable:
-                self._leaders.clear()
-                if not self.brokers or time.monotonic() - began > self.patience:
-                    raise
-            await asyncio.sleep(pause)
-            pause = min(1.5 * pause, 0.2)
+
+        def on_failure(error: LogUnavailable) -> None:
+            self._leaders.clear()
+            if not self.brokers or time.monotonic() - began > self.patience:
+                raise error
+
+        return await _BACKOFF.retry(attempt, LogUnavailable, on_failure=on_failure)
 
     async def describe(
         self, topics: Collection[str] | None, *, with_rights: bool = False

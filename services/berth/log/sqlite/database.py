@@ -4,16 +4,17 @@ import fcntl
 import os
 import sqlite3
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from berth.backoff import Backoff
 from berth.log.base import LogError, LogUnavailable
 from berth.log.sqlite.claim import Claim
 
 APPLICATION_ID = int.from_bytes(b"BRTH")
 FORMAT = 1
+LOCK_BACKOFF = Backoff(0.0002, 0.004)
 LOCK_DEADLINE_SECONDS = 15.0
 _SMALLEST_DATABASE_BYTES = 512
 
@@ -76,10 +77,7 @@ class Database:
             opened.callback(lambda: None if self._lock is None else os.close(self._lock))
             self.execute = self._connection.execute
             try:
-                for last_try in _tries():
-                    with _unless_locked(last_try):
-                        self._prepare()
-                        break
+                _wait_for_lock(self._prepare)
             except _NotALog:
                 claim.file.unlink(missing_ok=True)
                 raise
@@ -97,13 +95,18 @@ class Database:
         # SQLite before 3.51.3 can lose commits if one connection writes while another checkpoints.
         # A checkpoint runs inside a commit, so a lock of our own around it keeps the two apart.
         lock = self._lock = _open_lock(self.path) if self._lock is None else self._lock
+
+        def begin() -> None:
+            with self._explained():
+                _take_lock(self.path, lock)
+                self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self.execute("BEGIN IMMEDIATE")
+
         try:
-            for last_try in _tries() if wait else [True]:
-                with _unless_locked(last_try), self._explained():
-                    _take_lock(self.path, lock)
-                    self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                    self.execute("BEGIN IMMEDIATE")
-                    break
+            if wait:
+                _wait_for_lock(begin)
+            else:
+                begin()
             with self._explained(), self._connection:
                 yield
         finally:
@@ -152,25 +155,8 @@ class Database:
             raise explanation from error
 
 
-def _tries() -> Iterator[bool]:
-    """Paces the wait for a lock. Yields whether this is the last try."""
-    pause, waited = 0.0002, 0.0
-    # Counting pauses, and not the clock, a process that was suspended does not give up on waking.
-    while waited < LOCK_DEADLINE_SECONDS:
-        yield False
-        time.sleep(pause)
-        waited += pause
-        pause = min(pause * 1.3, 0.002 if waited < 1 else 0.02)
-    yield True
-
-
-@contextmanager
-def _unless_locked(last_try: bool) -> Iterator[None]:
-    try:
-        yield
-    except Locked:
-        if last_try:
-            raise
+def _wait_for_lock(take: Callable[[], None]) -> None:
+    LOCK_BACKOFF.retry_blocking(take, Locked, seconds=LOCK_DEADLINE_SECONDS)
 
 
 @contextmanager
@@ -179,12 +165,9 @@ def _claimed(path: Path) -> Iterator[Claim]:
         try:
             claim = Claim(path)
             stack.callback(claim.release)
-            for last_try in _tries():
-                with suppress(BlockingIOError):
-                    claim.take()
-                    break
-                if last_try:
-                    raise _locked(path)
+            LOCK_BACKOFF.retry_blocking(claim.take, BlockingIOError, seconds=LOCK_DEADLINE_SECONDS)
+        except BlockingIOError:
+            raise _locked(path) from None
         except OSError as error:
             raise LogError(
                 f"Cannot open the log {path}: {error.strerror}. Even a reader needs to write "

@@ -13,20 +13,18 @@ from berth.log.base import POLL_BYTES, Partition, Positions, Reader, Record, Spa
 from berth.log.layout import is_followed
 from berth.log.sqlite.bell import Bell
 from berth.log.sqlite.chunks import Chunk, Topic, chunk_after, list_topics
-from berth.log.sqlite.database import LOCK_DEADLINE_SECONDS, Database, Locked
+from berth.log.sqlite.database import LOCK_BACKOFF, LOCK_DEADLINE_SECONDS, Database, Locked
 
 _LOOK_SECONDS = 1.0
 _LOOK_SECONDS_WITHOUT_BELL = 0.02
 
 
 async def current_topics(database: Database, pool: str) -> list[Topic]:
-    pause = 0.01
-    for _ in range(int(LOCK_DEADLINE_SECONDS / pause)):
-        with suppress(Locked), database.reading():
+    async def attempt() -> list[Topic]:
+        with database.reading():
             return list_topics(database, pool)
-        await asyncio.sleep(pause)
-    with database.reading():
-        return list_topics(database, pool)
+
+    return await LOCK_BACKOFF.retry(attempt, Locked, seconds=LOCK_DEADLINE_SECONDS)
 
 
 class _Cursor:

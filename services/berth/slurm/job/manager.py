@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from berth.backoff import Backoff
 from berth.model import channel
 from berth.runtime.clock import wall_clock
 from berth.slurm.endings import PREEMPTIONS
@@ -29,7 +30,7 @@ _LOOPBACK = "127.0.0.1"
 # The job's own programs may take MASTER_PORT, so this is the port that many below it.
 _PORT_OFFSET = 10_000
 _JOIN_SECONDS = 120.0
-_JOIN_AGAIN_SECONDS = 0.05
+_JOIN_AGAIN = Backoff(0.05, 1.0)
 # Whoever asked to be requeued has this long to hear the answer.
 _REQUEUE_SECONDS = 1.0
 # A script has this long to set its trap.
@@ -146,7 +147,7 @@ class _Other(_Manager):
             self._node.signal_tasks(signal.SIGTERM)
 
     async def _reach_first(self) -> Link | None:
-        deadline, pause = time.monotonic() + _JOIN_SECONDS, _JOIN_AGAIN_SECONDS
+        deadline, pauses = time.monotonic() + _JOIN_SECONDS, _JOIN_AGAIN.pauses()
         while not self._stopping.is_set():
             try:
                 return await connect(self._first, self._spec.secret)
@@ -157,7 +158,7 @@ class _Other(_Manager):
                         f"{self._first[0]}, port {self._first[1]}: {error.strerror}. "
                         "Check that agent's --address, and any firewall."
                     ) from None
-            await asyncio.sleep(pause := min(1.0, pause * 1.3))
+            await asyncio.sleep(next(pauses))
         return None
 
     async def _serve(self, link: Link) -> None:
