@@ -8,7 +8,7 @@ A back end plugs in with a subclass of `Contract` that has a `plug` fixture:
             return MyPlug(pool)
 
 `Plug` says what that object does. A back end that keeps its own list subclasses `RemoteContract`,
-which adds the tests of the seat and of work that cannot start. The pool has the one queue `main`,
+which adds the tests of leadership and of work that cannot start. The pool has the one queue `main`,
 with 2 CPUs and plenty of memory. Its flavor, `default`, has no labels. Tests under
 tests/integrations run only with `pytest -m integration`.
 """
@@ -212,7 +212,7 @@ class RemoteContract(Contract):
             assert not (await pool.decided("requeued", id)).get("forced")
         assert await plug.starts("a") == 0
 
-    async def test_a_standby_does_nothing_until_it_has_the_seat(self, pool, plug):
+    async def test_a_standby_does_nothing_until_it_leads(self, pool, plug):
         await pool.configure(plug.settings)
         async with running(plug.serve()) as first:
             a = await plug.submit("a")

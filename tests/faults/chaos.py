@@ -54,12 +54,12 @@ async def until(condition, what, seconds=PATIENCE_SECONDS):
 
 
 def last_led(process):
-    """When a scheduler last said that it leads, or None if it has since lost the seat."""
+    """When a scheduler last said that it leads, or None if it has since lost leadership."""
     since = None
     for line in process.output().splitlines():
         with suppress(ValueError):
             entry = json.loads(line)
-            if entry["message"].startswith(("leading", "lost the seat", "waiting for")):
+            if entry["message"].startswith(("leading", "lost leadership", "waiting for")):
                 since = entry["time"] if entry["message"] == "leading" else None
     return since
 

@@ -17,7 +17,7 @@ from berth.log.provisioning import ROLES
 from tests.faults.virtual_time import virtual_clock
 
 POOL = "pool"
-SEAT_TIMEOUT = 6
+SESSION_TIMEOUT = 6
 TRANSACTION_TIMEOUT = 30
 # As on a cluster that keeps to Kafka's default for what is no input.
 MAX_OUTPUT_BYTES = 1 << 20
@@ -44,7 +44,7 @@ class Cluster:
         self.fault_rate = fault_rate
         self.fencing = fencing
         self.topics = {name: Topic() for name in TOPICS}
-        self.seats = {}
+        self.leaders = {}
         self.down_until = 0
         self.bytes_a_second = math.inf
         self.commit_sizes = []
@@ -128,7 +128,7 @@ class Process:
 
     def is_presumed_dead(self):
         silent = self.dead or now() < self.frozen_until
-        return silent and now() - self.silent_since > SEAT_TIMEOUT
+        return silent and now() - self.silent_since > SESSION_TIMEOUT
 
     async def call(self, weight=1):
         """Half of a round trip."""
@@ -190,12 +190,14 @@ class MemoryLog(Log):
 
     @asynccontextmanager
     async def lead(self, role):
-        seats, writer = self._cluster.seats, MemoryWriter(self._process, role)
+        leaders, writer = self._cluster.leaders, MemoryWriter(self._process, role)
         await self._process.call()
-        while role in seats and not (seats[role].left or seats[role].process.is_presumed_dead()):
+        while role in leaders and not (
+            leaders[role].left or leaders[role].process.is_presumed_dead()
+        ):
             await asyncio.sleep(1)
             await self._process.call(0.2)
-        seats[role], writer.topic_ids = writer, self._cluster.ids(ROLES[role].writes)
+        leaders[role], writer.topic_ids = writer, self._cluster.ids(ROLES[role].writes)
         try:
             await self._process.call()
             yield writer
@@ -225,7 +227,7 @@ class MemoryWriter(Writer):
             raise LogUnavailable("The transaction was aborted.")
         if not self._land(batch):
             cluster.faults["fenced"] += 1
-            raise Fenced("Another writer has the seat.")
+            raise Fenced("Another writer leads.")
         if cluster.strikes("lost answer"):
             raise LogUnavailable("The commit timed out.")
         await self.process.call()
@@ -243,7 +245,7 @@ class MemoryWriter(Writer):
 
     def _land(self, batch):
         cluster = self.process.cluster
-        allowed = cluster.seats[self._role] is self or not cluster.fencing
+        allowed = cluster.leaders[self._role] is self or not cluster.fencing
         allowed &= cluster.ids(self.topic_ids) == self.topic_ids
         if allowed:
             cluster.append(batch, marker=True)

@@ -331,7 +331,7 @@ async def test_a_paused_executor_gives_way_and_undoes_nothing(bus, nomad, berth)
             await pool.send({"type": "workload.cancelled", "id": "c"})
             await pool.decided("evicted", "c")
             first.send_signal(signal.SIGCONT)
-            await eventually(lambda: "lost the seat" in first.output())
+            await eventually(lambda: "lost leadership" in first.output())
             assert [metric(each, "berth_executor_attempts") for each in (first, second)] == [0, 2]
 
             assert await asyncio.to_thread(second.stop) == 0

@@ -1,4 +1,4 @@
-"""A process that, whenever it has the seat, goes on counting from where the log ends."""
+"""A process that, whenever it leads, goes on counting from where the log ends."""
 
 import asyncio
 import sys
@@ -25,7 +25,7 @@ async def main(address, pool, name):
             try:
                 await count(log, name)
             except LogUnavailable as error:
-                print("unseated:", error)
+                print("deposed:", error)
                 await asyncio.sleep(0.1)
 
 

@@ -17,8 +17,8 @@ from tests.support.kafka import Broker
 
 async def leave_hanging(bus, commit):
     """Write to `decisions` and `state` in one transaction, whose marker reaches only the first."""
-    servers, seat = bus.address.removeprefix("kafka://"), f"{bus.pool}.scheduler"
-    async with AIOKafkaProducer(bootstrap_servers=servers, transactional_id=seat) as producer:
+    servers, id = bus.address.removeprefix("kafka://"), f"{bus.pool}.scheduler"
+    async with AIOKafkaProducer(bootstrap_servers=servers, transactional_id=id) as producer:
         await producer.begin_transaction()
         await producer.send_and_wait(f"{bus.pool}.decisions", b"old")
         producer._txn_manager.maybe_add_partition_to_txn = lambda partition: None
@@ -45,8 +45,11 @@ async def test_a_new_leader_ends_it_as_the_coordinator_did_or_refuses_to_guess(t
         async with bus.open() as log:
             await log.ensure_topics()
             await leave_hanging(bus, commit=True)
-            seat = {"bootstrap_servers": broker.address, "transactional_id": "forgotten.scheduler"}
-            async with AIOKafkaProducer(**seat):
+            settings = {
+                "bootstrap_servers": broker.address,
+                "transactional_id": "forgotten.scheduler",
+            }
+            async with AIOKafkaProducer(**settings):
                 pass  # Fencing makes the coordinator forget the outcome.
             with pytest.raises(LogError, match=r"hangs on forgotten\.state-0"):
                 async with log.lead("scheduler"):

@@ -294,7 +294,7 @@ async def test_a_role_can_do_nothing_beyond_its_rights(cluster):
                     await reader.poll(1, 60)
         with pytest.raises(LogError, match=r"to join the group berth\.scheduler"):
             async with log.lead("scheduler"):
-                pytest.fail("A tenant took the scheduler's seat.")
+                pytest.fail("A tenant became the scheduler.")
     async with cluster.login("producer").open() as log:
         with pytest.raises(LogError, match=r"does not allow this user to read berth\.replies\.red"):
             await log.spans("replies.red")
@@ -306,16 +306,16 @@ async def test_a_role_can_do_nothing_beyond_its_rights(cluster):
             await log.ensure_topics(["workloads.green"])
 
 
-async def test_an_executor_may_take_its_own_seats_and_no_other(cluster):
+async def test_an_executor_may_lead_its_own_roles_and_no_other(cluster):
     report = b'{"type": "workload.started", "id": "a", "attempt": 1}'
     async with cluster.login("executor").open() as log:
-        await log.check_seat("executor.nomad.east")
+        await log.check_election("executor.nomad.east")
         async with log.lead("executor.nomad.east") as writer:
             await writer.commit({})
             await log.publish({"reports": [(b"a", report)]})
             assert await log.spans("admissions")
         with pytest.raises(LogError, match=r"to join the group berth\.scheduler"):
-            await log.check_seat("scheduler")
+            await log.check_election("scheduler")
 
 
 async def test_the_kubernetes_executor_may_also_submit_and_read_the_state(cluster):
@@ -326,7 +326,7 @@ async def test_the_kubernetes_executor_may_also_submit_and_read_the_state(cluste
             )
             assert await log.spans("replies") and await log.spans("state")
         with pytest.raises(LogError, match="to join the group"):
-            await log.check_seat("executor.nomad.east")
+            await log.check_election("executor.nomad.east")
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ async def test_a_standby_takes_over_and_a_paused_leader_commits_nothing_more(poo
     await pool.send(submitted("b", 4), report("completed", "a"))
     await pool.wait_for("admitted b")
     first.send_signal(signal.SIGCONT)
-    await printed(first, "lost the seat")
+    await printed(first, "lost leadership")
 
     second.kill()
     await pool.send(submitted("c", 4), report("completed", "b"))

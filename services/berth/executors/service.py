@@ -1,4 +1,4 @@
-"""The executor service: stand for the seat, drive a back end while it lasts, and stand again."""
+"""The executor service: wait to be elected, drive a back end as leader, and wait again."""
 
 import asyncio
 from abc import abstractmethod
@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge
 from berth.client.backend import Backend
 from berth.client.executor import Executor
 from berth.client.transport import BusTransport
-from berth.executors.seat import Seat
+from berth.executors.leadership import Leadership
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus
 from berth.log.base import Fenced, Log
@@ -23,15 +23,15 @@ from berth.runtime.retry import ride_out_outages
 from berth.runtime.tasks import run_together
 from berth.wire.codec import encode
 
-# A free seat is taken sooner than this, so whoever waits for longer is a standby.
+# With no leader, an election takes less than this, so whoever waits for longer is a standby.
 _STANDBY_AFTER_SECONDS = 5.0
 
 
 class Term(NamedTuple):
-    """What a back end has for as long as its executor holds the seat."""
+    """What a back end has for as long as its executor leads."""
 
     log: Log
-    seat: Seat
+    leadership: Leadership
     settings: ExecutorSettings
     context: Context
 
@@ -62,23 +62,27 @@ async def serve(
         async with open_backend(term) as backend:
             executor = metrics.executor = Executor(backend, queues=settings.queues)
             try:
-                await run_together(backend.run(), executor.run(_SeatedTransport(term, metrics)))
+                await run_together(backend.run(), executor.run(_LeaderTransport(term, metrics)))
             finally:
                 metrics.executor = None
 
     async def stand(log: Log, connected: Callable[[], None]) -> None:
-        await log.check_seat(role)
+        await log.check_election(role)
         connected()
         async with AsyncExitStack() as stack:
             notice = asyncio.get_running_loop().call_later(
-                _STANDBY_AFTER_SECONDS, context.logger.info, "standing by until the seat is free"
+                _STANDBY_AFTER_SECONDS,
+                context.logger.info,
+                "standing by while another executor leads",
             )
             try:
-                seat = Seat(await stack.enter_async_context(log.lead(role)), context.uptime)
+                leadership = Leadership(
+                    await stack.enter_async_context(log.lead(role)), context.uptime
+                )
             finally:
                 notice.cancel()
-            context.logger.info("took the seat", seat=role)
-            await run_together(seat.keep(), act(Term(log, seat, settings, context)))
+            context.logger.info("leading", role=role)
+            await run_together(leadership.keep(), act(Term(log, leadership, settings, context)))
 
     async def attempt(connected: Callable[[], None]) -> None:
         while True:
@@ -86,7 +90,7 @@ async def serve(
                 async with bus.open() as log:
                     await stand(log, connected)
             except Fenced:
-                context.logger.warning("lost the seat, and stands for it again")
+                context.logger.warning("lost leadership, and stands by")
 
     await ride_out_outages(context, attempt)
 
@@ -96,7 +100,7 @@ class _Metrics:
         self.executor: Executor | None = None
         registry = context.registry
         Gauge(
-            "berth_executor_active", "1 while this executor holds its seat.", registry=registry
+            "berth_executor_active", "1 while this executor leads.", registry=registry
         ).set_function(lambda: self.executor is not None)
         Gauge(
             "berth_executor_attempts", "Its attempts that hold resources.", registry=registry
@@ -109,15 +113,15 @@ class _Metrics:
         }
 
 
-class _SeatedTransport(BusTransport):
+class _LeaderTransport(BusTransport):
     def __init__(self, term: Term, metrics: _Metrics) -> None:
         super().__init__(term.log)
-        self._seat = term.seat
+        self._leadership = term.leadership
         self._metrics = metrics
 
     async def report(self, reports: Sequence[Report]) -> None:
         # A deposed executor would call work stopped that only its successor knows of.
-        self._seat.check()
+        self._leadership.check()
         await super().report(reports)
         for report in reports:
             self._metrics.reports[type(report)].inc()

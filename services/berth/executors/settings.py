@@ -16,7 +16,7 @@ DEFAULT_PLACE_SECONDS = 300
 
 class ExecutorSettings(NamedTuple):
     kind: str
-    # Executors of one kind and name share a seat, and know each other's work as their own.
+    # Executors of one kind and name elect one leader, and know each other's work as their own.
     name: str = "default"
     queues: tuple[str, ...] | None = None
     # For a pool that places work: the static node that stands for the cluster.

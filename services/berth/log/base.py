@@ -41,7 +41,7 @@ class LogUnavailable(BerthError):
 
 
 class Fenced(LogUnavailable):
-    """This writer has lost its seat and can commit nothing more."""
+    """This writer no longer leads, and can commit nothing more."""
 
 
 class WithHeaders:
@@ -185,8 +185,8 @@ class Log(ABC):
         """Create those that are missing, if we may. Returns those that we cannot write, and why."""
         return {}
 
-    async def check_seat(self, role: str) -> None:
-        """Raise `LogUnavailable` if the log answers, but could give the seat to nobody."""
+    async def check_election(self, role: str) -> None:
+        """Raise `LogUnavailable` if the log answers, but could elect nobody."""
         return
 
     async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
@@ -198,7 +198,7 @@ class Log(ABC):
 
     @abstractmethod
     async def publish(self, batch: Batch) -> None:
-        """Append outside any seat, and return once it is durable. Missing topics are created."""
+        """Append, whoever leads, and return once it is durable. Missing topics are created."""
 
     async def publish_repeatable(self, batch: Batch) -> None:
         """As `publish`, for what its sender repeats until it is answered.
@@ -229,7 +229,7 @@ class Log(ABC):
 
     @abstractmethod
     def lead(self, role: str) -> AbstractAsyncContextManager[Writer]:
-        """Wait for the seat of `role`, then fence whoever had it.
+        """Wait to be elected the leader of `role`, then fence the last one.
 
         On entry, all that the earlier writer will ever commit can be read.
         """

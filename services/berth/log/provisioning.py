@@ -102,11 +102,11 @@ def _suffices(found: str, needed: str) -> bool:
 class Role(NamedTuple):
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
-    has_seat: bool = False
+    has_leader: bool = False
     # For consumers that divide a topic's partitions among them.
     has_group: bool = False
-    # For executors: it may take every seat that starts so.
-    seat_prefix: str | None = None
+    # For executors: it may lead every role that starts so.
+    leader_prefix: str | None = None
 
 
 _VIEWS = (topics.STATE, topics.DECISIONS, topics.QUEUES, topics.ROUNDS)
@@ -136,12 +136,12 @@ ROLES = {
             topics.STATE,
             topics.JOURNAL,
         ),
-        has_seat=True,
+        has_leader=True,
     ),
     "recorder": Role(
         reads=(topics.DECISIONS, topics.STATE, topics.RECORDER_STATE),
         writes=(topics.SUMMARIES, topics.RECORDER_STATE, topics.INVALID),
-        has_seat=True,
+        has_leader=True,
     ),
     "operator": Role(
         reads=(*_VIEWS, topics.JOURNAL, topics.INVALID, topics.REPLIES, topics.TOKENS),
@@ -164,13 +164,15 @@ ROLES = {
         reads=(topics.DECISIONS, topics.REPLIES, topics.WORKLOADS), writes=(topics.WORKLOADS,)
     ),
     "downstream": Role(reads=(*_WORK, topics.REPLIES), writes=(topics.REPORTS,), has_group=True),
-    # `berth executor`. Each kind and name has a seat of its own.
-    EXECUTOR: Role(reads=_WORK, writes=(topics.NODES, topics.REPORTS), seat_prefix=f"{EXECUTOR}."),
+    # `berth executor`. Each kind and name has a leader of its own.
+    EXECUTOR: Role(
+        reads=_WORK, writes=(topics.NODES, topics.REPORTS), leader_prefix=f"{EXECUTOR}."
+    ),
     # This one also submits Jobs, and says on them why they wait.
     "kubernetes": Role(
         reads=(topics.ADMISSIONS, topics.REPLIES, topics.STATE),
         writes=(topics.NODES, topics.REPORTS, topics.WORKLOADS),
-        seat_prefix=f"{EXECUTOR}.kubernetes.",
+        leader_prefix=f"{EXECUTOR}.kubernetes.",
     ),
     "agent": Role(writes=(topics.NODES,)),
     "agent-run": Role(
@@ -196,7 +198,7 @@ class Acl(Struct, frozen=True, tag="acl", rename="camel"):
     operations: list[str]
 
 
-def seat_name(pool: str, role: str) -> str:
+def leader_id(pool: str, role: str) -> str:
     """The name of both the group that elects a role's leader and its transactional id."""
     return f"{pool}.{role}"
 
@@ -205,8 +207,8 @@ def executor_role(kind: str, name: str) -> str:
     return f"{EXECUTOR}.{kind}.{name}"
 
 
-def written_in_seat(role: str) -> Sequence[str]:
-    """An executor's seat only elects. A transaction that it left open would stall all reports."""
+def written_by_leader(role: str) -> Sequence[str]:
+    """An executor only elects. A transaction that it left open would stall all reports."""
     return () if role.startswith(f"{EXECUTOR}.") else ROLES[role].writes
 
 
@@ -223,15 +225,15 @@ def least_acls(pool: str, tenants: Sequence[str]) -> Iterator[Acl]:
                 "Read": topic in role.reads,
                 "Write": topic in role.writes,
                 # So that a service can warn of settings that would lose data.
-                "DescribeConfigs": role.has_seat,
+                "DescribeConfigs": role.has_leader,
             }
             operations = [operation for operation, needed in granted.items() if needed]
             pattern: Pattern = "prefixed" if topic in _PREFIXES else "literal"
             yield Acl(name, principal, "topic", f"{pool}.{topic}", pattern, operations)
         if role.has_group:
             yield Acl(name, principal, "group", f"{pool}.{name}", "literal", ["Read"])
-        if role.has_seat or role.seat_prefix:
-            seat = seat_name(pool, role.seat_prefix or name)
-            pattern = "literal" if role.has_seat else "prefixed"
-            yield Acl(name, principal, "group", seat, pattern, ["Read"])
-            yield Acl(name, principal, "transactional-id", seat, pattern, ["Write"])
+        if role.has_leader or role.leader_prefix:
+            id = leader_id(pool, role.leader_prefix or name)
+            pattern = "literal" if role.has_leader else "prefixed"
+            yield Acl(name, principal, "group", id, pattern, ["Read"])
+            yield Acl(name, principal, "transactional-id", id, pattern, ["Write"])

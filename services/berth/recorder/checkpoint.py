@@ -47,7 +47,7 @@ class Head(Versioned):
 
 
 class Checkpoint:
-    """Turns a fold into the messages of successive commits. Only the seat's holder may use it."""
+    """Turns a fold into the messages of successive commits. Only the leader may use it."""
 
     def __init__(self, log: Log, snapshot_floor_bytes: int) -> None:
         self._log = log

@@ -79,7 +79,7 @@ class RecorderMetrics(Collector):
             self._consumed.labels(topics.DECISIONS, kind).inc(count)
 
     def collect(self) -> Iterator[Metric]:
-        """What only the holder of the seat knows."""
+        """What only the leader knows."""
         if self._reader is None:
             return
         yield GaugeMetricFamily("berth_decision_seq", "The last seq written or folded.", self._seq)

@@ -21,7 +21,7 @@ from berth.runtime.retry import ride_out_outages
 from berth.summary.fold import Fold
 from berth.wire.events import InvalidEvent, InvalidNotice
 
-SEAT = "recorder"
+ROLE = "recorder"
 
 _BATCH_LIMIT = 5000
 # Waking for every small commit would take processor time from the scheduler, for no gain.
@@ -42,16 +42,16 @@ async def serve(bus: Bus, settings: RecorderSettings, context: Context) -> None:
         async with bus.open() as log:
             for warning in await log.ensure_topics():
                 warn_once(warning)
-            await log.check_seat(SEAT)
+            await log.check_election(ROLE)
             connected()
-            async with log.lead(SEAT) as writer:
+            async with log.lead(ROLE) as writer:
                 await _Term(log, writer, settings, context, metrics).run()
 
     await ride_out_outages(context, stand)
 
 
 class _Term:
-    """One term in the seat. After a failed commit its memory is ahead of the log, so it ends."""
+    """One term as leader. After a failed commit its memory is ahead of the log, so it ends."""
 
     def __init__(
         self,

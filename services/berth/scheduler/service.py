@@ -1,4 +1,4 @@
-"""Stand for the seat, lead while it lasts, and stand again."""
+"""Wait to be elected, lead while that lasts, and wait again."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -19,7 +19,7 @@ __all__ = ["SchedulerSettings", "serve"]
 
 ROLE = "scheduler"
 
-# A free seat is taken sooner than this, so whoever waits for longer is a standby.
+# With no leader, an election takes less than this, so whoever waits for longer is a standby.
 _STANDBY_AFTER_SECONDS = 5.0
 _FOLLOW_AGAIN_SECONDS = 1.0
 
@@ -46,11 +46,11 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
                         if warning not in warned:
                             warned.add(warning)
                             context.logger.warning(warning)
-                    await log.check_seat(ROLE)
+                    await log.check_election(ROLE)
                     await stand(log, connected)
             except Fenced:
                 context.ready = False
-                context.logger.warning("lost the seat, and stands for it again")
+                context.logger.warning("lost leadership, and stands by")
 
     await ride_out_outages(context, attempt)
 
@@ -84,7 +84,7 @@ async def _standing_by(
         await asyncio.sleep(_STANDBY_AFTER_SECONDS)
         await has_read.wait()
         connected()
-        context.logger.info("standing by until the scheduler's seat is free")
+        context.logger.info("standing by while another scheduler leads")
 
     tasks = [asyncio.create_task(follow()), asyncio.create_task(announce())]
     try:

@@ -42,7 +42,7 @@ async def _build_at_once(facts: list[Facts]) -> Engine:
 
 
 class Follower:
-    """A copy of a pool's state. It takes no seat, so a scheduler may be running.
+    """A copy of a pool's state. It joins no election, so a scheduler may be running.
 
     Its calls may be cancelled, or fail in an outage: the next goes on from where it was.
     `engine` may then be another object, as a follower that fell far behind loads the state afresh.

@@ -149,7 +149,7 @@ async def verify_history(
 ) -> Verification:
     """Confirm each decision byte for byte, from the journal's oldest snapshot to its end.
 
-    It takes no seat, so a scheduler may be running. `on_progress` gets the count so far.
+    It joins no election, so a scheduler may be running. `on_progress` gets the count so far.
     """
     head, journal_spans = await find_head(log), await log.spans(topics.JOURNAL)
     async with log.follow([topics.DECISIONS]) as reader, aclosing(read_journal(log)) as journal:

@@ -124,9 +124,7 @@ async def test_kueues_example_borrows_and_is_reclaimed_through_kills(
     assert len(lives) >= 4
 
 
-async def test_a_paused_executor_does_nothing_once_another_has_its_seat(
-    berth, kafka_bus, lab, proxy
-):
+async def test_a_paused_executor_does_nothing_once_another_leads(berth, kafka_bus, lab, proxy):
     async with ScheduledPool.on(kafka_bus) as pool:
         lab.pool = pool
         pool.start()
@@ -139,7 +137,7 @@ async def test_a_paused_executor_does_nothing_once_another_has_its_seat(
 
         writes = sum(seen.method != "GET" for seen in proxy.seen)
         first.send_signal(signal.SIGCONT)
-        await eventually(lambda: "lost the seat" in first.output())
+        await eventually(lambda: "lost leadership" in first.output())
         assert sum(seen.method != "GET" for seen in proxy.seen) == writes
         assert await asyncio.to_thread(second.stop) == 0
         await lab.finish("a"), await lab.finish("b")

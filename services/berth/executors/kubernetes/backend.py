@@ -54,7 +54,7 @@ def opener(settings: KubernetesSettings) -> OpenBackend:
     async def open_backend(term: Term) -> AsyncIterator[RemoteBackend]:
         credentials = Credentials(settings.kubeconfig, settings.context)
         await credentials.load()
-        api = Api(credentials, term.context, settings.requests_per_second, term.seat.check)
+        api = Api(credentials, term.context, settings.requests_per_second, term.leadership.check)
         async with aclosing(api):
             yield KubernetesBackend(api, Pool(term, follower), settings, term)
 

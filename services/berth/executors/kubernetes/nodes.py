@@ -78,7 +78,7 @@ class Nodes:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _publish(self, events: list[NodeStats | NodeRemoved]) -> None:
-        self._term.seat.check()
+        self._term.leadership.check()
         await self._term.log.publish({NODES: [(e.node.encode(), encode(e)) for e in events]})
 
     def _news_of(self, name: str) -> NodeStats | NodeRemoved | None:

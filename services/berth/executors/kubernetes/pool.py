@@ -126,7 +126,7 @@ class Pool:
             unanswered = [each for each in unanswered if not self._settle(*each)]
 
     async def _publish(self, batch: list[_Asked]) -> list[Receipt]:
-        self._term.seat.check()
+        self._term.leadership.check()
         receipts = await self._requester.ask([_request(event) for event, _ in batch])
         if not receipts[0].answer and not receipts[0].is_readable:
             raise BerthError(

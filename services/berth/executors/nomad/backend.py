@@ -33,7 +33,7 @@ _Jobs, _Allocations, _Evaluations = list[JobStub], list[Allocation], list[Placin
 async def open_nomad(
     endpoint: Endpoint, settings: NomadSettings, term: Term
 ) -> AsyncIterator["NomadBackend"]:
-    async with Nomad(endpoint, term.seat.check) as nomad:
+    async with Nomad(endpoint, term.leadership.check) as nomad:
         term.context.logger.info("running jobs on Nomad", url=endpoint.url, **endpoint.scope)
         yield NomadBackend(nomad, settings, term)
 

@@ -75,7 +75,7 @@ class Cluster:
         self.brokers: dict[int, Address] = {}
         self.controller: Address | None = None
         self.can_fail_over = False
-        # Why the seat that this process holds is of no use any more.
+        # Why this process can lead no longer.
         self.outage: failures.Failure | None = None
         # What this process has committed: the broker marks it as such only after it has answered.
         self.committed: Positions = {}
@@ -238,13 +238,13 @@ class Cluster:
         self.check(found.error_code, doing)
         return found.host, found.port
 
-    async def transaction_state(self, seat: str, doing: str) -> str:
-        """Of the seat's last transaction. Empty if there was none, or Kafka is too old to say."""
-        coordinator = self._coordinators.pop(seat, None)
-        coordinator = coordinator or await self.coordinator(TRANSACTION, seat, doing)
-        error, state = transaction_in(await self.send(coordinator, transaction_request(seat)))
+    async def transaction_state(self, id: str, doing: str) -> str:
+        """Of its last transaction. Empty if there was none, or Kafka is too old to say."""
+        coordinator = self._coordinators.pop(id, None)
+        coordinator = coordinator or await self.coordinator(TRANSACTION, id, doing)
+        error, state = transaction_in(await self.send(coordinator, transaction_request(id)))
         self.check(0 if error == _UNKNOWN_TRANSACTION else error, doing)
-        self._coordinators[seat] = coordinator
+        self._coordinators[id] = coordinator
         return state
 
     async def starts(self, partitions: Collection[Partition]) -> Positions:

@@ -1,7 +1,7 @@
 """Chooses who should lead, through a Kafka group. Only the producer's fencing makes that safe.
 
-Each member says, when it joins, in which generation it won the seat, if it has it. The member
-that assigns leaves the seat where it is, so a newcomer never takes it from a live leader.
+Each member says, when it joins, in which generation it won, if it leads. The member
+that assigns chooses that one again, so a newcomer never displaces a live leader.
 """
 
 import asyncio
@@ -30,11 +30,12 @@ _HEARTBEAT_SECONDS = 0.3
 _LEAVE_SECONDS = 2.0
 _LONE_BROKER_SECONDS = 1.5
 _PROTOCOL_TYPE, _PROTOCOL = "berth", "seat-v1"
-_SEAT = b"seat"
+# What the winner is assigned. Older members know this and the protocol by these very names.
+_LEADER = b"seat"
 
 
 class Candidate:
-    """Runs on a thread of its own, so that a step which keeps the event loop loses no seat."""
+    """Has a thread of its own, to send heartbeats even while a step keeps the event loop."""
 
     def __init__(self, cluster: Cluster, group: str) -> None:
         self._member = _Member(cluster.copy(), group)
@@ -42,10 +43,10 @@ class Candidate:
         self._task = self._loop.create_task(self._member.take_part())
         self._ended: Future[None] = Future()
         self._ended.set_running_or_notify_cancel()
-        threading.Thread(target=self._run, name="berth-seat", daemon=True).start()
+        threading.Thread(target=self._run, name="berth-leadership", daemon=True).start()
 
     @property
-    def is_seated(self) -> bool:
+    def is_leader(self) -> bool:
         return not self._task.done()
 
     async def win(self) -> None:
@@ -84,7 +85,7 @@ class _Member:
         self._is_deposed = False
 
     async def take_part(self) -> None:
-        """Returns once the seat has been won and lost."""
+        """Returns once leadership has been won and lost."""
         await self._cluster.describe([])
         failing_since = None
         while not self._is_deposed:
@@ -109,7 +110,7 @@ class _Member:
         channel = self._cluster.channel
         # On a new connection, in case a join is still waiting on the old one.
         channel.close()
-        with suppress(Exception):  # Failing this, the seat is free when the session runs out.
+        with suppress(Exception):  # Failing this, another leads when the session runs out.
             async with asyncio.timeout(_LEAVE_SECONDS):
                 if self._id:
                     await self._send(LeaveGroupRequest(self._group, self._id))
@@ -136,7 +137,7 @@ class _Member:
         assignments = []
         if joined.leader_id == self._id:
             _, chosen = max((member[-1], member[0]) for member in joined.members)
-            assignments = [(id, _SEAT if id == chosen else b"") for id, *_ in joined.members]
+            assignments = [(id, _LEADER if id == chosen else b"") for id, *_ in joined.members]
         synced = await self._send(
             SyncGroupRequest(self._group, joined.generation_id, self._id, None, assignments),
             seconds,
@@ -144,7 +145,7 @@ class _Member:
         if not self._accept(synced.error_code):
             return
         self._generation = joined.generation_id
-        if synced.member_assignment != _SEAT:
+        if synced.member_assignment != _LEADER:
             self._is_deposed = self._won_in is not None
         elif self._won_in is None:
             self._won_in = joined.generation_id

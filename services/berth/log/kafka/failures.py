@@ -96,7 +96,7 @@ def of_request(servers: str, doing: str, error: BaseException) -> Failure:
     return LogUnavailable(f"Kafka at {servers} could not {doing}: {why}.")
 
 
-def of_deletion(names: list[str], *, seated: bool) -> LogUnavailable:
+def of_deletion(names: list[str], *, is_leader: bool) -> LogUnavailable:
     """A leader has lost what it wrote there, so it must not go on as if it had not."""
     message = f"Kafka no longer has what was written to {', '.join(names)}: was it deleted?"
-    return Fenced(message) if seated else LogUnavailable(message)
+    return Fenced(message) if is_leader else LogUnavailable(message)

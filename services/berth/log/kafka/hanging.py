@@ -25,10 +25,10 @@ _ABORTED = ("Ongoing", "PrepareEpochFence", "PrepareAbort", "CompleteAbort")
 _SECOND_LOOK_SECONDS = 0.2
 
 
-async def last_was_committed(cluster: Cluster, seat: str) -> bool | None:
-    """How the seat's last transaction ends, if that is known. Ask before fencing erases it."""
-    doing = f"use the transactional id {seat}"
-    state = await cluster.patiently(partial(cluster.transaction_state, seat, doing))
+async def last_was_committed(cluster: Cluster, transactional_id: str) -> bool | None:
+    """How the id's last transaction ends, if that is known. Ask before fencing erases it."""
+    doing = f"use the transactional id {transactional_id}"
+    state = await cluster.patiently(partial(cluster.transaction_state, transactional_id, doing))
     return None if state not in _COMMITTED + _ABORTED else state in _COMMITTED
 
 
@@ -45,7 +45,7 @@ async def find_hanging(cluster: Cluster, written_to: Positions) -> list[Partitio
 
 
 async def end_hanging(
-    cluster: Cluster, seat: str, partitions: list[Partition], commit: bool
+    cluster: Cluster, transactional_id: str, partitions: list[Partition], commit: bool
 ) -> None:
     """An empty transaction's markers also end what an earlier writer left open.
 
@@ -55,7 +55,7 @@ async def end_hanging(
 
     async def ask(request: Any) -> Any:
         async def attempt() -> Any:
-            coordinator = await cluster.coordinator(TRANSACTION, seat, doing)
+            coordinator = await cluster.coordinator(TRANSACTION, transactional_id, doing)
             response = await cluster.send(coordinator, request)
             cluster.check(getattr(response, "error_code", 0), doing)
             for _, answers in getattr(response, "errors", ()):
@@ -65,8 +65,8 @@ async def end_hanging(
 
         return await cluster.patiently(attempt)
 
-    given = await ask(InitProducerIdRequest(seat, TRANSACTION_TIMEOUT_MS))
-    writer = seat, given.producer_id, given.producer_epoch
+    given = await ask(InitProducerIdRequest(transactional_id, TRANSACTION_TIMEOUT_MS))
+    writer = transactional_id, given.producer_id, given.producer_epoch
     numbers: dict[str, list[int]] = {}
     for topic, number in partitions:
         numbers.setdefault(cluster.full_name(topic), []).append(number)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from berth.log.base import Batch, Log, LogError, Partition, Positions, Reader, Span, Writer
-from berth.log.kafka import admin, seat
+from berth.log.kafka import admin, writer
 from berth.log.kafka.cluster import Cluster, TopicInfo
 from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
@@ -45,8 +45,8 @@ class KafkaLog(Log):
     async def unwritable(self, topics: Sequence[str]) -> dict[str, str]:
         return await admin.unwritable(self._cluster, topics)
 
-    async def check_seat(self, role: str) -> None:
-        await seat.check(self._cluster, role)
+    async def check_election(self, role: str) -> None:
+        await writer.check_election(self._cluster, role)
 
     async def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
         return {topic: info.id for topic, info in (await self._describe(topics)).items() if info.id}
@@ -86,7 +86,7 @@ class KafkaLog(Log):
             await reader.close()
 
     def lead(self, role: str) -> AbstractAsyncContextManager[Writer]:
-        return seat.lead(self._cluster, role)
+        return writer.lead(self._cluster, role)
 
     async def _describe(self, topics: Sequence[str]) -> dict[str, TopicInfo]:
         return await self._cluster.patiently(partial(self._cluster.describe, topics))

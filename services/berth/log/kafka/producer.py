@@ -42,7 +42,7 @@ from berth.log.provisioning import ENOUGH_MESSAGE_BYTES
 TRANSACTION_TIMEOUT_MS = 60_000
 # With no batch acknowledged. A coordinator waits 30 s for a frozen broker by default, and a leader
 # gains nothing by giving up meanwhile, since its successor would have to wait too.
-_PROGRESS_SECONDS, _SEATED_PROGRESS_SECONDS = FAILOVER_SECONDS, 45.0
+_PROGRESS_SECONDS, _LEADER_PROGRESS_SECONDS = FAILOVER_SECONDS, 45.0
 # Under a broker's default limit for a batch, in case someone else created the topic.
 _BATCH_BYTES = 900 << 10
 # A broker drops a connection that sends a request of 100 MiB, and a request spans topics.
@@ -69,8 +69,8 @@ class Producer:
 
     async def start(self) -> None:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
-        seat = self._transactional_id
-        doing = f"use the transactional id {seat}" if seat else "write any topic"
+        id = self._transactional_id
+        doing = f"use the transactional id {id}" if id else "write any topic"
         async with self._last_if_it_fails():
             # aiokafka does not say why it could not connect, so our own connection goes first.
             await self._cluster.describe([])
@@ -88,7 +88,7 @@ class Producer:
     def check_topics(self, topics: Collection[str], found: dict[str, TopicInfo]) -> None:
         """Fail if any of `topics` that we have known is gone from `found`, or is another one."""
         if deleted := list(map(self._cluster.full_name, _deleted(self.topic_ids, topics, found))):
-            self.fail(failures.of_deletion(deleted, seated=bool(self._transactional_id)))
+            self.fail(failures.of_deletion(deleted, is_leader=bool(self._transactional_id)))
 
     def fail(self, failure: failures.Failure) -> None:
         """The write under way raises it, or else the next."""
@@ -98,7 +98,7 @@ class Producer:
 
     async def write(self, batch: Batch) -> None:
         if self.is_spent:
-            raise Fenced("This writer gave up its seat after an error.")
+            raise Fenced("This writer gave up leadership after an error.")
         batch = {topic: messages for topic, messages in batch.items() if messages}
         if not batch:
             return
@@ -219,18 +219,18 @@ class _Client:
         if topics := first and first & {topic for (topic, _), end in self.ends.items() if end}:
             found = await self._cluster.patiently(partial(self._cluster.describe, topics))
             if deleted := _deleted(self.topic_ids, topics, found):
-                raise failures.of_deletion(list(map(self._full_name, deleted)), seated=True)
+                raise failures.of_deletion(list(map(self._full_name, deleted)), is_leader=True)
 
     @property
     def _patience(self) -> float:
-        is_seated = self._transactional_id and self._tasks
-        outlasts_a_broker = is_seated and self._cluster.can_fail_over
-        return _SEATED_PROGRESS_SECONDS if outlasts_a_broker else _PROGRESS_SECONDS
+        is_leader = self._transactional_id and self._tasks
+        outlasts_a_broker = is_leader and self._cluster.can_fail_over
+        return _LEADER_PROGRESS_SECONDS if outlasts_a_broker else _PROGRESS_SECONDS
 
-    async def _await_markers(self, seat: str) -> None:
+    async def _await_markers(self, id: str) -> None:
         async def ask() -> None:
             with suppress(LogError, LogUnavailable):  # It only saves time.
-                while await self._cluster.transaction_state(seat, "commit") == "PrepareCommit":
+                while await self._cluster.transaction_state(id, "commit") == "PrepareCommit":
                     await asyncio.sleep(0.001)
 
         left = self._last_end + _TURNED_AWAY_SECONDS - time.monotonic()
@@ -303,7 +303,7 @@ class _Client:
             for partition, count, delivery in sent:
                 offset = (await delivery).offset
                 if 0 <= offset < self.ends.get(partition, 0):
-                    raise failures.of_deletion([self._full_name(partition[0])], seated=True)
+                    raise failures.of_deletion([self._full_name(partition[0])], is_leader=True)
                 ends[partition] = offset + count
                 extend_deadline()
             sent.clear()

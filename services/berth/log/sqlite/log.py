@@ -77,7 +77,7 @@ class SqliteLog(Log):
         await self._reading()  # A file that is no log is refused here, before a process starts.
         writer = SqliteWriter(self._path, self.pool, role)
         try:
-            await writer.take_seat()
+            await writer.acquire_lease()
             yield writer
         finally:
             await writer.leave()

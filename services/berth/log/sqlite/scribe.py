@@ -3,7 +3,7 @@
 A process that is suspended inside a transaction keeps SQLite's one write lock, and then no
 standby could take over. So a leader never takes the lock. It hands each whole batch to this
 process, which has a session of its own, and finishes the transaction whatever befalls its
-parent. When the parent leaves or dies, the scribe frees the seat and exits.
+parent. When the parent leaves or dies, the scribe frees the lease and exits.
 """
 
 import os
@@ -24,7 +24,7 @@ from berth.log.sqlite.database import Database, Locked
 from berth.log.sqlite.trimming import trim
 from berth.model.errors import BerthError
 
-# A holder that has not beaten for this long, by the standby's own watch, loses its seat.
+# A holder that has not beaten for this long, by the standby's own watch, loses its lease.
 LEASE_SECONDS = 5.0
 _TRIM_EVERY_SECONDS = 10.0
 _TRIM_SLICE_SECONDS = 0.002
@@ -36,7 +36,7 @@ class Scribe:
         self._pool = pool
         self._role = role
         self._name = f"{os.getppid()}-{os.urandom(8).hex()}"
-        self._seated = False
+        self._is_leader = False
         self._last_seen: object = None
         self._seen_at = 0.0
         self._written: set[str] = set()
@@ -48,7 +48,7 @@ class Scribe:
         return self._trimming is not None
 
     def stand(self) -> bool:
-        """Take the seat if it is free, or if its holder has fallen silent."""
+        """Take the lease if it is free, or if its holder has fallen silent."""
         try:
             with self._database.reading():
                 seen = self._holder()
@@ -64,19 +64,19 @@ class Scribe:
             self._database.execute(
                 "REPLACE INTO seats VALUES (?, ?, ?, 0)", (self._pool, self._role, self._name)
             )
-        self._seated = True
+        self._is_leader = True
         return True
 
     def commit(self, packed: Packed) -> None:
-        """Append if the seat is still ours. Every commit, even an empty one, is a beat."""
+        """Append if the lease is still ours. Every commit, even an empty one, is a beat."""
         with self._database.writing(durable=bool(packed)):
-            self._seated = (
+            self._is_leader = (
                 self._database.execute(
                     "UPDATE seats SET beats = beats + 1 WHERE holder = ?", (self._name,)
                 ).rowcount
                 > 0
             )
-            if not self._seated:
+            if not self._is_leader:
                 raise Fenced(f"Another {self._role} has taken over the pool {self._pool}.")
             append(self._database, self._pool, packed)
         if packed:
@@ -85,7 +85,7 @@ class Scribe:
 
     def tidy(self) -> None:
         """Do a slice of trimming, if any is due."""
-        if not self._seated:
+        if not self._is_leader:
             self._trimming = None
             return
         now = time.monotonic()
@@ -102,7 +102,7 @@ class Scribe:
         self._trimming = None
 
     def leave(self) -> None:
-        if self._seated:
+        if self._is_leader:
             with suppress(BerthError), self._database.writing(durable=False):
                 self._database.execute("DELETE FROM seats WHERE holder = ?", (self._name,))
         self._database.close()
@@ -114,7 +114,7 @@ class Scribe:
 
 
 def serve(parent: socket.socket, scribe: Scribe) -> None:
-    """Answer one request at a time: None to stand for the seat, or a batch to commit."""
+    """Answer one request at a time: None to ask for the lease, or a batch to commit."""
     requests = parent.makefile("rb")
     incoming = select.poll()
     incoming.register(parent, select.POLLIN)

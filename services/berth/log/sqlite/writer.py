@@ -40,15 +40,15 @@ class SqliteWriter(Writer):
         self._turn = threading.Lock()
         self._spent = threading.Event()
 
-    async def take_seat(self) -> None:
+    async def acquire_lease(self) -> None:
         while not await asyncio.to_thread(self._ask, None):
             await asyncio.sleep(_STAND_SECONDS)
-        # On a thread, so that a long recovery, which keeps the event loop, does not lose the seat.
-        threading.Thread(target=self._beat, name="berth-seat", daemon=True).start()
+        # On a thread, so that a long recovery, which keeps the event loop, does not lose the lease.
+        threading.Thread(target=self._beat, name="berth-leadership", daemon=True).start()
 
     async def commit(self, batch: Batch) -> None:
         if self._spent.is_set():
-            raise Fenced("This writer gave up its seat after an error.")
+            raise Fenced("This writer gave up leadership after an error.")
         try:
             packed = pack(batch)
             size = sum(len(chunk) for chunks in packed.values() for _, chunk in chunks)

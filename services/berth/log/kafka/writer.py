@@ -1,4 +1,4 @@
-"""From standing for a role's seat to writing in it, for as long as the cluster allows."""
+"""A role's leader: it wins the election, fences its predecessor, and writes while it can."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from berth.log.kafka import admin, hanging
 from berth.log.kafka.cluster import GROUP, Cluster, TopicInfo, abandon
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
-from berth.log.provisioning import seat_name, written_in_seat
+from berth.log.provisioning import leader_id, written_by_leader
 from berth.model.topics import REPLIES_PREFIX, replies_topic, tenant_of
 
 _SETTLE_SECONDS = 1.0
@@ -25,7 +25,7 @@ class KafkaWriter(Writer):
         self._deposed = deposed
 
     async def commit(self, batch: Batch) -> None:
-        if not self._candidate.is_seated:
+        if not self._candidate.is_leader:
             raise Fenced(self._deposed)
         await self._producer.write(batch)
 
@@ -33,12 +33,12 @@ class KafkaWriter(Writer):
         self._producer.keep_to(topic, partitions)
 
 
-async def check(cluster: Cluster, role: str) -> None:
-    seat = seat_name(cluster.pool, role)
+async def check_election(cluster: Cluster, role: str) -> None:
+    id = leader_id(cluster.pool, role)
 
     async def ask_coordinators() -> None:
-        await cluster.coordinator(GROUP, seat, f"join the group {seat}")
-        await cluster.transaction_state(seat, f"use the transactional id {seat}")
+        await cluster.coordinator(GROUP, id, f"join the group {id}")
+        await cluster.transaction_state(id, f"use the transactional id {id}")
 
     await cluster.describe([])
     await cluster.patiently(ask_coordinators)
@@ -47,7 +47,7 @@ async def check(cluster: Cluster, role: str) -> None:
 @asynccontextmanager
 async def lead(cluster: Cluster, role: str) -> AsyncIterator[Writer]:
     async with AsyncExitStack() as stack:
-        candidate = Candidate(cluster, seat_name(cluster.pool, role))
+        candidate = Candidate(cluster, leader_id(cluster.pool, role))
         stack.push_async_callback(candidate.withdraw)
         await _win(cluster, role, candidate)
         producer = await _fence(cluster, role, stack)
@@ -84,7 +84,7 @@ async def _watch(cluster: Cluster, role: str, producer: Producer | None = None) 
 
     The group's coordinator may be the one broker that is left, and then the election sees no fault.
     """
-    topics, failing_since = _named(written_in_seat(role)), None
+    topics, failing_since = _named(written_by_leader(role)), None
     while True:
         # Taken before the pause, by the end of which every broker has heard of a new topic.
         known = set(topics).intersection(producer.topic_ids if producer else ())
@@ -107,7 +107,7 @@ def _named(topics: Sequence[str]) -> list[str]:
 
 async def _written(cluster: Cluster, role: str) -> dict[str, TopicInfo]:
     """With tenants' replies, in which a transaction can hang like anywhere else."""
-    topics = written_in_seat(role)
+    topics = written_by_leader(role)
     found = await cluster.describe(_named(topics))
     if REPLIES_PREFIX in topics:
         every = await cluster.describe(None)
@@ -118,16 +118,16 @@ async def _written(cluster: Cluster, role: str) -> dict[str, TopicInfo]:
 
 async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer:
     """On return, all that earlier writers wrote is either visible or aborted for good."""
-    seat = seat_name(cluster.pool, role)
+    id = leader_id(cluster.pool, role)
 
     async def start_producer() -> Producer:
-        producer = Producer(cluster, seat)
+        producer = Producer(cluster, id)
         stack.push_async_callback(producer.drop)
         await producer.start()
         return producer
 
     await cluster.describe([])
-    committed = await hanging.last_was_committed(cluster, seat)
+    committed = await hanging.last_was_committed(cluster, id)
     producer = await start_producer()
     cluster.committed.clear()
     written = await cluster.patiently(partial(_written, cluster, role))
@@ -138,7 +138,7 @@ async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer
     if committed is None:
         hanging.refuse_to_guess(cluster, partitions)
     elif partitions:
-        await hanging.end_hanging(cluster, seat, partitions, committed)
+        await hanging.end_hanging(cluster, id, partitions, committed)
         cluster.committed |= {each: ends[each] for each in hanging.surely_ours(partitions)}
         await cluster.ends(list(cluster.committed))
         producer = await start_producer()

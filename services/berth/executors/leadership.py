@@ -6,11 +6,11 @@ from berth.log.base import Fenced, Writer
 from berth.runtime.context import Clock
 
 _CONFIRM_EVERY_SECONDS = 0.5
-# Neither log gives the seat to another before its holder has been silent for five seconds.
+# Neither log elects another leader before the last has been silent for five seconds.
 _TRUSTED_MILLIS = 4000
 
 
-class Seat:
+class Leadership:
     def __init__(self, writer: Writer, uptime: Clock) -> None:
         self._writer = writer
         self._uptime = uptime
@@ -25,7 +25,7 @@ class Seat:
             raise Fenced("Another executor may have taken over.")
 
     async def keep(self) -> None:
-        """Raises once the seat is lost, or may have been while this process stood still."""
+        """Raises once it is lost, or may have been while this process stood still."""
         try:
             while True:
                 asked = self._uptime()

@@ -13,33 +13,33 @@ from tests.log.helpers import records_of, start_leader, values_of
 from tests.support.processes import wait_until
 
 
-async def test_standbys_wait_and_one_of_them_gets_a_seat_that_is_left(log):
-    seated = []
+async def test_standbys_wait_and_one_of_them_follows_a_leader_that_leaves(log):
+    leaders = []
 
     async def stand(name):
         async with log.lead("scheduler") as writer:
-            seated.append(name)
+            leaders.append(name)
             await writer.commit({"decisions": [(None, name)]})
             await asyncio.sleep(0.5)
-            assert seated.pop() == name
+            assert leaders.pop() == name
 
     async with log.lead("scheduler") as writer:
         standbys = asyncio.gather(stand(b"b"), stand(b"c"))
         for _ in range(10):
             await writer.commit({"decisions": [(None, b"a")]})
             await asyncio.sleep(0.1)
-        assert seated == []
+        assert leaders == []
     await standbys
     values = await values_of(log, "decisions")
     assert values[:10] == [b"a"] * 10
     assert sorted(values[10:]) == [b"b", b"c"]
 
 
-async def test_roles_and_pools_have_seats_of_their_own(bus, log):
+async def test_roles_and_pools_have_leaders_of_their_own(bus, log):
     async with AsyncExitStack() as stack:
         other = await stack.enter_async_context(bus._replace(pool=f"{bus.pool}-b").open())
-        seats = [log.lead("scheduler"), log.lead("recorder"), other.lead("scheduler")]
-        for writer in [await stack.enter_async_context(seat) for seat in seats]:
+        terms = [log.lead("scheduler"), log.lead("recorder"), other.lead("scheduler")]
+        for writer in [await stack.enter_async_context(term) for term in terms]:
             await writer.commit({"invalid": [(None, b"x")]})
     assert len(await values_of(log, "invalid")) == 2
 
@@ -63,7 +63,7 @@ async def test_a_failed_commit_writes_nothing_and_spends_the_writer(log):
     assert await values_of(log, "decisions") == []
 
 
-async def test_a_step_that_outlasts_the_lease_does_not_lose_the_seat(berth, bus, log):
+async def test_a_step_that_outlasts_the_lease_does_not_lose_leadership(berth, bus, log):
     async with log.lead("scheduler") as writer:
         standby = start_leader(berth, bus, "standby")
         standby.wait_for("standing")
@@ -83,8 +83,8 @@ async def test_standbys_take_over_from_a_paused_and_from_a_killed_leader(berth, 
     first.send_signal(signal.SIGSTOP)
     second.wait_for("leading")
     first.send_signal(signal.SIGCONT)
-    first.wait_for("unseated")
-    assert "unseated" not in second.output()
+    first.wait_for("deposed")
+    assert "deposed" not in second.output()
 
     second.kill()
     wait_until(lambda: first.output().count("leading") == 2, what="the first to lead again")
