@@ -10,6 +10,7 @@ import yaml
 from berth.importers.configs.files import load_config
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import FileError, read_lines, read_text, scan_lines
+from berth.model.charsets import decode_text
 from berth.wire.config import parse_config
 from tests.wire.samples import CONFIG, EVENTS
 
@@ -54,6 +55,24 @@ def test_json_lines(file, save):
     assert [line.data.decode() for line in found] == lines
 
 
+def test_a_config_in_windows_1252(file):
+    text = "# A comment.\n" * 30_000 + yaml.safe_dump(ACCENTED, allow_unicode=True)
+    assert load_config([file(text.encode("cp1252"))]).config == parse_config(ACCENTED)
+
+
+def test_a_damaged_event_does_not_change_how_the_others_are_read(file):
+    line = '{"type": "tick", "note": "é"}'
+    good, bad = read_events(file(f"{line}\n".encode() + line.encode("cp1252")))
+    assert good.data.decode() == line
+    assert bad.problem == "byte 0xe9 is not UTF-8: save the file as UTF-8"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"])
+@pytest.mark.parametrize("secret", ["x", "1.fl*\n", "]^8vD#`&F5'9|u]*8IW-t\n", "pä$$wört\r\n", ""])
+def test_a_secret_that_looks_like_no_language_is_decoded_exactly(secret, encoding):
+    assert decode_text(secret.encode(encoding), "secret") == secret
+
+
 def test_files_joined_with_their_byte_order_marks(file):
     assert list(read_lines(file("a\n".encode("utf-8-sig") * 2))) == ["a", "a"]
 
@@ -61,12 +80,11 @@ def test_files_joined_with_their_byte_order_marks(file):
 @pytest.mark.parametrize(
     ("data", "text"),
     [
-        ("a\ncafé\n".encode("cp1252"), "saved:2: byte 0xe9 is not UTF-8"),
         ("abc".encode("utf-16")[:-1], "save the file as UTF-8"),
         (gzip.compress(b"line\n" * 100)[:-12], "cut short"),
-        (b"PK\x03\x04 and so on", "zip archive or a spreadsheet"),
+        (b"PK\x03\x04 and so on", "not plain text: .* spreadsheet"),
     ],
-    ids=["Windows-1252", "half a character", "half a gzip", "zip"],
+    ids=["half a character", "half a gzip", "zip"],
 )
 def test_what_is_not_text_is_named(file, data, text):
     with pytest.raises(FileError, match=text):

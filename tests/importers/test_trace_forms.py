@@ -192,7 +192,6 @@ def test_date_spellings(kind, spelling, tmp_path):
         ("submit,runtime,cpu\n0,1,5,1\n", "more cells than columns"),
         ("id,runtime,cpu\na,1,1\n", ":1: .*lacks submit"),
         ("id,submit,cpu\na,1,1\n", "needs the column runtime"),
-        ("submit,runtime,cpu,id\n0,1,1,é\n".encode("latin-1"), ":2: .*save the file as UTF-8"),
         ("1|a|2024-01-01T00:00:00|00:01:00|4\n", "give --columns"),
         ("  JobID   Elapsed\n------- ---------\n      1  00:00:01\n", "--parsable2"),
         ('{"type": "tick"}\n', "no usable jobs"),

@@ -2,16 +2,15 @@
 
 import gzip
 import io
-import json
 import os
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
+from berth.model import charsets
 from berth.model.errors import BerthError
 
 FileName = str | os.PathLike[str]
@@ -20,13 +19,8 @@ STANDARD_INPUT = "-"
 MAX_LINE_LENGTH = 1 << 20
 
 _GZIP = b"\x1f\x8b"
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh91AY": "compressed with bzip2",
-}
+# How much of a file shows its encoding. Of a pipe, it is what has arrived so far.
+_SAMPLE_BYTES = 4 << 20
 # What the `surrogateescape` handler leaves in place of a byte that it cannot decode.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -52,9 +46,11 @@ def place(path: FileName, line: int | None = None) -> str:
     return name if line is None else f"{name}:{line}"
 
 
-def scan_lines(path: FileName, max_length: int = MAX_LINE_LENGTH) -> Iterator[Line]:
+def scan_lines(
+    path: FileName, max_length: int = MAX_LINE_LENGTH, encodings: tuple[str, ...] = charsets.ANY
+) -> Iterator[Line]:
     """Stream every line, for readers that report a bad one and go on."""
-    with _open_text(path) as file:
+    with _open_text(path, encodings) as file:
         number = 0
         while text := file.readline(max_length + 1):
             number += 1
@@ -91,22 +87,18 @@ def read_text(path: FileName, max_length: int) -> str:
 
 
 @contextmanager
-def _open_text(path: FileName) -> Iterator[io.TextIOWrapper]:
+def _open_text(path: FileName, encodings: tuple[str, ...]) -> Iterator[io.TextIOWrapper]:
     try:
         with ExitStack() as stack:
-            stream: io.BufferedReader | gzip.GzipFile
-            if os.fspath(path) == STANDARD_INPUT:
-                stream = stack.enter_context(open(sys.stdin.fileno(), "rb", closefd=False))
-            else:
-                stream = stack.enter_context(Path(path).open("rb"))
-            if stream.peek(2).startswith(_GZIP):
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-            start = stream.peek(8)
-            for magic, kind in _OTHER_FORMATS.items():
-                if start.startswith(magic):
-                    raise FileError(path, None, f"this is {kind}: give plain text, or gzip")
-            # It knows UTF-8, -16 and -32 in any text that starts with a mark or with ASCII.
-            encoding = json.detect_encoding(start)
+            is_input = os.fspath(path) == STANDARD_INPUT
+            file = sys.stdin.fileno() if is_input else path
+            stream = stack.enter_context(
+                io.BufferedReader(io.FileIO(file, closefd=not is_input), _SAMPLE_BYTES)
+            )
+            if stream.peek().startswith(_GZIP):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _SAMPLE_BYTES)
+            if (encoding := charsets.encoding_of(stream.peek(), encodings)) is None:
+                raise FileError(path, None, charsets.NOT_TEXT)
             yield stack.enter_context(io.TextIOWrapper(stream, encoding, "surrogateescape"))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FileError(path, None, f"the gzip data is damaged or cut short ({error})") from None

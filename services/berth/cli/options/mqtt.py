@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from berth.cli.options.common import Command, add_options
+from berth.model.charsets import decode_text
 from berth.mqtt.settings import MqttSettings
 
 PASSWORD_VARIABLE = "BERTH_MQTT_PASSWORD"
@@ -92,11 +93,7 @@ def _settings(
 
 def _read_password(path: Path) -> str:
     with path.open("rb") as file:
-        data = file.read(2 * _MAX_LOGIN_BYTES)
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise click.UsageError(f"{path} is not UTF-8: save the password again as UTF-8.") from None
-    if not (password := text.strip()):
+        password = decode_text(file.read(2 * _MAX_LOGIN_BYTES), path).strip()
+    if not password:
         raise click.UsageError(f"{path} is empty: put the MQTT password in it.")
     return password

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from berth.model.charsets import decode_text
 from berth.model.text import natural_order, plain
 from berth.slurm.arguments import Grammar, entries, parse, tells_of_itself
 from berth.slurm.hostlist import compress, expand
@@ -73,7 +74,7 @@ def _show(words: list[str], *, one_line: bool) -> int:
 
 def _show_hosts(what: str, text: str | None) -> int:
     text = text or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
-    names = expand(Path(text).read_text("utf-8-sig", "replace") if text.startswith("/") else text)
+    names = expand(decode_text(Path(text).read_bytes(), text) if text.startswith("/") else text)
     if not names:
         note("error: host list is empty")
     elif what == "hostnames":

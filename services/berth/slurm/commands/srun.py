@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.client.spellings import node_range
+from berth.model.charsets import decode_text
 from berth.model.indexes import read_ranges
 from berth.slurm.arguments import Options, parse, tells_of_itself
 from berth.slurm.job import frames
@@ -114,7 +115,7 @@ def _request(options: Options) -> frames.StepRequest:
 def _programs(path: Path, more: list[bytes]) -> Callable[[int], list[bytes]]:
     """Each line of the file has ranks and their command, in which %t and %o count them."""
     table: list[tuple[list[int] | None, list[str]]] = []
-    for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").splitlines(), 1):
+    for number, line in enumerate(decode_text(path.read_bytes(), path).splitlines(), 1):
         try:
             if words := shlex.split(line, comments=True):
                 ranks, program, *rest = words
