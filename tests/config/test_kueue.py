@@ -272,7 +272,7 @@ def test_admission_fair_sharing_that_kueue_would_not_act_on(load):
     ("old", "new", "error"),
     [
         ("UsageBased", "Usage", "admissionMode: UsageAdmissionFairSharing is no mode"),
-        ("48h", "2d", "usageHalfLifeTime: 2d is not a duration"),
+        ("48h", "48", "usageHalfLifeTime: 48 is not a duration"),
         ("48h", "5ms", "admissionFairSharing.usageHalfLifeTime: "),
         ("vision, fairSharing: {weight: 500m", "vision, fairSharing: {weight: x", "training: spec"),
     ],

@@ -7,8 +7,11 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from datetime import time as time_of_day
 
-_RELATIVE = re.compile(r"now(?:([+-][0-9]{1,9}) *([a-z]*))?")
-_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
+from berth.model.durations import unit_millis
+
+_RELATIVE = re.compile(r"now(?:([+-])([0-9]{1,9}) *([a-z]*))?")
+# Slurm takes any start of these words.
+_UNITS = ("seconds", "minutes", "hours", "days", "weeks")
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _CLOCK = re.compile(
     rf"[t -]?(?:({'|'.join(_NAMED_HOURS)})|(\d\d?)(?=:| ?[ap]m)(?::(\d\d))?(?::(\d\d)(?:\.\d+)?)?"
@@ -25,9 +28,9 @@ def parse_time(text: str, *, past: bool = False) -> int:
     """Epoch milliseconds, or `ValueError`. A time of day alone is the next, or else today's."""
     word, now = text.strip().lower(), time.time()
     if match := _RELATIVE.fullmatch(word):
-        units = [size for name, size in _UNITS.items() if name.startswith(match[2] or "s")]
-        if units:
-            return max(0, round((now + int(match[1] or 0) * units[0]) * 1000))
+        unit = next((name for name in _UNITS if name.startswith(match[3] or "s")), "?")
+        if (millis := unit_millis(f"{match[2] or 0}{unit}")) is not None:
+            return max(0, round(now * 1000) + (-millis if match[1] == "-" else millis))
     with suppress(ValueError, OverflowError):
         clock = _CLOCK.search(word)
         day = word[: clock.start()] if clock else word

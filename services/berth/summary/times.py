@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from time import gmtime, strftime
 
+from berth.model.durations import unit_millis
+
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]) ?", re.ASCII)
 
 
 def rfc3339(millis: int) -> str:
@@ -20,10 +20,12 @@ def _second(seconds: int) -> str:
 
 
 def parse_time(text: str, now: int) -> int:
-    """Read an ISO 8601 date or month, epoch milliseconds, a time ago like `1h30m`, or `now`."""
+    """Read an ISO 8601 date, month or year, epoch milliseconds, a time ago like `2h`, or `now`."""
     text = text.strip()
     if text.lower() == "now":
         return now
+    if re.fullmatch(r"(19[7-9]|2[0-9]{2})[0-9]", text):
+        text += "-01"
     if re.fullmatch(r"\d{1,15}", text, re.ASCII):
         if len(text) in (8, 10):
             raise ValueError(
@@ -31,8 +33,8 @@ def parse_time(text: str, now: int) -> int:
                 "or in epoch milliseconds"
             )
         return int(text)
-    if re.fullmatch(f"(?:{_AGO.pattern})+(?:ago)?", text, re.ASCII):
-        return max(0, now - round(sum(float(n) * _UNITS[unit] for n, unit in _AGO.findall(text))))
+    if (ago := unit_millis(text.removesuffix("ago").rstrip())) is not None:
+        return max(0, now - ago)
     month = re.fullmatch(r"\d{4}-\d\d", text)
     try:
         moment = datetime.fromisoformat(f"{text}-01" if month else text.upper())

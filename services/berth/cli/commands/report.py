@@ -58,8 +58,8 @@ def report(
 ) -> None:
     """Fold the pool's decisions into usage and waiting figures, or a bill. It needs no recorder.
 
-    A TIME is a date such as 2026-03-01 or 2026-03-01T09:30+01:00 (UTC unless it says otherwise),
-    epoch milliseconds, a time ago such as 90m or 7d, or `now`.
+    A TIME is a date such as 2026, 2026-03-01 or 2026-03-01T09:30+01:00 (UTC unless it says
+    otherwise), epoch milliseconds, a time ago such as 90m or 7d, or `now`.
 
     A bill has resource hours and, if the config's flavors have prices, their cost. Through a
     server it has only your own work, unless you are an admin.

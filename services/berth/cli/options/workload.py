@@ -6,20 +6,16 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta
 
 from berth.cli.options.values import entries, pairs, taint_parts
-from berth.client.spellings import slurm_seconds
+from berth.model.durations import clock_millis, duration_millis, unit_millis
 from berth.model.limits import to_millis
 from berth.model.quantity import parse_quantity
 from berth.runtime.clock import wall_clock
 
 TIME_FORMS = "A TIME is 22:00, 2026-03-01T22:00 (local unless it has a zone), +2h or now."
 
-_UNIT_WORD = re.compile(r"(?<=[smhd])(?:econd|inute|our|ay)s?")
-
 
 def future_time(text: str) -> int:
     """Epoch milliseconds, from a date, the next such time of day, or `now+2h`, `+2h` or `2h`."""
-    from berth.importers.traces.spellings import parse_duration
-
     word, now = text.strip().lower(), wall_clock()
     if word == "now":
         return now
@@ -34,25 +30,19 @@ def future_time(text: str) -> int:
         if re.match(r"\d{4}-", word):
             return max(0, to_millis(datetime.fromisoformat(word.upper()).timestamp()))
         delay = word.removeprefix("now").strip().removeprefix("+").strip()
-        return now + parse_duration(_UNIT_WORD.sub("", delay))
+        if (millis := duration_millis(delay)) is not None:
+            return now + millis
     raise ValueError(f"{text[:40]!r} is not a time. {TIME_FORMS}")
 
 
 def time_limit(text: str) -> float:
     """Seconds, from `90s` or `1h30m`, or from Slurm's M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    seconds: float | None = slurm_seconds(text := text.strip())
-    if seconds is None:
-        from berth.importers.traces.spellings import parse_duration
-
-        try:
-            seconds = parse_duration(text) / 1000
-        except ValueError:
-            raise ValueError(
-                f"{text[:40]!r} is not a time: write it like 90s, 1h30m, 01:30:00 or 2-12"
-            ) from None
-    if not seconds:
+    text = text.strip()
+    if (millis := clock_millis(text)) is None and (millis := unit_millis(text)) is None:
+        raise ValueError(f"{text[:40]!r} is not a time: write it like 90s, 1h30m, 01:30:00 or 2-12")
+    if not millis:
         raise ValueError("a limit of 0 leaves no time to run: leave it out for no limit")
-    return seconds
+    return millis / 1000 if millis % 1000 else millis // 1000
 
 
 def amount(text: str) -> str:

@@ -1,6 +1,5 @@
 """Kueue's manifests, v1beta1 and v1beta2, as parts of a Berth config."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
@@ -8,6 +7,7 @@ from berth.importers.configs.draft import Draft, Origin
 from berth.importers.configs.manifest_fields import Field
 from berth.importers.kueue_levels import HOSTNAME
 from berth.importers.yaml_documents import Document
+from berth.model.durations import unit_millis
 from berth.wire.problems import Location, closest, show_name, show_names
 
 _KUEUE = "kueue.x-k8s.io"
@@ -20,8 +20,6 @@ _VERSIONS = {
 _OLDER_VERSIONS = {"Topology": ("v1alpha1",)}
 # These refer to, or give way to, kinds that must be read before them.
 _READ_LATE = ("ResourceFlavor", "LocalQueue", "PriorityClass")
-_SECONDS = {"h": "3600", "m": "60", "s": "1", "ms": "0.001", "us": "1e-6", "ns": "1e-9"}
-_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(h|ms|us|ns|m|s)")
 _POLICY_SETTINGS = {"featureGates"}
 _BY_USAGE, _NOT_BY_USAGE = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
 
@@ -367,8 +365,6 @@ class _Translator:
 def _seconds(duration: Field) -> Decimal:
     """A Go duration, such as `1h30m`. Kueue's default is five minutes."""
     text = duration.text() or "5m"
-    if text != "0" and (len(text) > 100 or _DURATION_PART.sub("", text)):
+    if (millis := 0 if text == "0" else unit_millis(text)) is None:
         duration.refuse(f"{show_name(text)} is not a duration", "Write it like 90s, 5m or 1h30m.")
-        return Decimal(0)
-    parts = _DURATION_PART.findall(text)
-    return sum((Decimal(count) * Decimal(_SECONDS[unit]) for count, unit in parts), Decimal(0))
+    return Decimal(millis or 0) / 1000

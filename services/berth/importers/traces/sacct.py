@@ -6,6 +6,7 @@ from decimal import Decimal
 from berth.importers.traces import spellings
 from berth.importers.traces.source import GPU, MEBIBYTE, Job, Source, config_for_peak, pod_set
 from berth.importers.traces.table import Layout, Skip, Table
+from berth.model.durations import clock_millis
 from berth.model.events import PodSet, Submitted
 
 LAYOUT = Layout(
@@ -70,8 +71,7 @@ def read_job(row: Table) -> Job:
 
 def _duration(row: Table, column: str) -> int | None:
     if _MINUTES_AND_SECONDS.fullmatch(text := row.text(column)):
-        minutes, seconds = map(int, text.split(":"))
-        return (minutes * 60 + seconds) * 1000
+        return clock_millis(text)
     return row.duration(column)
 
 

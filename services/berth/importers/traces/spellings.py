@@ -1,4 +1,4 @@
-"""Numbers, dates and durations as people and spreadsheets write them.
+"""Numbers and dates as people and spreadsheets write them.
 
 Each parser raises `ValueError` for what it cannot read. Where a spelling has two meanings, the
 caller says which holds: `decimal_mark` and `date_order` find what a value gives away about that.
@@ -28,9 +28,6 @@ _NUMBERS = {
     for mark, other in _THOUSANDS_MARKS.items()
 }
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-_UNIT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|d|h|min|m|s) ?")
-_UNIT_MILLIS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 def has_two_values(text: str) -> bool:
@@ -108,15 +105,3 @@ def _parse_other_date(text: str, order: DateOrder | None) -> datetime:
     if first != second:
         raise ValueError
     return first
-
-
-def parse_duration(text: str) -> int:
-    """Milliseconds, from `[D-]HH:MM:SS` or from units, as in `1h30m`."""
-    if len(text) > _MAX_LENGTH:
-        raise ValueError
-    if match := _CLOCK.fullmatch(text):
-        minutes = (int(match[1] or 0) * 24 + int(match[2])) * 60 + int(match[3])
-        return minutes * 60_000 + round(Decimal(match[4].replace(",", ".")) * 1000)
-    if not text or _UNIT.sub("", text):
-        raise ValueError
-    return round(sum(Decimal(count) * _UNIT_MILLIS[unit] for count, unit in _UNIT.findall(text)))

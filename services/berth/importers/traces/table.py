@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 
 from berth.importers.text import FileError, FileName, Line
 from berth.importers.traces import spellings
+from berth.model.durations import duration_millis
 from berth.model.limits import MAX_NAME_LENGTH
 
 T = TypeVar("T")
@@ -242,13 +243,12 @@ class Table:
             return None
         if _MINUTES_OR_HOURS.fullmatch(text):
             self._refuse(column, "may be hours and minutes, or minutes and seconds", "HH:MM:SS")
-        try:
-            if text.isdigit() or spellings.is_number(text):
-                millis = round(self.number(column) * 1000)
-            else:
-                millis = spellings.parse_duration(text)
-        except ValueError:
-            raise Skip(f"whose {column} is not a duration") from None
+        if text.isdigit() or spellings.is_number(text):
+            millis: int | None = round(self.number(column) * 1000)
+        else:
+            millis = duration_millis(text)
+        if millis is None:
+            raise Skip(f"whose {column} is not a duration")
         if millis > _MAX_SECONDS * 1000:
             raise Skip(f"whose {column} is over the limit of 10^10 seconds")
         return millis

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from berth.client.spellings import slurm_seconds
+from berth.model.charsets import decode_text
+from berth.model.durations import clock_millis
 from berth.slurm import hostlist
 from berth.slurm.amounts import GPU
 from berth.slurm.arguments import Options, entries
@@ -60,9 +61,9 @@ def time_limit(text: str) -> int | None:
     """Seconds, rounded up to a minute as Slurm does. None is no limit."""
     if text.strip().upper() in ("UNLIMITED", "INFINITE", "-1"):
         return None
-    if (seconds := slurm_seconds(text.strip())) is None:
+    if (millis := clock_millis(text.strip())) is None:
         raise ValueError("write it like 30 for minutes, 01:30:00 or 2-12")
-    return -(-seconds // 60) * 60 or None
+    return -(-millis // 60_000) * 60 or None
 
 
 def early_signal(text: str) -> EarlySignal:
@@ -124,8 +125,8 @@ def fewer_nodes(tasks: int, nodes: int) -> None:
 def node_names(options: Options, name: str) -> list[str]:
     """With a slash, the value is a file that lists them."""
     text = options.get(name, "")
-    if name == "nodelist" and "nodefile" in options:
-        text = Path(options["nodefile"]).read_text("utf-8-sig", "replace")
-    elif "/" in text:
-        text = Path(text).read_text("utf-8-sig", "replace")
+    is_file = name == "nodelist" and "nodefile" in options
+    if is_file or "/" in text:
+        path = Path(options["nodefile"] if is_file else text)
+        text = decode_text(path.read_bytes(), path)
     return list(dict.fromkeys(hostlist.expand(text)))
