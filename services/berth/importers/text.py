@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from berth.model import charsets
 from berth.model.errors import BerthError
@@ -92,7 +92,7 @@ def _open_text(path: FileName, encodings: tuple[str, ...]) -> Iterator[io.TextIO
         with ExitStack() as stack:
             is_input = os.fspath(path) == STANDARD_INPUT
             file = sys.stdin.fileno() if is_input else path
-            stream = stack.enter_context(
+            stream: io.BufferedReader[Any] = stack.enter_context(
                 io.BufferedReader(io.FileIO(file, closefd=not is_input), _SAMPLE_BYTES)
             )
             if stream.peek().startswith(_GZIP):
