@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from berth.cli.rendering.summary_tables import print_comparison, print_summary
-from berth.summary import tables
 from berth.summary.compare import compare
 from berth.summary.fold import Fold
 from berth.summary.report import Report
@@ -88,17 +87,13 @@ def test_the_tables_start_with_kueues_columns_and_leave_the_unknown_empty(tmp_pa
     assert summary["usedSecondsByUser"] == {"a": {"ada": {"cpu": 420}}, "b": {"bo": {"cpu": 20}}}
 
 
-def test_more_workloads_than_fit_in_memory_come_out_sorted(tmp_path, monkeypatch):
-    stream = random_stream(1, steps=3000)
-    count = run_of(stream, tmp_path / "whole").summary.pool.count
-    monkeypatch.setattr(tables, "_ROWS_IN_MEMORY", 50)
-    run_of(stream, tmp_path / "spilled")
+def test_workloads_come_out_sorted_and_leave_no_other_file(tmp_path):
+    count = run_of(random_stream(1, steps=3000), tmp_path).summary.pool.count
 
-    rows = rows_of(tmp_path / "spilled" / "workloads.csv")
+    rows = rows_of(tmp_path / "workloads.csv")
     assert len(rows) == count > 500
     assert [row["id"] for row in rows] == sorted(row["id"] for row in rows)
-    assert rows == rows_of(tmp_path / "whole" / "workloads.csv")
-    assert len(list((tmp_path / "spilled").iterdir())) == 5
+    assert len(list(tmp_path.iterdir())) == 5
 
 
 def test_a_window_clips_usage_and_counts_only_what_happened_in_it(tmp_path):

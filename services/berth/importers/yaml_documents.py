@@ -196,7 +196,10 @@ class _Node(NamedTuple):
 
 
 class _Builder:
-    """Builds values from the parser's events: PyYAML's own composer has no bound on depth."""
+    """Builds values from the parser's events.
+
+    The composers of PyYAML and ruamel.yaml have no bound on depth, and crash on a deep file.
+    """
 
     def __init__(self, path: FileName, text: str) -> None:
         self._path = path

@@ -1,17 +1,17 @@
 """The report's `summary.yaml` and CSV files. Each starts from the layout of Kueue's own."""
 
 import csv
-import heapq
-import pickle
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from decimal import Decimal
-from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
+
+from msgspec import msgpack
 
 from berth.model.decisions import Finished, Outcome
+from berth.model.errors import BerthError
 from berth.model.quantity import MILLI, to_number
 from berth.model.summaries import QueueSummary, Summary
 from berth.model.text import plain
@@ -20,9 +20,6 @@ from berth.summary.ledger import Ledger, Meter, OpenWorkload
 from berth.summary.times import rfc3339
 
 Row = tuple[Any, ...]
-
-_ROWS_IN_MEMORY = 100_000
-_ROWS_PER_READ = 500
 
 _QUEUE_COLUMNS = (
     *("name", "cohort", "class name", "CPU quota (mCPU)", "CPU used (mCPU * ms)"),
@@ -118,69 +115,52 @@ def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row
 
 
 class WorkloadTable:
-    """Sorts any number of rows by id in bounded memory, through files that have no name."""
+    """Sorts any number of rows by id in bounded memory, through a temporary database."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._rows: list[Row] = []
-        self._runs: list[IO[bytes]] = []
-        self._files = ExitStack()
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE workloads (id TEXT, cells BLOB)")
 
     def add(self, id_: str, workload: OpenWorkload, books: Books, end: Finished | None) -> None:
         """Add a workload that `end` has just finished, or that is still open."""
         time, seen = books.time, workload.priority is not None
         pending = time - workload.since if end is None and workload.charges is None else 0
         waiting, ineligible = (0, pending) if workload.ineligible else (pending, 0)
-        self._rows.append(
-            (
-                id_,
-                csv_cell(workload.class_),
-                csv_cell(workload.namespace),
-                csv_cell(workload.name),
-                workload.last_wait,
-                time - workload.submitted if seen and end else None,
-                workload.evictions,
-                csv_cell(workload.queue),
-                workload.priority,
-                rfc3339(workload.submitted + books.skew) if seen else None,
-                workload.first_wait,
-                workload.waited + waiting if seen else None,
-                workload.wasted,
-                workload.attempts,
-                csv_cell(end.outcome.value) if end else None,
-                csv_cell(workload.last_eviction.value) if workload.last_eviction else None,
-                csv_cell(workload.user),
-                workload.ineligible_ms + ineligible if seen else None,
-            )
+        cells = (
+            csv_cell(id_),
+            csv_cell(workload.class_),
+            csv_cell(workload.namespace),
+            csv_cell(workload.name),
+            workload.last_wait,
+            time - workload.submitted if seen and end else None,
+            workload.evictions,
+            csv_cell(workload.queue),
+            workload.priority,
+            rfc3339(workload.submitted + books.skew) if seen else None,
+            workload.first_wait,
+            workload.waited + waiting if seen else None,
+            workload.wasted,
+            workload.attempts,
+            csv_cell(end.outcome.value) if end else None,
+            csv_cell(workload.last_eviction.value) if workload.last_eviction else None,
+            csv_cell(workload.user),
+            workload.ineligible_ms + ineligible if seen else None,
         )
-        if len(self._rows) >= _ROWS_IN_MEMORY:
-            self._spill()
+        self._execute("INSERT INTO workloads VALUES (?, ?)", id_, msgpack.encode(cells))
 
     def write(self) -> None:
-        self._rows.sort(key=itemgetter(0))
-        with self._files:
-            rows = heapq.merge(*map(_read_run, self._runs), self._rows, key=itemgetter(0))
-            _write_csv(
-                self._path, _WORKLOAD_COLUMNS, ((csv_cell(row[0]), *row[1:]) for row in rows)
-            )
-        self._rows = []
+        with closing(self._database):
+            rows = self._execute("SELECT cells FROM workloads ORDER BY id, rowid")
+            _write_csv(self._path, _WORKLOAD_COLUMNS, (msgpack.decode(row) for (row,) in rows))
 
-    def _spill(self) -> None:
-        self._rows.sort(key=itemgetter(0))
-        run = self._files.enter_context(TemporaryFile(dir=self._path.parent))  # noqa: SIM115
-        for start in range(0, len(self._rows), _ROWS_PER_READ):
-            pickle.dump(self._rows[start : start + _ROWS_PER_READ], run)
-        run.seek(0)
-        self._runs.append(run)
-        self._rows = []
-
-
-def _read_run(run: IO[bytes]) -> Iterator[Row]:
-    while True:
+    def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
         try:
-            yield from pickle.load(run)
-        except EOFError:
-            return
+            return self._database.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise BerthError(
+                f"{self._path} cannot be sorted: {error}. Set TMPDIR to a folder with more room."
+            ) from None
 
 
 def csv_cell(text: str | None) -> str | None:
