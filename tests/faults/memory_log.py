@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 
 from berth.log.base import POLL_BYTES, Fenced, Log, LogUnavailable, Reader, Record, Span, Writer
 from berth.log.layout import TOPICS, is_followed, settings_of
-from berth.log.provisioning import ROLES
+from berth.log.roles import ROLES
 from tests.faults.virtual_time import virtual_clock
 
 POOL = "pool"

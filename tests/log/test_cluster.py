@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from berth.log import Bus
 from berth.log.layout import TOPICS
-from berth.log.provisioning import kafka_configs
+from berth.log.topic_configs import kafka_configs
 from tests.log.helpers import administer, eventually, foreign_settings, take
 from tests.support.kafka import Cluster
 from tests.support.pools import fetch, start_service, wait_until_ready

@@ -8,7 +8,7 @@ import pytest
 
 from berth.log.base import LogError
 from berth.log.layout import TOPICS
-from berth.log.provisioning import kafka_configs, risks
+from berth.log.topic_configs import kafka_configs, risks
 
 
 def test_it_creates_the_topics_and_can_be_run_again(berth, bus):

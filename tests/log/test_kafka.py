@@ -16,8 +16,9 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 
 from berth.log import Bus
 from berth.log.base import POLL_BYTES, Fenced, LogError, LogUnavailable, Span
-from berth.log.kafka import batches, channel, producer, unpacking
-from berth.log.kafka.channel import Channel, parse_servers
+from berth.log.kafka import batches, connections, producer, unpacking
+from berth.log.kafka.addresses import parse_servers
+from berth.log.kafka.connections import Connections
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.properties import ClientProperties
 from tests.log.helpers import (
@@ -133,7 +134,7 @@ def test_messages_in_an_old_format_are_a_loss_and_cost_no_later_record(format):
 async def test_a_header_key_that_is_not_text_costs_no_record(kafka, kafka_bus, kafka_log):
     await kafka_log.publish({"reports": [(None, b"0")]})
     batch = with_checksum(raw_batch([b"1", None, b"3"], "HEADER").replace(b"HEADER", b"\xff" * 6))
-    raw = Channel(ClientProperties(None))
+    raw = Connections(ClientProperties(None))
     request = ProduceRequest(None, -1, 30_000, [(f"{kafka_bus.pool}.reports", [(0, batch)])])
     await raw.send(parse_servers(kafka)[0], request)
     raw.close()
@@ -319,7 +320,7 @@ async def test_one_dead_bootstrap_server_does_not_matter(kafka, kafka_bus, close
 
 
 async def test_a_frozen_first_address_is_not_waited_for(kafka, kafka_bus, monkeypatch):
-    monkeypatch.setattr(channel, "_CONNECT_SECONDS", 3600)
+    monkeypatch.setattr(connections, "_CONNECT_SECONDS", 3600)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         address = f"kafka://127.0.0.1:{frozen.getsockname()[1]},{kafka}"
         async with asyncio.timeout(60), kafka_bus._replace(address=address).open() as log:

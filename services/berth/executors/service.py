@@ -15,7 +15,7 @@ from berth.executors.leadership import Leadership
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus
 from berth.log.base import Fenced, Log
-from berth.log.provisioning import executor_role
+from berth.log.roles import executor_role
 from berth.model.events import Completed, Report, Started, Stopped
 from berth.model.topics import NODES
 from berth.runtime.context import Context

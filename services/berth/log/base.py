@@ -144,7 +144,7 @@ class Reader(ABC):
 
 
 class Writer(ABC):
-    """The one writer of a role. After any error it is spent: leave it, and stand again."""
+    """The one writer of a role. After any error it writes no more: leave it, and `lead` again."""
 
     @abstractmethod
     async def commit(self, batch: Batch) -> None:

@@ -12,7 +12,8 @@ from berth.cli.rendering.terminal import note, print_json, say
 from berth.log import KAFKA_SCHEME, Bus
 from berth.log.base import Log
 from berth.log.layout import TOPICS, check_pool, is_tenant, name_warnings, settings_of
-from berth.log.provisioning import REPLICAS, Acl, kafka_configs, least_acls, managed_configs
+from berth.log.roles import Acl, least_acls
+from berth.log.topic_configs import REPLICAS, kafka_configs, managed_configs
 from berth.model.topics import TENANT_PREFIX, of_tenant, replies_topic, tenant_of
 
 

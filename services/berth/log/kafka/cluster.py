@@ -12,7 +12,8 @@ from aiokafka.errors import for_code
 from berth.backoff import Backoff
 from berth.log.base import LogError, LogUnavailable, Partition, Positions
 from berth.log.kafka import failures
-from berth.log.kafka.channel import REQUEST_SECONDS, Address, Channel, parse_servers, show
+from berth.log.kafka.addresses import Address, parse_servers, show
+from berth.log.kafka.connections import REQUEST_SECONDS, Connections
 from berth.log.kafka.internals import (
     READ_COMMITTED,
     READ_UNCOMMITTED,
@@ -70,7 +71,7 @@ class Cluster:
         self.servers = ",".join(map(show, self._contacts))
         self.pool = pool
         self.properties = properties
-        self.channel = Channel(properties)
+        self.connections = Connections(properties)
         # Only those that are alive, as far as the cluster knows.
         self.brokers: dict[int, Address] = {}
         self.controller: Address | None = None
@@ -112,12 +113,12 @@ class Cluster:
         broker: Address,
         request: Any,
         seconds: float = REQUEST_SECONDS,
-        channel: Channel | None = None,
+        connections: Connections | None = None,
     ) -> Any:
         """A frozen broker closes no connection, so we wait only until the cluster gives it up."""
-        channel = channel or self.channel
+        connections = connections or self.connections
         if len(self.brokers) < 2:
-            return await channel.send(broker, request, seconds)
+            return await connections.send(broker, request, seconds)
 
         def leave_if_dead(_: object) -> None:
             if broker not in self.brokers.values() and not deadline.expired():
@@ -126,9 +127,9 @@ class Cluster:
         try:
             async with asyncio.timeout(None) as deadline:
                 with self.watch_if_overdue([], leave_if_dead):
-                    return await channel.send(broker, request, seconds)
+                    return await connections.send(broker, request, seconds)
         except TimeoutError as error:
-            channel.disconnect(broker)
+            connections.disconnect(broker)
             raise failures.of_connection(show(broker), error) from error
 
     @contextmanager
@@ -163,7 +164,7 @@ class Cluster:
             while untried or asked:
                 if untried:
                     address = untried.pop(0)
-                    asked[asyncio.create_task(self.channel.send(address, request))] = address
+                    asked[asyncio.create_task(self.connections.send(address, request))] = address
                 done, _ = await asyncio.wait(
                     asked,
                     timeout=_HEAD_START_SECONDS if untried else None,
@@ -189,7 +190,7 @@ class Cluster:
             chosen = random.choice(list(self.brokers.values()))
             self._contacts = list(dict.fromkeys([chosen, *self._contacts]))
 
-    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try again for a while, unless the cluster has never answered at all."""
         began = time.monotonic()
 
@@ -248,7 +249,7 @@ class Cluster:
         return state
 
     async def starts(self, partitions: Collection[Partition]) -> Positions:
-        return await self.patiently(lambda: self._offsets(partitions, _EARLIEST))
+        return await self.retry(lambda: self._offsets(partitions, _EARLIEST))
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         """The last stable offsets, once they cover what this process has committed."""
@@ -259,10 +260,10 @@ class Cluster:
                 raise LogUnavailable(f"Kafka at {self.servers} has yet to finish a transaction.")
             return ends
 
-        return await self.patiently(attempt)
+        return await self.retry(attempt)
 
     async def uncommitted_ends(self, partitions: Collection[Partition]) -> Positions:
-        return await self.patiently(lambda: self._offsets(partitions, _LATEST, READ_UNCOMMITTED))
+        return await self.retry(lambda: self._offsets(partitions, _LATEST, READ_UNCOMMITTED))
 
     async def _offsets(
         self, partitions: Collection[Partition], which: int, isolation: int = READ_COMMITTED

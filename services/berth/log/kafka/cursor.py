@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from berth.log.base import POLL_BYTES, LogError, Partition, Record, Span
+from berth.log.kafka.addresses import Address
 from berth.log.kafka.batches import RawBatch, committed_batches
-from berth.log.kafka.channel import Address
 from berth.log.kafka.unpacking import Unreadable, inflate, unpack
 from berth.log.layout import TOPICS
 

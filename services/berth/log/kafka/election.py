@@ -14,8 +14,9 @@ from typing import Any
 from aiokafka import errors
 
 from berth.log.base import LogUnavailable
-from berth.log.kafka.channel import REQUEST_SECONDS, Address
+from berth.log.kafka.addresses import Address
 from berth.log.kafka.cluster import GROUP, Cluster
+from berth.log.kafka.connections import REQUEST_SECONDS
 from berth.log.kafka.internals import (
     HeartbeatRequest,
     JoinGroupRequest,
@@ -107,14 +108,14 @@ class _Member:
         return _LONE_BROKER_SECONDS
 
     async def leave(self) -> None:
-        channel = self._cluster.channel
+        connections = self._cluster.connections
         # On a new connection, in case a join is still waiting on the old one.
-        channel.close()
+        connections.close()
         with suppress(Exception):  # Failing this, another leads when the session runs out.
             async with asyncio.timeout(_LEAVE_SECONDS):
                 if self._id:
                     await self._send(LeaveGroupRequest(self._group, self._id))
-        channel.close()
+        connections.close()
         await asyncio.sleep(0.001)  # Lets the sockets close before the loop does.
 
     async def _beat(self, generation: int) -> None:

@@ -28,7 +28,7 @@ _SECOND_LOOK_SECONDS = 0.2
 async def last_was_committed(cluster: Cluster, transactional_id: str) -> bool | None:
     """How the id's last transaction ends, if that is known. Ask before fencing erases it."""
     doing = f"use the transactional id {transactional_id}"
-    state = await cluster.patiently(partial(cluster.transaction_state, transactional_id, doing))
+    state = await cluster.retry(partial(cluster.transaction_state, transactional_id, doing))
     return None if state not in _COMMITTED + _ABORTED else state in _COMMITTED
 
 
@@ -63,7 +63,7 @@ async def end_hanging(
                     cluster.check(error, doing)
             return response
 
-        return await cluster.patiently(attempt)
+        return await cluster.retry(attempt)
 
     given = await ask(InitProducerIdRequest(transactional_id, TRANSACTION_TIMEOUT_MS))
     writer = transactional_id, given.producer_id, given.producer_epoch

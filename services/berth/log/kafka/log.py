@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from berth.log.base import Batch, Log, LogError, Partition, Positions, Reader, Span, Writer
-from berth.log.kafka import admin, writer
+from berth.log.kafka import topic_checks, topic_creation, writer
 from berth.log.kafka.cluster import Cluster, TopicInfo
 from berth.log.kafka.producer import Producer
 from berth.log.kafka.properties import ClientProperties
@@ -24,9 +24,9 @@ class KafkaLog(Log):
         self._publishing = asyncio.Lock()
 
     async def close(self) -> None:
-        self._cluster.channel.close()
+        self._cluster.connections.close()
         if self._publisher:
-            await self._publisher.drop()
+            await self._publisher.close()
         await asyncio.sleep(0)  # Lets the sockets close.
 
     async def ensure_topics(self, extra: Sequence[str] = ()) -> list[str]:
@@ -34,16 +34,16 @@ class KafkaLog(Log):
         if warnings := name_warnings(self.pool, is_new=False):
             name_warnings(self.pool, is_new=STATE not in await self._describe([STATE]))
         try:
-            found = await admin.create_missing(self._cluster, topics)
+            found = await topic_creation.create_missing(self._cluster, topics)
         except LogError:
             for topic in set(OPTIONAL).difference(extra, await self._describe(OPTIONAL)):
                 del topics[topic]
-            found = await admin.create_missing(self._cluster, topics)
-        await admin.check_writable(self._cluster, found)
-        return warnings + await admin.warnings(self._cluster, {t: found[t] for t in topics})
+            found = await topic_creation.create_missing(self._cluster, topics)
+        await topic_checks.check_writable(self._cluster, found)
+        return warnings + await topic_checks.warnings(self._cluster, {t: found[t] for t in topics})
 
     async def unwritable(self, topics: Sequence[str]) -> dict[str, str]:
-        return await admin.unwritable(self._cluster, topics)
+        return await topic_creation.unwritable(self._cluster, topics)
 
     async def check_election(self, role: str) -> None:
         await writer.check_election(self._cluster, role)
@@ -55,7 +55,7 @@ class KafkaLog(Log):
         if not [settings_of(topic) for topic, messages in batch.items() if messages]:
             return
         async with self._publishing:
-            if self._publisher is None or self._publisher.is_spent:
+            if self._publisher is None or self._publisher.is_closed:
                 self._publisher = Producer(self._cluster)
                 await self._publisher.start()
             await self._publisher.write(batch)
@@ -89,4 +89,4 @@ class KafkaLog(Log):
         return writer.lead(self._cluster, role)
 
     async def _describe(self, topics: Sequence[str]) -> dict[str, TopicInfo]:
-        return await self._cluster.patiently(partial(self._cluster.describe, topics))
+        return await self._cluster.retry(partial(self._cluster.describe, topics))

@@ -29,14 +29,14 @@ from berth.log.base import (
     WithHeaders,
 )
 from berth.log.kafka import failures
-from berth.log.kafka.admin import create_missing
-from berth.log.kafka.channel import show
+from berth.log.kafka.addresses import show
 from berth.log.kafka.cluster import FAILOVER_SECONDS, Cluster, TopicInfo
 from berth.log.kafka.internals import BatchBuilder, DefaultRecordBatch, fill
+from berth.log.kafka.loop_thread import LoopThread
 from berth.log.kafka.partitioning import spread
-from berth.log.kafka.side_loop import SideLoop
+from berth.log.kafka.topic_creation import create_missing
 from berth.log.layout import check_record_size, settings_of
-from berth.log.provisioning import ENOUGH_MESSAGE_BYTES
+from berth.log.topic_configs import ENOUGH_MESSAGE_BYTES
 
 # A successor's fencing ends a transaction at once, so this can outlast a failover or a slow broker.
 TRANSACTION_TIMEOUT_MS = 60_000
@@ -60,12 +60,12 @@ class Producer:
     def __init__(self, cluster: Cluster, transactional_id: str | None = None) -> None:
         self._cluster = cluster
         self._transactional_id = transactional_id
-        self._loop = SideLoop("berth-producer")
+        self._loop = LoopThread("berth-producer")
         self._client = _Client(cluster, transactional_id)
         self.topic_ids = self._client.topic_ids
         self._failure: failures.Failure | None = None
         self._running: asyncio.Timeout | None = None
-        self.is_spent = False
+        self.is_closed = False
 
     async def start(self) -> None:
         """With a transactional id, this fences the earlier writer and ends its transaction."""
@@ -97,7 +97,7 @@ class Producer:
             self._running.reschedule(0)
 
     async def write(self, batch: Batch) -> None:
-        if self.is_spent:
+        if self.is_closed:
             raise Fenced("This writer gave up leadership after an error.")
         batch = {topic: messages for topic, messages in batch.items() if messages}
         if not batch:
@@ -108,15 +108,15 @@ class Producer:
                 for topic, info in (await create_missing(cluster, unknown)).items():
                     cluster.check(info.error, f"write {cluster.full_name(topic)}")
                     self.topic_ids[topic] = info.id
-            # On the side loop's core, every message would have to be fetched from this one's cache.
+            # On the other thread's core, each message would have to come from this one's cache.
             packed = self._client.pack(batch) if self._client.can_pack(batch) else None
             ends = await self._run(partial(self._client.write, batch, packed), batch)
         if self._transactional_id:
             cluster.committed |= ends
 
-    async def drop(self) -> None:
+    async def close(self) -> None:
         """End it without a flush."""
-        self.is_spent = True
+        self.is_closed = True
         await self._loop.end()
 
     async def _run(self, work: Callable[[], Coroutine[Any, Any, T]], topics: Collection[str]) -> T:
@@ -143,12 +143,12 @@ class Producer:
         try:
             yield
         except BaseException:
-            await self.drop()
+            await self.close()
             raise
 
 
 class _Client:
-    """The part that runs on the side loop. Between writes, any thread may `pack`."""
+    """The part that runs on the loop thread. Between writes, any thread may `pack`."""
 
     def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
         # No partition of a transaction may have become shorter than this.
@@ -217,7 +217,7 @@ class _Client:
         """An offset cannot tell a partition that was always empty from one of a new topic."""
         first = {topic for topic, number in written if not self.ends.get((topic, number))}
         if topics := first and first & {topic for (topic, _), end in self.ends.items() if end}:
-            found = await self._cluster.patiently(partial(self._cluster.describe, topics))
+            found = await self._cluster.retry(partial(self._cluster.describe, topics))
             if deleted := _deleted(self.topic_ids, topics, found):
                 raise failures.of_deletion(list(map(self._full_name, deleted)), is_leader=True)
 
@@ -246,7 +246,7 @@ class _Client:
         try:
             await asyncio.Future()
         finally:
-            self._cluster.channel.close()
+            self._cluster.connections.close()
             await self._producer.stop()
 
     @asynccontextmanager

@@ -15,8 +15,9 @@ from berth.log.base import (
     Span,
 )
 from berth.log.kafka import unpacking
-from berth.log.kafka.channel import Address, Channel
+from berth.log.kafka.addresses import Address
 from berth.log.kafka.cluster import Cluster
+from berth.log.kafka.connections import Connections
 from berth.log.kafka.cursor import Cursor
 from berth.log.kafka.failures import Failure
 from berth.log.kafka.internals import Wanted, fetch_request, fetched_in
@@ -59,7 +60,7 @@ class KafkaReader(Reader):
         self._topic_ids = {t: id for t, id in topic_ids.items() if is_followed(t, self._topics)}
         self._remade: set[str] = set()
         # Its own connections, since a long poll holds up whatever is sent after it.
-        self._channel = Channel(cluster.properties)
+        self._connections = Connections(cluster.properties)
         # In the order of their next turns.
         self._cursors: dict[Partition, Cursor] = {}
         # Both by broker, or under None for the metadata.
@@ -71,7 +72,7 @@ class KafkaReader(Reader):
         self._discovering = asyncio.Lock()
 
     async def open(self) -> None:
-        await self._cluster.patiently(self._discover)
+        await self._cluster.retry(self._discover)
         self._tasks[None] = asyncio.create_task(self._keep_discovering())
 
     async def close(self) -> None:
@@ -80,7 +81,7 @@ class KafkaReader(Reader):
             while running := [task for task in self._tasks.values() if task.cancel()]:
                 await asyncio.wait(running, timeout=0.05)
         finally:
-            self._channel.close()
+            self._connections.close()
 
     async def poll(
         self,
@@ -125,7 +126,7 @@ class KafkaReader(Reader):
 
     async def ends(self) -> Positions:
         if self._misses_a_topic():
-            await self._cluster.patiently(self._discover)
+            await self._cluster.retry(self._discover)
         cursors = dict(self._cursors)
         ends = await self._cluster.ends(cursors)
         for partition, end in ends.items():
@@ -288,9 +289,9 @@ class KafkaReader(Reader):
         wait_ms = 0 if broker in self._faults else wait_ms
         request = fetch_request(list(asked.values()), wait_ms, POLL_BYTES, _PARTITION_BYTES)
         if self._is_quiet:  # The cluster would take so long a poll for a broker that froze.
-            response = await self._channel.send(broker, request)
+            response = await self._connections.send(broker, request)
         else:
-            response = await cluster.send(broker, request, channel=self._channel)
+            response = await cluster.send(broker, request, connections=self._connections)
         cluster.check(getattr(response, "error_code", 0), f"read the pool {cluster.pool}")
         by_topic = {(key, w.number): c for c, w in asked.items() for key in (w.name, w.topic_id)}
         refusals = []

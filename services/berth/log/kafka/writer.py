@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from berth.log.base import Batch, Fenced, LogError, LogUnavailable, Writer
-from berth.log.kafka import admin, hanging
+from berth.log.kafka import hanging, topic_checks
 from berth.log.kafka.cluster import GROUP, Cluster, TopicInfo, abandon
 from berth.log.kafka.election import Candidate
 from berth.log.kafka.producer import Producer
-from berth.log.provisioning import leader_id, written_by_leader
+from berth.log.roles import leader_id, written_by_leader
 from berth.model.topics import REPLIES_PREFIX, replies_topic, tenant_of
 
 _SETTLE_SECONDS = 1.0
@@ -41,7 +41,7 @@ async def check_election(cluster: Cluster, role: str) -> None:
         await cluster.transaction_state(id, f"use the transactional id {id}")
 
     await cluster.describe([])
-    await cluster.patiently(ask_coordinators)
+    await cluster.retry(ask_coordinators)
 
 
 @asynccontextmanager
@@ -93,7 +93,7 @@ async def _watch(cluster: Cluster, role: str, producer: Producer | None = None) 
             found = await cluster.describe(topics)
             if producer:
                 producer.check_topics(known, found)
-            await admin.check_writable(cluster, found)
+            await topic_checks.check_writable(cluster, found)
             failing_since = None
         except LogUnavailable:
             failing_since = failing_since or time.monotonic()
@@ -122,7 +122,7 @@ async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer
 
     async def start_producer() -> Producer:
         producer = Producer(cluster, id)
-        stack.push_async_callback(producer.drop)
+        stack.push_async_callback(producer.close)
         await producer.start()
         return producer
 
@@ -130,7 +130,7 @@ async def _fence(cluster: Cluster, role: str, stack: AsyncExitStack) -> Producer
     committed = await hanging.last_was_committed(cluster, id)
     producer = await start_producer()
     cluster.committed.clear()
-    written = await cluster.patiently(partial(_written, cluster, role))
+    written = await cluster.retry(partial(_written, cluster, role))
     ends = await cluster.uncommitted_ends(
         [(topic, n) for topic, info in written.items() if not info.error for n in info.leaders]
     )

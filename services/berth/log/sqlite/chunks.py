@@ -8,7 +8,8 @@ from msgspec import DecodeError, msgpack
 
 from berth.log.base import Batch, Message, Span
 from berth.log.layout import check_record_size, settings_of
-from berth.log.sqlite.database import Database, damaged
+from berth.log.sqlite.database import Database
+from berth.log.sqlite.failures import damaged
 
 _CHUNK_MESSAGES = 500
 _CHUNK_BYTES = 512 << 10

@@ -1,4 +1,4 @@
-"""The file: its format, its transactions, and what its failures mean to a user."""
+"""The file: its format, its locks and its transactions."""
 
 import fcntl
 import os
@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from berth.backoff import Backoff
-from berth.log.base import LogError, LogUnavailable
-from berth.log.sqlite.claim import Claim
+from berth.log.base import LogError
+from berth.log.sqlite.failures import Locked, NotALog, explain, locked, not_a_log
+from berth.log.sqlite.machine_lock import MachineLock
 
 APPLICATION_ID = int.from_bytes(b"BRTH")
 FORMAT = 1
@@ -50,14 +51,6 @@ _SCHEMA = (
 _creating = threading.Lock()
 
 
-class Locked(LogUnavailable):
-    """Another process has the lock that was needed."""
-
-
-class _NotALog(LogError):
-    pass
-
-
 class Database:
     """One connection, for one thread at a time. Opening creates the file if it is missing."""
 
@@ -65,7 +58,7 @@ class Database:
         self.path = path
         _create_private(path)
         with ExitStack() as opened:
-            claim = opened.enter_context(_claimed(path))
+            machine_lock = opened.enter_context(_locked_to_this_machine(path))
             with self._explained():
                 # SQLite's own wait sleeps up to 100 ms at a time, and so loses to a busy writer.
                 self._connection = sqlite3.connect(
@@ -78,8 +71,8 @@ class Database:
             self.execute = self._connection.execute
             try:
                 _wait_for_lock(self._prepare)
-            except _NotALog:
-                claim.file.unlink(missing_ok=True)
+            except NotALog:
+                machine_lock.file.unlink(missing_ok=True)
                 raise
             self.close = opened.pop_all().close
 
@@ -136,7 +129,7 @@ class Database:
         if application == 0 and not self.execute("SELECT 1 FROM sqlite_master").fetchall():
             return True
         if application != APPLICATION_ID:
-            raise _not_a_log(self.path)
+            raise not_a_log(self.path)
         if version > FORMAT:
             raise LogError(
                 f"{self.path} is a log of format {version}, and this Berth reads up to format "
@@ -149,7 +142,7 @@ class Database:
         try:
             yield
         except sqlite3.Error as error:
-            explanation = _explain(self.path, error)
+            explanation = explain(self.path, error)
             if explanation is None:
                 raise
             raise explanation from error
@@ -160,20 +153,22 @@ def _wait_for_lock(take: Callable[[], None]) -> None:
 
 
 @contextmanager
-def _claimed(path: Path) -> Iterator[Claim]:
+def _locked_to_this_machine(path: Path) -> Iterator[MachineLock]:
     with ExitStack() as stack:
         try:
-            claim = Claim(path)
-            stack.callback(claim.release)
-            LOCK_BACKOFF.retry_blocking(claim.take, BlockingIOError, seconds=LOCK_DEADLINE_SECONDS)
+            machine_lock = MachineLock(path)
+            stack.callback(machine_lock.release)
+            LOCK_BACKOFF.retry_blocking(
+                machine_lock.acquire, BlockingIOError, seconds=LOCK_DEADLINE_SECONDS
+            )
         except BlockingIOError:
-            raise _locked(path) from None
+            raise locked(path) from None
         except OSError as error:
             raise LogError(
                 f"Cannot open the log {path}: {error.strerror}. Even a reader needs to write "
                 "and lock files in its directory. Name a file on a local disk with --bus."
             ) from error
-        yield claim
+        yield machine_lock
 
 
 def _open_lock(path: Path) -> int:
@@ -187,11 +182,7 @@ def _take_lock(path: Path, lock: int) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise _locked(path) from None
-
-
-def _locked(path: Path) -> Locked:
-    return Locked(f"Another process keeps {path} locked. If it is suspended, resume it or end it.")
+        raise locked(path) from None
 
 
 def _create_private(path: Path) -> None:
@@ -202,45 +193,8 @@ def _create_private(path: Path) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         # SQLite would take a very short file for an empty one, and write over it.
         if not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE_BYTES:
-            raise _not_a_log(path)
+            raise not_a_log(path)
     except OSError as error:
         raise LogError(
             f"Cannot create the log {path}: {error.strerror}. Name another file with --bus."
         ) from error
-
-
-def _not_a_log(path: Path) -> LogError:
-    return _NotALog(f"{path} is not a Berth log, and was left alone. Name another file with --bus.")
-
-
-def _explain(path: Path, error: sqlite3.Error) -> LogError | LogUnavailable | None:
-    code = getattr(error, "sqlite_errorcode", 0)
-    if code == sqlite3.SQLITE_IOERR_SHMSIZE:  # No room for the index that even a reader needs.
-        code = sqlite3.SQLITE_FULL
-    match code & 0xFF:
-        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:
-            return _locked(path)
-        case sqlite3.SQLITE_FULL:
-            return LogError(
-                f"The disk that holds {path} is full. All that was committed is safe. "
-                "Free some space, and start again."
-            )
-        case sqlite3.SQLITE_IOERR:
-            return LogError(
-                f"Cannot read or write {path}: the disk is full, over a quota or failing "
-                f"({error.sqlite_errorname}). Free some space or mend it, and start again."
-            )
-        case sqlite3.SQLITE_NOTADB:
-            return _not_a_log(path)
-        case sqlite3.SQLITE_CORRUPT:
-            return damaged(path)
-        case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
-            return LogError(
-                f"Cannot open the log {path}: {error}. "
-                "Even a reader needs the right to write the file and its directory."
-            )
-    return None
-
-
-def damaged(path: Path) -> LogError:
-    return LogError(f"The log {path} is damaged. Restore it from a backup, or name another file.")

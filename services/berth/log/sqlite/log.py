@@ -9,10 +9,11 @@ from pathlib import Path
 
 from berth.log.base import Batch, Log, Partition, Positions, Reader, Span, Writer
 from berth.log.layout import TOPICS, check_pool, name_warnings
-from berth.log.sqlite.bell import ring
 from berth.log.sqlite.chunks import append, create_topics, pack
-from berth.log.sqlite.database import Database, Locked
+from berth.log.sqlite.database import Database
+from berth.log.sqlite.failures import Locked
 from berth.log.sqlite.reader import SqliteReader, current_topics
+from berth.log.sqlite.wakeup import wake_readers
 from berth.model.topics import STATE
 
 
@@ -49,7 +50,7 @@ class SqliteLog(Log):
         except Locked:
             await self._write(lambda other: append(other, self.pool, packed), packed, durable=False)
         else:
-            ring(self._path, self.pool, batch)
+            wake_readers(self._path, self.pool, batch)
 
     async def spans(self, topic: str) -> dict[Partition, Span]:
         topics = await current_topics(await self._reading(), self.pool)
@@ -80,7 +81,7 @@ class SqliteLog(Log):
             await writer.acquire_lease()
             yield writer
         finally:
-            await writer.leave()
+            await writer.close()
 
     async def _reading(self) -> Database:
         def connect() -> Database:
@@ -98,7 +99,7 @@ class SqliteLog(Log):
             self._for_writing = self._for_writing or Database(self._path)
             with self._for_writing.writing(durable=durable):
                 change(self._for_writing)
-            ring(self._path, self.pool, topics)
+            wake_readers(self._path, self.pool, topics)
 
         await asyncio.wrap_future(self._thread.submit(write))
 

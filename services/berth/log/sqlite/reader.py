@@ -11,12 +11,13 @@ from contextlib import suppress
 
 from berth.log.base import POLL_BYTES, Partition, Positions, Reader, Record, Span
 from berth.log.layout import is_followed
-from berth.log.sqlite.bell import Bell
 from berth.log.sqlite.chunks import Chunk, Topic, chunk_after, list_topics
-from berth.log.sqlite.database import LOCK_BACKOFF, LOCK_DEADLINE_SECONDS, Database, Locked
+from berth.log.sqlite.database import LOCK_BACKOFF, LOCK_DEADLINE_SECONDS, Database
+from berth.log.sqlite.failures import Locked
+from berth.log.sqlite.wakeup import WakeupPipe
 
 _LOOK_SECONDS = 1.0
-_LOOK_SECONDS_WITHOUT_BELL = 0.02
+_LOOK_SECONDS_WITHOUT_PIPE = 0.02
 
 
 async def current_topics(database: Database, pool: str) -> list[Topic]:
@@ -73,13 +74,13 @@ class SqliteReader(Reader):
         self._cursors: dict[str, _Cursor] = {}
         self._losses: list[tuple[Partition, Span]] = []
         self._missed_a_look = True
-        self._bell: Bell | None = None
+        self._wakeup: WakeupPipe | None = None
         with suppress(OSError):  # Some file systems have no named pipes.
-            self._bell = Bell(database.path, pool, topics)
+            self._wakeup = WakeupPipe(database.path, pool, topics)
 
     def close(self) -> None:
-        if self._bell:
-            self._bell.close()
+        if self._wakeup:
+            self._wakeup.close()
 
     async def poll(
         self,
@@ -91,14 +92,14 @@ class SqliteReader(Reader):
     ) -> list[Record]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
-        if timeout > 0 and self._bell and self._is_current():
+        if timeout > 0 and self._wakeup and self._is_current():
             await self._wait(timeout)
         else:
             # A reader with a backlog must still let the rest of the process run.
             await asyncio.sleep(0)
         while True:
-            if self._bell:
-                self._bell.silence()
+            if self._wakeup:
+                self._wakeup.drain()
             records: list[Record] = []
             self._missed_a_look = True
             with suppress(Locked), self._database.reading():
@@ -127,7 +128,7 @@ class SqliteReader(Reader):
         return losses
 
     def _is_current(self) -> bool:
-        """Whether all that is left to read has come since the last look, and so rings the bell."""
+        """Whether all that is left to read has come since the last look, and so wakes us."""
         return not (self._missed_a_look or any(c.behind for c in self._cursors.values()))
 
     def _notice(self, topics: list[Topic]) -> None:
@@ -161,15 +162,15 @@ class SqliteReader(Reader):
                 self._cursors[cursor.topic.name] = self._cursors.pop(cursor.topic.name)
 
     async def _wait(self, seconds: float) -> None:
-        if self._bell is None:
-            await asyncio.sleep(min(seconds, _LOOK_SECONDS_WITHOUT_BELL))
+        if self._wakeup is None:
+            await asyncio.sleep(min(seconds, _LOOK_SECONDS_WITHOUT_PIPE))
             return
         loop = asyncio.get_running_loop()
         woken = asyncio.Event()
         timer = loop.call_later(min(seconds, _LOOK_SECONDS), woken.set)
-        loop.add_reader(self._bell.descriptor, woken.set)
+        loop.add_reader(self._wakeup.descriptor, woken.set)
         try:
             await woken.wait()
         finally:
             timer.cancel()
-            loop.remove_reader(self._bell.descriptor)
+            loop.remove_reader(self._wakeup.descriptor)

@@ -1,4 +1,4 @@
-"""A leader's end of the line to its scribe."""
+"""A leader's end of the socket to its commit process."""
 
 import asyncio
 import os
@@ -13,11 +13,13 @@ from pathlib import Path
 
 from berth.log.base import Batch, Fenced, LogUnavailable, Writer
 from berth.log.sqlite.chunks import Packed, pack
-from berth.log.sqlite.database import LOCK_DEADLINE_SECONDS, Locked
+from berth.log.sqlite.database import LOCK_DEADLINE_SECONDS
+from berth.log.sqlite.failures import Locked
 from berth.model.errors import BerthError
 
-_BEAT_SECONDS = 1.0
-_STAND_SECONDS = 0.1
+_COMMIT_PROCESS = "berth.log.sqlite.commit_process"
+_RENEW_SECONDS = 1.0
+_ACQUIRE_AGAIN_SECONDS = 0.1
 _ANSWER_SECONDS = 4 * LOCK_DEADLINE_SECONDS
 # The socket takes this much without waiting, and a thread would cost as much as the commit.
 _SMALL_BYTES = 32 << 10
@@ -26,81 +28,81 @@ _SMALL_BYTES = 32 << 10
 class SqliteWriter(Writer):
     def __init__(self, path: Path, pool: str, role: str) -> None:
         self._path = path
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         with theirs:
-            self._scribe = subprocess.Popen(
-                [sys.executable, "-P", "-m", "berth.log.sqlite.scribe", str(path), pool, role],
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", _COMMIT_PROCESS, str(path), pool, role],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
-        self._line.settimeout(_ANSWER_SECONDS)
-        self._answers = self._line.makefile("rb")
-        self._turn = threading.Lock()
-        self._spent = threading.Event()
+        self._socket.settimeout(_ANSWER_SECONDS)
+        self._answers = self._socket.makefile("rb")
+        self._asking = threading.Lock()
+        self._closed = threading.Event()
 
     async def acquire_lease(self) -> None:
         while not await asyncio.to_thread(self._ask, None):
-            await asyncio.sleep(_STAND_SECONDS)
+            await asyncio.sleep(_ACQUIRE_AGAIN_SECONDS)
         # On a thread, so that a long recovery, which keeps the event loop, does not lose the lease.
-        threading.Thread(target=self._beat, name="berth-leadership", daemon=True).start()
+        threading.Thread(target=self._keep_renewing, name="berth-leadership", daemon=True).start()
 
     async def commit(self, batch: Batch) -> None:
-        if self._spent.is_set():
+        if self._closed.is_set():
             raise Fenced("This writer gave up leadership after an error.")
         try:
             packed = pack(batch)
             size = sum(len(chunk) for chunks in packed.values() for _, chunk in chunks)
-            if size <= _SMALL_BYTES and self._turn.acquire(blocking=False):
+            if size <= _SMALL_BYTES and self._asking.acquire(blocking=False):
                 try:
                     await self._ask_on_the_loop(packed)
                 finally:
-                    self._turn.release()
+                    self._asking.release()
             else:
                 await asyncio.to_thread(self._ask, packed)
         except BaseException:
-            self._spent.set()
+            self._closed.set()
             raise
 
-    async def leave(self) -> None:
-        self._spent.set()
+    async def close(self) -> None:
+        self._closed.set()
         with suppress(OSError):
-            self._line.shutdown(socket.SHUT_RDWR)
+            self._socket.shutdown(socket.SHUT_RDWR)
         await asyncio.to_thread(self._reap)
 
     def _reap(self) -> None:
-        with self._turn:
+        with self._asking:
             self._answers.close()
-            self._line.close()
+            self._socket.close()
         try:
-            self._scribe.wait(5)
+            self._process.wait(5)
         except subprocess.TimeoutExpired:
-            self._scribe.kill()
-            self._scribe.wait()
+            self._process.kill()
+            self._process.wait()
 
-    def _beat(self) -> None:
+    def _keep_renewing(self) -> None:
         # Any other failure will meet the next commit too.
         with suppress(BerthError):
-            while not self._spent.wait(_BEAT_SECONDS):
+            while not self._closed.wait(_RENEW_SECONDS):
                 with suppress(Locked):
                     self._ask({})
 
     def _ask(self, request: Packed | None) -> bool:
-        with self._turn, self._talking():
-            self._line.sendall(pickle.dumps(request))
+        with self._asking, self._talking():
+            self._socket.sendall(pickle.dumps(request))
             return self._answer()
 
     async def _ask_on_the_loop(self, request: Packed) -> None:
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
         with self._talking():
-            self._line.sendall(pickle.dumps(request))
-            loop.add_reader(self._line.fileno(), answered.set)
+            self._socket.sendall(pickle.dumps(request))
+            loop.add_reader(self._socket.fileno(), answered.set)
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     await answered.wait()
             finally:
-                loop.remove_reader(self._line.fileno())
+                loop.remove_reader(self._socket.fileno())
             self._answer()
 
     def _answer(self) -> bool:

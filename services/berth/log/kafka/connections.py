@@ -1,44 +1,19 @@
-"""Addresses of brokers, and connections to them."""
+"""Connections to brokers."""
 
 import asyncio
-import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from berth.log.base import LogError
 from berth.log.kafka import failures
+from berth.log.kafka.addresses import Address, show
 from berth.log.kafka.internals import Connection, silenced
 from berth.log.kafka.properties import ClientProperties
 
 REQUEST_SECONDS = 10.0
 _CONNECT_SECONDS = 8.0
-
-Address = tuple[str, int]
-
-
-def parse_servers(servers: str) -> list[Address]:
-    addresses = []
-    for server in servers.rstrip("/").split(","):
-        match = re.fullmatch(
-            r"(?:kafka://)?(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?",
-            server.strip(),
-        )
-        if match is None or not 0 < int(match[3] or 9092) < 65536:
-            # Not quoted: it may hold a password.
-            raise LogError(
-                "The bus must be kafka://HOST:PORT[,HOST:PORT]. "
-                "Credentials go in a file, named with --kafka-config."
-            )
-        addresses.append((match[1] or match[2], int(match[3] or 9092)))
-    return addresses
-
-
-def show(address: Address) -> str:
-    host, port = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 async def _ask(connection: Connection, request: Any, seconds: float) -> Any:
@@ -50,17 +25,17 @@ async def _ask(connection: Connection, request: Any, seconds: float) -> Any:
         raise
 
 
-class Channel:
+class Connections:
     """One connection to each broker. A broker answers a connection's requests in turn."""
 
     def __init__(self, properties: ClientProperties) -> None:
         self._properties = properties
-        self._connections: dict[Address, Connection] = {}
+        self._open: dict[Address, Connection] = {}
         self._connecting: dict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def send(self, address: Address, request: Any, seconds: float = REQUEST_SECONDS) -> Any:
         """Only for requests that may be repeated."""
-        used = self._connections.get(address)
+        used = self._open.get(address)
         with silenced():
             try:
                 if used and used.connected():
@@ -72,23 +47,23 @@ class Channel:
                 raise failures.of_connection(show(address), error) from error
 
     def disconnect(self, address: Address) -> None:
-        if connection := self._connections.pop(address, None):
+        if connection := self._open.pop(address, None):
             with silenced():
                 connection.close()
 
     def close(self) -> None:
-        for address in list(self._connections):
+        for address in list(self._open):
             self.disconnect(address)
 
     async def _connect(self, address: Address) -> Connection:
-        connection = self._connections.get(address)
+        connection = self._open.get(address)
         if connection and connection.connected():
             return connection
         async with asyncio.timeout(_CONNECT_SECONDS), self._connecting[address]:
-            connection = self._connections.get(address)
+            connection = self._open.get(address)
             if not (connection and connection.connected()):
                 settings = self._properties.connection
                 connection = Connection(*address, request_timeout_ms=120_000, **settings)
                 await connection.connect()
-                self._connections[address] = connection
+                self._open[address] = connection
             return connection

@@ -3,7 +3,7 @@
 A process that is suspended inside a transaction keeps SQLite's one write lock, and then no
 standby could take over. So a leader never takes the lock. It hands each whole batch to this
 process, which has a session of its own, and finishes the transaction whatever befalls its
-parent. When the parent leaves or dies, the scribe frees the lease and exits.
+parent. When the parent leaves or dies, it frees the lease and exits.
 """
 
 import os
@@ -18,19 +18,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.log.base import Fenced
-from berth.log.sqlite.bell import ring
 from berth.log.sqlite.chunks import Packed, append, now_ms
-from berth.log.sqlite.database import Database, Locked
+from berth.log.sqlite.database import Database
+from berth.log.sqlite.failures import Locked
 from berth.log.sqlite.trimming import trim
+from berth.log.sqlite.wakeup import wake_readers
 from berth.model.errors import BerthError
 
-# A holder that has not beaten for this long, by the standby's own watch, loses its lease.
+# A holder that has not renewed its lease for this long, by the standby's own clock, loses it.
 LEASE_SECONDS = 5.0
 _TRIM_EVERY_SECONDS = 10.0
 _TRIM_SLICE_SECONDS = 0.002
 
 
-class Scribe:
+class Committer:
     def __init__(self, database: Database, pool: str, role: str) -> None:
         self._database = database
         self._pool = pool
@@ -44,10 +45,10 @@ class Scribe:
         self._trim_at = 0.0
 
     @property
-    def busy(self) -> bool:
+    def is_trimming(self) -> bool:
         return self._trimming is not None
 
-    def stand(self) -> bool:
+    def acquire_lease(self) -> bool:
         """Take the lease if it is free, or if its holder has fallen silent."""
         try:
             with self._database.reading():
@@ -68,7 +69,7 @@ class Scribe:
         return True
 
     def commit(self, packed: Packed) -> None:
-        """Append if the lease is still ours. Every commit, even an empty one, is a beat."""
+        """Append if the lease is still ours. Every commit, even an empty one, renews it."""
         with self._database.writing(durable=bool(packed)):
             self._is_leader = (
                 self._database.execute(
@@ -81,9 +82,9 @@ class Scribe:
             append(self._database, self._pool, packed)
         if packed:
             self._written.update(packed)
-            ring(self._database.path, self._pool, packed)
+            wake_readers(self._database.path, self._pool, packed)
 
-    def tidy(self) -> None:
+    def trim_a_slice(self) -> None:
         """Do a slice of trimming, if any is due."""
         if not self._is_leader:
             self._trimming = None
@@ -101,7 +102,7 @@ class Scribe:
                     return
         self._trimming = None
 
-    def leave(self) -> None:
+    def close(self) -> None:
         if self._is_leader:
             with suppress(BerthError), self._database.writing(durable=False):
                 self._database.execute("DELETE FROM seats WHERE holder = ?", (self._name,))
@@ -113,25 +114,25 @@ class Scribe:
         ).fetchone()
 
 
-def serve(parent: socket.socket, scribe: Scribe) -> None:
+def serve(parent: socket.socket, committer: Committer) -> None:
     """Answer one request at a time: None to ask for the lease, or a batch to commit."""
     requests = parent.makefile("rb")
     incoming = select.poll()
     incoming.register(parent, select.POLLIN)
     while True:
         # The pause between slices lets other processes have the write lock.
-        if not scribe.busy or incoming.poll(2):
+        if not committer.is_trimming or incoming.poll(2):
             request = pickle.load(requests)
             answer: bool | BerthError = True
             try:
                 if request is None:
-                    answer = scribe.stand()
+                    answer = committer.acquire_lease()
                 else:
-                    scribe.commit(request)
+                    committer.commit(request)
             except BerthError as error:
                 answer = error
             parent.sendall(pickle.dumps(answer))
-        scribe.tidy()
+        committer.trim_a_slice()
 
 
 def main(path: str, pool: str, role: str) -> None:
@@ -140,15 +141,15 @@ def main(path: str, pool: str, role: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = socket.socket(fileno=sys.stdin.fileno())
     try:
-        scribe = Scribe(Database(Path(path)), pool, role)
+        committer = Committer(Database(Path(path)), pool, role)
     except BerthError as error:
         parent.sendall(pickle.dumps(error))
         return
     try:
         with suppress(EOFError, pickle.UnpicklingError, ConnectionError):
-            serve(parent, scribe)
+            serve(parent, committer)
     finally:
-        scribe.leave()
+        committer.close()
 
 
 if __name__ == "__main__":

@@ -21,12 +21,12 @@ def _directory(log: Path) -> Path:
     return log.with_name(f"{log.name}-readers")
 
 
-def ring(log: Path, pool: str, topics: Collection[str]) -> None:
+def wake_readers(log: Path, pool: str, topics: Collection[str]) -> None:
     with suppress(OSError), os.scandir(_directory(log)) as entries:
         for entry in entries:
             if entry.name.startswith(f"{pool}@") and _follows(entry.name, topics):
                 with suppress(OSError):
-                    _nudge(entry.path)
+                    _wake(entry.path)
 
 
 def _follows(name: str, topics: Collection[str]) -> bool:
@@ -35,7 +35,7 @@ def _follows(name: str, topics: Collection[str]) -> bool:
     return not followed or any(is_followed(topic, followed) for topic in topics)
 
 
-def _nudge(pipe: str) -> None:
+def _wake(pipe: str) -> None:
     try:
         descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
@@ -49,7 +49,7 @@ def _nudge(pipe: str) -> None:
         os.close(descriptor)
 
 
-class Bell:
+class WakeupPipe:
     """A descriptor that turns readable when `topics` get a commit. Raises OSError if it cannot."""
 
     def __init__(self, log: Path, pool: str, topics: Sequence[str]) -> None:
@@ -65,7 +65,7 @@ class Bell:
             directory / (full if len(full) <= _LONGEST_NAME else f"{pool}@{name}")
         )
 
-    def silence(self) -> None:
+    def drain(self) -> None:
         with suppress(BlockingIOError):
             os.read(self.descriptor, 1 << 16)
 

@@ -15,8 +15,8 @@ from berth.log.base import LogError
 from berth.log.machine import this_machine
 
 
-class Claim:
-    """This machine's hold on the log at `path`. Both calls can raise `OSError`."""
+class MachineLock:
+    """This machine's lock on the log at `path`. Making or acquiring it can raise `OSError`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -28,7 +28,7 @@ class Claim:
             os.fchmod(self._descriptor, log.st_mode & 0o666)
             os.fchown(self._descriptor, log.st_uid, log.st_gid)
 
-    def take(self) -> None:
+    def acquire(self) -> None:
         """Raises `BlockingIOError` for the moment in which another process writes the name."""
         here = this_machine()
         # Containers have their own host names, but share a kernel and so its memory.

@@ -12,13 +12,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from berth.log.kafka.channel import Address
+from berth.log.kafka.addresses import Address
 from berth.log.kafka.internals import silenced
 
 T = TypeVar("T")
 
 
-class SideLoop(asyncio.SelectorEventLoop):
+class LoopThread(asyncio.SelectorEventLoop):
     def __init__(self, name: str) -> None:
         super().__init__()
         self._connected: WeakKeyDictionary[asyncio.Transport, Address] = WeakKeyDictionary()

@@ -1,22 +1,19 @@
-"""Creates topics as well as a cluster allows, and checks those that exist."""
+"""Creates topics as well as a cluster allows."""
 
-import asyncio
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 from berth.log.base import LogError, LogUnavailable
-from berth.log.kafka.cluster import TOPIC_DENIED, Cluster, TopicInfo, abandon
-from berth.log.kafka.internals import CreateTopicsRequest, DescribeConfigsRequest, metadata_request
+from berth.log.kafka.cluster import TOPIC_DENIED, Cluster, TopicInfo
+from berth.log.kafka.internals import CreateTopicsRequest
 from berth.log.layout import settings_of
-from berth.log.provisioning import REPLICAS, fallbacks, in_sync_needed, kafka_configs, risks
+from berth.log.topic_configs import REPLICAS, fallbacks, kafka_configs
 
 _TOPIC_EXISTS = 36
 _TOO_FEW_BROKERS = 38
 # An invalid config, and a violation of the cluster's policy.
 _REFUSED = (40, 44)
-_TOPIC_RESOURCE, _BROKER_RESOURCE = 2, 4
-_COORDINATOR_REPLICAS = "transaction.state.log.replication.factor"
 _CREATE_SECONDS = 30
 
 Configs = dict[str, str]
@@ -26,10 +23,10 @@ Answer = tuple[int, str | None]
 
 async def create_missing(cluster: Cluster, topics: Collection[str]) -> dict[str, TopicInfo]:
     """Returns all of `topics`. One that this user may not even see has an error, and no more."""
-    found = await cluster.patiently(partial(cluster.describe, topics))
+    found = await cluster.retry(partial(cluster.describe, topics))
     if missing := [topic for topic in topics if topic not in found]:
-        await cluster.patiently(partial(_create, cluster, missing))
-        found |= await cluster.patiently(partial(_created, cluster, missing))
+        await cluster.retry(partial(_create, cluster, missing))
+        found |= await cluster.retry(partial(_created, cluster, missing))
     return found
 
 
@@ -54,7 +51,7 @@ async def unwritable(cluster: Cluster, topics: Collection[str]) -> dict[str, str
     except LogError as error:
         found, refusal = {}, str(error)
     # A broker that has yet to hear of a new topic leaves it out.
-    found |= await cluster.patiently(partial(cluster.describe, legal, with_rights=True))
+    found |= await cluster.retry(partial(cluster.describe, legal, with_rights=True))
     for topic, info in found.items():
         with blaming(topic):
             code = info.error or (0 if info.may_write else TOPIC_DENIED)
@@ -126,79 +123,3 @@ async def _created(cluster: Cluster, topics: list[str]) -> dict[str, TopicInfo]:
         if topic not in found or not all(found[topic].leaders.values() or [None]):
             raise cluster.leaderless((topic, 0))
     return found
-
-
-async def check_writable(cluster: Cluster, topics: Mapping[str, TopicInfo]) -> None:
-    """A cluster that has lost its quorum goes on listing the dead as in sync, so each is asked."""
-    answering: set[int] = set()
-
-    def short_of(needed: Mapping[str, int]) -> dict[str, int]:
-        return {
-            topic: count
-            for topic, count in needed.items()
-            if any(len(answering.intersection(p.in_sync)) < count for p in topics[topic].partitions)
-        }
-
-    async def ask(broker: int) -> None:
-        with suppress(LogUnavailable):
-            await cluster.channel.send(brokers[broker], metadata_request([]))
-            answering.add(broker)
-
-    brokers = cluster.brokers
-    short = short_of({topic: in_sync_needed(info.replicas) for topic, info in topics.items()})
-    asked = {asyncio.create_task(ask(broker)) for broker in brokers if short}
-    try:
-        while asked and short:
-            done, asked = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.gather(*done)
-            short = short_of(short)
-    finally:
-        abandon(asked)
-    # Whoever made a topic may have settled for fewer replicas than Berth asks for.
-    for topic, configs in (await _configs(cluster, short)).items():
-        short[topic] = int(configs.get("min.insync.replicas", short[topic]))
-    for topic in short_of(short):
-        raise LogUnavailable(
-            f"Kafka at {cluster.servers} has too few brokers up to write "
-            f"{cluster.full_name(topic)}: {len(answering)} answered."
-        )
-
-
-async def _configs(cluster: Cluster, topics: Collection[str]) -> dict[str, Configs]:
-    if not topics:
-        return {}
-    resources = [(_TOPIC_RESOURCE, cluster.full_name(topic), None) for topic in topics]
-    response = await cluster.ask_any(DescribeConfigsRequest(resources))
-    return {
-        cluster.short_name(name): {key: value for key, value, *_ in entries if value is not None}
-        for _, _, _, name, entries in response.resources
-    }
-
-
-async def warnings(cluster: Cluster, topics: dict[str, TopicInfo]) -> list[str]:
-    """Of the topics whose configs this user may not see, only the shape is checked."""
-    visible = {topic: info for topic, info in topics.items() if not info.error}
-    if not visible:
-        return []
-    configs = await cluster.patiently(partial(_configs, cluster, visible))
-    brokers = await _size(cluster, visible)
-    return [
-        f"The topic {cluster.full_name(topic)} {risk}"
-        for topic, info in visible.items()
-        for risk in risks(topic, len(info.leaders), info.replicas, brokers, configs.get(topic, {}))
-    ]
-
-
-async def _size(cluster: Cluster, topics: dict[str, TopicInfo]) -> int:
-    """How many brokers the cluster is meant to have at least, whether or not they are up."""
-    placed = (partition.replicas for info in topics.values() for partition in info.partitions)
-    size = len(set(cluster.brokers).union(*placed))
-    if size >= REPLICAS:
-        return size
-    id, broker = min(cluster.brokers.items())
-    request = DescribeConfigsRequest([(_BROKER_RESOURCE, str(id), [_COORDINATOR_REPLICAS])])
-    with suppress(LogUnavailable):
-        # A user who may not see the broker's configs gets no entry.
-        for *_, entries in (await cluster.send(broker, request)).resources:
-            size = max([size, *(int(value) for _, value, *_ in entries if value)])
-    return size
