@@ -18,6 +18,7 @@ sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule require
     password="p=\\\\"; \\\\\\\\#d";
 """
 OAUTH = "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
+PLAIN = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n"
 LIBRDKAFKA = """\
 security.protocol=SASL_PLAINTEXT
 sasl.mechanisms=SCRAM-SHA-512
@@ -48,6 +49,17 @@ def test_both_dialects_give_the_same_login_however_saved(load, text, encoding, n
     }
 
 
+@pytest.mark.parametrize("password", ["ends\\", r"c:\users\new", "=:#!", "a b", "pässwörd€😀"])
+def test_a_password_of_librdkafka_is_taken_as_it_stands(load, password):
+    login = load(f"{PLAIN}sasl.password={password}\nsasl.username=ann")
+    assert (login["sasl_plain_username"], login["sasl_plain_password"]) == ("ann", password)
+
+
+def test_a_store_in_place_of_the_file_is_refused(certificates):
+    with pytest.raises(LogError, match=r"store\.p12: this is not text"):
+        ClientProperties(certificates / "store.p12")
+
+
 def test_certificates_may_be_files_or_continued_lines(load, certificates):
     def inline(name):
         return (certificates / name).read_text().strip().replace("\n", " \\\n  ")
@@ -76,6 +88,8 @@ def test_checks_are_relaxed_only_as_far_as_asked(load):
         ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "must be one of PLAIN, SCRAM"),
         ("security.protocol=SASL_SSL\nsasl.password=secret", "sasl.mechanism is missing"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=secret", "user name"),
+        ("# a\na=b \\\n  c\nssl.key.password=secret\\user", "line 4: .u must be followed by"),
+        (PLAIN + 'sasl.jaas.config=M required password="secret\\\\user";', "write four"),
         (OAUTH, "needs sasl.oauthbearer.token.endpoint.url"),
         ("security.protocol=SSL\nssl.truststore.location={}/store.p12", "keytool -list -rfc"),
         ("security.protocol=SSL\nssl.keystore.location={}/store.p12", "openssl pkcs12"),

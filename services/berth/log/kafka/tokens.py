@@ -12,6 +12,8 @@ from urllib.parse import quote_plus
 import msgspec
 from aiokafka.abc import AbstractTokenProvider
 
+from berth.model.charsets import NotText, decode_text
+
 _ASK_SECONDS = 5.0
 _MAX_BYTES = 1 << 20
 # A connection that logs in with a token may be closed when that expires, so each gets a young one.
@@ -54,7 +56,9 @@ class TokenFile(Tokens):
     async def _get(self) -> str:
         try:
             with Path(self._source).open("rb") as file:
-                token = file.read(_MAX_BYTES).decode("utf-8-sig", "replace").strip()
+                token = decode_text(file.read(_MAX_BYTES), self._source).strip()
+        except NotText:
+            raise NoToken(f"{self._source} is not text") from None
         except OSError as error:
             raise NoToken(f"{self._source}: {error.strerror}") from None
         if not token:  # It may be in the middle of being written.
