@@ -258,7 +258,8 @@ def test_facts_of_the_slurm_log(public_data):
     assert (len(source.jobs), counts(source)) == (10_673, {"with no run time": 1031})
     assert len(source.config.queues) == 7
     assert seconds_of(source, "cpu") == 259_143_395
-    assert (span(source), recorded_wait(source)) == (957_955, 6067.4)
+    # From Eligible. From Submit, the mean wait is 6,067.4 s.
+    assert (span(source), recorded_wait(source)) == (957_955, 6067.0)
     assert peak_usage(source.jobs)["cpu"] == 1_159_000
 
 

@@ -2,26 +2,37 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
 from berth.importers.text import FileError, FileName, Line, scan_lines
 from berth.importers.traces import job_csv, openb, sacct, swf
 from berth.importers.traces.event_source import holds_events, read_event_source
-from berth.importers.traces.source import Job, Source
-from berth.importers.traces.table import (
+from berth.importers.traces.rows import (
     DELIMITERS,
     HEAD_LINES,
     Header,
-    Skip,
-    Table,
+    Layout,
     find_header,
+    read_rows,
     split,
+    trimmed,
 )
+from berth.importers.traces.sacct_rows import FreeText
+from berth.importers.traces.source import Job, Source, sized_to_peak
+from berth.importers.traces.table import Skip, Skipped, Table
+from berth.model.errors import BerthError
 from berth.model.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH
+from berth.model.text import counted
 
 _GENERATOR = re.compile(r"""(^|[{,])[\s-]*["']?queuesSets["']?\s*:""")
 _LAYOUTS = (openb.PODS, job_csv.LAYOUT, sacct.LAYOUT)
+_WITHOUT_TIMES = (
+    openb.PODS_WITHOUT_TIMES,
+    *(sacct.LAYOUT._replace(required=("jobid", column)) for column in sacct.OWN_COLUMNS),
+    *(job_csv.LAYOUT._replace(required=(column,)) for column in job_csv.RESOURCES),
+)
 
 
 def read_source(
@@ -38,6 +49,9 @@ def read_source(
     """
     lines = scan_lines(path)
     head = list(islice(lines, HEAD_LINES))
+    if sacct.is_json_or_yaml(head):
+        problem = "this is what `sacct --json` or `--yaml` prints, which Berth does not read"
+        raise FileError(path, None, f"{problem}: use `{sacct.COMMAND}`")
     if holds_events(head):
         source = read_event_source(path, chain(head, lines), needs_runs=not at_once)
     elif any(_GENERATOR.search(line.text) for line in head):
@@ -45,7 +59,7 @@ def read_source(
 
         source = read_generator(path, _whole_text(path, chain(head, lines)))
     else:
-        header = _recognise(path, head, columns)
+        header = _recognise(path, head, columns, at_once=at_once)
         source = _read_trace(path, header, head, lines, at_once=at_once, on_nodes=on_nodes)
     if not source.jobs:
         why = f": skipped {source.skipped}" if source.skipped else ""
@@ -70,16 +84,31 @@ def _whole_text(path: FileName, lines: Iterable[Line]) -> str:
     return "".join(texts)
 
 
-def _recognise(path: FileName, head: Sequence[Line], columns: Sequence[str] | None) -> Header:
-    header = _given_header(path, head, columns) if columns else find_header(path, head, _LAYOUTS)
-    header = header or swf.find_first_row(head)
+def _recognise(
+    path: FileName, head: Sequence[Line], columns: Sequence[str] | None, *, at_once: bool
+) -> Header:
+    def find(layouts: Sequence[Layout]) -> Header | None:
+        if columns:
+            return _given_header(path, head, columns, layouts)
+        return find_header(path, head, layouts)
+
+    try:
+        header = find(_LAYOUTS) or swf.find_first_row(head)
+    except FileError as lack_of_times:
+        header = None
+        with suppress(FileError):
+            header = find(_WITHOUT_TIMES)
+        if header is None:
+            raise
+        if not at_once:
+            raise BerthError(f"{lack_of_times}, or give --at-once, which needs no times") from None
     if header is None:
         raise _unrecognised(path, head)
     if header.layout is job_csv.LAYOUT:
         slurms = sacct.LAYOUT.find(header.headings).keys()
         if slurms >= {*sacct.LAYOUT.required} and slurms & {*sacct.OWN_COLUMNS}:
             header = header._replace(layout=sacct.LAYOUT)
-    if header.layout in (job_csv.LAYOUT, sacct.LAYOUT):
+    if header.layout in (job_csv.LAYOUT, sacct.LAYOUT) and not at_once:
         found = header.layout.find(header.headings).keys()
         run_time = "elapsed" if header.layout is sacct.LAYOUT else "runtime"
         if run_time not in found and not found >= {"start", "end"}:
@@ -88,20 +117,23 @@ def _recognise(path: FileName, head: Sequence[Line], columns: Sequence[str] | No
     return header
 
 
-def _given_header(path: FileName, head: Sequence[Line], columns: Sequence[str]) -> Header:
+def _given_header(
+    path: FileName, head: Sequence[Line], columns: Sequence[str], layouts: Sequence[Layout]
+) -> Header:
     # As in sacct's own --format, a name may have a width: `JobName%30`.
     headings = [column.partition("%")[0].strip() for column in columns]
-    header = find_header("--columns", [Line(1, ",".join(headings))], _LAYOUTS)
+    header = find_header("--columns", [Line(1, ",".join(headings))], layouts)
     if header is None:
         raise FileError("--columns", None, "give the names of the columns, split by commas")
     widest = 0
     for size, line in enumerate(head):
         for delimiter in DELIMITERS:
-            cells = split(line.text, delimiter)
-            if len(cells) == len(headings) or line.text.count(delimiter) == len(headings) - 1:
+            filled = trimmed(cells := split(line.text, delimiter))
+            if filled and len(filled) <= len(headings) <= len(cells):
                 has_header = header.layout.find(cells).keys() >= {*header.layout.required}
-                return Header(header.layout, headings, delimiter, size + 1 if has_header else 0)
-            widest = max(widest, len(cells))
+                size = size + 1 if has_header else 0
+                return Header(header.layout, headings, delimiter, size, len(cells))
+            widest = max(widest, len(filled))
     problem = f"--columns names {len(headings)} columns, but the rows have {widest}"
     raise FileError(path, None, problem)
 
@@ -137,26 +169,50 @@ def _read_trace(
     at_once: bool,
     on_nodes: bool,
 ) -> Source:
+    kind, skipped = header.layout.kind, Skipped()
+    notes: list[str] = []
     lines: Iterable[Line] = chain(head[header.size :], rest)
-    read_job: Callable[[Table], Job]
-    describe: Callable[[list[Job]], Source]
-    if header.layout is swf.LAYOUT:
-        lines = swf.without_comments(lines)
-        read_job = partial(swf.read_job, on_nodes=on_nodes)
-        describe = partial(swf.describe, title=head[: header.size])
-    elif header.layout is openb.PODS:
-        read_job, describe = openb.read_job, openb.describe
-    elif header.layout is sacct.LAYOUT:
-        read_job, describe = sacct.read_job, sacct.describe
+    rows = read_rows(
+        path, header, swf.without_comments(lines) if kind == swf.LAYOUT.kind else lines
+    )
+    free_text = FreeText(header, skipped)
+    table = Table(
+        path, header, free_text.mend(rows) if kind == sacct.LAYOUT.kind else rows, skipped
+    )
+
+    def jobs(read_job: Callable[[Table], Job]) -> list[Job]:
+        return _read_jobs(table, read_job, notes, needs_runs=not at_once)
+
+    if kind == swf.LAYOUT.kind:
+        source = swf.describe(jobs(partial(swf.read_job, on_nodes=on_nodes)), head[: header.size])
+    elif kind == openb.PODS.kind:
+        source = openb.describe(jobs(openb.read_job))
+    elif kind == sacct.LAYOUT.kind:
+        source = sized_to_peak(kind, jobs(sacct.read_job))
     else:
-        read_job, describe = job_csv.read_job, job_csv.describe
+        if job_csv.queue_is_a_wait(table):
+            table.ignore("queue")
+            notes.append("Its column `queue` holds the seconds waited, and not a queue's name.")
+        source = sized_to_peak(kind, jobs(job_csv.read_job))
+    if doubts := free_text.in_doubt:
+        notes.append(
+            f"Bars in free text leave more than one reading of {counted(len(doubts), 'row')}, from "
+            f"line {doubts[0]} on. The likeliest is taken: to be sure, leave that text out."
+        )
+    source.skipped, source.notes = skipped, [*notes, *table.notes()]
+    return source
+
+
+def _read_jobs(
+    table: Table, read_job: Callable[[Table], Job], notes: list[str], *, needs_runs: bool
+) -> list[Job]:
     seen: dict[str, Job] = {}
     repeats: dict[str, int] = {}
 
     def read_new_job(row: Table) -> Job:
         job = read_job(row)
         name = job.submission.id
-        if job.run is None and not at_once:
+        if job.run is None and needs_runs:
             raise Skip("with no run time")
         if seen.get(name) == job:
             raise Skip("that repeat an earlier row")
@@ -167,10 +223,8 @@ def _read_trace(
         seen[job.submission.id] = job
         return job
 
-    table = Table(path, header, lines)
-    source = describe(list(table.read(read_new_job)))
-    source.skipped = table.skipped
+    jobs = list(table.read(read_new_job))
     if repeats:
         name = next(iter(repeats))
-        source.notes.append(f"Some jobs share an id, so the later ones are named like {name}#2.")
-    return source
+        notes.append(f"Some jobs share an id, so the later ones are named like {name}#2.")
+    return jobs

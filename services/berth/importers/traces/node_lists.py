@@ -1,23 +1,27 @@
 """A fleet for a simulation: a table of nodes, or JSON Lines of `node.stats`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice
 
-from berth.importers.text import FileError, FileName, Line, scan_lines
+from berth.importers.event_lines import BadLine, events_in
+from berth.importers.text import FileError, FileName, Line, place, scan_lines
 from berth.importers.traces import openb
-from berth.importers.traces.table import HEAD_LINES, Table, find_header
+from berth.importers.traces.rows import HEAD_LINES, find_header, read_rows
+from berth.importers.traces.table import Skipped, Table
 from berth.model.events import NodeStats
-from berth.wire.events import InvalidEvent, decode_event
 
 
-def read_nodes(path: FileName) -> list[NodeStats]:
+def read_nodes(path: FileName, on_note: Callable[[str], None] = lambda _: None) -> list[NodeStats]:
     """The nodes, all static. A bad row is an error, since a smaller fleet changes every figure."""
     lines = scan_lines(path)
     head = list(islice(lines, HEAD_LINES))
     if "".join(line.text for line in head).lstrip().startswith("{"):
         nodes = _read_events(path, chain(head, lines))
     elif header := find_header(path, head, [openb.NODES]):
-        nodes = _read_table(Table(path, header, chain(head[header.size :], lines)))
+        rows = read_rows(path, header, chain(head[header.size :], lines))
+        nodes = _read_table(table := Table(path, header, rows, Skipped()))
+        for note in table.notes():
+            on_note(f"{place(path)}: {note}")
     else:
         nodes = {}
     if not nodes:
@@ -42,15 +46,10 @@ def _read_table(table: Table) -> dict[str, NodeStats]:
 
 def _read_events(path: FileName, lines: Iterable[Line]) -> dict[str, NodeStats]:
     nodes: dict[str, NodeStats] = {}
-    for number, text, fault in lines:
-        if fault:
-            raise FileError(path, number, fault)
-        if text.strip():
-            try:
-                event = decode_event(text.strip().encode())
-            except InvalidEvent as error:
-                raise FileError(path, number, str(error)) from None
-            if not isinstance(event, NodeStats):
-                raise FileError(path, number, "a node list holds only node.stats: remove this")
-            nodes[event.node] = event.as_static()
+    for line in events_in(path, lines):
+        if isinstance(line, BadLine):
+            raise FileError(*line)
+        if not isinstance(line.event, NodeStats):
+            raise FileError(path, line.number, "a node list holds only node.stats: remove this")
+        nodes[line.event.node] = line.event.as_static()
     return nodes

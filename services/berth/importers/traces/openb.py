@@ -3,8 +3,9 @@
 import re
 from decimal import Decimal
 
+from berth.importers.traces.rows import Layout
 from berth.importers.traces.source import GPU, MEBIBYTE, Job, Source, pod_set, resources
-from berth.importers.traces.table import Layout, Skip, Table
+from berth.importers.traces.table import Skip, Table
 from berth.model.config import Config, Queue, Settings
 from berth.model.constraints import Affinity, Requirement
 from berth.model.events import NodeStats, Submitted
@@ -19,9 +20,16 @@ PODS = Layout(
     required=("name", *_AMOUNTS, *_TIMES),
     figures=(*_AMOUNTS, *_TIMES),
 )
+PODS_WITHOUT_TIMES = PODS._replace(required=("name", *_AMOUNTS))
 NODES = Layout(
     "a node list",
-    dict.fromkeys(("sn", "cpu_milli", "memory_mib", "gpu", "model"), ()),
+    {
+        "sn": ("node", "node_name", "name"),
+        "cpu_milli": (),
+        "memory_mib": (),
+        "gpu": ("gpus", GPU, "num_gpu", "num_gpus", "gpu_num", "gpu_count"),
+        "model": ("gpu_model",),
+    },
     required=("sn", "cpu_milli", "memory_mib"),
     figures=("cpu_milli", "memory_mib", "gpu"),
 )
@@ -38,9 +46,8 @@ def read_job(row: Table) -> Job:
     name = row.name("name")
     amounts = _cpu_and_memory(row)
     amounts[GPU] = Decimal(row.number("num_gpu", 0) * row.number("gpu_milli", 1000)) / 1000
-    created, deleted, scheduled = map(row.time, _TIMES)
-    if created is None:
-        raise Skip("with no creation_time")
+    created = row.arrival("creation_time")
+    deleted, scheduled = row.time("deletion_time"), row.time("scheduled_time")
     affinity: Affinity = ()
     if not row.is_blank("gpu_spec"):
         models = dict.fromkeys(model.strip() for model in row.name("gpu_spec").split("|"))

@@ -1,11 +1,14 @@
 """Slurm's accounting, as `sacct --parsable2` prints it."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
+from berth.importers.text import Line
 from berth.importers.traces import spellings
-from berth.importers.traces.source import GPU, MEBIBYTE, Job, Source, config_for_peak, pod_set
-from berth.importers.traces.table import Layout, Skip, Table
+from berth.importers.traces.rows import Layout
+from berth.importers.traces.source import FOR_EVER, GPU, MEBIBYTE, Job, pods_sharing
+from berth.importers.traces.table import Skip, Table
 from berth.model.durations import clock_millis
 from berth.model.events import PodSet, Submitted
 
@@ -17,27 +20,35 @@ LAYOUT = Layout(
         "nnodes": ("allocnodes",),
         "user": ("uid",),
         "elapsed": ("elapsedraw",),
-        **dict.fromkeys(("submit", "start", "end", "timelimit", "timelimitraw", "reqcpus"), ()),
-        **dict.fromkeys(("account", "partition", "jobname", "state"), ()),
+        **dict.fromkeys(("submit", "eligible", "start", "end", "timelimit", "timelimitraw"), ()),
+        **dict.fromkeys(("account", "partition", "reqcpus"), ()),
         **dict.fromkeys(("reqmem", "reqtres", "alloctres", "reqgres", "allocgres"), ()),
     },
     required=("jobid", "submit"),
-    figures=("submit", "start", "end", "ncpus", "elapsed"),
-    unquoted="jobname",
+    figures=("submit", "eligible", "start", "end", "ncpus", "elapsed"),
+    has_dates=True,
 )
 # A plain CSV may have a job id and a submit time too. These are Slurm's alone.
 OWN_COLUMNS = ("ncpus", "reqcpus", "reqtres", "alloctres")
 
+# Without --starttime sacct lists only today, and without --duplicates only a job's last run.
 COMMAND = (
-    "sacct --allusers --parsable2 "
-    "--format=JobID,Account,Partition,User,Submit,Start,Elapsed,Timelimit,NNodes,NCPUS,AllocTRES"
+    "sacct --allusers --duplicates --starttime now-90days --parsable2 --format=JobID,Account,"
+    "Partition,User,Submit,Eligible,Start,Elapsed,Timelimit,NNodes,NCPUS,AllocTRES"
 )
 
+_STRUCTURED = re.compile(r'(\{\s*"(meta|jobs)"\s*:\s*[\[{]|(---\s*)?(meta|jobs):\s)')
+_OF_SLURM = re.compile(r'\b([Ss]lurm|job_id|association)"?\s*:')
 _SIZE = re.compile(r"([0-9]{1,15}(?:[.,][0-9]{1,6})?)([KMGTP]?)([nc]?)")
 _GRES_GPU = re.compile(r"gpu(?::[^:,]+)??(?::([0-9]{1,6}))?(?:,|$|\()")
 _MINUTES_AND_SECONDS = re.compile(r"[0-9]{1,2}:[0-9]{2}")
 # Some versions print memory for each CPU as if for each node, with this bit set.
 _PER_CPU_FLAG = 1 << 31
+
+
+def is_json_or_yaml(head: Sequence[Line]) -> bool:
+    text = "\n".join(line.text for line in head).lstrip()
+    return bool(_STRUCTURED.match(text) and _OF_SLURM.search(text))
 
 
 def read_job(row: Table) -> Job:
@@ -46,8 +57,8 @@ def read_job(row: Table) -> Job:
         raise Skip("job steps, which their jobs cover")
     if "[" in name:
         raise Skip("ranges of array tasks that never started")
-    if (submitted := row.time("submit")) is None:
-        raise Skip("with no submit time")
+    # Until it is eligible, a job waits for other jobs, a hold or its start time, and not for room.
+    arrival = max(row.arrival("submit"), row.time("eligible") or 0)
     started = row.time("start")
     if row.has("elapsed"):
         run = _duration(row, "elapsed")
@@ -57,7 +68,7 @@ def read_job(row: Table) -> Job:
     run = max(0, run or 0)
     limit = _time_limit(row)
     submission = Submitted(
-        time=submitted,
+        time=arrival,
         id=name,
         queue=row.name("account", "default"),
         class_=row.name("partition", "default"),
@@ -82,7 +93,8 @@ def _time_limit(row: Table) -> int | None:
         return None  # UNLIMITED, Partition_Limit or INVALID.
     limit = _duration(row, column)
     # To Slurm, a bare number is minutes.
-    return min(60 * limit, 10**13) if limit and spellings.is_number(text) else limit
+    is_minutes = spellings.is_number(text) and row.number(column) >= 1
+    return min(60 * limit, FOR_EVER) if limit and is_minutes else limit
 
 
 def _tres(row: Table, column: str) -> dict[str, str]:
@@ -134,7 +146,6 @@ def _gpus(row: Table, tres: dict[str, str], nodes: int) -> int:
 
 
 def _pod_sets(row: Table) -> tuple[PodSet, ...]:
-    """A pod for each node. Where cores or GPUs do not divide evenly, some pods get one more."""
     requested = _tres(row, "reqtres")
     tres = _tres(row, "alloctres") or requested
     nodes = max(1, _total(row, ("nnodes",), tres.get("node")))
@@ -142,17 +153,5 @@ def _pod_sets(row: Table) -> tuple[PodSet, ...]:
     if cpus <= 0:
         raise Skip("with no CPUs")
     gpus = _gpus(row, tres, nodes) or _gpus(row, requested, nodes)
-    memory = -(-_memory(row, requested.get("mem") or tres.get("mem"), nodes, cpus) // nodes)
-    sets: list[PodSet] = []
-    first = 0
-    for end in sorted({cpus % nodes, gpus % nodes, nodes} - {0}):
-        cpu, gpu = (total // nodes + (first < total % nodes) for total in (cpus, gpus))
-        name = f"rest-{len(sets)}" if sets else "main"
-        sets.append(pod_set((("cpu", cpu), ("memory", memory), (GPU, gpu)), end - first, (), name))
-        first = end
-    return tuple(sets)
-
-
-def describe(jobs: list[Job]) -> Source:
-    config, note = config_for_peak(jobs)
-    return Source(LAYOUT.kind, jobs, config, config_note=note)
+    memory = _memory(row, requested.get("mem") or tres.get("mem"), nodes, cpus)
+    return pods_sharing(nodes, {"cpu": cpus, GPU: gpus}, memory)

@@ -107,6 +107,18 @@ def pod_set(
     return PodSet(name, count, requests=resources(dict(amounts)), node_affinity=affinity)
 
 
+def pods_sharing(nodes: int, totals: Mapping[str, int], memory: int) -> tuple[PodSet, ...]:
+    """A pod for each node. Where a total does not divide evenly, some pods get one more."""
+    sets: list[PodSet] = []
+    first, bytes_each = 0, -(-memory // nodes)
+    for end in sorted({*(total % nodes for total in totals.values()), nodes} - {0}):
+        shares = [(name, n // nodes + (first < n % nodes)) for name, n in totals.items()]
+        name = f"rest-{len(sets)}" if sets else "main"
+        sets.append(pod_set((*shares, ("memory", bytes_each)), end - first, (), name))
+        first = end
+    return tuple(sets)
+
+
 def resources(amounts: Mapping[str, int | Decimal | str]) -> Resources:
     try:
         return Resources({name: milli for name, milli in Resources.parse(amounts).pairs if milli})
@@ -142,6 +154,11 @@ def peak_usage(jobs: Iterable[Job]) -> Resources:
             level += by_time[time]
             peaks[name] = max(peaks[name], level)
     return Resources(peaks)
+
+
+def sized_to_peak(kind: str, jobs: list[Job]) -> Source:
+    config, note = config_for_peak(jobs)
+    return Source(kind, jobs, config, config_note=note)
 
 
 def config_for_peak(jobs: Sequence[Job]) -> tuple[Config, str]:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from berth.importers.text import Line
 from berth.importers.traces import spellings
+from berth.importers.traces.rows import DELIMITERS, WHITESPACE, Header, Layout, split, trimmed
 from berth.importers.traces.source import Job, Source, config_for_peak, pod_set
-from berth.importers.traces.table import DELIMITERS, WHITESPACE, Header, Layout, Skip, Table, split
+from berth.importers.traces.table import Skip, Table
 from berth.model.config import Config, Queue, Quota
 from berth.model.events import Submitted
 from berth.model.quantity import MILLI, Resources
@@ -26,13 +27,13 @@ def find_first_row(head: Sequence[Line]) -> Header | None:
     """An SWF log has no headings: it is known by a row of 18 numbers."""
     for line in head:
         for delimiter in (WHITESPACE, *DELIMITERS):
-            cells = split(line.text, delimiter)
+            cells = trimmed(split(line.text, delimiter))
             if len(cells) == len(_COLUMNS) and all(map(spellings.is_number, cells)):
                 # A damaged row above this one must be counted, and not taken for a title.
                 size = next(
                     n for n, each in enumerate(head) if each is line or _ROW.match(each.text)
                 )
-                return Header(LAYOUT, _COLUMNS, delimiter, size)
+                return Header(LAYOUT, _COLUMNS, delimiter, size, len(_COLUMNS))
     return None
 
 
@@ -48,8 +49,7 @@ def read_job(row: Table, *, on_nodes: bool) -> Job:
         processors = row.whole("allocated processors", -1)
     if processors <= 0:
         raise Skip("with no processors")
-    if (time := row.time("submit time")) is None:
-        raise Skip("with no submit time")
+    time = row.arrival("submit time")
     run = max(0, row.duration("run time") or 0)
     limit = max(0, row.duration("requested time") or 0)
     wait = row.duration("wait time")

@@ -1,37 +1,37 @@
-"""Tables as people save them: the one reader behind every trace and node list.
+"""The values in a table as people write them: the one reader behind every trace and node list.
 
 A value that cannot be read skips its row, and is counted. A value that can be read in two ways
 stops the reading, unless the rest of the file shows which is meant.
 """
 
-import csv
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from itertools import chain, islice
+from typing import TypeVar
 
-from berth.importers.text import FileError, FileName, Line
+from berth.importers.text import FileError, FileName
 from berth.importers.traces import spellings
+from berth.importers.traces.rows import Header, Row, heading_key, trimmed
 from berth.model.durations import duration_millis
 from berth.model.limits import MAX_NAME_LENGTH
+from berth.model.text import first_few
 
 T = TypeVar("T")
 
-# How far down a file its header or first row may be.
-HEAD_LINES = 500
-WHITESPACE = " "
-DELIMITERS = (",", ";", "\t", "|")
-
 _MAX_ROWS_AHEAD = 100_000
+_ROWS_PREVIEWED = 1000
 _MAX_SECONDS = 10**10
 _MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"))
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 # The years 2000 to 2069, as the day numbers that spreadsheets keep dates in.
 _SPREADSHEET_DAYS = range(36_526, 62_094)
+_DAY_OF_THE_EPOCH = 25_569
+_SECONDS_A_DAY = 86_400
 _MINUTES_OR_HOURS = re.compile(r"\d+:\d\d")
 
 
@@ -60,92 +60,23 @@ class Skipped:
         )
 
 
-class Layout(NamedTuple):
-    """The columns of a kind of table."""
-
-    kind: str
-    # Each column's name, and the other headings that it may have, best first.
-    columns: Mapping[str, Sequence[str]]
-    required: Sequence[str]
-    # The columns of numbers and times, which show how the file spells them.
-    figures: Sequence[str]
-    # A column of free text that the writer does not quote, so it may hold the delimiter.
-    unquoted: str | None = None
-
-    def find(self, headings: Sequence[str]) -> dict[str, int]:
-        keys = [heading_key(heading) for heading in headings]
-        return {
-            name: keys.index(key)
-            for name, others in self.columns.items()
-            for key in map(heading_key, reversed((name, *others)))
-            if key in keys
-        }
-
-
-def heading_key(heading: str) -> str:
-    return re.sub(r"[\s_#-]", "", heading).casefold()
-
-
-def split(text: str, delimiter: str) -> list[str]:
-    """The cells of one line, less the empty ones at its end."""
-    try:
-        cells = next(_split_lines([text], delimiter), [])
-    except csv.Error:
-        return []
-    return _trimmed(cells)
-
-
-def _split_lines(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    if delimiter in (WHITESPACE, "|"):
-        return (text.split(delimiter.strip() or None) for text in texts)
-    return csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-class Header(NamedTuple):
-    layout: Layout
-    headings: Sequence[str]
-    delimiter: str
-    # How many lines come before the first row.
-    size: int
-
-
-def find_header(path: FileName, head: Sequence[Line], layouts: Sequence[Layout]) -> Header | None:
-    """The first line that is the header of one of `layouts`. Whatever is above it is a title."""
-    nearest: tuple[int, int, str] | None = None
-    for size, line in enumerate(head, 1):
-        for delimiter in DELIMITERS:
-            headings = split(line.text, delimiter)
-            for layout in layouts if len(headings) > 1 else ():
-                found = layout.find(headings)
-                missing = [name for name in layout.required if name not in found]
-                if not missing:
-                    return Header(layout, headings, delimiter, size)
-                if len(found) > (nearest[0] if nearest else 1):
-                    problem = f"this looks like {layout.kind}, but it lacks {', '.join(missing)}"
-                    nearest = len(found), line.number, problem
-    if nearest:
-        raise FileError(path, nearest[1], f"{nearest[2]}: add or rename those columns")
-    return None
-
-
 class Table:
     """A cursor over the rows under a header. The getters read the present row."""
 
-    def __init__(self, path: FileName, header: Header, lines: Iterable[Line]) -> None:
+    def __init__(
+        self, path: FileName, header: Header, rows: Iterable[Row], skipped: Skipped
+    ) -> None:
         self.path = path
         self.line = 0
-        self.skipped = Skipped()
+        self.skipped = skipped
         self._header = header
         self._index = header.layout.find(header.headings)
-        self._rows = self._split(lines)
-        self._ahead: deque[tuple[int, list[str]]] = deque()
+        # Files joined with `cat` repeat the header.
+        blank: tuple[list[str], ...] = ([], list(header.headings))
+        self._rows = (
+            Row(line, cells) for line, raw in rows if (cells := trimmed(raw)) not in blank
+        )
+        self._ahead: deque[Row] = deque()
         self._cells: list[str] = []
         self._mark: spellings.DecimalMark | None = None
         self._order: spellings.DateOrder | None = None
@@ -173,31 +104,31 @@ class Table:
             self.line, column, self._cells = self._day_number
             self._refuse(column, "may be seconds, or a spreadsheet's date", "YYYY-MM-DD HH:MM:SS")
 
-    def _split(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
+    def preview(self, parse: Callable[["Table"], T]) -> list[T]:
+        """What `parse` makes of the first rows, which `read` will still give."""
+        self._ahead.extend(islice(self._rows, max(0, _ROWS_PREVIEWED - len(self._ahead))))
+        found = []
+        for row in list(self._ahead):
+            self.line, self._cells = row
+            with suppress(Skip):
+                found.append(parse(self))
+        return found
+
+    def ignore(self, column: str) -> None:
+        """Read on as if its heading were not there."""
         headings = list(self._header.headings)
-        unquoted = self._index.get(self._header.layout.unquoted or "")
-        first = 0
+        headings[self._index[column]] = ""
+        self._index = self._header.layout.find(headings)
 
-        def texts() -> Iterator[str]:
-            nonlocal first
-            for number, text, fault in lines:
-                if fault:
-                    raise FileError(self.path, number, fault)
-                if first or not text.lstrip().startswith("# "):
-                    first = first or number
-                    yield text + "\n"
-            if first:
-                raise FileError(self.path, first, "a quotation mark is never closed: remove it")
+    def notes(self) -> list[str]:
+        read = {*self._index.values()}
+        ignored = [name for at, name in enumerate(self._header.headings) if name and at not in read]
+        names = first_few((name[:40] for name in ignored), 20)
+        return [f"These columns are ignored: {names}."] if ignored else []
 
-        try:
-            for cells in map(_trimmed, _split_lines(texts(), self._header.delimiter)):
-                if unquoted is not None and (extra := len(cells) - len(headings)) > 0:
-                    del cells[unquoted + 1 : unquoted + 1 + extra]
-                number, first = first, 0
-                if cells and cells != headings:  # Files joined with `cat` repeat the header.
-                    yield number, cells
-        except csv.Error as error:
-            raise FileError(self.path, first, f"{error}: is a quotation mark open?") from None
+    def heading(self, column: str) -> str:
+        """As a key, or empty if the table has no such column."""
+        return heading_key(self._header.headings[self._index[column]]) if self.has(column) else ""
 
     def has(self, column: str) -> bool:
         return column in self._index
@@ -244,7 +175,10 @@ class Table:
         if _MINUTES_OR_HOURS.fullmatch(text):
             self._refuse(column, "may be hours and minutes, or minutes and seconds", "HH:MM:SS")
         if text.isdigit() or spellings.is_number(text):
-            millis: int | None = round(self.number(column) * 1000)
+            number = self.number(column)
+            if self._header.layout.has_dates and 0 < number < 1:  # A spreadsheet's part of a day.
+                number = round(number * _SECONDS_A_DAY)
+            millis: int | None = round(number * 1000)
         else:
             millis = duration_millis(text)
         if millis is None:
@@ -262,6 +196,8 @@ class Table:
             number = self.number(column)
             if int(number) not in _SPREADSHEET_DAYS:
                 self._has_other_times = True
+            elif self._header.layout.has_dates:
+                number = round((number - _DAY_OF_THE_EPOCH) * _SECONDS_A_DAY)
             elif number * 1000 % 1 and self._day_number is None:
                 self._day_number = self.line, column, self._cells
             # As seconds, a present-day time in milliseconds would be thousands of years away.
@@ -274,6 +210,12 @@ class Table:
         if not 0 <= millis <= _MAX_SECONDS * 1000:
             raise Skip(f"whose {column} is negative or out of range")
         return millis
+
+    def arrival(self, column: str) -> int:
+        """A time that each row must have, unless the table has no such column."""
+        if (time := self.time(column)) is None and self.has(column):
+            raise Skip(f"with no {column.removesuffix(' time').removesuffix('_time')} time")
+        return time or 0
 
     def _mark_of(self, column: str, text: str) -> spellings.DecimalMark:
         if not spellings.has_two_values(text):
@@ -303,7 +245,7 @@ class Table:
         def later() -> Iterator[list[str]]:
             while len(self._ahead) < _MAX_ROWS_AHEAD and (row := next(self._rows, None)):
                 self._ahead.append(row)
-                yield row[1]
+                yield row.cells
 
         indexes = [self._index[name] for name in self._header.layout.figures if self.has(name)]
         for cells in chain([self._cells], [cells for _, cells in self._ahead], later()):

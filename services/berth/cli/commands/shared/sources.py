@@ -46,7 +46,7 @@ def open_source(
     from berth.importers.traces.formats import read_source
     from berth.importers.traces.node_lists import read_nodes
 
-    nodes = read_nodes(nodes_file) if nodes_file else None
+    nodes = read_nodes(nodes_file, note) if nodes_file else None
     names = None if columns is None else re.split(r"\s*[,|\s]\s*", columns.strip())
     source = read_source(file, columns=names, at_once=at_once, on_nodes=nodes is not None)
     source.nodes = nodes or source.nodes
