@@ -33,7 +33,7 @@ def summary_problem(decisions, summaries):
             published.setdefault(summary["seq"], []).append(summary)
     fold, seen = Fold(), {}
     for value in decisions:
-        fold.apply(decode_decision(value))
+        fold.add([decode_decision(value)])
         for summary in published.get(fold.seq, ()):
             key = _key(summary)
             seen[key] = summary

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from berth.log.base import Batch, Fenced, LogUnavailable, Reader, Record
 from berth.model import topics
+from berth.model.decisions import AnyDecision
 from berth.runtime.context import Context
 from berth.runtime.invalid import InvalidMessages
 from berth.runtime.metrics import FAST_BUCKETS, SIZE_BUCKETS, BulkHistogram
@@ -72,11 +73,12 @@ class RecorderMetrics(Collector):
         for topic, messages in batch.items():
             self._produced.labels(topic).inc(len(messages))
 
-    def count_saved(self, fold: Fold, consumed: Mapping[str, int]) -> None:
+    def count_saved(self, fold: Fold, consumed: Mapping[type[AnyDecision], int]) -> None:
         """`consumed` counts the decisions since the last checkpoint, by their types."""
         self._seq, self._missed = fold.seq, fold.missed
         for kind, count in consumed.items():
-            self._consumed.labels(topics.DECISIONS, kind).inc(count)
+            tag = kind.__struct_config__.tag or "unknown"
+            self._consumed.labels(topics.DECISIONS, tag).inc(count)
 
     def collect(self) -> Iterator[Metric]:
         """What only the leader knows."""

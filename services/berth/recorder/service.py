@@ -10,7 +10,7 @@ from berth.client.decisions import countable_decision
 from berth.log import Bus
 from berth.log.base import Log, Reader, Record, Writer
 from berth.model import topics
-from berth.model.decisions import UnknownDecision
+from berth.model.decisions import AnyDecision
 from berth.recorder.checkpoint import Checkpoint, DamagedCheckpoint
 from berth.recorder.history import config_after_expiry
 from berth.recorder.metrics import RecorderMetrics
@@ -67,7 +67,7 @@ class _Term:
         self._checkpoint = Checkpoint(log, settings.snapshot_floor_bytes)
         self._fold = Fold(())
         self._notices: list[InvalidNotice] = []
-        self._consumed: Counter[str] = Counter()
+        self._consumed: Counter[type[AnyDecision]] = Counter()
         # The `seq` of the last commit, and the queues and classes that it published.
         self._fresh: tuple[int, list[str], list[str]] = (0, [], [])
 
@@ -128,9 +128,7 @@ class _Term:
                 self._notices.append(self._metrics.invalid.notice(record, error))
         self._fold.add(decisions)
         self._metrics.count_batch(records)
-        self._consumed.update(
-            "unknown" if isinstance(each, UnknownDecision) else each.type for each in decisions
-        )
+        self._consumed.update(map(type, decisions))
 
     def _report_losses(self, reader: Reader) -> None:
         for _, span in reader.take_losses():

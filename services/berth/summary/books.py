@@ -106,7 +106,14 @@ class Books:
                 self.workloads[id_] = workload
 
     def _tallies(self, workload: OpenWorkload) -> tuple[Tally, Tally]:
-        return self._account(workload.queue).tally, self._class(workload.class_)
+        queue, class_ = workload.queue, workload.class_
+        try:
+            tallies = self.queues[queue].tally, self.classes[class_]
+        except KeyError:
+            return self._account(queue).tally, self._class(class_)
+        self.changed_queues.add(queue)
+        self._changed_classes.add(class_)
+        return tallies
 
     def _account(self, name: str) -> Account:
         self.changed_queues.add(name)

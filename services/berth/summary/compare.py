@@ -11,7 +11,7 @@ from berth.model.quantity import Amount
 from berth.model.summaries import Figure, Summary, UsageFigures
 from berth.summary.fates import End, Fate, paired
 from berth.summary.figures import amount_seconds, main_resource
-from berth.summary.histogram import Histogram, bucket_of
+from berth.summary.histogram import Histogram, add_sample
 from berth.summary.ledger import OTHER_CLASS, SLOWDOWN_UNIT
 from berth.summary.page import series_for_page, write_page
 from berth.summary.report import OTHER_USER
@@ -173,7 +173,7 @@ def _measure(fates: Sequence[Fate], resource: str) -> Measures:
     waits = Histogram()
     for fate in fates:
         if fate.wait is not None:
-            waits.add(fate.wait, bucket_of(fate.wait))
+            add_sample(fate.wait, [waits])
     distribution = waits.distribution()
     ends = Counter(fate.end for fate in fates if not fate.is_open)
     rejected = ends[End.REJECTED]

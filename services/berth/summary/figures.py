@@ -155,6 +155,9 @@ def _summarize_resource(meter: Meter, start: int, end: int) -> ResourceSummary:
 
 def _workload_figures(ledger: Ledger, tally: Tally, oldest_pending: int | None) -> dict[str, Any]:
     slowdown = tally.slowdown_total / (tally.slowdowns * SLOWDOWN_UNIT) if tally.slowdowns else None
+    last_wait = tally.last_wait.distribution()
+    # The two differ only once work has been admitted again.
+    first_wait = last_wait if tally.first_wait == tally.last_wait else tally.first_wait.distribution()
     return {
         "seq": ledger.seq,
         "time": ledger.time + ledger.skew,
@@ -171,8 +174,8 @@ def _workload_figures(ledger: Ledger, tally: Tally, oldest_pending: int | None) 
         "forced_releases": tally.forced_releases,
         "outcomes": _sorted(tally.outcomes),
         "rejections_by_reason": _sorted(tally.rejections),
-        "time_to_first_admission_ms": tally.first_wait.distribution(),
-        "time_to_admission_ms": tally.last_wait.distribution(),
+        "time_to_first_admission_ms": first_wait,
+        "time_to_admission_ms": last_wait,
         "time_to_finish_ms": tally.finish.distribution(),
         "mean_bounded_slowdown": slowdown,
         "wasted_seconds": {name: amount_seconds(v) for name, v in sorted(tally.wasted.items())},

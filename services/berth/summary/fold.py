@@ -26,7 +26,7 @@ from berth.model.quantity import MILLI
 from berth.model.summaries import Summary
 from berth.summary import figures
 from berth.summary.books import Books
-from berth.summary.histogram import bucket_of
+from berth.summary.histogram import add_sample
 from berth.summary.ledger import (
     MAX_POOL_RESOURCES,
     MAX_QUEUE_RESOURCES,
@@ -42,6 +42,8 @@ from berth.summary.ledger import (
 
 # In the bounded slowdown, a shorter run counts as this long.
 _SHORTEST_RUN_MS = 10_000
+# An enum's attributes are slow to read.
+_EVICTED = Outcome.EVICTED
 
 
 class Observer(Protocol):
@@ -75,24 +77,18 @@ class Fold(Books):
         }
 
     def add(self, decisions: Iterable[AnyDecision]) -> None:
+        handlers, clock, offset = self._handlers, None, None
         for decision in decisions:
-            self.apply(decision)
-
-    def apply(self, decision: AnyDecision) -> None:
-        if decision.seq <= self.seq:
-            return
-        self.missed += decision.seq - self.seq - 1
-        self.seq = decision.seq
-        self.time = self.time_of(decision)
-        self.skew = decision.time - self.time
-        self.set_back = decision.clock_offset - self.skew
-        if self.first_time is None:
-            self.first_time = self.time
-        if self.assumed is not None:
-            self._configure(self.assumed)
-            self.assumed = None
-        if handler := self._handlers.get(type(decision)):
-            handler(decision)
+            if (gap := decision.seq - self.seq) != 1:
+                if gap < 1:
+                    continue
+                self.missed += gap - 1
+            self.seq = decision.seq
+            if decision.time != clock or decision.clock_offset != offset:
+                clock, offset = decision.time, decision.clock_offset
+                self._pass_time(decision)
+            if handler := handlers.get(type(decision)):
+                handler(decision)
 
     def time_of(self, decision: AnyDecision) -> int:
         """The steady time of the next decision."""
@@ -105,6 +101,16 @@ class Fold(Books):
     def queue_named(self, name: str) -> str | None:
         """The queue that a submission meant, as far as its `queue` alone can tell."""
         return self._aliases.get(name) or (name if name in self.queues else None)
+
+    def _pass_time(self, decision: AnyDecision) -> None:
+        self.time = self.time_of(decision)
+        self.skew = decision.time - self.time
+        self.set_back = decision.clock_offset - self.skew
+        if self.first_time is None:
+            self.first_time = self.time
+        if self.assumed is not None:
+            self._configure(self.assumed)
+            self.assumed = None
 
     def _index_aliases(self) -> None:
         self._aliases = {alias: name for name, q in self.queues.items() for alias in q.aliases}
@@ -155,27 +161,27 @@ class Fold(Books):
     def _on_queued(self, decision: Queued) -> None:
         if decision.id in self.workloads:
             # The id is in use again, so the end of its earlier workload was among the missed.
-            self._close(decision.id, self.workloads[decision.id], wasted=False)
-        submitted = max(0, min(decision.submitted_time - self.skew, self.time))
-        self._open(
-            decision.id,
-            OpenWorkload(
-                decision.queue,
-                decision.class_,
-                submitted,
-                submitted,
-                decision.priority,
-                decision.namespace,
-                decision.name,
-                decision.user,
-                timed=not decision.adopted,
-                ineligible=decision.ineligible,
-            ),
+            self._close(decision.id, self._find(decision, attempts=0), wasted=False)
+        submitted = decision.submitted_time - self.skew
+        if not 0 <= submitted <= self.time:
+            submitted = max(0, min(submitted, self.time))
+        workload = OpenWorkload(
+            decision.queue,
+            decision.class_,
+            submitted,
+            submitted,
+            decision.priority,
+            decision.namespace,
+            decision.name,
+            decision.user,
+            not decision.adopted,
         )
+        workload.ineligible = decision.ineligible
+        self._open(decision.id, workload)
 
     def _on_admitted(self, decision: Admitted) -> None:
-        workload = self._find(decision, attempts=0)
-        tallies = self._tallies(workload)
+        workload = self._find(decision, 0)
+        tallies, time = self._tallies(workload), self.time
         origin = earlier_origin = workload.submitted + workload.ineligible_ms
         if workload.charges is not None:
             self._release(workload, tallies, wasted=True)
@@ -185,26 +191,27 @@ class Fold(Books):
                 origin = workload.submitted + workload.ineligible_ms
             self._stop_waiting(workload, tallies)
         if workload.timed:
-            wait = self.time - origin
-            bucket = bucket_of(wait)
-            earlier = workload.last_wait
-            for tally in tallies:
-                if earlier is None:
-                    tally.first_wait.add(wait, bucket)
-                elif earlier_origin + earlier >= self._window_start:
-                    tally.last_wait.withdraw(earlier)
-                tally.last_wait.add(wait, bucket)
+            wait, earlier = time - origin, workload.last_wait
             if earlier is None:
                 workload.first_wait = wait
+                of_queue, of_class = tallies
+                first, last = of_queue.first_wait, of_queue.last_wait
+                add_sample(wait, (first, last, of_class.first_wait, of_class.last_wait))
+            else:
+                histograms = [tally.last_wait for tally in tallies]
+                if earlier_origin + earlier >= self._window_start:
+                    for histogram in histograms:
+                        histogram.withdraw(earlier)
+                add_sample(wait, histograms)
             workload.last_wait = wait
         for tally in tallies:
             tally.admitted += 1
             tally.admissions += 1
             if not workload.attempts:
                 tally.never_admitted -= 1
-        workload.attempts = max(decision.attempt, 1)
-        workload.since = self.time
-        workload.charges = self._metered(self.queues[workload.queue], _charges(decision))
+        workload.attempts = decision.attempt if decision.attempt > 1 else 1
+        workload.since = time
+        workload.charges = self._charges(self.queues[workload.queue], decision)
         self._charge(workload, 1)
 
     def _on_evicted(self, decision: Evicted) -> None:
@@ -226,18 +233,18 @@ class Fold(Books):
 
     def _on_finished(self, decision: Finished) -> None:
         workload = self._find(decision, decision.attempt)
-        elapsed = self.time - workload.submitted
-        bucket = bucket_of(elapsed)
         slowdown = 0 if workload.charges is None else bounded_slowdown(workload, self.time)
         outcome = decision.outcome
-        for tally in self._close(decision.id, workload, wasted=outcome is Outcome.EVICTED):
+        of_queue, of_class = tallies = self._close(decision.id, workload, outcome is _EVICTED)
+        for tally in tallies:
             tally.outcomes[outcome] = tally.outcomes.get(outcome, 0) + 1
-            tally.forced_releases += decision.forced
-            if workload.priority is not None:
-                tally.finish.add(elapsed, bucket)
+            if decision.forced:
+                tally.forced_releases += 1
             if slowdown:
                 tally.slowdowns += 1
                 tally.slowdown_total += slowdown
+        if workload.priority is not None:
+            add_sample(self.time - workload.submitted, (of_queue.finish, of_class.finish))
         if self._observer:
             self._observer.finished(workload, decision)
 
@@ -275,16 +282,14 @@ class Fold(Books):
         if not workload.attempts:
             self._start_waiting(workload, tallies)
 
-    def _close(self, id_: str, workload: OpenWorkload, *, wasted: bool) -> tuple[Tally, Tally]:
-        if self._changed_workloads is not None:
-            self._changed_workloads.setdefault(id_, True)
+    def _close(self, id_: str, workload: OpenWorkload, wasted: bool) -> tuple[Tally, Tally]:
         tallies = self._tallies(workload)
         if workload.charges is None:
             if workload.ineligible:
                 self._date_wait(workload, tallies, None)
             self._stop_waiting(workload, tallies)
         else:
-            self._release(workload, tallies, wasted=wasted)
+            self._release(workload, tallies, wasted)
         del self.workloads[id_]
         return tallies
 
@@ -338,37 +343,48 @@ class Fold(Books):
             self._observer.released(workload, self.held_ms(workload))
         workload.charges = None
 
-    def _metered(self, account: Account, charges: list[Charge]) -> list[Charge]:
-        """The charges whose resources have a meter in the queue, or can still be given one."""
-        kept = []
-        for charge in charges:
-            if (resource := charge[0]) not in account.meters:
-                if not self._has_room_for(resource, account):
-                    continue
-                account.meters[resource] = Meter()
-                self.meters.setdefault(resource, Meter())
-            kept.append(charge)
-        account.unmetered_admissions += len(kept) < len(charges)
-        return kept
+    def _charges(self, account: Account, decision: Admitted) -> list[Charge]:
+        """What counts against quota: the resources that have a flavor, and `pods` for each pod.
 
-    def _has_room_for(self, resource: str, account: Account) -> bool:
-        return resource in USUAL_RESOURCES or (
+        It leaves out those that have no meter in the queue, and cannot be given one.
+        """
+        charges, is_whole = [], True
+        for pods in decision.pod_sets:
+            requests = pods.requests.amounts
+            for resource, flavor in pods.flavors.items():
+                if each := MILLI if resource == "pods" else requests.get(resource):
+                    if resource in account.meters or self._add_meter(account, resource):
+                        charges.append((intern(resource), intern(flavor), pods.count * each))
+                    else:
+                        is_whole = False
+        if not is_whole:
+            account.unmetered_admissions += 1
+        return charges
+
+    def _add_meter(self, account: Account, resource: str) -> bool:
+        has_room = resource in USUAL_RESOURCES or (
             len(account.meters) < MAX_QUEUE_RESOURCES
             and (resource in self.meters or len(self.meters) < MAX_POOL_RESOURCES)
         )
+        if has_room:
+            account.meters[resource] = Meter()
+            self.meters.setdefault(resource, Meter())
+        return has_room
 
     def _charge(self, workload: OpenWorkload, sign: int) -> None:
+        meters, time = self.queues[workload.queue].meters, self.time
         for resource, flavor, amount in workload.charges or ():
-            for meters in self.queues[workload.queue].meters, self.meters:
-                meters[resource].charge(flavor, sign * amount, self.time)
+            meters[resource].charge(flavor, sign * amount, time, self.meters[resource])
 
 
 def bounded_slowdown(workload: OpenWorkload, time: int) -> int:
     """Of a workload whose attempt ends it at `time`. Zero if its wait is not known."""
     if not workload.timed:
         return 0
-    run = max(time - workload.since, _SHORTEST_RUN_MS)
     elapsed = time - workload.submitted - workload.ineligible_ms
+    if elapsed <= _SHORTEST_RUN_MS:
+        return SLOWDOWN_UNIT
+    run = max(time - workload.since, _SHORTEST_RUN_MS)
     return max(SLOWDOWN_UNIT, elapsed * SLOWDOWN_UNIT // run)
 
 
@@ -384,16 +400,6 @@ def _aliases(config: Config) -> dict[str, list[str]]:
         if len(queues) == 1 and alias not in config.queues:
             by_queue[queues.pop()].append(alias)
     return by_queue
-
-
-def _charges(decision: Admitted) -> list[Charge]:
-    """What counts against quota: the resources that have a flavor, and one `pods` for each pod."""
-    return [
-        (intern(resource), intern(flavor), pods.count * each)
-        for pods in decision.pod_sets
-        for resource, flavor in pods.flavors.items()
-        if (each := MILLI if resource == "pods" else pods.requests.get(resource))
-    ]
 
 
 def _set_quotas(

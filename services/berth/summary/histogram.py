@@ -1,6 +1,7 @@
 """Durations in bounded space: an exact count, sum and maximum, and quantiles within 1%."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import accumulate
 from math import ceil, log
 
@@ -12,7 +13,7 @@ _GROWTH = 1.02
 _BUCKETS_PER_LOG = 1 / log(_GROWTH)
 
 
-def bucket_of(millis: int) -> int:
+def _bucket_of(millis: int) -> int:
     """Zero has a bucket of its own. Thirty days need 1,100."""
     return ceil(log(millis) * _BUCKETS_PER_LOG) + 1 if millis else 0
 
@@ -23,19 +24,11 @@ class Histogram(Struct, array_like=True, gc=False):
     longest: int = 0
     buckets: dict[int, int] = {}
 
-    def add(self, millis: int, bucket: int) -> None:
-        """The caller finds the bucket, once for all the histograms that get the sample."""
-        self.count += 1
-        self.total += millis
-        if millis > self.longest:
-            self.longest = millis
-        self.buckets[bucket] = self.buckets.get(bucket, 0) + 1
-
     def withdraw(self, millis: int) -> None:
         """Take back a sample that one at least as long will replace, so that `longest` holds."""
         self.count -= 1
         self.total -= millis
-        bucket = bucket_of(millis)
+        bucket = _bucket_of(millis)
         self.buckets[bucket] -= 1
         if not self.buckets[bucket]:
             del self.buckets[bucket]
@@ -69,3 +62,14 @@ class Histogram(Struct, array_like=True, gc=False):
         return Distribution(
             count=self.count, mean=mean, p50=p50, p95=p95, p99=p99, max=self.longest
         )
+
+
+def add_sample(millis: int, histograms: Iterable[Histogram]) -> None:
+    bucket = _bucket_of(millis)
+    for histogram in histograms:
+        histogram.count += 1
+        histogram.total += millis
+        if millis > histogram.longest:
+            histogram.longest = millis
+        buckets = histogram.buckets
+        buckets[bucket] = buckets.get(bucket, 0) + 1

@@ -41,12 +41,17 @@ class Meter(Struct, array_like=True, gc=False):
     # The latest config's `ignoredResources` covers it.
     is_ignored: bool = False
 
-    def charge(self, flavor: str, amount: int, time: int) -> None:
-        """A negative amount gives back."""
+    def charge(self, flavor: str, amount: int, time: int, pool: "Meter") -> None:
+        """To a queue and its pool, which borrows from nobody. A negative amount gives back."""
+        area = amount * time
         self.used += amount
-        self.used_base -= amount * time
+        self.used_base -= area
+        pool.used += amount
+        pool.used_base -= area
         if self.used > self.peak:
             self.peak = self.used
+        if pool.used > pool.peak:
+            pool.peak = pool.used
         usage = self.usage[flavor] = self.usage.get(flavor, 0) + amount
         if self.quotas and (self.borrowed or usage > self.quotas.get(flavor, 0)):
             self._measure_borrowing(time)

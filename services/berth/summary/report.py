@@ -78,7 +78,7 @@ class Report:
                 self._start(since + fold.set_back if fold.seq else steady)
             if self._timeline and steady >= self._timeline.next_boundary:
                 self._timeline.advance(steady)
-            fold.apply(decision)
+            fold.add((decision,))
             if self.fates:
                 self.fates.add(decision)
 
