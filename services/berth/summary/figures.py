@@ -157,7 +157,9 @@ def _workload_figures(ledger: Ledger, tally: Tally, oldest_pending: int | None) 
     slowdown = tally.slowdown_total / (tally.slowdowns * SLOWDOWN_UNIT) if tally.slowdowns else None
     last_wait = tally.last_wait.distribution()
     # The two differ only once work has been admitted again.
-    first_wait = last_wait if tally.first_wait == tally.last_wait else tally.first_wait.distribution()
+    first_wait = (
+        last_wait if tally.first_wait == tally.last_wait else tally.first_wait.distribution()
+    )
     return {
         "seq": ledger.seq,
         "time": ledger.time + ledger.skew,

@@ -118,9 +118,10 @@ class Fold(Books):
     def _configure(self, config: Config) -> None:
         aliases, ignored = _aliases(config), config.settings.ignored_resources
         for name in config.queues:
-            self._account(name)
+            if name not in self.queues:
+                self._account(name)
         for name, account in self.queues.items():
-            queue = config.queues.get(name)
+            queue, before = config.queues.get(name), _configured(account)
             account.active = queue is not None and queue.stop_policy == "None"
             if account.active and account.first_active_time is None:
                 account.first_active_time = self.time
@@ -128,8 +129,9 @@ class Fold(Books):
                 account.class_, account.cohort = queue.class_, queue.cohort
             account.aliases = tuple(aliases.get(name, ()))
             _set_quotas(account.meters, queue.quotas if queue else (), ignored, self.time)
+            if _configured(account) != before:
+                self.changed_queues.add(name)
         self._index_aliases()
-        self.changed_queues.update(self.queues)
         quotas = [quota for queue in config.queues.values() for quota in queue.quotas]
         quotas += [quota for cohort in config.cohorts.values() for quota in cohort.quotas]
         _set_quotas(self.meters, quotas, ignored, self.time)
@@ -386,6 +388,12 @@ def bounded_slowdown(workload: OpenWorkload, time: int) -> int:
         return SLOWDOWN_UNIT
     run = max(time - workload.since, _SHORTEST_RUN_MS)
     return max(SLOWDOWN_UNIT, elapsed * SLOWDOWN_UNIT // run)
+
+
+def _configured(account: Account) -> tuple[object, ...]:
+    """All that a config sets."""
+    meters = [(meter.quotas, meter.is_ignored) for meter in account.meters.values()]
+    return account.active, account.class_, account.cohort, account.aliases, meters
 
 
 def _aliases(config: Config) -> dict[str, list[str]]:

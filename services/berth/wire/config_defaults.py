@@ -4,10 +4,9 @@ msgspec leaves a field out only if it is the very object that is its default. So
 a config spells out with its default value is given that object here.
 """
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from msgspec import NODEFAULT
-from msgspec.structs import fields, replace
+from msgspec.structs import astuple, fields, replace
 
 from berth.model import config
 from berth.model.config import Section
@@ -36,34 +35,28 @@ _FIRST_FIELDS: dict[type[Section], str] = {
     "node_pressure start_timeout_seconds reserve_after_seconds backfill_order "
     "id_retention_seconds paused",
 }
-_LATER_DEFAULTS = {
-    kind: {
-        field.name: field.default
-        for field in fields(kind)
-        if field.name not in first.split() and field.default is not NODEFAULT
-    }
+# Of each field in order: its name, its default, and whether it is a later one.
+_FIELDS = {
+    kind: [(field.name, field.default, field.name not in first.split()) for field in fields(kind)]
     for kind, first in _FIRST_FIELDS.items()
 }
 
 
 def without_later_defaults(part: T) -> T:
     """An equal config, or part of one."""
-    changed: Any
-    if isinstance(part, Section):
-        defaults, changed = _LATER_DEFAULTS.get(type(part), {}), {}
-        for name in part.__struct_fields__:
-            value = getattr(part, name)
-            is_default = name in defaults and value == defaults[name]
-            if (
-                new := defaults[name] if is_default else without_later_defaults(value)
-            ) is not value:
-                changed[name] = new
-        return replace(part, **changed) if changed else part
-    if isinstance(part, dict) and part:
-        changed = {key: without_later_defaults(value) for key, value in part.items()}
-    elif isinstance(part, tuple) and any(isinstance(item, Section) for item in part):
-        changed = tuple(map(without_later_defaults, part))
-    else:
-        return part
-    result: T = changed
-    return result
+    result: Any = part
+    if type(result) in _FIELDS:
+        changed = {}
+        for value, (name, default, is_later) in zip(
+            astuple(result), _FIELDS[type(result)], strict=True
+        ):
+            if value is not default:
+                new = default if is_later and value == default else without_later_defaults(value)
+                if new is not value:
+                    changed[name] = new
+        result = replace(result, **changed) if changed else result
+    elif type(result) is dict and result:
+        result = {key: without_later_defaults(value) for key, value in result.items()}
+    elif type(result) is tuple and result and type(result[0]) in _FIELDS:
+        result = tuple(map(without_later_defaults, result))
+    return cast("T", result)
