@@ -12,7 +12,7 @@ from time import monotonic
 import orjson
 
 from benchmarks.audit import require
-from benchmarks.traffic import Traffic, standard_traffic
+from benchmarks.traffic import Document, Traffic, standard_traffic
 from berth.log import Bus
 from berth.log.base import Log, Message
 from berth.model import topics
@@ -63,6 +63,14 @@ class Driver:
     async def queue_up_to(self, total: int) -> None:
         self.submit_until(total)
         await self.until(lambda: self.queued >= total)
+
+    async def apply(self, config: Document) -> float:
+        """Returns the seconds until the next decision, which in a quiet pool is the answer."""
+        applied = orjson.dumps({"type": "config.applied", "config": config})
+        before, began = self.decisions, monotonic()
+        await self._log.publish({topics.CONFIG: [(None, applied)]})
+        await self.until(lambda: self.decisions > before)
+        return self.heard_at - began
 
     async def drain(self) -> None:
         self.submit_until(self.submitted)
@@ -136,11 +144,9 @@ async def drive(
     """Configure a new pool. With `completes`, each workload ends once its admission is seen."""
     traffic = traffic or standard_traffic()
     async with bus.open() as log:
-        applied = orjson.dumps({"type": "config.applied", "config": traffic.config})
-        await log.publish({topics.CONFIG: [(None, applied)]})
         driver = Driver(log, traffic, completes=completes)
         try:
-            await driver.until(lambda: driver.decisions > 0)
+            await driver.apply(traffic.config)
             yield driver
         finally:
             await driver.close()

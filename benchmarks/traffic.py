@@ -29,13 +29,13 @@ def queue(cohort: str | None, nominal: Document, **preemption: str) -> Document:
     return {"quotas": quotas, "preemption": preemption} | ({"cohort": cohort} if cohort else {})
 
 
-def standard_traffic() -> Traffic:
+def standard_traffic(count: int = QUEUES) -> Traffic:
     nominal = {"cpu": QUEUE_SIZE, "memory": f"{4 * QUEUE_SIZE}Gi"}
     policy = {"withinQueue": "LowerPriority", "reclaimWithinCohort": "LowerPriority"}
-    queues = {f"q{n}": queue(f"c{n // 10}", nominal, **policy) for n in range(QUEUES)}
-    return Traffic({"queues": queues}, _submission)
+    queues = {f"q{n}": queue(f"c{n // 10}", nominal, **policy) for n in range(count)}
 
+    def submission(number: int) -> Message:
+        name = b"q%d.%d" % (number % count, number)
+        return name, _SUBMISSION % (name, number % count, number)
 
-def _submission(number: int) -> Message:
-    name = b"q%d.%d" % (number % QUEUES, number)
-    return name, _SUBMISSION % (name, number % QUEUES, number)
+    return Traffic({"queues": queues}, submission)

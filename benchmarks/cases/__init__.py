@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.bench import Bench
 from benchmarks.cases import (
+    config,
     costly,
     failover,
     fleet,
@@ -17,6 +18,7 @@ from benchmarks.cases import (
     runner,
     scaling,
     server,
+    simulate,
     slurm,
     startup,
     throughput,
@@ -57,7 +59,11 @@ CASES = {
     "kueue-baseline": Case(kueue.baseline, "Kueue's baseline, live against virtual time", 2),
     "fleet": Case(fleet.fleet, "Live placement on 15,000 nodes that send heartbeats", 2),
     "memory": Case(memory.waiting, "The scheduler's memory for each waiting workload", 2),
-    "failover": Case(failover.failover, "From the leader's death to the standby's first decision"),
+    "failover": Case(
+        failover.failover, "From the leader's death to the standby's first decision", 1
+    ),
+    "config": Case(config.one_quota, "One quota changed among 10,000 queues and 100,000 workloads"),
+    "simulate": Case(simulate.kth, "`berth simulate` of the KTH log under EASY backfilling"),
     "pools": Case(latency.pools, "A quiet pool beside a flooded one on the same Kafka", 2),
     "flood": Case(flood.flood, "A tenant beside one that sends the largest messages", 2),
     "observed": Case(observed.observed, "What scrapes and an open live page cost", 2),

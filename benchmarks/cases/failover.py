@@ -13,7 +13,8 @@ from benchmarks.traffic import QUEUE_SIZE, QUEUES
 
 
 def failover(bench: Bench) -> Iterator[Figure]:
-    live = bench.size(100_000, 100)
+    live = bench.size(1_000_000, 100)
+    bench.note("The standby follows the state, and the leader dies as the last workload is queued.")
     for _ in range(bench.runs):
         with running_pool(bench) as pool:
             seconds = asyncio.run(_take_over(pool, live))
@@ -21,7 +22,7 @@ def failover(bench: Bench) -> Iterator[Figure]:
         audit.expect("workload.queued", live + 1)
         audit.expect("workload.admitted", min(live + 1, QUEUES * QUEUE_SIZE))
         audit.expect("workload.evicted", 0)
-        yield Figure(f"with {live:,} live workloads", seconds, "s", at_most(15))
+        yield Figure(f"with {live:,} live workloads", seconds, "s", at_most(8))
 
 
 async def _take_over(pool: Pool, live: int) -> float:

@@ -45,7 +45,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
         require(placed > 0.9 * pods, f"only {placed:,} of {pods:,} pods were placed")
         yield Figure("pods placed", placed, "")
         yield Figure("pods", placed / seconds, "/s", at_least(2000))
-        yield Figure("pods / floor", placed / seconds / floor, "x", at_least(0.05))
+        yield Figure("pods / floor", placed / seconds / floor, "x", at_least(0.1))
         yield Figure("heartbeats read", beats / seconds, "/s")
         yield Figure("scheduler's CPU a pod, with the heartbeats", 1e6 * cpu / placed, "µs")
 

@@ -70,7 +70,7 @@ def baseline(bench: Bench) -> Iterator[Figure]:
 
 
 def large(bench: Bench) -> Iterator[Figure]:
-    return _measure(bench, LARGE.scaled(bench), at_most(5), at_most(30))
+    return _measure(bench, LARGE.scaled(bench), at_most(3.1), at_most(15))
 
 
 def _measure(

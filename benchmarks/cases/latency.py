@@ -33,7 +33,7 @@ def latency(bench: Bench) -> Iterator[Figure]:
         yield Figure("Berth: p50", percentile(berth, 50), "ms")
         yield Figure("Berth: p99", percentile(berth, 99), "ms", at_most(100))
         ratio = percentile(berth, 99) / percentile(floor, 99)
-        yield Figure("Berth / floor: p99", ratio, "x", at_most(2))
+        yield Figure("Berth / floor: p99", ratio, "x", at_most(1.5))
 
 
 def _steady_load(bench: Bench, pool: Pool, rate: float) -> list[float]:

@@ -41,7 +41,7 @@ def waiting(bench: Bench) -> Iterator[Figure]:
             audit = audit_pool(pool.bus)
         audit.expect("workload.queued", first + more)
         audit.expect("workload.admitted", running)
-        yield Figure("a waiting one-pod workload", grown / more, "bytes", at_most(1024))
+        yield Figure("a waiting one-pod workload", grown / more, "bytes", at_most(600))
 
 
 def history(bench: Bench) -> Iterator[Figure]:

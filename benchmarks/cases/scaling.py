@@ -48,13 +48,13 @@ def backlog(bench: Bench) -> Iterator[Figure]:
 def queues(bench: Bench) -> Iterator[Figure]:
     bench.note("CPU time for each event, by the number of queues. Each has about 10 waiting.")
     sizes = bench.size(100, 20), bench.size(10_000, 40)
-    for layout, cohort_size in ("cohorts of 10", 10), ("one cohort", sizes[-1]):
+    for layout, cohort_size, limit in ("cohorts of 10", 10, 2), ("one cohort", sizes[-1], 1.5):
         for sharing, fair in _SHARING.items():
 
             def build(size: int, cohort_size: int = cohort_size, fair: bool = fair) -> Window:
                 return _backlogged(size, cohort_size, fair, 10 * size)
 
-            yield from compare(bench, f"{layout}, {sharing}", sizes, build, 2)
+            yield from compare(bench, f"{layout}, {sharing}", sizes, build, limit)
 
 
 def _backlogged(queues: int, cohort_size: int, fair: bool, waiting: int) -> Window:

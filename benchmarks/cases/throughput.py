@@ -17,9 +17,9 @@ def throughput(bench: Bench) -> Iterator[Figure]:
             embedded = sustain(bench, pool)
 
         yield Figure("floor", floor.per_second, "/s")
-        yield Figure("Kafka", kafka.per_second, "/s", at_least(5000))
+        yield Figure("Kafka", kafka.per_second, "/s")
         yield Figure("embedded", embedded.per_second, "/s")
-        yield Figure("Kafka / floor", kafka.per_second / floor.per_second, "x", at_least(0.2))
+        yield Figure("Kafka / floor", kafka.per_second / floor.per_second, "x", at_least(0.33))
         yield Figure("embedded / Kafka", embedded.per_second / kafka.per_second, "x", at_least(0.5))
         for name, run in ("floor", floor), ("Kafka", kafka), ("embedded", embedded):
             for process, microseconds in run.microseconds.items():
