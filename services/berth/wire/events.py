@@ -21,6 +21,7 @@ Cause = Literal["json", "schema", "limit", "wrong_topic", "version"]
 
 # The envelope around a config of the largest size.
 MAX_CONFIG_MESSAGE_BYTES = limits.MAX_CONFIG_BYTES + 1024
+_BACKSLASH = ord("\\")
 _STRING = re.compile(rb'"[^"]*"')
 _SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
@@ -81,8 +82,7 @@ def decode_event(data: bytes | None) -> Event:
         raise InvalidEvent("json", "the message is empty: send one JSON object")
     if len(data) > MAX_CONFIG_MESSAGE_BYTES:
         raise _too_large(data)
-    brackets = data.count(b"{") + data.count(b"[") if len(data) > limits.MAX_NESTING else 0
-    if brackets > limits.MAX_NESTING and nests_too_deep(data):
+    if len(data) > limits.MAX_NESTING and nests_too_deep(data):
         raise InvalidEvent("limit", f"the message nests deeper than {limits.MAX_NESTING} levels")
     try:
         if not data.isascii():
@@ -134,9 +134,12 @@ def request_in(data: bytes | None) -> tuple[str | None, str | None]:
 
 def nests_too_deep(data: bytes) -> bool:
     """Count levels with byte operations only: heartbeats have hundreds of brackets."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = unescaped.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = _STRING.sub(b"", structure)
+    if _BACKSLASH in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = data.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE)
+    if structure.count(b"[") <= limits.MAX_NESTING:
+        return False
+    brackets = _STRING.sub(b"", structure.replace(b'""', b""))
     for _ in range(limits.MAX_NESTING):
         if b"[]" not in brackets:
             return brackets.count(b"[") > limits.MAX_NESTING
