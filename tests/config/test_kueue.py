@@ -305,3 +305,21 @@ def test_published_manifests_apply_or_say_that_they_define_no_queue(public_data)
         else:
             with pytest.raises(ConfigFileError, match="define no queue"):
                 load_config([folder])
+
+
+@pytest.mark.parametrize(
+    ("version", "text", "seconds"),
+    [
+        ("v1beta2", "", 1800),
+        ("v1beta2", "waitForPodsReady: {}", 1800),
+        ("v1beta2", "waitForPodsReady: {timeout: 10m}", 600),
+        ("v1beta2", "featureGates: {DisableWaitForPodsReady: true}", 0),
+        ("v1beta2", "---\nsettings: {startTimeoutSeconds: 60}", 60),
+        ("v1beta1", "", 0),
+        ("v1beta1", "waitForPodsReady: {enable: true}", 300),
+    ],
+)
+def test_the_start_timeout_has_kueue_s_default(load, version, text, seconds):
+    manifest = f"apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{text}\n"
+    queues = "queues: {a: {quotas: [{flavor: f, nominal: {cpu: 1}}]}}"
+    assert load(manifest, queues).config.settings.start_timeout_seconds == seconds

@@ -28,6 +28,8 @@ class Draft:
         self.errors: list[str] = []
         self.warnings: list[str] = []
         self._origins: dict[Location, Origin] = {}
+        # What holds unless a document says otherwise.
+        self.defaults: dict[Location, tuple[object, Origin]] = {}
 
     def define(self, at: Location, value: object, origin: Origin) -> bool:
         """Set a value, unless another document did. A list must be there before its items."""
@@ -45,6 +47,11 @@ class Draft:
             container[at[-1]] = value
         self._origins[at] = origin
         return True
+
+    def fill_defaults(self) -> None:
+        for at, (value, origin) in self.defaults.items():
+            if at not in self._origins and isinstance(self.document.get(str(at[0]), {}), dict):
+                self.define(at, value, origin)
 
     def open_section(self, name: str, origin: Origin) -> None:
         """Start a top-level section, to which any number of documents may add."""

@@ -1,10 +1,12 @@
 """One config from files and folders of Berth's YAML or JSON, Kueue's manifests, or both."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from berth.importers.configs import kustomize
 from berth.importers.configs.advice import advise
 from berth.importers.configs.draft import Draft, Origin
 from berth.importers.configs.kueue import add_manifests, is_manifest
@@ -38,12 +40,13 @@ class ConfigFileError(BerthError):
 def load_config(paths: Sequence[FileName]) -> LoadedConfig:
     """Join and check the files. `-` is standard input, and a folder is all the files below it."""
     draft = Draft()
-    documents = _read_all(paths)
+    documents = _read_all(paths, draft)
     manifests = [document for document in documents if is_manifest(document)]
     add_manifests(draft, manifests)
     for document in documents:
         if not is_manifest(document):
             _add_sections(draft, document)
+    draft.fill_defaults()
 
     names = ", ".join(map(place, paths))
     if manifests and not draft.document.get("queues") and not draft.errors:
@@ -63,16 +66,38 @@ def load_config(paths: Sequence[FileName]) -> LoadedConfig:
     return LoadedConfig(config, [*draft.warnings, *map(draft.locate, advice)])
 
 
-def _read_all(paths: Sequence[FileName]) -> list[Document]:
+def _read_all(paths: Sequence[FileName], draft: Draft) -> list[Document]:
     """A file that cannot be parsed ends the check: the others would be judged without it."""
-    documents, problems = [], []
+    documents: list[Document] = []
+    problems = []
     # By real path: a mounted ConfigMap shows each file twice, and so can a command line.
-    files = {os.path.realpath(file): file for path in paths for file in _files(path)}
-    for file in files.values():
+    seen: set[str] = set()
+    listed: set[str] = set()
+    kustomized: set[Path] = set()
+    files = deque(file for path in paths for file in _files(path))
+    while files:
+        if (real := os.path.realpath(file := files.popleft())) in seen:
+            continue
+        seen.add(real)
         try:
-            documents += read_documents(file)
+            for document in read_documents(file):
+                if kustomize.is_kustomization(document):
+                    more = [
+                        each for path in kustomize.listed_paths(document) for each in _files(path)
+                    ]
+                    files += more
+                    listed.update(map(os.path.realpath, more))
+                    kustomized.add(Path(real).parent)
+                else:
+                    documents.append(document)
         except FileError as error:
             problems.append(str(error))
+    for file in dict.fromkeys(document.path for document in documents if is_manifest(document)):
+        if (real := os.path.realpath(file)) not in listed and kustomized & {*Path(real).parents}:
+            draft.warnings.append(
+                f"{place(file)}: the kustomization leaves it out, but it is read like all files "
+                "in the folder. To leave it out, apply only the kustomization's own file."
+            )
     if not documents and not problems:
         problems.append(
             f"{', '.join(map(place, paths))}: there is no config here. "
@@ -89,7 +114,8 @@ def _files(path: FileName) -> Iterator[FileName]:
         return
     for file in sorted(Path(path).rglob("*")):
         hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not hidden:
+        is_config = file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        if (is_config or file.name in kustomize.FILE_NAMES) and not hidden:
             yield file
 
 

@@ -20,7 +20,7 @@ _VERSIONS = {
 _OLDER_VERSIONS = {"Topology": ("v1alpha1",)}
 # These refer to, or give way to, kinds that must be read before them.
 _READ_LATE = ("ResourceFlavor", "LocalQueue", "PriorityClass")
-_POLICY_SETTINGS = {"featureGates"}
+_START_TIMEOUT_SECONDS = {"v1beta1": 5 * 60, "v1beta2": 30 * 60}
 _BY_USAGE, _NOT_BY_USAGE = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
 
 # What a user can do about a field or kind that has no counterpart, by its name.
@@ -314,36 +314,36 @@ class _Translator:
             self._copy((*at, "default"), manifest["globalDefault"])
 
     def _configuration(self, manifest: Field, version: str) -> None:
-        def is_on(section: Field) -> bool:
-            # v1beta2 dropped `enable`: there, a section is on if it is present.
-            if version == "v1beta1" or section["enable"].value is not None:
-                return section["enable"].is_true()
-            return section.value is not None
-
-        sharing, ready = manifest["fairSharing"], manifest["waitForPodsReady"]
-        if is_on(sharing):
+        sharing = manifest["fairSharing"]
+        # v1beta2 dropped `enable`: there, the section is on if it is present.
+        has_switch = version == "v1beta1" or sharing["enable"].value is not None
+        if is_fair := sharing["enable"].is_true() if has_switch else sharing.value is not None:
             self._draft.define(("settings", "fairSharing"), True, sharing.origin)
         if sharing["preemptionStrategies"].value:
             self._copy(("settings", "fairSharingStrategies"), sharing["preemptionStrategies"])
         ignored = manifest["resources"]["excludeResourcePrefixes"]
         self._copy(("settings", "ignoredResources"), ignored)
-        timeout = ready["timeout"]
-        if is_on(ready):
-            seconds = _seconds(timeout)
-            self._draft.define(("settings", "startTimeoutSeconds"), seconds, timeout.origin)
-
-        self._usage(manifest["admissionFairSharing"], is_on(sharing))
+        self._start_timeout(manifest, version)
+        self._usage(manifest["admissionFairSharing"], is_fair)
 
         rest = [
             field for field, _ in manifest.unread() if field.origin.at[:-1] == manifest.origin.at
         ]
-        names = [str(field.origin.at[-1]) for field in rest]
-        for field, name in zip(rest, names, strict=True):
-            if name in _POLICY_SETTINGS:
-                _no_counterpart(field, name)
-        if controller := [name for name in names if name not in _POLICY_SETTINGS]:
+        if controller := [str(field.origin.at[-1]) for field in rest]:
             problem = f"these have no counterpart, and are ignored: {show_names(controller, 30)}"
             manifest.warn(problem, "They run Kueue's controller and decide nothing.")
+
+    def _start_timeout(self, manifest: Field, version: str) -> None:
+        ready, at = manifest["waitForPodsReady"], ("settings", "startTimeoutSeconds")
+        timeout, enable, gates = ready["timeout"], ready["enable"], manifest["featureGates"]
+        # v1beta2 dropped `enable`: there it is on, with or without the section.
+        is_on = enable.is_true() or (version != "v1beta1" and enable.value is None)
+        if gates["DisableWaitForPodsReady"].is_true() or not is_on:
+            return
+        if timeout.text() is None:
+            self._draft.defaults[at] = _START_TIMEOUT_SECONDS[version], timeout.origin
+        else:
+            self._draft.define(at, _seconds(timeout), timeout.origin)
 
     def _usage(self, section: Field, among_queues: bool) -> None:
         half_life = section["usageHalfLifeTime"]
@@ -363,8 +363,8 @@ class _Translator:
 
 
 def _seconds(duration: Field) -> Decimal:
-    """A Go duration, such as `1h30m`. Kueue's default is five minutes."""
-    text = duration.text() or "5m"
+    """A Go duration, such as `1h30m`."""
+    text = duration.text() or "0"
     if (millis := 0 if text == "0" else unit_millis(text)) is None:
         duration.refuse(f"{show_name(text)} is not a duration", "Write it like 90s, 5m or 1h30m.")
     return Decimal(millis or 0) / 1000
