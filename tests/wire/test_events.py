@@ -167,3 +167,17 @@ def test_a_default_that_is_spelt_out_is_the_same_submission():
     long = short | {"namespace": "default", "class": "default", "maxRetries": 0}
     long["podSets"] = [pods | {"tolerations": [toleration]}]
     assert len({decode_event(json.dumps(each).encode()).digest() for each in (short, long)}) == 1
+
+
+def test_a_whole_number_may_be_written_with_a_point():
+    line = (
+        b'{"type": "workload.submitted", "time": 5000.0, "id": "a", "queue": "q", "priority": 1e1,'
+        b' "podSets": [{"name": "m", "count": 2.0, "requests": {"cpu": 0.25}}], "payload": [1.0]}'
+    )
+    event = decode_event(line)
+    (pods,) = event.pod_sets
+    assert (event.time, event.priority, pods.count, pods.requests["cpu"]) == (5000, 10, 2, 250)
+    assert bytes(event.payload) == b"[1.0]"
+    for number in b"5000.5", b"1e30", b"1e-999999":
+        with pytest.raises(InvalidEvent, match="`time`: must be a whole number"):
+            decode_event(line.replace(b"5000.0", number))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Literal, final
 
 import msgspec
@@ -12,7 +13,7 @@ from berth.model import events, limits, topics
 from berth.model.decisions import Output
 from berth.model.errors import BerthError
 from berth.model.events import Event
-from berth.wire.codec import UNREADABLE, decoder
+from berth.wire.codec import UNREADABLE, decoder, encode
 from berth.wire.config import ConfigError, parse_config
 from berth.wire.problems import closest
 from berth.wire.rewording import reword
@@ -61,6 +62,7 @@ for _kind in _KINDS:
     _union |= _kind
 _decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
 _decode_any: Callable[[bytes], object] = decoder(Any)
+_decode_fields: Callable[[bytes], dict[str, msgspec.Raw]] = decoder(dict[str, msgspec.Raw])
 _decode_request: Callable[[bytes], _Request] = decoder(_Request)
 _decode_name: Callable[[bytes], str] = decoder(limits.Name)
 
@@ -87,7 +89,12 @@ def decode_event(data: bytes | None) -> Event:
     try:
         if not data.isascii():
             data.decode()  # The decoder does not check the fields that it skips.
-        event = _decode(data)
+        try:
+            event = _decode(data)
+        except msgspec.ValidationError as error:
+            if ", got `float`" not in str(error):
+                raise
+            event = _decode(_without_points(data))
     except UNREADABLE as error:
         raise _diagnose(data, error) from None
 
@@ -145,6 +152,20 @@ def nests_too_deep(data: bytes) -> bool:
             return brackets.count(b"[") > limits.MAX_NESTING
         brackets = brackets.replace(b"[]", b"")
     return bool(brackets)
+
+
+def _without_points(data: bytes) -> bytes:
+    """Many programs write any number with a point, and to JSON Schema 5.0 is an integer."""
+    fields = _decode_fields(data)
+    kept = {name: fields.pop(name) for name in fields.keys() & {"payload", "config"}}
+    decode = msgspec.json.Decoder(float_hook=_whole_if_so).decode
+    return encode({name: decode(raw) for name, raw in fields.items()} | kept)
+
+
+def _whole_if_so(text: str) -> int | msgspec.Raw:
+    number = Decimal(text)
+    is_whole = number.adjusted() < 19 and number == number.to_integral_value()
+    return int(number) if is_whole else msgspec.Raw(text)
 
 
 def _check_counts(event: events.Submission) -> None:
