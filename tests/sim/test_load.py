@@ -136,6 +136,31 @@ def test_however_a_load_ends_the_next_finds_the_pool_usable(berth, embedded_bus,
     assert audit(decisions(bus), drained=True).counts["Cancelled"] == 7
 
 
+def test_a_load_keeps_its_users_and_knows_their_leftovers(berth, embedded_bus, write):
+    bus, header = embedded_bus, "id,user,submit,runtime,cpu\n"
+    berth.start("scheduler", bus=bus)
+    killed = berth.start("load", write("a.csv", header + "a,u1,0,9999,1\n"), bus=bus)
+    wait_for_admission(bus)
+    killed.kill()
+    result = berth.run("load", write("b.csv", header + "b,u2,0,0.1,1\n"), bus=bus)
+    assert "Cancelling 1 workload that an earlier load left" in result.stderr
+    queued = [json.loads(line) for line in decisions(bus) if b'"workload.queued"' in line]
+    assert [decision["user"] for decision in queued] == ["u1", "u2"]
+
+
+@pytest.mark.slow
+def test_a_load_waits_for_a_budget_that_will_renew(berth, embedded_bus, write):
+    berth.start("scheduler", bus=embedded_bus)
+    # In a period there is room for one limit of 3 s, and never for one of 9 s.
+    budget = {"hours": {"cpu": 0.001}, "periodSeconds": 10}
+    queue = {"quotas": [{"flavor": "f", "nominal": {"cpu": 1}}], "budget": budget}
+    trace = write("t.csv", HEADER + "".join(f"j{n},a,0,1,{n},1\n" for n in (2.9, 3, 3.1, 9)))
+    config = write("c.json", {"queues": {"a": queue}})
+    result = berth.run("load", trace, "--config", config, bus=embedded_bus)
+    assert "Waiting for a budget to renew" in result.stderr
+    assert "1 for OverBudget: j9" in result.stdout
+
+
 def test_the_demo_shows_borrowing_and_preemption(berth, tmp_path):
     printed = berth.run("demo", cwd=tmp_path).stdout
     for words in "127 succeeded", "was borrowed", "CohortReclamation", "InQueuePreemption", "next":

@@ -136,6 +136,8 @@ class Explanation(View, kw_only=True):
     remedies: list[str] = []
     # Those of them that only an operator can make.
     operator_remedies: list[str] = []
+    # Of work that is over a budget: whether a new period will have enough for it.
+    budget_renews: bool | None = None
 
 
 class OwnExplanation(Explanation, kw_only=True):

@@ -11,6 +11,9 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+import orjson
+from msgspec import Raw
+
 from berth.client.decisions import decisions_span, follow_records, read_decision
 from berth.client.outages import persist
 from berth.engine import Engine
@@ -30,8 +33,10 @@ from berth.store.follower import read_state
 from berth.summary.report import Report
 from berth.wire.codec import encode
 
-# The `user` of every submission, by which a later run knows what an earlier one left behind.
+# By this a later run knows what an earlier one left behind. It is the `user` of a submission, or in
+# the payload of one that has a user of its own.
 USER = "berth-load"
+_SENDER = {"sentBy": USER}
 
 _BATCH = 5000
 _SCHEDULER_PATIENCE_SECONDS = 60
@@ -64,6 +69,25 @@ class Result(NamedTuple):
     left_behind: int
 
 
+def _fields(payload: Raw) -> dict[str, object]:
+    fields = orjson.loads(bytes(payload))
+    return fields if isinstance(fields, dict) else {}
+
+
+def _is_of_a_load(engine: Engine, workload: WorkloadStatus) -> bool:
+    if workload.user == USER:
+        return True
+    submission = engine.view.submission(workload.id)
+    return submission is not None and _fields(submission.payload).items() >= _SENDER.items()
+
+
+def _awaits_renewal(engine: Engine, workload: WorkloadStatus) -> bool:
+    if workload.reason is not WaitReason.OVER_BUDGET:
+        return False
+    explanation = engine.view.explain(workload.id, wall_clock())
+    return explanation is not None and bool(explanation.budget_renews)
+
+
 class Load:
     """One run. `report` gets the pool's decisions from the run's config up to its end."""
 
@@ -86,7 +110,7 @@ class Load:
         self._request_id = uuid.uuid4().hex
         self._answer: ConfigAccepted | ConfigRejected | None = None
         self._wake = asyncio.Event()
-        self._interrupted = False
+        self._interrupted = self._has_named_budget = False
         self._origin = asyncio.get_running_loop().time()
         self._seq = self._submitted = 0
         self._cordoned: set[str] = set()
@@ -165,7 +189,9 @@ class Load:
         while True:
             engine, is_current = await self._read_pool(ends)
             workloads = list(engine.view.workloads())
-            if others := [workload for workload in workloads if workload.user != USER]:
+            if others := [
+                workload for workload in workloads if not _is_of_a_load(engine, workload)
+            ]:
                 raise BerthError(
                     f"the pool {self._log.pool} holds {len(others):,} of someone else's workloads, "
                     f"such as {others[0].id}. A load replaces the config and reports on work, so "
@@ -218,7 +244,11 @@ class Load:
             event = cue.event
             event.time = None
             if isinstance(event, events.Submitted):
-                event.user, event.not_before_time = USER, on_clock(event.not_before_time)
+                if event.user is None:
+                    event.user = USER
+                else:
+                    event.payload = Raw(encode(_fields(event.payload) | _SENDER))
+                event.not_before_time = on_clock(event.not_before_time)
                 if self._speed is not None:
                     event.max_runtime_seconds = None  # Latency does not shrink with them.
             elif isinstance(event, events.NodeCordoned):
@@ -261,6 +291,11 @@ class Load:
         waiting = [each for each in engine.view.workloads() if each.id in self._downstream]
         unsettled = any(each.reason is None or each.reason in _PASSING for each in waiting)
         if unsettled or engine.seq != self._seq or self._downstream.holding or not waiting:
+            return False
+        if any(_awaits_renewal(engine, each) for each in waiting):
+            if not self._has_named_budget:
+                self._has_named_budget = True
+                self._note("Waiting for a budget to renew, which --speed does not hasten.")
             return False
         self._stuck = waiting
         return True

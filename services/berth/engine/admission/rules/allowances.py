@@ -40,7 +40,7 @@ class Allowances(Rule):
             return Words("at the size that would fit, it is over a limit or a budget")
         gauge, need = next(unmet[0].terms())
         if isinstance(gauge, HoursLeft):
-            return _over_budget(request, gauge, need, explanation.time)
+            return _over_budget(request, gauge, need, explanation)
         who = request.workload.spec.user or "work with no user"
         raise_it = [f"Raise perUser on {queue}."]
         if not isinstance(gauge, ResourceLeft):
@@ -61,7 +61,7 @@ def _unmet(request: Request, counts: list[int]) -> list[Condition]:
     )
 
 
-def _over_budget(request: Request, gauge: HoursLeft, need: int, now: int) -> Words:
+def _over_budget(request: Request, gauge: HoursLeft, need: int, explanation: Explanation) -> Words:
     ledger, unit = gauge.ledger, HOUR * MILLI
     whose = f"{'cohort' if ledger.subject.is_cohort else 'queue'} {ledger.subject.name}"
     field = "hours" if gauge.user is None else "perUserHours"
@@ -70,10 +70,12 @@ def _over_budget(request: Request, gauge: HoursLeft, need: int, now: int) -> Wor
         f"by its limit it needs {hours_in_words({gauge.resource: need / unit})}, and the {budget} "
         f"of {whose} lacks {rounded_hours(gauge.resource, (need - gauge.read()) / unit)} of them"
     )
+    explanation.budget_renews = False
     if need > ledger.hours(gauge.user)[gauge.resource] * HOUR:
         answer += ". That is more than a whole period has"
     elif length := ledger.length():
-        clock = now + request.pool.counters.clock_offset
+        explanation.budget_renews = True
+        clock = explanation.time + request.pool.counters.clock_offset
         answer += (
             f". The period ends in {format_duration(ledger.period_at(clock) + length - clock)}"
         )
