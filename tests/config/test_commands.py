@@ -86,6 +86,17 @@ def test_an_early_revision_and_rejection_are_found_behind_many_decisions(live):
     assert live.json("why", "stray")[0]["reason"] == "UnknownQueue"
 
 
+def test_renaming_a_flavor_in_use_earns_a_warning(live):
+    live.apply(CONFIG)
+    renamed = live.file(CONFIG.replace("flavor: a100", "flavor: new").replace("{a100:", "{new:"))
+    assert live.run("apply", "--dry-run", renamed).stderr == ""
+    live.publish(node("n1"), submit("train", gpus=8))
+    live.wait_for("admitted", "train")
+    for options in ["--dry-run"], ["--timeout", 60]:
+        (warning,) = live.run("apply", renamed, *options).stderr.splitlines()
+        assert "vision no longer lists the flavor a100, of which its work holds gpu 8" in warning
+
+
 def test_with_no_scheduler_a_config_is_published_and_takes_effect_later(berth, idle):
     assert "takes effect when one starts" in idle.run("apply", idle.file(CONFIG)).stderr
     assert "takes effect" in idle.failure("apply", idle.file(CONFIG), "--timeout", 0.1)

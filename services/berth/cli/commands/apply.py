@@ -3,7 +3,6 @@
 import asyncio
 import uuid
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,21 +11,23 @@ from berth.cli.options.config_files import read_config
 from berth.cli.rendering.config_text import compare
 from berth.cli.rendering.terminal import note, print_json, say
 from berth.client.producer import producer_for
+from berth.client.queries import Queries, open_queries
 from berth.client.server import Target
 from berth.client.watching import pool_name
 from berth.importers.configs.files import ConfigFileError
+from berth.log import Bus
+from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, NotFound
 from berth.model.events import ConfigApplied
+from berth.model.listings import ConfigInForce
+from berth.model.quantity import NO_RESOURCES
 from berth.model.text import counted
-
-if TYPE_CHECKING:
-    from berth.client.queries import Queries
-    from berth.model.listings import ConfigInForce
 
 # Seconds. Where no scheduler has ever decided anything, one is unlikely to answer now.
 _PATIENCE = 10
 _PATIENCE_IN_A_NEW_POOL = 4
+_PATIENCE_FOR_WARNINGS = 5
 _CHANGES_SHOWN = 50
 
 
@@ -68,6 +69,8 @@ def apply(
     except ConfigFileError as error:
         raise BerthError(f"{error}\nNothing was applied.") from None
     event = ConfigApplied(config, if_revision)
+    if dry_run or no_wait:
+        asyncio.run(_warn_if_reachable(target, config))
     if dry_run:
         print_json([event])
         return
@@ -88,10 +91,9 @@ async def _publish(target: Target, event: ConfigApplied) -> None:
 async def _apply(
     target: Target, event: ConfigApplied, timeout: float | None, as_json: bool
 ) -> None:
-    from berth.client.queries import open_queries
-
     async with producer_for(target) as producer, open_queries(target) as queries:
         before = await queries.config()
+        warnings = await _work_left_behind(queries, before.config, event.config)
         patience = _PATIENCE if await producer.decisions_end() else _PATIENCE_IN_A_NEW_POOL
         answer = await producer.apply(event, timeout or patience)
         if answer is None:
@@ -101,9 +103,10 @@ async def _apply(
             print_json([answer])
         elif isinstance(answer, ConfigAccepted):
             _describe(before, answer)
-            await _warn_of_removed_queues(queries, before, answer)
     if isinstance(answer, ConfigRejected):
         raise BerthError(f"The scheduler rejected the config: {answer.message}\nNothing changed.")
+    for warning in warnings:
+        note(f"Warning: {warning}")
 
 
 def _report_silence(pool: str, revision: int, if_revision: int | None, *, is_failure: bool) -> None:
@@ -116,7 +119,7 @@ def _report_silence(pool: str, revision: int, if_revision: int | None, *, is_fai
     note(silence)
 
 
-def _describe(before: "ConfigInForce", answer: ConfigAccepted) -> None:
+def _describe(before: ConfigInForce, answer: ConfigAccepted) -> None:
     queues = answer.config.queues
     headline = f"Revision {answer.revision} is in force, with {counted(len(queues), 'queue')}."
     if before.config is None:
@@ -131,15 +134,42 @@ def _describe(before: "ConfigInForce", answer: ConfigAccepted) -> None:
         say(f"  `berth config diff --revision {before.revision} FILE...` lists them all.")
 
 
-async def _warn_of_removed_queues(
-    queries: "Queries", before: "ConfigInForce", answer: ConfigAccepted
-) -> None:
-    names = before.config.queues if before.config else {}
-    for name in [name for name in names if name not in answer.config.queues]:
+async def _warn_if_reachable(target: Target, config: Config) -> None:
+    """A dry run needs no pool, and publishing needs no right to read one."""
+    if isinstance(target, Bus) and target.is_missing():
+        return
+    try:
+        async with asyncio.timeout(_PATIENCE_FOR_WARNINGS), open_queries(target) as queries:
+            warnings = await _work_left_behind(queries, (await queries.config()).config, config)
+    except (BerthError, TimeoutError):
+        note("The pool could not be read, so the config is not checked against its work.")
+        return
+    for warning in warnings:
+        note(f"Warning: {warning}")
+
+
+async def _work_left_behind(queries: Queries, old: Config | None, new: Config) -> list[str]:
+    """Work stays with the queue and the flavor that admitted it, whatever they are called now."""
+    warnings = []
+    for name, queue in old.queues.items() if old else ():
+        kept = new.queues.get(name)
+        dropped = {quota.flavor for quota in queue.quotas}
+        if kept and not (dropped := dropped - {quota.flavor for quota in kept.quotas}):
+            continue
         with suppress(NotFound):
-            status = await queries.queue(name)
-            if status.queue == name and (left := status.pending + status.admitted):
-                note(
-                    f"Warning: the removed queue {name} still has {counted(left, 'workload')}. "
+            if (status := await queries.queue(name)).queue != name:
+                continue
+            if kept is None and (left := status.pending + status.admitted):
+                warnings.append(
+                    f"the removed queue {name} still has {counted(left, 'workload')}. "
                     "It admits nothing more: cancel those that wait, or put the queue back."
                 )
+            warnings += [
+                f"the queue {name} no longer lists the flavor {flavor}, of which its work holds "
+                f"{held}. That counts against no other flavor's quota, so if the flavor was "
+                "renamed, the same machines are given out twice until that work ends. "
+                f"Keep the name, or set the queue's stopPolicy to Hold until then."
+                for flavor in sorted(dropped)
+                if kept and any((held := status.usage.get(flavor, NO_RESOURCES)).values())
+            ]
+    return warnings
