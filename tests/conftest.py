@@ -88,7 +88,9 @@ def kafka_bus(kafka):
 
 @pytest.fixture
 def embedded_bus(tmp_path_factory):
-    return Bus(str(tmp_path_factory.mktemp("bus") / "log.db"), f"test-{uuid.uuid4().hex[:12]}")
+    # A command that only looks refuses a missing file, and may come before the scheduler's start.
+    (file := tmp_path_factory.mktemp("bus") / "log.db").touch(0o600)
+    return Bus(str(file), f"test-{uuid.uuid4().hex[:12]}")
 
 
 @pytest.fixture(params=["embedded", "kafka"])

@@ -7,12 +7,14 @@ import sys
 
 import pytest
 
+from berth.log import Bus
 from tests.config.pool import Pool, node, scheduled_pool, submit
 from tests.support.pools import wait_for_messages
 
 CONFIG = """
 queues:
-  vision: {cohort: company, aliases: [eyes], quotas: [{flavor: any, nominal: {gpu: 16}}]}
+  vision:
+    {cohort: company, aliases: [eyes, default/jobs], quotas: [{flavor: any, nominal: {gpu: 16}}]}
   speech: {cohort: company, quotas: [{flavor: any, nominal: {gpu: 0}}]}
   open: {}
 settings: {placement: Pack, evictionGraceSeconds: 0}
@@ -48,6 +50,9 @@ def pool(tmp_path_factory):
         ("why vision", 1, "`berth workloads --queue vision`"),
         ("rounds -q visoin", 1, "Did you mean vision?"),
         ("rounds -q eyes", 0, "Queue vision"),
+        ("workloads -q jobs", 0, "sweep-9"),
+        ("cancel --dry-run -q jobs", 0, "sweep-9"),
+        ("watch --no-follow -q jobs", 0, "sweep-9 in vision"),
         ("cancel -q visoin", 1, "Did you mean vision?"),
         ("workloads -q visoin", 1, "Did you mean vision?"),
         ("workloads --node gpu9", 1, "Did you mean gpu-9?"),
@@ -116,6 +121,30 @@ def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
         assert "no scheduler of the pool" in pool.run(*command.split()).stderr
     for command in "queues", "workloads", "nodes", "why read", "config get":
         assert "input that no scheduler has read" in pool.run(*command.split()).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("queues", "shares", "workloads", "nodes", "why a", "config get", "rounds", "report"),
+        *("report --by user", "replay", "watch --no-follow", "logs a", "wait a", "retry a"),
+        *("cancel --dry-run a", "cancel --mine", "token list"),
+    ],
+)
+def test_looking_at_a_misspelt_bus_creates_nothing(tmp_path, command):
+    pool = Pool(Bus(str(tmp_path / "stat" / "log.db")), tmp_path)
+    assert f"There is no log at {pool.bus.address}" in pool.failure(*command.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_watch_waits_for_a_log_that_is_yet_to_be_made(berth, tmp_path):
+    pool = Pool(Bus(str(tmp_path / "log.db")), tmp_path)
+    watch = berth.start("watch", bus=pool.bus)
+    watch.wait_for("There is no log at")
+    assert not (tmp_path / "log.db").exists()
+    berth.start("scheduler", bus=pool.bus)
+    pool.apply(CONFIG)
+    watch.wait_for("revision 1")
 
 
 def heed_ctrl_c():

@@ -205,13 +205,12 @@ class StateQueries(ABC):
         return {name: hint for name, hint in found.items() if hint}
 
     def _resolve_queue(self, name: str, *, must_exist: bool = True) -> str:
-        """The queue that has this name or alias."""
+        """The queue of this name, or else the one that a submission to it would go to."""
         config, view = self._engine.config, self._engine.view
         if (config and name in config.queues) or name in (names := view.queue_names()):
             return name
-        for queue_name, queue in config.queues.items() if config else ():
-            if name in queue.aliases:
-                return queue_name
+        if found := view.resolve_queue("default", name):
+            return found[0]
         if not must_exist:
             return name
         if config is None:

@@ -48,6 +48,8 @@ class Pool:
         self._nodes: list[NodeStatus] | None = None
         if isinstance(self.target, Server):
             _import_http_client()
+        else:
+            self.target.require()
 
     def full_id(self, id: str) -> str:
         return f"{self.tenant}/{self.own_id(id)}" if self.tenant else id

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.commands.shared.answers import ask_and_print, print_ids
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
 from berth.client.producer import producer_for
@@ -59,6 +60,8 @@ def cancel(
         )
     if mine and "user" in wanted:
         raise click.UsageError("Give --mine or --user, not both.")
+    if dry_run or not ids:
+        require_pool(target)
     if ids:  # If one is invalid, none is sent.
         chosen = [*dict.fromkeys(cancellation(id, tenant).id for id in ids)]
     else:

@@ -132,6 +132,7 @@ async def _ask_nodes(
         has_warned = False
         while True:
             try:
+                bus.require()
                 async with bus.open() as log, aclosing(from_nodes(log, id, query)) as source:
                     async for line in source:
                         yield line

@@ -6,6 +6,7 @@ from typing import cast, get_args
 
 import click
 
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, out_option, pool_options
 from berth.cli.options.values import checked, entries
 from berth.cli.rendering.terminal import note, print_json, progress, say
@@ -77,6 +78,7 @@ def report(
         raise click.UsageError("--csv is for a bill: add --by, as in --by user,flavor.")
     if by and out:
         raise click.UsageError("A bill is printed: leave out --out, and write --csv > FILE.")
+    require_pool(target)
     if by:
         query = BillQuery(by=by, since=since, until=until and min(until, now))
         _print_bill(target, query, as_csv, as_json)

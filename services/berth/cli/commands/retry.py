@@ -3,6 +3,7 @@ import asyncio
 import click
 
 from berth.cli.commands.shared.answers import print_ids
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.commands.shared.submitting import send
 from berth.cli.options.after import after_options
 from berth.cli.options.common import json_option, pool_options, tenant_option
@@ -36,6 +37,7 @@ def retry(
     dependencies that let it run are dropped, and others kept. Any --after options take the place
     of its dependencies. The new work is yours.
     """
+    require_pool(target)
 
     async def run() -> None:
         async with producer_for(target) as producer:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import click
 
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, print_json, say
 from berth.cli.rendering.wording import excluded_because, local_time
@@ -48,6 +49,7 @@ def rounds(
     Under load, one report covers about a second of rounds. With --json, the lines are round.report
     records, oldest first.
     """
+    require_pool(target)
     found = asyncio.run(_find(target, RoundQuery(queue=queue, last=last)))
     if as_json:
         print_json(report for report, _ in found)

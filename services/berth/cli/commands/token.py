@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 import click
 
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options import values
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.workload import time_limit
@@ -108,6 +109,7 @@ def create(
 @pool_options
 def list_(user: str | None, as_json: bool, target: Target) -> None:
     """List the tokens, without their secrets. Through a server, a user sees only their own."""
+    require_pool(target)
     found = [t for t in _with_store(target, lambda store: store.all()) if user in (None, t.user)]
     if as_json:
         print_json(found)

@@ -3,6 +3,7 @@ from functools import partial
 
 import click
 
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.commands.shared.submitting import Report, exit_as, with_exit_code
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
@@ -33,6 +34,7 @@ def wait(
     A rejection, a cancel or a final eviction gives 1. It also answers for work that ended earlier.
     An unknown id gets a warning and is waited for, as the scheduler may not have read it yet.
     """
+    require_pool(target)
     full_ids = [full_id(id, tenant) for id in dict.fromkeys(ids)]
     exit_as(partial(_wait, target, full_ids, timeout), as_json)
 

@@ -6,14 +6,19 @@ from contextlib import aclosing, suppress
 
 import click
 
+from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, say
 from berth.cli.rendering.wording import local_time, pods_on_nodes
 from berth.client.decisions import TYPE_NAMES, DecisionFilter, short_type
+from berth.client.queries import open_queries
 from berth.client.server import Target
 from berth.client.watching import Batches, pool_name, watch_decisions
+from berth.log import Bus
+from berth.log.base import LogError
 from berth.model import decisions
 from berth.model.decisions import AnyDecision
+from berth.model.errors import BerthError, NotFound
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
 
@@ -56,20 +61,48 @@ def watch(
     if from_seq is None and (from_start or no_follow):
         from_seq = 0
 
-    wanted = DecisionFilter(ids, queues, types)
     which = "such " if ids or queues or types or from_seq else ""
+    if no_follow:
+        require_pool(target)
 
     async def run() -> None:
-        if from_seq is None and sys.stderr.isatty():
+        # All that a pool decides is new to one who waited for it to start.
+        start = (from_seq or 0) if await _had_to_wait_for(target) else from_seq
+        if start is None and sys.stderr.isatty():
             pool = await pool_name(target)
             note(f"Waiting for the next decision of the pool {pool}. Ctrl-C ends it.")
-        source = watch_decisions(target, from_seq, wanted, follow=not no_follow)
+        wanted = DecisionFilter(ids, await _with_their_queues(target, queues), types)
+        source = watch_decisions(target, start, wanted, follow=not no_follow)
         if not await _print(source, as_json):
             pool = await pool_name(target)
             note(f"The pool {pool} at {target.address} has no {which}decisions yet.")
 
     with suppress(KeyboardInterrupt):
         asyncio.run(run())
+
+
+async def _had_to_wait_for(target: Target) -> bool:
+    """A script may start this command beside the scheduler that will create the log."""
+    try:
+        require_pool(target)
+    except LogError as error:
+        note(f"Warning: {error} Waiting for one.")
+        while isinstance(target, Bus) and target.is_missing():
+            await asyncio.sleep(0.1)
+        return True
+    return False
+
+
+async def _with_their_queues(target: Target, names: tuple[str, ...]) -> set[str]:
+    """A decision names its queue, and not the alias that the work was sent to."""
+    found = {*names}
+    if names:
+        with suppress(BerthError):  # A consumer need not have the right to read the state.
+            async with open_queries(target) as queries:
+                for name in names:
+                    with suppress(NotFound):
+                        found.add((await queries.queue(name)).queue)
+    return found
 
 
 async def _print(source: Batches, as_json: bool) -> int:

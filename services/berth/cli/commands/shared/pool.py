@@ -29,8 +29,15 @@ class Pool(NamedTuple):
         note(nothing if self.outline.revision else f"{nothing} {self.no_config()}")
 
 
+def require_pool(target: Target) -> None:
+    """A command that only looks, or that acts on earlier work, must not create a log."""
+    if isinstance(target, Bus):
+        target.require()
+
+
 def look_at(target: Target, look: Callable[[Pool], Awaitable[T]]) -> T:
     """From code that is not asynchronous. It warns first if what it sees may be out of date."""
+    require_pool(target)
 
     async def run() -> T:
         async with open_queries(target) as queries:
@@ -44,6 +51,7 @@ def look_at(target: Target, look: Callable[[Pool], Awaitable[T]]) -> T:
 
 def on_pool(bus: Bus, read: Callable[[Log], Awaitable[T]]) -> T:
     """Open the log for the length of one call, from code that is not asynchronous."""
+    bus.require()
 
     async def run() -> T:
         async with bus.open() as log:
