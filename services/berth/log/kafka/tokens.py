@@ -58,7 +58,7 @@ class TokenFile(Tokens):
             with Path(self._source).open("rb") as file:
                 token = decode_text(file.read(_MAX_BYTES), self._source).strip()
         except NotText:
-            raise NoToken(f"{self._source} is not text") from None
+            raise NoToken(f"{self._source} holds something other than a token") from None
         except OSError as error:
             raise NoToken(f"{self._source}: {error.strerror}") from None
         if not token:  # It may be in the middle of being written.
