@@ -23,6 +23,10 @@ class _Variable(Struct, rename="pascal"):
     items: dict[str, str] = {}
 
 
+def verdict_in(items: dict[str, str]) -> Exit | None:
+    return msgspec.json.decode(text, type=Exit) if (text := items.get(_VERDICT)) else None
+
+
 class Records:
     def __init__(self, nomad: Nomad, names: Names) -> None:
         self._nomad = nomad
@@ -49,8 +53,7 @@ class Records:
 
     def verdict(self, job_id: str) -> Exit | None:
         """How the attempt ends, if an earlier executor had found that out."""
-        text = self._known.get(job_id, {}).get(_VERDICT)
-        return msgspec.json.decode(text, type=Exit) if text else None
+        return verdict_in(self._known.get(job_id, {}))
 
     async def keep(self, attempt: Attempt, verdict: Exit | None) -> None:
         job_id, items = self._names.job_id(attempt), marks_of(attempt)
