@@ -71,7 +71,7 @@ def test_a_command_waits_for_the_hosts_agent_and_never_goes_to_the_stacks(stack,
     stack.up("scheduler", "agent")
     bus = Bus(f"kafka://{stack.published(9092)}")
     wait_for_messages(bus, "nodes", node="compose", runsCommands=False)
-    first, block, _ = blocks("guides/kafka.md", "sh")
+    first, block, _ = blocks("deploy.md", "sh")
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")
 
     with open_shell(berth, tmp_path, bus) as shell:

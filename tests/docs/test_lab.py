@@ -1,4 +1,4 @@
-"""The commands of the page on a small fleet run, with a real Mosquitto."""
+"""The trial in the guide for a lab runs, with a real Mosquitto."""
 
 from tests.support.pages import blocks, open_shell
 from tests.support.processes import ROOT, free_port
@@ -18,3 +18,8 @@ def test_an_owner_follows_a_job_on_two_other_nodes_and_a_stranger_cannot(berth, 
     for name in "head", "gpu-01", "gpu-02":
         log = (tmp_path / "fleet" / f"{name}.log").read_text()
         assert "ACLs" not in log and "Traceback" not in log
+
+
+def test_the_config_for_real_machines_has_no_fault(berth, tmp_path):
+    (tmp_path / "pool.yaml").write_text(blocks(PAGE, "yaml")[0])
+    assert berth.run("apply", "--dry-run", tmp_path / "pool.yaml").stderr == ""

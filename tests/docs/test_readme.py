@@ -1,10 +1,9 @@
 """What the README shows works. `scripts/test` is what runs this, and test_install.py installs."""
 
+import re
 import subprocess
-import sys
 
-from tests.deploy.stack import Stack
-from tests.support.pages import blocks, open_shell
+from tests.support.pages import blocks, open_shell, page
 from tests.support.processes import ROOT
 
 README = "../README.md"
@@ -17,7 +16,7 @@ def block(start):
 
 def test_every_block_has_a_test_here():
     starts = [text.split()[0] for text in blocks(README, "sh")]
-    assert (starts, len(blocks(README, "python"))) == (["scripts/run", "berth", "docker"], 2)
+    assert starts == ["scripts/run", "berth"]
 
 
 def test_the_first_command_runs_the_demo():
@@ -34,19 +33,14 @@ def test_one_machine_runs_a_job(berth, tmp_path):
     assert "hello succeeded" in output
 
 
-def test_another_kafka_client_drives_the_compose_stack(tmp_path):
-    stack = Stack(tmp_path)
-    try:
-        stack.up("scheduler")
-        for program in blocks(README, "python"):
-            local = program.replace("127.0.0.1:9092", stack.published(9092))
-            ran = subprocess.run([sys.executable, "-c", local], capture_output=True, timeout=120)
-            assert ran.returncode == 0, ran.stderr
-    finally:
-        stack.down()
-    assert ran.stdout.decode().splitlines() == [
-        "1 config.accepted None",
-        "2 workload.queued train-17",
-        "3 workload.admitted train-17",
-        "4 workload.finished train-17",
-    ]
+def test_the_compose_stacks_config_admits_the_message(berth, tmp_path):
+    config = berth.run("apply", "--dry-run", ROOT / "deploy/starter.yaml").stdout
+    (tmp_path / "events.jsonl").write_text(config + blocks(README, "json")[0])
+    assert "workload.admitted" in berth.run("decide", tmp_path / "events.jsonl").stdout
+
+
+def test_the_index_has_every_page():
+    linked = set(
+        re.findall(r"\]\((docs/[\w/-]+\.md)", page(README).partition("## Documentation")[2])
+    )
+    assert linked == {str(each.relative_to(ROOT)) for each in (ROOT / "docs").rglob("*.md")}

@@ -1,4 +1,4 @@
-"""Every command of the tutorial runs, in order, and the story comes out as the page tells it."""
+"""Every command of the two tutorials runs, in order, and the story comes out as they tell it."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tests.support.pages import blocks, open_shell
 from tests.support.pools import start_service
 from tests.support.processes import ROOT
 
-PAGE = "guides/tutorial.md"
+WEEK, JOBS = "guides/tutorial.md", "guides/jobs.md"
 
 # By how a block starts: what it prints, with runs of white space as one space.
 # These blocks only look, so they are repeated until the pool has caught up.
@@ -41,18 +41,26 @@ def expected(table, block):
     return next((texts for start, texts in table.items() if block.startswith(start)), [])
 
 
-def test_the_week_runs(berth, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    with open_shell(berth, tmp_path) as shell:
-        for block in blocks(PAGE, "sh"):
+def follow(page, berth, directory):
+    with open_shell(berth, directory) as shell:
+        for block in blocks(page, "sh"):
             if texts := expected(LOOKS, block):
                 shell.run_until(block, *texts)
             else:
                 output = shell.run(block)
                 assert all(text in output for text in expected(ACTIONS, block)), output
-        shell.run("wait")  # The tutorial leaves nothing running.
+        shell.run("wait")  # The page leaves nothing running.
+
+
+def test_the_week_runs(berth, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    follow(WEEK, berth, tmp_path)
     assert (tmp_path / "week" / "usage" / "report.html").exists()
-    assert (tmp_path / "week" / "box.log").read_text().count("The live page is at") == 2
+
+
+def test_the_jobs_run(berth, tmp_path):
+    follow(JOBS, berth, tmp_path)
+    assert (tmp_path / "box.log").read_text().count("The live page is at") == 2
 
 
 @pytest.mark.slow
@@ -61,13 +69,14 @@ def test_the_commands_of_the_page_on_pipelines_run(berth, embedded_bus, tmp_path
     start_service(berth, "up", *options, bus=embedded_bus, cwd=tmp_path)
     with open_shell(berth, tmp_path, embedded_bus) as shell:
         output = shell.run("".join(blocks("pipelines.md", "sh")))
-    for text in "3 succeeded, 1 failed", "an array of 1 task", "maintenance is planned", "firmware":
+    for text in "3 succeeded, 1 failed", "an array of 1 task":
         assert text in output
     assert '"unsuccessful":"2"' in output and "grid2 is queued" in output
 
 
-def test_what_is_checked_is_what_the_page_shows():
-    samples = " ".join("".join(blocks(PAGE, "text")).split())
+def test_what_is_checked_is_what_the_pages_show():
+    commands = blocks(WEEK, "sh") + blocks(JOBS, "sh")
+    samples = " ".join("".join(blocks(WEEK, "text") + blocks(JOBS, "text")).split())
     for start, texts in (LOOKS | ACTIONS).items():
-        assert sum(block.startswith(start) for block in blocks(PAGE, "sh")) == 1, start
+        assert sum(block.startswith(start) for block in commands) == 1, start
         assert [text for text in texts if text not in samples] == []
