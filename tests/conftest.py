@@ -71,7 +71,7 @@ def _own_state_directory(_no_settings_of_the_user):
 @pytest.fixture
 def patient(monkeypatch):
     """However busy the machine is, the scheduler's answer to this process comes in time."""
-    monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("berth.client.producing.requests.PATIENCE_SECONDS", 60)
 
 
 @pytest.fixture(scope="session")

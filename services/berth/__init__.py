@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from berth.client.api import Client
-    from berth.client.attempt import Attempt, Interrupted, WorkFailed
     from berth.client.blocking import BlockingClient
-    from berth.client.looking import Explanation, WorkloadInfo
-    from berth.client.requests import Refused
-    from berth.client.submissions import TaskIds, Workload
+    from berth.client.execution.attempt import Attempt, Interrupted, WorkFailed
+    from berth.client.listings import Explanation, WorkloadInfo
+    from berth.client.producing.requests import Refused
+    from berth.client.producing.submissions import TaskIds, Workload
     from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
     from berth.model.errors import BerthError, Forbidden, NotFound
 
@@ -39,23 +39,23 @@ __all__ = [
 # Every command imports this file, so a name's module is loaded only when the name is used.
 _MODULES = {
     "Admission": "client.values",
-    "Attempt": "client.attempt",
+    "Attempt": "client.execution.attempt",
     "BerthError": "model.errors",
     "BlockingClient": "client.blocking",
     "Client": "client.api",
     "Decision": "client.values",
-    "Explanation": "client.looking",
+    "Explanation": "client.listings",
     "Forbidden": "model.errors",
-    "Interrupted": "client.attempt",
+    "Interrupted": "client.execution.attempt",
     "NotAdmitted": "client.values",
     "NotFound": "model.errors",
     "Output": "client.values",
-    "Refused": "client.requests",
+    "Refused": "client.producing.requests",
     "Result": "client.values",
-    "TaskIds": "client.submissions",
-    "WorkFailed": "client.attempt",
-    "Workload": "client.submissions",
-    "WorkloadInfo": "client.looking",
+    "TaskIds": "client.producing.submissions",
+    "WorkFailed": "client.execution.attempt",
+    "Workload": "client.producing.submissions",
+    "WorkloadInfo": "client.listings",
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for valid.

@@ -7,7 +7,7 @@ import pytest
 from berth import Client
 from berth.agent.runner.runner import Runner
 from berth.agent.settings import RunnerSettings
-from berth.client.transport import BusTransport
+from berth.client.execution.transport import BusTransport
 from tests.backends.contract import Contract, Plug
 from tests.backends.plugs import CommandPlug
 from tests.scheduler.pool import heartbeat, submitted

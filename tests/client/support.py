@@ -11,8 +11,8 @@ from berth import BlockingClient
 from berth.agent.host.gpus import Gpus
 from berth.agent.runner.runner import Runner
 from berth.agent.settings import RunnerSettings
-from berth.client.job_files import JobDirectory
-from berth.client.transport import BusTransport
+from berth.client.execution.transport import BusTransport
+from berth.client.output.job_files import JobDirectory
 from tests.support.pools import read_topic, write_topics
 from tests.support.processes import eventually
 

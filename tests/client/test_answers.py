@@ -142,7 +142,7 @@ def test_many_calls_share_one_reader(pool, monkeypatch):
 
 
 def test_a_client_that_was_idle_reads_answers_again(pool, monkeypatch):
-    monkeypatch.setattr("berth.client.requests._IDLE_SECONDS", 0)
+    monkeypatch.setattr("berth.client.producing.requests._IDLE_SECONDS", 0)
     with client_of(pool) as client:
         for _ in range(3):
             with pytest.raises(Refused):
@@ -155,12 +155,12 @@ def test_a_refusal_that_comes_late_is_raised_by_wait(berth, bus, tmp_path, monke
     pool.publish(node("gpu-1"), submit("train", "default", user="ann"))
     succeed(pool, "train")
     scheduler.stop()
-    monkeypatch.setattr("berth.client.tracker.REPEAT_SECONDS", 0)
-    monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("berth.client.producing.tracker.REPEAT_SECONDS", 0)
+    monkeypatch.setattr("berth.client.producing.requests.PATIENCE_SECONDS", 0.1)
     with client_of(pool) as client:
         client.submit(id="train")
         # Only the first call waits in vain: these would take an hour each.
-        monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 3600)
+        monkeypatch.setattr("berth.client.producing.requests.PATIENCE_SECONDS", 3600)
         ids = [client.submit(queue="nowhere") for _ in range(3)]
         with pytest.raises(TimeoutError):
             client.wait("train", timeout=0.3)
@@ -184,7 +184,7 @@ def test_without_the_right_to_read_answers_the_decisions_still_tell(pool, monkey
         return await spans(log, topic)
 
     monkeypatch.setattr(SqliteLog, "spans", deny_replies)
-    monkeypatch.setattr("berth.client.tracker.REPEAT_SECONDS", 0)
+    monkeypatch.setattr("berth.client.producing.tracker.REPEAT_SECONDS", 0)
     assert "was rejected" in pool.failure("submit", "-q", "nowhere")
     assert "were rejected" in pool.failure("submit", "-q", "nowhere", "--array", "1-2")
     with client_of(pool) as client:

@@ -2,7 +2,7 @@
 
 import sys
 
-from berth.client.job_files import JobDirectory
+from berth.client.output.job_files import JobDirectory
 
 GIVES_BACK = """
 import json, signal, socket, time

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from berth.cli.options.workload import future_time, time_limit
-from berth.client.submissions import array_request
+from berth.client.producing.submissions import array_request
 from berth.model.errors import BerthError
 from tests.support.processes import wait_until
 

@@ -14,7 +14,7 @@ from berth.agent.host.gpus import Gpu
 from berth.agent.runner.cgroups import PodCgroup, claim_parents
 from berth.agent.runner.device_filter import NVIDIA_MAJOR, deny_gpus
 from berth.agent.runner.order import Limits
-from berth.client.job_files import JobDirectory
+from berth.client.output.job_files import JobDirectory
 from tests.client.support import is_alive, output_of, shell, words
 from tests.support.processes import eventually, wait_until
 

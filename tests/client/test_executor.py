@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from berth import BerthError, Client, Interrupted, WorkFailed
-from berth.client.backend import FunctionBackend
-from berth.client.executor import Executor
-from berth.client.ledger import Ledger
-from berth.client.transport import BusTransport
+from berth.client.execution.backend import FunctionBackend
+from berth.client.execution.executor import Executor
+from berth.client.execution.ledger import Ledger
+from berth.client.execution.transport import BusTransport
 from berth.log.base import LogUnavailable
 from tests.client.support import running, shell, words
 from tests.support.processes import eventually

@@ -9,8 +9,8 @@ from berth import __version__
 from berth.agent.host.gpus import Gpus
 from berth.agent.runner.runner import Runner
 from berth.agent.settings import RunnerSettings
-from berth.client.job_files import JobDirectory
-from berth.client.transport import BusTransport
+from berth.client.execution.transport import BusTransport
+from berth.client.output.job_files import JobDirectory
 from tests.client.support import is_alive, output_of, running, shell, words
 from tests.support.processes import eventually, wait_until
 

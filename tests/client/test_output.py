@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from berth.client.job_files import JobDirectory
-from berth.client.pod_files import LogWriter, PodFiles
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.pod_files import LogWriter, PodFiles
 from tests.client.support import output_of, shell
 from tests.support.processes import eventually
 

@@ -9,8 +9,8 @@ import pytest
 
 from berth.agent import service as agent
 from berth.agent.settings import AgentSettings, RunnerSettings
-from berth.client.job_files import JobDirectory
-from berth.client.pod_files import LogWriter, PodFiles, tail_offset
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.pod_files import LogWriter, PodFiles, tail_offset
 from berth.log.base import Span
 from berth.log.layout import MINUTE
 from berth.log.sqlite.chunks import now_ms

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from berth import BerthError, Client
-from berth.client.admissions import follow_admissions
+from berth.client.execution.admissions import follow_admissions
 from tests.client.support import Desk, running
 from tests.support.processes import eventually
 

@@ -10,7 +10,7 @@ import pytest
 
 from berth import BerthError
 from berth.agent.runner.directories import open_to_users
-from berth.client.job_files import JobDirectory
+from berth.client.output.job_files import JobDirectory
 from tests.client.support import is_alive, output_of, shell, words
 from tests.support.output import Asker
 from tests.support.processes import eventually

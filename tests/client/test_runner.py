@@ -12,8 +12,8 @@ from berth import BerthError
 from berth.agent.runner.directories import expired_jobs
 from berth.agent.runner.orphans import end_orphans
 from berth.agent.runner.runner import Runner
-from berth.client.job_files import JobDirectory
-from berth.client.transport import BusTransport
+from berth.client.execution.transport import BusTransport
+from berth.client.output.job_files import JobDirectory
 from berth.model.pod_status import PodStatus
 from tests.client.support import is_alive, running, shell, words
 from tests.support.processes import eventually

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from berth.agent.host.gpus import Gpu
-from berth.client.job_files import JobDirectory
+from berth.client.output.job_files import JobDirectory
 from tests.client.support import output_of, shell, words
 from tests.support.pools import wait_for_messages
 from tests.support.processes import eventually, wait_until

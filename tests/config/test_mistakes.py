@@ -102,8 +102,8 @@ def test_a_queue_without_quotas_does_not_look_over_its_quota(pool):
 
 
 def test_commands_say_when_no_scheduler_runs(berth, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr("berth.client.bus_queries._OVERDUE_MILLIS", 0)
-    monkeypatch.setattr("berth.client.requests.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("berth.client.queries.bus._OVERDUE_MILLIS", 0)
+    monkeypatch.setattr("berth.client.producing.requests.PATIENCE_SECONDS", 0.1)
     pool = Pool(bus, tmp_path)
     assert "has decided nothing so far" in pool.run("submit", "-q", "speech").stderr
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import pytest
 
-from berth.client.admissions import follow_admissions
+from berth.client.execution.admissions import follow_admissions
 from berth.log.base import LogError
 from berth.store import load_engine
 from berth.store.replay import verify_history

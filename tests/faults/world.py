@@ -13,7 +13,7 @@ import math
 import sys
 from random import Random
 
-from berth.client.admissions import follow_admissions
+from berth.client.execution.admissions import follow_admissions
 from berth.model.limits import MAX_PAYLOAD_BYTES
 from berth.recorder import service as recorder
 from berth.scheduler import service as scheduler

@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from berth.bridge.decisions import read_position
-from berth.client.backend import Exit
-from berth.client.job_files import JobDirectory
+from berth.client.execution.backend import Exit
+from berth.client.output.job_files import JobDirectory
 from berth.client.tokens import TokenStore
 from berth.executors.kubernetes import record
 from berth.executors.kubernetes.objects import Job

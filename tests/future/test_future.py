@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from berth import BlockingClient, Client
-from berth.client.admissions import follow_admissions
+from berth.client.execution.admissions import follow_admissions
 from berth.model.config import Config
 from berth.model.decisions import EvictionReason, Outcome, UnknownDecision
 from berth.wire.codec import UNREADABLE, decode_decision, decoder

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from msgspec.structs import replace
 
-from berth.client.history_feed import HistoryFeed
+from berth.client.history.feed import HistoryFeed
 from berth.model.history import BillQuery
 from berth.model.listings import WorkloadQuery
 from berth.wire.codec import decode_decision, encode

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from berth.client.history_feed import HistoryFeed, history_path, open_history
+from berth.client.history.feed import HistoryFeed, history_path, open_history
 from berth.history.file import FORMAT, HistoryError
 from berth.log import Bus
 from berth.log.base import LogUnavailable

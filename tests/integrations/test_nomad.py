@@ -260,7 +260,7 @@ async def test_a_job_that_was_collected_meanwhile_is_not_run_again(pool, plug, n
 
 
 async def test_a_job_that_a_deposed_executor_registers_late_is_stopped(pool, plug, monkeypatch):
-    monkeypatch.setattr("berth.client.executor._LIST_AGAIN_SECONDS", 0.5)
+    monkeypatch.setattr("berth.client.execution.executor._LIST_AGAIN_SECONDS", 0.5)
     await pool.configure({})
     async with serving(plug):
         await plug.submit("a"), await plug.submit("b"), await until_it_runs(plug, "a")

@@ -13,7 +13,7 @@ from confluent_kafka.admin import NewPartitions
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.client.admissions import follow_admissions
+from berth.client.execution.admissions import follow_admissions
 from berth.log.base import WithHeaders
 from berth.log.kafka.partitioning import spread
 from tests.log.helpers import administer, foreign_producer, foreign_settings

@@ -108,7 +108,7 @@ def play(pool, bus, address):
 @pytest.fixture(scope="module")
 def on_the_bus(tmp_path_factory):
     with scheduled_pool(tmp_path_factory) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("berth.client.requests.PATIENCE_SECONDS", 60)
+        patch.setattr("berth.client.producing.requests.PATIENCE_SECONDS", 60)
         return play(pool, pool.bus, pool.bus.address)
 
 

@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from berth.client.job_files import JobDirectory
-from berth.client.logs import read_output
-from berth.client.server import Server as Address
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.logs import read_output
+from berth.client.target import Server as Address
 from berth.log import Bus
 from tests.client.support import shell
 from tests.support.pools import read_topic, write_topics

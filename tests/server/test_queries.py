@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from berth.client.queries import open_queries, workload_pages
-from berth.client.server import Server as Address
+from berth.client.queries.interface import open_queries, workload_pages
+from berth.client.target import Server as Address
 from berth.model.errors import NotFound
 from berth.model.listings import WorkloadQuery
 from tests.engine.harness import queue, stats

@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 from berth.agent.host.gpus import GPU_RESOURCE, MIG_RESOURCE, Card, Gpus, NvidiaGpus
 from berth.agent.runner.devices import Device, devices_of
 from berth.agent.settings import AgentSettings
-from berth.client.attempt import WorkFailed
+from berth.client.execution.attempt import WorkFailed
 from berth.client.values import Pod
 from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Protocol
 
-from berth.client.pod_output import follow_requests
-from berth.client.transport import BusTransport, Transport
+from berth.client.execution.transport import BusTransport, Transport
+from berth.client.output.fetcher import follow_requests
 from berth.log.base import Log
 from berth.model.topics import NODES, OUTPUT
 from berth.runtime.logs import Logger

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from berth.client.admissions import Changes, Holding, difference
+from berth.client.execution.admissions import Changes, Holding, difference
 from berth.model.events import Report
 from berth.model.limits import FORMAT_VERSION
 from berth.model.node_admissions import NodeAdmissions, NodeAdmissionsIndex

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from berth.bridge.outlet import Outlet
 from berth.bridge.retained import Retained
-from berth.client.admissions import Entries, Entry, follow_entries, nodes_of
+from berth.client.execution.admissions import Entries, Entry, follow_entries, nodes_of
 from berth.log.base import Log
 from berth.mqtt.lists import ListWriter
 from berth.mqtt.topics import Topics, fits_a_level

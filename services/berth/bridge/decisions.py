@@ -8,8 +8,8 @@ import msgspec
 
 from berth.bridge.metrics import BridgeMetrics
 from berth.bridge.outlet import Outlet
-from berth.client.admissions import nodes_of
-from berth.client.decisions import decisions_span, follow_records, read_decision
+from berth.client.decisions.reading import decisions_span, follow_records, read_decision
+from berth.client.execution.admissions import nodes_of
 from berth.log.base import Log
 from berth.model.decisions import Admitted, AnyDecision, Evicted, Finished, Output, Requeued
 from berth.model.limits import FORMAT_VERSION, Count

@@ -9,19 +9,19 @@ from typing import Self, Unpack
 
 from msgspec.structs import replace
 
-from berth.client.attempt import Work
-from berth.client.backend import FunctionBackend
-from berth.client.decisions import DecisionFilter
-from berth.client.executor import Executor
-from berth.client.ledger import Ledger, file_name, pool_file_name
-from berth.client.logs import read_output
-from berth.client.looking import Explanation, Filters, WorkloadInfo, query_of
+from berth.client.decisions.reading import DecisionFilter
+from berth.client.decisions.watching import watch_decisions
+from berth.client.execution.attempt import Work
+from berth.client.execution.backend import FunctionBackend
+from berth.client.execution.executor import Executor
+from berth.client.execution.ledger import Ledger, file_name, pool_file_name
+from berth.client.execution.transport import BusTransport
+from berth.client.listings import Explanation, Filters, WorkloadInfo, query_of
 from berth.client.outages import logger
-from berth.client.producer import Producer, producer_for
-from berth.client.queries import open_queries, workload_pages
-from berth.client.requests import Receipt, Refused, Request, refusals, warnings
-from berth.client.server import PathText, target_of
-from berth.client.submissions import (
+from berth.client.output.logs import read_output
+from berth.client.producing.producer import Producer, producer_for
+from berth.client.producing.requests import Receipt, Refused, Request, refusals, warnings
+from berth.client.producing.submissions import (
     After,
     TaskIds,
     Time,
@@ -35,10 +35,10 @@ from berth.client.submissions import (
     priority_change,
     submission,
 )
-from berth.client.tracker import is_rejection
-from berth.client.transport import BusTransport
+from berth.client.producing.tracker import is_rejection
+from berth.client.queries.interface import open_queries, workload_pages
+from berth.client.target import PathText, target_of
 from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
-from berth.client.watching import watch_decisions
 from berth.log import Bus, state_directory
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack
 
 from berth.client.api import Client
-from berth.client.looking import Explanation, Filters, WorkloadInfo
-from berth.client.server import PathText
-from berth.client.submissions import After, TaskIds, Time, Workload
+from berth.client.listings import Explanation, Filters, WorkloadInfo
+from berth.client.producing.submissions import After, TaskIds, Time, Workload
+from berth.client.target import PathText
 from berth.client.values import Admission, Decision, Output, Result
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE

@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from berth.client.server import Server
+from berth.client.target import Server
 from berth.log.base import LogError, LogUnavailable
 from berth.model.api import PREFIX, Problem
 from berth.model.errors import BerthError, Forbidden, NotFound

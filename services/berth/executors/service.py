@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from prometheus_client import Counter, Gauge
 
-from berth.client.backend import Backend
-from berth.client.executor import Executor
-from berth.client.transport import BusTransport
+from berth.client.execution.backend import Backend
+from berth.client.execution.executor import Executor
+from berth.client.execution.transport import BusTransport
 from berth.executors.leadership import Leadership
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus

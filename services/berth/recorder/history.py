@@ -1,6 +1,6 @@
 """What stands in for expired decisions, for the recorder and for a report alike."""
 
-from berth.client.decisions import decisions_span
+from berth.client.decisions.reading import decisions_span
 from berth.log.base import Log
 from berth.model.config import Config
 from berth.store import load_engine

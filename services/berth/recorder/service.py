@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from berth.client.decisions import countable_decision
+from berth.client.decisions.reading import countable_decision
 from berth.log import Bus
 from berth.log.base import Log, Reader, Record, Writer
 from berth.model import topics

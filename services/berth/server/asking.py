@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 from msgspec.structs import replace
 
-from berth.client.requests import Request
+from berth.client.producing.requests import Request
 from berth.model import topics
 from berth.model.api import Unanswered
 from berth.model.errors import Forbidden

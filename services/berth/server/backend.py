@@ -3,10 +3,10 @@
 from collections.abc import Awaitable
 from pathlib import Path
 
-from berth.client.history_feed import HistoryFeed
-from berth.client.local_queries import LocalQueries
-from berth.client.pod_output import OutputFetcher
-from berth.client.producer import Producer
+from berth.client.history.feed import HistoryFeed
+from berth.client.output.fetcher import OutputFetcher
+from berth.client.producing.producer import Producer
+from berth.client.queries.local import LocalQueries
 from berth.client.tokens import TokenStore
 from berth.log.base import Log
 from berth.runtime.context import Context

@@ -9,7 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from berth.client.decisions import follow_decision_records, latest_decision
+from berth.client.decisions.reading import follow_decision_records, latest_decision
 from berth.client.outages import persist
 from berth.log.base import Log
 from berth.model.api import Caller

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from berth.client.requests import Request
+from berth.client.producing.requests import Request
 from berth.engine import Engine
 from berth.model import events, topics
 from berth.model.api import Caller

@@ -1,6 +1,6 @@
 """The server's life: it follows the pool, and answers from what it has read."""
 
-from berth.client.history_feed import history_path
+from berth.client.history.feed import history_path
 from berth.log import Bus
 from berth.runtime.context import Context
 from berth.runtime.tasks import run_together

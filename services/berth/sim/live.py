@@ -14,7 +14,7 @@ from typing import NamedTuple
 import orjson
 from msgspec import Raw
 
-from berth.client.decisions import decisions_span, follow_records, read_decision
+from berth.client.decisions.reading import decisions_span, follow_records, read_decision
 from berth.client.outages import persist
 from berth.engine import Engine
 from berth.importers.traces.source import Source

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from berth.client.decisions import follow_decisions
+from berth.client.decisions.reading import follow_decisions
 from berth.engine import Engine
 from berth.log.base import Log
 from berth.model.config import Config

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from berth.client.submissions import DEFAULT_QUEUE, default_queue
+from berth.client.producing.submissions import DEFAULT_QUEUE, default_queue
 from berth.model.config import Config
 from berth.model.status import NodeStatus
 

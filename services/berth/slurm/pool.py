@@ -9,8 +9,8 @@ from importlib import import_module
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from berth.client.queries import Queries, all_nodes, open_queries
-from berth.client.server import Server, Target, target_of
+from berth.client.queries.interface import Queries, all_nodes, open_queries
+from berth.client.target import Server, Target, target_of
 from berth.log import DEFAULT_POOL
 from berth.model.config import Config
 from berth.model.details import Details, DetailsQuery
@@ -20,8 +20,8 @@ from berth.model.text import natural_order
 from berth.slurm.terminal import SlurmError, warn
 
 if TYPE_CHECKING:
-    from berth.client.producer import BaseProducer
-    from berth.client.requests import Request
+    from berth.client.producing.producer import BaseProducer
+    from berth.client.producing.requests import Request
     from berth.model.replies import Answered
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Pool:
     @property
     def producer(self) -> "BaseProducer":
         if self._producer is None:
-            from berth.client.producer import producer_for
+            from berth.client.producing.producer import producer_for
 
             self._producer = producer_for(self.target)
             self._stack.push_async_callback(self._producer.close)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from berth.agent.host.identity import read_boot_id
 from berth.agent.output.credentials import become
 from berth.backoff import Backoff
-from berth.client.job_files import JobDirectory
-from berth.client.pod_files import Pieces, open_named, read_from, tail_offset
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.pod_files import Pieces, open_named, read_from, tail_offset
 from berth.model.channel import Message
 from berth.model.output import MAX_NAMED_FILES, OutputRead, OutputRequested, OutputState
 from berth.model.pod_status import PodStatus

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.agent.runner.order import Account
-from berth.client.attempt import WorkFailed
+from berth.client.execution.attempt import WorkFailed
 
 NOBODY = Account("nobody", 65_534, 65_534, [], "/", "/bin/false")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from berth.agent.host.gpus import GPU_RESOURCE, MIG_RESOURCE, Gpu, Gpus
-from berth.client.attempt import WorkFailed
+from berth.client.execution.attempt import WorkFailed
 from berth.client.values import Pod
 
 # AMD's runtime reads CUDA_VISIBLE_DEVICES too.

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from berth.agent.runner.order import Account
 from berth.agent.settings import AgentSettings
-from berth.client.job_files import JobDirectory, default_directory
-from berth.client.ledger import Ledger
-from berth.client.pod_files import PodFiles
+from berth.client.execution.ledger import Ledger
+from berth.client.output.job_files import JobDirectory, default_directory
+from berth.client.output.pod_files import PodFiles
 from berth.log import Bus
 from berth.model.errors import BerthError
 from berth.runtime.logs import Logger

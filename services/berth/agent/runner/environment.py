@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from berth.agent.runner.order import Account
-from berth.client.program import admission_variables
+from berth.client.execution.program import admission_variables
 from berth.client.values import Admission, Pod
 
 # All else stays with the agent, since any other variable may be a credential.

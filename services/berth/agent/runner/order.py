@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from berth.client.pod_files import PodFiles
+from berth.client.output.pod_files import PodFiles
 
 
 class Account(NamedTuple):

@@ -18,12 +18,12 @@ from berth.agent.runner.environment import Environment, inherited
 from berth.agent.runner.order import Account, Limits, Order, OutputFile
 from berth.agent.runner.orphans import MARK
 from berth.agent.settings import RunnerSettings
-from berth.client.attempt import WorkFailed
-from berth.client.executor import SHUTDOWN_GRACE_SECONDS
-from berth.client.job_files import JobDirectory
-from berth.client.ledger import file_name
-from berth.client.output_names import output_name
-from berth.client.program import Program, program_of
+from berth.client.execution.attempt import WorkFailed
+from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
+from berth.client.execution.ledger import file_name
+from berth.client.execution.program import Program, program_of
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.names import output_name
 from berth.client.values import Admission, Pod
 from berth.model.channel import PYTHON, Start
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from berth.agent.runner.order import Order
 from berth.agent.runner.orphans import MARK, end_orphans, kill_supervisor
 from berth.agent.runner.supervisors import Supervisors
-from berth.client.backend import Exit
-from berth.client.executor import SHUTDOWN_GRACE_SECONDS
-from berth.client.pod_files import PodFiles
+from berth.client.execution.backend import Exit
+from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
+from berth.client.output.pod_files import PodFiles
 from berth.model.pod_status import PodStatus
 
 # How long after its time to kill a supervisor is taken to be stuck, or suspended by its own job.

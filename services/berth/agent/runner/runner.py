@@ -22,13 +22,13 @@ from berth.agent.runner.planning import Planner
 from berth.agent.runner.pods import Gang, Pod
 from berth.agent.runner.supervisors import Supervisors
 from berth.agent.settings import RunnerSettings
-from berth.client.attempt import Attempt, WorkFailed
-from berth.client.backend import INTERRUPTED, Backend, Exit
-from berth.client.executor import SHUTDOWN_GRACE_SECONDS, Executor
-from berth.client.job_files import JobDirectory
-from berth.client.ledger import Ledger, LedgerError
-from berth.client.pod_files import PodFiles
-from berth.client.transport import Transport
+from berth.client.execution.attempt import Attempt, WorkFailed
+from berth.client.execution.backend import INTERRUPTED, Backend, Exit
+from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS, Executor
+from berth.client.execution.ledger import Ledger, LedgerError
+from berth.client.execution.transport import Transport
+from berth.client.output.job_files import JobDirectory
+from berth.client.output.pod_files import PodFiles
 from berth.model.channel import Evicted
 from berth.model.errors import BerthError
 from berth.model.events import RunningAttempt

@@ -26,7 +26,7 @@ from berth.agent.runner.cgroups import PodCgroup
 from berth.agent.runner.channel import Channel
 from berth.agent.runner.order import Order
 from berth.agent.runner.spawn import STOP_SIGNALS, Refused, explain_exit_127, spawn
-from berth.client.pod_files import LogWriter
+from berth.client.output.pod_files import LogWriter
 from berth.model.channel import GiveBack, Outputs, Stop
 from berth.model.pod_status import PodStatus
 

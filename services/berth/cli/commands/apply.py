@@ -10,10 +10,10 @@ from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.config_files import read_config
 from berth.cli.rendering.config_text import compare
 from berth.cli.rendering.terminal import note, print_json, say
-from berth.client.producer import producer_for
-from berth.client.queries import Queries, open_queries
-from berth.client.server import Target
-from berth.client.watching import pool_name
+from berth.client.decisions.watching import pool_name
+from berth.client.producing.producer import producer_for
+from berth.client.queries.interface import Queries, open_queries
+from berth.client.target import Target
 from berth.importers.configs.files import ConfigFileError
 from berth.log import Bus
 from berth.model.config import Config

@@ -9,14 +9,14 @@ from berth.cli.commands.shared.answers import ask_and_print, print_ids
 from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
-from berth.client.producer import producer_for
-from berth.client.server import Server, Target
-from berth.client.submissions import cancellation
+from berth.client.producing.producer import producer_for
+from berth.client.producing.submissions import cancellation
+from berth.client.target import Server, Target
 from berth.log.base import LogError
 from berth.model.errors import BerthError, Forbidden, NotFound
 
 if TYPE_CHECKING:
-    from berth.client.queries import Queries
+    from berth.client.queries.interface import Queries
     from berth.model.status import WorkloadStatus
 
 _WARNINGS_SHOWN = 10
@@ -77,7 +77,7 @@ def cancel(
 async def _choose(
     target: Target, tenant: str | None, wanted: dict[str, str], mine: bool
 ) -> list[str]:
-    from berth.client.queries import open_queries
+    from berth.client.queries.interface import open_queries
 
     async with producer_for(target) as producer:
         me, is_confined = await producer.identity()
@@ -101,7 +101,7 @@ async def _choose(
 
 
 async def _warn_unless_live(target: Target, ids: Sequence[str]) -> None:
-    from berth.client.queries import open_queries
+    from berth.client.queries.interface import open_queries
 
     with suppress(LogError):  # A producer need not have the right to read the state.
         async with open_queries(target) as queries:
@@ -130,8 +130,8 @@ async def _doubt(queries: "Queries", id: str) -> str | None:
 async def _live(
     target: Target, queries: "Queries", wanted: dict[str, str], tenant: str | None
 ) -> AsyncIterator["WorkloadStatus"]:
-    from berth.client.looking import query_of
-    from berth.client.queries import workload_pages
+    from berth.client.listings import query_of
+    from berth.client.queries.interface import workload_pages
 
     query = query_of(wanted, tenant)
     if not isinstance(target, Server):

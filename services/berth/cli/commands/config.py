@@ -9,7 +9,7 @@ from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.config_files import read_config
 from berth.cli.rendering.config_text import compare, to_yaml
 from berth.cli.rendering.terminal import note, print_json, say
-from berth.client.server import Target
+from berth.client.target import Target
 from berth.model.config import Config
 from berth.model.errors import BerthError
 

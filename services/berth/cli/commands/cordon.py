@@ -7,9 +7,9 @@ from berth.cli.options import workload as read
 from berth.cli.options.common import pool_options
 from berth.cli.options.values import checked
 from berth.cli.rendering.terminal import say
-from berth.client.requests import Receipt
-from berth.client.server import Target
-from berth.client.submissions import cordoning, removal
+from berth.client.producing.requests import Receipt
+from berth.client.producing.submissions import cordoning, removal
+from berth.client.target import Target
 from berth.model.errors import BerthError
 from berth.model.limits import to_millis
 from berth.runtime.clock import wall_clock

@@ -11,16 +11,16 @@ import click
 from berth.cli.options.common import pool_options, tenant_option
 from berth.cli.rendering.job_output import output_writer
 from berth.cli.rendering.terminal import note
-from berth.client.logs import from_nodes, through_server, unless_here
-from berth.client.server import Server, Target
-from berth.client.submissions import full_id
+from berth.client.output.logs import from_nodes, through_server, unless_here
+from berth.client.producing.submissions import full_id
+from berth.client.target import Server, Target
 from berth.log import Bus
 from berth.log.base import LogError, LogUnavailable
 from berth.model.errors import BerthError, NotFound
 from berth.model.output import MAX_LINES, OutputLine, OutputNote, OutputQuery
 
 if TYPE_CHECKING:
-    from berth.client.output import OutputReader
+    from berth.client.output.local import OutputReader
 
 _ASK_AGAIN_SECONDS = 3.0
 
@@ -102,7 +102,7 @@ def _show_from_bus(
     bus: Bus, id: str, query: OutputQuery, work_dir: Path | None, printer: _Printer
 ) -> bool:
     """Returns whether the files were on this machine."""
-    from berth.client.output import OutputReader, tasks_here
+    from berth.client.output.local import OutputReader, tasks_here
 
     def reader_of(id: str, lines: int | None = query.lines) -> OutputReader:
         return OutputReader(bus, id, work_dir, query.attempt, query.rank, lines)
@@ -154,7 +154,7 @@ async def _ask_nodes(
 
 
 def _show_files(reader: "OutputReader", follow: bool) -> None:
-    from berth.client.output import LOOK_AGAIN_SECONDS
+    from berth.client.output.local import LOOK_AGAIN_SECONDS
 
     write, find, shown = output_writer(), reader.pods, None
     while True:

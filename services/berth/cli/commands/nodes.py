@@ -8,8 +8,8 @@ from berth.cli.commands.shared.pool import Pool, look_at
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, print_json, print_table
 from berth.cli.rendering.wording import local_time, used_of
-from berth.client.queries import all_nodes
-from berth.client.server import Target
+from berth.client.queries.interface import all_nodes
+from berth.client.target import Target
 from berth.model.listings import Outline
 from berth.model.status import NodeState, NodeStatus
 from berth.model.text import first_few, natural_order

@@ -11,9 +11,9 @@ import click
 
 from berth.cli.options.common import pool_options, tenant_option
 from berth.cli.rendering.terminal import note, say
-from berth.client.producer import BaseProducer, producer_for
-from berth.client.server import Target
-from berth.client.watching import pool_name
+from berth.client.decisions.watching import pool_name
+from berth.client.producing.producer import BaseProducer, producer_for
+from berth.client.target import Target
 from berth.importers.event_lines import BadLine, read_events
 from berth.importers.text import STANDARD_INPUT, FileError, place
 from berth.log.layout import settings_of

@@ -8,9 +8,9 @@ from berth.cli.commands.shared.pool import Pool, look_at
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, print_json, print_table, say
 from berth.cli.rendering.wording import rounded_amount, used_of
-from berth.client.hints import did_you_mean
-from berth.client.queries import all_queues
-from berth.client.server import Target
+from berth.client.queries.hints import did_you_mean
+from berth.client.queries.interface import all_queues
+from berth.client.target import Target
 from berth.model.config import Config
 from berth.model.quantity import NO_RESOURCES, ByFlavor
 from berth.model.status import QueueStatus

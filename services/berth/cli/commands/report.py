@@ -10,7 +10,7 @@ from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, out_option, pool_options
 from berth.cli.options.values import checked, entries
 from berth.cli.rendering.terminal import note, print_json, progress, say
-from berth.client.server import Server, Target
+from berth.client.target import Server, Target
 from berth.log import Bus
 from berth.model.history import Bill, BillQuery, Dimension
 from berth.model.summaries import Summary
@@ -149,7 +149,7 @@ async def _ask_server(server: Server, query: BillQuery) -> Bill:
 
 async def _ask_bus(bus: Bus, query: BillQuery) -> Bill:
     from berth.cli.commands.shared.decision_sources import no_decisions
-    from berth.client.history_feed import open_history
+    from berth.client.history.feed import open_history
     from berth.recorder.history import config_after_expiry
 
     async with open_history(bus) as history:

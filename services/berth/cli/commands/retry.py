@@ -8,9 +8,9 @@ from berth.cli.commands.shared.submitting import send
 from berth.cli.options.after import after_options
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
-from berth.client.producer import producer_for
-from berth.client.server import Target
-from berth.client.submissions import dependencies, full_id
+from berth.client.producing.producer import producer_for
+from berth.client.producing.submissions import dependencies, full_id
+from berth.client.target import Target
 from berth.model.errors import BerthError
 from berth.model.indexes import Indexes
 from berth.model.text import counted

@@ -9,9 +9,9 @@ from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, print_json, say
 from berth.cli.rendering.wording import excluded_because, local_time
-from berth.client.rounds import Highlights, read_rounds
-from berth.client.server import Target
-from berth.client.watching import pool_name
+from berth.client.decisions.watching import pool_name
+from berth.client.queries.rounds import Highlights, read_rounds
+from berth.client.target import Target
 from berth.model.following import RoundQuery
 from berth.model.rounds import BlockedGroup, QueueRound, RoundReport, Termination, Totals
 from berth.model.text import counted, first_few
@@ -65,7 +65,7 @@ async def _find(target: Target, query: RoundQuery) -> list[tuple[RoundReport, li
     """Each with its titles, oldest first."""
     queue, reports = query.queue, await read_rounds(target, query)
     if queue and not reports:  # Reports outlive their queue, so the name is checked only now.
-        from berth.client.queries import open_queries
+        from berth.client.queries.interface import open_queries
 
         async with open_queries(target) as queries:
             query.queue = (await queries.queue(queue)).queue

@@ -8,7 +8,7 @@ from berth.cli.commands.shared.pool import Pool, look_at
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, print_json, print_table, say
 from berth.cli.rendering.wording import NO_USER, local_time, used_of
-from berth.client.server import Target
+from berth.client.target import Target
 from berth.model.hours import hours_in_words, hours_unit, rounded_hours
 from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import USERS_LISTED, SharesQuery

@@ -16,12 +16,11 @@ from berth.cli.options.after import TakesTaskIds, after_options
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.options.values import checked, pairs
 from berth.cli.rendering.terminal import note
-from berth.client.producer import BaseProducer, producer_for
-from berth.client.program import exported, variables
-from berth.client.requests import Request
-from berth.client.server import Target
-from berth.client.spellings import node_range
-from berth.client.submissions import (
+from berth.client.execution.program import exported, variables
+from berth.client.producing.node_range import node_range
+from berth.client.producing.producer import BaseProducer, producer_for
+from berth.client.producing.requests import Request
+from berth.client.producing.submissions import (
     DEFAULT_QUEUE,
     ArrayRequest,
     TaskIds,
@@ -29,6 +28,7 @@ from berth.client.submissions import (
     array_request,
     submission,
 )
+from berth.client.target import Target
 from berth.client.values import NotAdmitted
 from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
@@ -358,7 +358,7 @@ async def _send_and_wait(
 async def _show_output(target: Target, producer: BaseProducer, ids: list[str]) -> None:
     """An array's tasks take turns, so their lines do not mix."""
     from berth.cli.rendering.job_output import output_writer
-    from berth.client.logs import read_output
+    from berth.client.output.logs import read_output
 
     write = output_writer()
     for id in ids:

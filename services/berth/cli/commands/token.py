@@ -12,7 +12,7 @@ from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.workload import time_limit
 from berth.cli.rendering.terminal import note, print_json, print_table, say
 from berth.cli.rendering.wording import local_time
-from berth.client.server import Server, Target
+from berth.client.target import Server, Target
 from berth.client.tokens import TokenStore, id_of
 from berth.model.api import MAX_GROUPS, NewToken, TokenInfo, TokenRequest, Tokens
 

@@ -7,10 +7,10 @@ from berth.cli.commands.shared.pool import require_pool
 from berth.cli.commands.shared.submitting import Report, exit_as, with_exit_code
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
-from berth.client.producer import producer_for
-from berth.client.server import Target
-from berth.client.submissions import full_id
-from berth.client.watching import pool_name
+from berth.client.decisions.watching import pool_name
+from berth.client.producing.producer import producer_for
+from berth.client.producing.submissions import full_id
+from berth.client.target import Target
 from berth.model.errors import BerthError
 from berth.model.text import first_few
 

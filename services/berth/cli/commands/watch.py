@@ -10,10 +10,10 @@ from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import note, say
 from berth.cli.rendering.wording import local_time, pods_on_nodes
-from berth.client.decisions import TYPE_NAMES, DecisionFilter, short_type
-from berth.client.queries import open_queries
-from berth.client.server import Target
-from berth.client.watching import Batches, pool_name, watch_decisions
+from berth.client.decisions.reading import TYPE_NAMES, DecisionFilter, short_type
+from berth.client.decisions.watching import Batches, pool_name, watch_decisions
+from berth.client.queries.interface import open_queries
+from berth.client.target import Target
 from berth.log import Bus
 from berth.log.base import LogError
 from berth.model import decisions

@@ -8,7 +8,7 @@ from berth.cli.commands.shared.pool import look_at
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.rendering.terminal import print_json, say
 from berth.cli.rendering.wording import excluded_because, local_time, pods_on_nodes
-from berth.client.server import Target
+from berth.client.target import Target
 from berth.model.decisions import ArrayFinished, Finished, Rejected
 from berth.model.explanation import Ahead, Explanation
 from berth.model.text import counted, first_few

@@ -11,8 +11,8 @@ from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.values import checked
 from berth.cli.rendering.terminal import Table, note, print_json, say
 from berth.cli.rendering.wording import local_time, pods_on_nodes
-from berth.client.queries import workload_pages
-from berth.client.server import Server, Target
+from berth.client.queries.interface import workload_pages
+from berth.client.target import Server, Target
 from berth.model.api import Caller
 from berth.model.errors import BerthError
 from berth.model.limits import LATEST_TIME
@@ -112,7 +112,7 @@ async def _own_name(target: Target) -> str:
 
         async with Connection(target) as connection:
             return (await connection.call("GET", "/me", Caller)).user
-    from berth.client.submissions import own_name
+    from berth.client.producing.submissions import own_name
 
     if (name := own_name()) is None:
         raise BerthError("Your account has no name: give --user.")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from berth.client.server import Server
+from berth.client.target import Server
 from berth.log import DEFAULT_POOL, Bus, default_bus
 
 Command = Callable[..., Any]

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from berth.client.admissions import Holding
-from berth.client.attempt import Attempt
-from berth.client.backend import INTERRUPTED, Exit, listed
+from berth.client.execution.admissions import Holding
+from berth.client.execution.attempt import Attempt
+from berth.client.execution.backend import INTERRUPTED, Exit, listed
 from berth.executors.kubernetes import record
 from berth.executors.kubernetes.api import Api, Refused
 from berth.executors.kubernetes.credentials import Credentials

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from berth.client.outages import persist
-from berth.client.requests import Receipt, Request, Requester
+from berth.client.producing.requests import Receipt, Request, Requester
 from berth.executors.service import Term
 from berth.model.errors import BerthError
 from berth.model.events import Cancelled, Submitted

@@ -5,10 +5,10 @@ import math
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from berth.client.admissions import Holding, nodes_of
-from berth.client.attempt import Attempt, WorkFailed
-from berth.client.backend import INTERRUPTED, Exit
-from berth.client.executor import SHUTDOWN_GRACE_SECONDS
+from berth.client.execution.admissions import Holding, nodes_of
+from berth.client.execution.attempt import Attempt, WorkFailed
+from berth.client.execution.backend import INTERRUPTED, Exit
+from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
 from berth.executors.nomad import payloads
 from berth.executors.nomad.api import Nomad, NomadRefused, NomadUnavailable
 from berth.executors.nomad.endpoint import Endpoint

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from berth.client.attempt import WorkFailed
+from berth.client.execution.attempt import WorkFailed
 from berth.client.values import PodSet
 from berth.executors.settings import EXECUTOR_LABEL
 

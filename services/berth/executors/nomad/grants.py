@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct, field
 
-from berth.client.attempt import WorkFailed
+from berth.client.execution.attempt import WorkFailed
 
 _MIB = 1 << 20
 _Amount = Annotated[int, Meta(ge=0)] | None

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from berth.client.attempt import Attempt, WorkFailed
-from berth.client.backend import listed
+from berth.client.execution.attempt import Attempt, WorkFailed
+from berth.client.execution.backend import listed
 from berth.client.values import Admission, PodSet
 from berth.executors.nomad import payloads
 from berth.executors.nomad.constraints import constraints_of

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from berth.client.attempt import WorkFailed
-from berth.client.program import admission_variables, program_of
+from berth.client.execution.attempt import WorkFailed
+from berth.client.execution.program import admission_variables, program_of
 from berth.client.values import Admission
 from berth.executors.nomad.grants import Claim
 

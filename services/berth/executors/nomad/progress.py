@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
-from berth.client.backend import INTERRUPTED, Exit
+from berth.client.execution.backend import INTERRUPTED, Exit
 from berth.executors.nomad.jobs import PODS
 
 _VANISHED = Exit("Failed", None, "Nomad no longer has its job, so the result is unknown")

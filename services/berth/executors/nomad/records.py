@@ -8,8 +8,8 @@ import asyncio
 import msgspec
 from msgspec import Struct
 
-from berth.client.attempt import Attempt
-from berth.client.backend import Exit
+from berth.client.execution.attempt import Attempt
+from berth.client.execution.backend import Exit
 from berth.executors.nomad.api import Nomad, NomadRefused
 from berth.executors.nomad.jobs import Names, marks_of
 from berth.model.errors import BerthError

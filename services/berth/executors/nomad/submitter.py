@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from berth.backoff import Backoff
-from berth.client.attempt import Attempt
-from berth.client.backend import Exit
+from berth.client.execution.attempt import Attempt
+from berth.client.execution.backend import Exit
 from berth.executors.nomad.api import Nomad, NomadRefused, NomadUnavailable
 from berth.executors.nomad.jobs import Names, job_of
 from berth.executors.nomad.progress import JobStub, Placing, unplaced

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
-from berth.client.decisions import TYPE_NAMES, DecisionFilter, DecisionsExpired
-from berth.client.rounds import search_rounds
+from berth.client.decisions.reading import TYPE_NAMES, DecisionFilter, DecisionsExpired
+from berth.client.queries.rounds import search_rounds
 from berth.log.base import LogError
 from berth.model import topics
 from berth.model.decisions import Decision

@@ -9,9 +9,9 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
-from berth.client import retries
-from berth.client.history_feed import HistoryFeed
-from berth.client.requests import fields_of
+from berth.client.history.feed import HistoryFeed
+from berth.client.producing import reruns
+from berth.client.producing.requests import fields_of
 from berth.log.base import LogUnavailable
 from berth.model.api import MAX_BATCH_BYTES, Unanswered
 from berth.model.decisions import Admitted
@@ -140,13 +140,13 @@ async def make_retry_submission(call: Call) -> dict[str, object]:
     asked: Retry = await call.body(Retry)
     backend, record = call.backend, await _record(call)
     call.require_owner(record.id, record.user)
-    run = retries.run_in_history(record, backend.history.find)
+    run = reruns.run_in_history(record, backend.history.find)
     tenant, after = asked.tenant or _tenant_of(call, record.id), msgspec.to_builtins(asked.after)
     with SEARCHES.open_for(call):
         if (first := await backend.history.admission(record, 1)) and first.adopted:
-            raise retries.adopted(record.id)
+            raise reruns.adopted(record.id)
         pause = partial(take_turn, call)
-        request = await retries.rerun(backend.log, run, tenant, asked.id, after, pause)
+        request = await reruns.rerun(backend.log, run, tenant, asked.id, after, pause)
     fields = fields_of(request.data) | {"user": call.caller.user}
     del fields["requestId"]
     return fields
@@ -171,7 +171,7 @@ async def _current_history(call: Call) -> HistoryFeed:
 async def _record(call: Call) -> WorkloadRecord:
     if record := (await _current_history(call)).find(call.path["id"]):
         return record
-    raise retries.unknown_id(call.backend.log, call.path["id"])
+    raise reruns.unknown_id(call.backend.log, call.path["id"])
 
 
 async def _admission(call: Call, record: WorkloadRecord, attempt: int | None) -> Admitted:

@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from berth.client.messages import deliver
-from berth.client.output_stream import OutputStream
-from berth.client.timelines import from_history
+from berth.client.output.messages import deliver
+from berth.client.output.stream import OutputStream
+from berth.client.output.timelines import from_history
 from berth.log.base import LogError, LogUnavailable
 from berth.model.api import Problem
 from berth.model.errors import NotFound

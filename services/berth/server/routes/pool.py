@@ -1,6 +1,6 @@
 """The pool as it is now: its queues, nodes and workloads."""
 
-from berth.client.local_queries import LocalQueries
+from berth.client.queries.local import LocalQueries
 from berth.model.listings import (
     ConfigInForce,
     ConfigQuery,

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.client.local_queries import LocalQueries
-from berth.client.queries import workload_pages
-from berth.client.recent_decisions import fields_of
+from berth.client.queries.interface import workload_pages
+from berth.client.queries.local import LocalQueries
+from berth.client.queries.recent_decisions import fields_of
 from berth.engine.query.across import QUERIES, Kind
 from berth.model.errors import BerthError, NotFound
 from berth.model.explanation import Explanation

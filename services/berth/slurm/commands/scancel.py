@@ -9,8 +9,8 @@ Cancel jobs, or send them a signal.
 import os
 import signal
 
-from berth.client.server import Server
-from berth.client.submissions import cancellation
+from berth.client.producing.submissions import cancellation
+from berth.client.target import Server
 from berth.slurm.arguments import Arguments, Grammar, entries, parse, tells_of_itself
 from berth.slurm.ids import shown_id, workload_ids
 from berth.slurm.job import streams

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from berth.client.spellings import node_range
+from berth.client.producing.node_range import node_range
 from berth.model.charsets import decode_text
 from berth.model.indexes import read_ranges
 from berth.slurm.arguments import Options, parse, tells_of_itself

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from berth.client.messages import messenger_for
-from berth.client.requests import Request
+from berth.client.output.messages import messenger_for
+from berth.client.producing.requests import Request
 from berth.model.errors import BerthError, Forbidden
 from berth.model.replies import Cause, Result
 from berth.slurm.ids import shown_id

@@ -1,6 +1,6 @@
 """The parts of `scontrol` that need the pool."""
 
-from berth.client.submissions import cordoning, gate_change, priority_change
+from berth.client.producing.submissions import cordoning, gate_change, priority_change
 from berth.model.events import DEFAULT_GATE
 from berth.model.text import plain
 from berth.runtime.clock import wall_clock

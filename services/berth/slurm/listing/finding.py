@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.client.queries import workload_pages
+from berth.client.queries.interface import workload_pages
 from berth.model.indexes import Indexes, split_task_id, write_ranges
 from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import MAX_ROWS, WorkloadQuery

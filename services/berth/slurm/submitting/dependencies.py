@@ -1,7 +1,7 @@
 """`--dependency`, as the `after` of a workload."""
 
-from berth.client.queries import workload_pages
-from berth.client.submissions import Dependency
+from berth.client.producing.submissions import Dependency
+from berth.client.queries.interface import workload_pages
 from berth.model.details import Details
 from berth.model.events import When
 from berth.model.listings import MAX_ROWS, WorkloadQuery

@@ -50,7 +50,7 @@ def for_a_job(options: Options, pool: "Pool") -> dict[bytes, bytes]:
 
 def _pool_variables(pool: "Pool") -> dict[bytes, bytes]:
     """So that the job finds the same pool from any directory."""
-    from berth.client.server import Server
+    from berth.client.target import Server
 
     target = pool.target
     found: dict[str, str | None] = {}

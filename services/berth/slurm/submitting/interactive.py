@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 
-from berth.client.logs import read_output
-from berth.client.messages import messenger_for
-from berth.client.submissions import cancellation
+from berth.client.output.logs import read_output
+from berth.client.output.messages import messenger_for
+from berth.client.producing.submissions import cancellation
 from berth.client.values import NotAdmitted, Result
 from berth.model.errors import BerthError
 from berth.slurm.arguments import Options

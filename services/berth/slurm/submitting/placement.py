@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from berth.client.submissions import default_queue
+from berth.client.producing.submissions import default_queue
 from berth.model.constraints import Requirement
 from berth.model.status import NodeStatus
 from berth.model.text import first_few

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.client.spellings import node_range
+from berth.client.producing.node_range import node_range
 from berth.model.quantity import MILLI
 from berth.model.status import NodeStatus
 from berth.slurm.amounts import GPU, MIB, parse_memory

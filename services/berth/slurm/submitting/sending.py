@@ -2,7 +2,13 @@
 
 import asyncio
 
-from berth.client.submissions import Workload, cancellation, new_id, priority_change, submission
+from berth.client.producing.submissions import (
+    Workload,
+    cancellation,
+    new_id,
+    priority_change,
+    submission,
+)
 from berth.model.replies import Answered, Cause, Result
 from berth.slurm.arguments import Options
 from berth.slurm.features import default_partition, queue_named

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from berth.client.submissions import ArrayRequest, Workload, array_request
+from berth.client.producing.submissions import ArrayRequest, Workload, array_request
 from berth.model.channel import PYTHON
 from berth.model.errors import BerthError
 from berth.model.indexes import Indexes, read_ranges

@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import islice
 
 from berth.cli.rendering.terminal import note, print_json, say
-from berth.client.producer import BaseProducer, producer_for
-from berth.client.requests import Receipt, Request
-from berth.client.server import Target
-from berth.client.watching import pool_name
+from berth.client.decisions.watching import pool_name
+from berth.client.producing.producer import BaseProducer, producer_for
+from berth.client.producing.requests import Receipt, Request
+from berth.client.target import Target
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.replies import Answered, Cause, Result
@@ -123,7 +123,7 @@ async def _lines(target: Target, answers: _FirstFew) -> list[str]:
     nodes = [name for name, cause in causes.items() if cause is Cause.UNKNOWN_NODE]
     hints: dict[str, str] = {}
     if ids or nodes:  # Only a slip pays for a look at the pool.
-        from berth.client.queries import open_queries
+        from berth.client.queries.interface import open_queries
 
         with suppress(BerthError):  # A producer need not have the right to read the state.
             async with open_queries(target) as queries:

@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
-from berth.client.decisions import countable_decision
-from berth.client.server import Server, Target
+from berth.client.decisions.reading import countable_decision
+from berth.client.target import Server, Target
 from berth.log import Bus
 from berth.log.base import Record
 from berth.model.config import Config
@@ -32,7 +32,7 @@ def open_source(target: Target) -> AbstractAsyncContextManager[Source]:
 
 @asynccontextmanager
 async def _from(bus: Bus) -> AsyncIterator[Source]:
-    from berth.client.decisions import decisions_span, latest_decision
+    from berth.client.decisions.reading import decisions_span, latest_decision
     from berth.recorder.history import config_after_expiry
 
     async def batches() -> AsyncGenerator[tuple[list[AnyDecision], int]]:
@@ -52,8 +52,8 @@ async def _from(bus: Bus) -> AsyncIterator[Source]:
 
 @asynccontextmanager
 async def _through(server: Server) -> AsyncIterator[Source]:
+    from berth.client.decisions.remote import follow_decision_lines, latest_decision
     from berth.client.http import Connection
-    from berth.client.remote_decisions import follow_decision_lines, latest_decision
     from berth.model.listings import ConfigInForce
 
     async def batches(seq: int, first: int) -> AsyncGenerator[tuple[list[AnyDecision], int]]:

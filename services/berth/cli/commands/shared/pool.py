@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from berth.cli.rendering.terminal import note
-from berth.client import hints
-from berth.client.queries import Queries, open_queries
-from berth.client.server import Target
+from berth.client.queries import hints
+from berth.client.queries.interface import Queries, open_queries
+from berth.client.target import Target
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model.listings import Outline

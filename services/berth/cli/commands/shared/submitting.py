@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from berth.cli.commands.shared.answers import warn_of_new_pool, warn_of_silence
 from berth.cli.rendering.terminal import note, print_json
-from berth.client.producer import BaseProducer
-from berth.client.requests import Refused, Request, refusals
-from berth.client.server import Target
-from berth.client.tracker import is_rejection
+from berth.client.producing.producer import BaseProducer
+from berth.client.producing.requests import Refused, Request, refusals
+from berth.client.producing.tracker import is_rejection
+from berth.client.target import Target
 from berth.client.values import NotAdmitted, Result
 from berth.log.base import LogUnavailable
 from berth.model import replies

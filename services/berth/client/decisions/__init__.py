@@ -1,0 +1,1 @@
+"""Reading the decisions, and looking back through a topic."""

@@ -1,0 +1,1 @@
+"""What a downstream system does: it starts each admission once, and reports on it."""

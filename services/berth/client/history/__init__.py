@@ -1,0 +1,1 @@
+"""The history index of a pool, kept up to date."""

@@ -1,0 +1,1 @@
+"""What jobs write: its files on a node, and reading it from anywhere."""

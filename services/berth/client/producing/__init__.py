@@ -1,0 +1,1 @@
+"""What a producer does: it sends requests, and waits for its work."""

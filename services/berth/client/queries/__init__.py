@@ -1,0 +1,1 @@
+"""Questions about a pool, on its bus or through a server."""
