@@ -67,6 +67,11 @@ def test_a_damaged_event_does_not_change_how_the_others_are_read(file):
     assert bad.problem == "byte 0xe9 is not UTF-8: save the file as UTF-8"
 
 
+def test_a_line_of_binary_among_few_events_is_only_a_bad_line(file):
+    bad, good = read_events(file(b'\x00\x01\x02\x00\n{"type": "tick"}\n'))
+    assert (type(bad), good.number) == (BadLine, 2)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"])
 @pytest.mark.parametrize("secret", ["x", "1.fl*\n", "]^8vD#`&F5'9|u]*8IW-t\n", "pä$$wört\r\n", ""])
 def test_a_secret_that_looks_like_no_language_is_decoded_exactly(secret, encoding):
@@ -82,7 +87,7 @@ def test_files_joined_with_their_byte_order_marks(file):
     [
         ("abc".encode("utf-16")[:-1], "save the file as UTF-8"),
         (gzip.compress(b"line\n" * 100)[:-12], "cut short"),
-        (b"PK\x03\x04 and so on", "not plain text: .* spreadsheet"),
+        (b"PK\x03\x04 and so on", "not plain text.* spreadsheet"),
     ],
     ids=["half a character", "half a gzip", "zip"],
 )

@@ -176,3 +176,26 @@ def test_a_node_list_names_the_columns_that_it_ignores(tmp_path):
     (node,) = read_nodes(tmp_path / "nodes", notes.append)
     assert (node.node, node.capacity[GPU]) == ("n1", 4000)
     assert notes == [f"{tmp_path / 'nodes'}: These columns are ignored: rack."]
+
+
+def test_ids_and_counts_that_a_spreadsheet_has_formatted(read):
+    text = f"{START}\n7.0|2026-03-02|60|1,280|\n8.0|2026-03-02|60|\uff14|\n```\n"
+    source = read(text)
+    jobs = {job.submission.id: total_requests(job)["cpu"] for job in source.jobs}
+    assert (jobs, len(source.skipped)) == ({"7": 1_280_000, "8": 4000}, 0)
+    assert [job.submission.id for job in read(text.replace("7.0", "8")).jobs] == ["8"]
+
+
+def test_whole_numbers_that_may_be_dates_earn_a_note(read):
+    assert "day numbers" in read("submit,runtime,cpu\n46083,1,1\n46084,1,1\n").notes[0]
+    assert read("submit,runtime,cpu\n0,1,1\n46084,1,1\n").notes == []
+
+
+def test_a_pod_list_that_lacks_an_amount_is_not_read_as_a_plain_table(read):
+    with pytest.raises(BerthError, match=r"Alibaba pod list, but it lacks cpu_milli.*columns$"):
+        read("name,memory_mib,num_gpu,gpu_milli\na,1,1,500\n", at_once=True)
+
+
+def test_a_node_list_may_end_in_totals(tmp_path):
+    (tmp_path / "nodes").write_text("sn,cpu_milli,memory_mib\nn1,1000,1\nTotal,1000,1\n")
+    assert [node.node for node in read_nodes(tmp_path / "nodes")] == ["n1"]

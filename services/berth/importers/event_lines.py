@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from berth.importers.text import FileName, Line, place, scan_lines
-from berth.model.charsets import UNICODE
 from berth.model.events import Event, Tick
 from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES, InvalidEvent, decode_event
 
@@ -55,8 +54,7 @@ class Grouping:
 
 def read_events(path: FileName) -> Iterator[EventLine | BadLine]:
     """Stream the events of a file, and what is wrong with each line that holds none."""
-    # JSON is Unicode. Taken for a code page, one damaged line would garble all the others.
-    return events_in(path, scan_lines(path, MAX_CONFIG_MESSAGE_BYTES, UNICODE))
+    return events_in(path, scan_lines(path, MAX_CONFIG_MESSAGE_BYTES, is_json=True))
 
 
 def events_in(path: FileName, lines: Iterable[Line]) -> Iterator[EventLine | BadLine]:

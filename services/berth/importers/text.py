@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -47,10 +47,14 @@ def place(path: FileName, line: int | None = None) -> str:
 
 
 def scan_lines(
-    path: FileName, max_length: int = MAX_LINE_LENGTH, encodings: tuple[str, ...] = charsets.ANY
+    path: FileName, max_length: int = MAX_LINE_LENGTH, *, is_json: bool = False
 ) -> Iterator[Line]:
-    """Stream every line, for readers that report a bad one and go on."""
-    with _open_text(path, encodings) as file:
+    """Stream every line, for readers that report a bad one and go on.
+
+    JSON is Unicode, so there damage stays within its line: it makes the file neither binary nor
+    one in a code page, which would garble all the other lines.
+    """
+    with _open_text(path, is_json) as file:
         number = 0
         while text := file.readline(max_length + 1):
             number += 1
@@ -70,24 +74,32 @@ def scan_lines(
 
 def read_lines(path: FileName, max_length: int = MAX_LINE_LENGTH) -> Iterator[str]:
     """Stream every line without its ending, and raise a `FileError` at the first bad one."""
-    for number, text, fault in scan_lines(path, max_length):
-        if fault:
-            raise FileError(path, number, fault)
-        yield text
+    return (line.text for line in sound_lines(path, scan_lines(path, max_length)))
 
 
 def read_text(path: FileName, max_length: int) -> str:
-    """The whole file. Reading stops as soon as it is over `max_length` characters."""
+    return whole_text(path, scan_lines(path, max_length), max_length)
+
+
+def sound_lines(path: FileName, lines: Iterable[Line]) -> Iterator[Line]:
+    for line in lines:
+        if line.fault:
+            raise FileError(path, line.number, line.fault)
+        yield line
+
+
+def whole_text(path: FileName, lines: Iterable[Line], max_length: int) -> str:
+    """Reading stops as soon as it is over `max_length` characters."""
     text = io.StringIO()
-    for line in read_lines(path, max_length):
-        if text.tell() + len(line) > max_length:
+    for line in sound_lines(path, lines):
+        if text.tell() + len(line.text) > max_length:
             raise FileError(path, None, f"the file is over the limit of {max_length:,} characters")
-        text.write(line + "\n")
+        text.write(line.text + "\n")
     return text.getvalue()
 
 
 @contextmanager
-def _open_text(path: FileName, encodings: tuple[str, ...]) -> Iterator[io.TextIOWrapper]:
+def _open_text(path: FileName, is_json: bool) -> Iterator[io.TextIOWrapper]:
     try:
         with ExitStack() as stack:
             is_input = os.fspath(path) == STANDARD_INPUT
@@ -97,9 +109,14 @@ def _open_text(path: FileName, encodings: tuple[str, ...]) -> Iterator[io.TextIO
             )
             if stream.peek().startswith(_GZIP):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _SAMPLE_BYTES)
-            if (encoding := charsets.encoding_of(stream.peek(), encodings)) is None:
+            encoding = charsets.encoding_of(
+                stream.peek(), charsets.UNICODE if is_json else charsets.ANY
+            )
+            if encoding is None and not is_json:
                 raise FileError(path, None, charsets.NOT_TEXT)
-            yield stack.enter_context(io.TextIOWrapper(stream, encoding, "surrogateescape"))
+            yield stack.enter_context(
+                io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape")
+            )
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FileError(path, None, f"the gzip data is damaged or cut short ({error})") from None
     except UnicodeError:

@@ -161,8 +161,8 @@ def _parse_yaml(path: FileName, text: str) -> list[Document]:
 def _syntax_error(path: FileName, text: str, error: yaml.MarkedYAMLError) -> FileError:
     lines = text.split("\n")
     number = min(error.problem_mark.line + 1, max(1, len(lines) - 1)) if error.problem_mark else 1
-    # The parser often notices on the line after the cause.
-    for suspect in (number, max(1, number - 1)):
+    # The parser often notices a line or two after the cause.
+    for suspect in range(number, max(0, number - 3), -1):
         for pattern, cause in _USUAL_CAUSES.items():
             if re.match(pattern, lines[suspect - 1]):
                 return FileError(path, suspect, cause)

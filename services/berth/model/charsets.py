@@ -9,7 +9,10 @@ UNICODE = tuple(
 # With more code pages to choose from, a short file would get a wrong one.
 ANY = (*UNICODE, "cp1252")
 
-NOT_TEXT = "this is not plain text: unpack an archive, and save a spreadsheet as CSV in UTF-8"
+NOT_TEXT = (
+    "this is not plain text, or has many control characters: "
+    "unpack an archive, and save a spreadsheet as CSV in UTF-8"
+)
 
 
 class NotText(BerthError):

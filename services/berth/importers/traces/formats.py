@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
-from berth.importers.text import FileError, FileName, Line, scan_lines
+from berth.importers.text import FileError, FileName, Line, scan_lines, whole_text
 from berth.importers.traces import job_csv, openb, sacct, swf
 from berth.importers.traces.event_source import holds_events, read_event_source
 from berth.importers.traces.rows import (
@@ -57,7 +57,7 @@ def read_source(
     elif any(_GENERATOR.search(line.text) for line in head):
         from berth.importers.traces.generator import read_generator
 
-        source = read_generator(path, _whole_text(path, chain(head, lines)))
+        source = read_generator(path, whole_text(path, chain(head, lines), MAX_CONFIG_BYTES))
     else:
         header = _recognise(path, head, columns, at_once=at_once)
         source = _read_trace(path, header, head, lines, at_once=at_once, on_nodes=on_nodes)
@@ -74,16 +74,6 @@ def read_source(
     return source
 
 
-def _whole_text(path: FileName, lines: Iterable[Line]) -> str:
-    texts, length = [], 0
-    for number, text, fault in lines:
-        length += len(text) + 1
-        if fault or length > MAX_CONFIG_BYTES:
-            raise FileError(path, number, fault or "a generator file has a limit of 4 MiB")
-        texts.append(text + "\n")
-    return "".join(texts)
-
-
 def _recognise(
     path: FileName, head: Sequence[Line], columns: Sequence[str] | None, *, at_once: bool
 ) -> Header:
@@ -98,7 +88,11 @@ def _recognise(
         header = None
         with suppress(FileError):
             header = find(_WITHOUT_TIMES)
-        if header is None:
+        # A table of another kind that lacks some other column would be read as a plain one.
+        if header is None or any(
+            len(layout.find(header.headings)) > len(header.layout.find(header.headings))
+            for layout in _LAYOUTS
+        ):
             raise
         if not at_once:
             raise BerthError(f"{lack_of_times}, or give --at-once, which needs no times") from None
@@ -188,7 +182,7 @@ def _read_trace(
     elif kind == openb.PODS.kind:
         source = openb.describe(jobs(openb.read_job))
     elif kind == sacct.LAYOUT.kind:
-        source = sized_to_peak(kind, jobs(sacct.read_job))
+        source = sized_to_peak(kind, jobs(sacct.job_reader(table)))
     else:
         if job_csv.queue_is_a_wait(table):
             table.ignore("queue")

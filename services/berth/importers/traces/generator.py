@@ -19,6 +19,7 @@ from berth.model.limits import MAX_PODS, Integer, Name
 from berth.model.quantity import NO_RESOURCES, Amount, Resources
 from berth.model.topology import NODE_LEVEL, Slice, Topology
 from berth.wire.codec import read_amounts
+from berth.wire.rewording import reword
 
 KIND = "a generator file"
 MAX_WORKLOADS = 5_000_000
@@ -54,7 +55,7 @@ class _Template(_Part):
 
 class _WorkloadSet(_Part):
     count: _Count
-    workloads: list[_Template]
+    workloads: tuple[_Template, ...]
     creation_interval_ms: _Millis = 0
 
 
@@ -65,13 +66,13 @@ class _QueueSet(_Part):
     borrowing_limit: Amount | None = None
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
     within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
-    workloads_sets: list[_WorkloadSet] = []
+    workloads_sets: tuple[_WorkloadSet, ...] = ()
 
 
 class _CohortSet(_Part):
     class_name: _Word
     count: _Count
-    queues_sets: list[_QueueSet]
+    queues_sets: tuple[_QueueSet, ...]
 
 
 class _Level(_Part):
@@ -82,7 +83,7 @@ class _Level(_Part):
 
 
 class _Topology(_Part):
-    levels: Annotated[list[_Level], Meta(min_length=1, max_length=8)]
+    levels: Annotated[tuple[_Level, ...], Meta(min_length=1, max_length=8)]
     name: str = ""
 
     def __post_init__(self) -> None:
@@ -98,7 +99,7 @@ class _ResourceFlavor(_Part):
 
 
 class _Generator(_Part):
-    cohorts: list[_CohortSet]
+    cohorts: tuple[_CohortSet, ...]
     topology: _Topology | None = None
     resource_flavor: _ResourceFlavor = msgspec.field(default_factory=_ResourceFlavor)
 
@@ -140,11 +141,10 @@ def _parse(path: FileName, text: str) -> _Generator:
             {"cohorts": value} if bare else value, _Generator, strict=False, dec_hook=read_amounts
         )
     except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at ")
+        where = str(error).partition(" - at ")[2]
         at = [int(key) if key.isdigit() else key for key in re.findall(r"\w+", where)]
-        line = documents[0].line(at[bare:])
-        where = where.strip("`$.")
-        raise FileError(path, line, f"{where and where + ': '}{problem[:300]}") from None
+        problem = re.sub(r"^ `(.*?)`|^: ", r"\1", reword(error, _Generator).message)
+        raise FileError(path, documents[0].line(at[bare:]), problem) from None
 
 
 def _check_size(path: FileName, generator: _Generator) -> None:

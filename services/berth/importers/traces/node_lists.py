@@ -6,8 +6,9 @@ from itertools import chain, islice
 from berth.importers.event_lines import BadLine, events_in
 from berth.importers.text import FileError, FileName, Line, place, scan_lines
 from berth.importers.traces import openb
+from berth.importers.traces.event_source import holds_events
 from berth.importers.traces.rows import HEAD_LINES, find_header, read_rows
-from berth.importers.traces.table import Skipped, Table
+from berth.importers.traces.table import TOTALS, Skipped, Table
 from berth.model.events import NodeStats
 
 
@@ -15,7 +16,7 @@ def read_nodes(path: FileName, on_note: Callable[[str], None] = lambda _: None) 
     """The nodes, all static. A bad row is an error, since a smaller fleet changes every figure."""
     lines = scan_lines(path)
     head = list(islice(lines, HEAD_LINES))
-    if "".join(line.text for line in head).lstrip().startswith("{"):
+    if holds_events(head) or "".join(line.text for line in head).lstrip().startswith("{"):
         nodes = _read_events(path, chain(head, lines))
     elif header := find_header(path, head, [openb.NODES]):
         rows = read_rows(path, header, chain(head[header.size :], lines))
@@ -39,6 +40,7 @@ def _read_table(table: Table) -> dict[str, NodeStats]:
     for node in table.read(openb.read_node):
         if nodes.setdefault(node.node, node) is not node:
             raise FileError(table.path, table.line, f"{node.node} is listed twice: keep one")
+    table.skipped.causes.pop(TOTALS, None)
     if table.skipped:
         raise FileError(table.path, None, f"mend or remove these rows: {table.skipped}")
     return nodes

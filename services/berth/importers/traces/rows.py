@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from berth.importers.text import FileError, FileName, Line
+from berth.importers.text import FileError, FileName, Line, sound_lines
 
 # How far down a file its header or first row may be.
 HEAD_LINES = 500
@@ -90,15 +90,13 @@ def find_header(path: FileName, head: Sequence[Line], layouts: Sequence[Layout])
 
 
 def read_rows(path: FileName, header: Header, lines: Iterable[Line]) -> Iterator[Row]:
-    """The rows in `lines`, less comments. A quoted cell may go on over several lines."""
+    """The rows in `lines`, less comments and code fences. A quoted cell may span lines."""
     first = 0
 
     def texts() -> Iterator[str]:
         nonlocal first
-        for number, text, fault in lines:
-            if fault:
-                raise FileError(path, number, fault)
-            if first or not text.lstrip().startswith("# "):
+        for number, text, _ in sound_lines(path, lines):
+            if first or not text.lstrip().startswith(("# ", "```")):
                 first = first or number
                 yield text + "\n"
         if first:

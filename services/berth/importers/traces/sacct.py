@@ -1,8 +1,9 @@
 """Slurm's accounting, as `sacct --parsable2` prints it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 
 from berth.importers.text import Line
 from berth.importers.traces import spellings
@@ -51,8 +52,14 @@ def is_json_or_yaml(head: Sequence[Line]) -> bool:
     return bool(_STRUCTURED.match(text) and _OF_SLURM.search(text))
 
 
-def read_job(row: Table) -> Job:
-    name = row.name("jobid")
+def job_reader(table: Table) -> Callable[[Table], Job]:
+    """`12.0` is a job's first step, unless a program has put a point into every id."""
+    ids = table.preview(lambda row: row.name("jobid"))
+    return partial(_read_job, suffix=".0" * all(each.endswith(".0") for each in ids))
+
+
+def _read_job(row: Table, suffix: str) -> Job:
+    name = row.name("jobid").removesuffix(suffix)
     if "." in name:
         raise Skip("job steps, which their jobs cover")
     if "[" in name:

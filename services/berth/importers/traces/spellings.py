@@ -16,6 +16,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _MAX_LENGTH = 60
 
+# The minus sign of typesetters, and the full-width digits of East Asian keyboards.
+_TO_ASCII = {0x2212: "-", **{0xFF10 + digit: str(digit) for digit in range(10)}}
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019_\u00a0\u202f](?=\d{3}(?!\d))")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _THOUSANDS_MARKS: dict[DecimalMark, str] = {".": ",", ",": "."}
@@ -55,7 +57,7 @@ def parse_number(text: str, mark: DecimalMark) -> Decimal:
 
 
 def _ungrouped(text: str) -> str:
-    return _GROUPING.sub("", text).replace("\u2212", "-")
+    return _GROUPING.sub("", text).translate(_TO_ASCII)
 
 
 def has_two_dates(text: str) -> bool:

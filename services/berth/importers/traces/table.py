@@ -23,6 +23,8 @@ from berth.model.text import first_few
 
 T = TypeVar("T")
 
+TOTALS = "with totals"
+
 _MAX_ROWS_AHEAD = 100_000
 _ROWS_PREVIEWED = 1000
 _MAX_SECONDS = 10**10
@@ -81,7 +83,7 @@ class Table:
         self._mark: spellings.DecimalMark | None = None
         self._order: spellings.DateOrder | None = None
         self._day_number: tuple[int, str, list[str]] | None = None
-        self._has_other_times = False
+        self._may_have_days = self._has_other_times = False
         keys = [heading_key(heading) for heading in header.headings]
         for index in self._index.values():
             if keys.count(keys[index]) > 1:
@@ -96,7 +98,7 @@ class Table:
                 if len(self._cells) > len(self._header.headings):
                     raise Skip(f"with more cells than columns, split by {self._header.delimiter!r}")
                 if _TOTALS.fullmatch(self._cells[0]):
-                    raise Skip("with totals")
+                    raise Skip(TOTALS)
                 yield parse(self)
             except Skip as cause:
                 self.skipped.add(str(cause), self.line)
@@ -120,11 +122,17 @@ class Table:
         headings[self._index[column]] = ""
         self._index = self._header.layout.find(headings)
 
-    def notes(self) -> list[str]:
+    def notes(self) -> Iterator[str]:
+        """What was assumed in reading it."""
         read = {*self._index.values()}
-        ignored = [name for at, name in enumerate(self._header.headings) if name and at not in read]
-        names = first_few((name[:40] for name in ignored), 20)
-        return [f"These columns are ignored: {names}."] if ignored else []
+        headings = enumerate(self._header.headings)
+        if ignored := [name[:40] for index, name in headings if name and index not in read]:
+            yield f"These columns are ignored: {first_few(ignored, 20)}."
+        if self._may_have_days and not self._has_other_times:
+            yield (
+                "Its times are read as seconds. If they are a spreadsheet's day numbers, "
+                "save them as YYYY-MM-DD HH:MM:SS."
+            )
 
     def heading(self, column: str) -> str:
         """As a key, or empty if the table has no such column."""
@@ -162,6 +170,8 @@ class Table:
             raise Skip(f"whose {column} is not a number") from None
 
     def whole(self, column: str, default: int | None = None) -> int:
+        if spellings.has_two_values(text := self.text(column)) and not text.endswith("000"):
+            return int(re.sub("[.,]", "", text))  # Only as thousands is it whole.
         number = self.number(column, default)
         if number != int(number) or abs(int(number)) >= 1 << 63:
             raise Skip(f"whose {column} is not a whole number below 2^63")
@@ -198,8 +208,10 @@ class Table:
                 self._has_other_times = True
             elif self._header.layout.has_dates:
                 number = round((number - _DAY_OF_THE_EPOCH) * _SECONDS_A_DAY)
-            elif number * 1000 % 1 and self._day_number is None:
-                self._day_number = self.line, column, self._cells
+            else:
+                self._may_have_days = True
+                if number * 1000 % 1 and self._day_number is None:
+                    self._day_number = self.line, column, self._cells
             # As seconds, a present-day time in milliseconds would be thousands of years away.
             millis = round(number * (1 if number >= 100 * _MAX_SECONDS else 1000))
         else:
