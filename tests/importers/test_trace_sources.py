@@ -7,7 +7,8 @@ import pytest
 
 from berth.importers.traces.formats import read_source
 from berth.importers.traces.node_lists import read_nodes
-from berth.importers.traces.source import GPU, peak_usage, total_requests
+from berth.importers.traces.peak import peak_usage, total_requests
+from berth.importers.traces.source import GPU
 from berth.model.errors import BerthError
 from berth.model.topology import Slice, Topology
 

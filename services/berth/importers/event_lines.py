@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from berth.importers.text import FileName, Line, place, scan_lines
+from berth.importers.text import FileError, FileName, Line, place, scan_lines
 from berth.model.events import Event, Tick
 from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES, InvalidEvent, decode_event
 
@@ -31,25 +31,32 @@ class Group(NamedTuple):
     events: list[Event]
 
 
-class Grouping:
-    """A group ends when the time moves on, or with a tick that says `decide`."""
-
-    def __init__(self) -> None:
-        self.open = Group(0, [])
-
-    def goes_back(self, event: Event) -> bool:
-        return event.time is not None and event.time < self.open.time
-
-    def add(self, event: Event) -> Iterator[Group]:
-        """The groups that `event` ends. It must not go back."""
-        if event.time is not None and event.time > self.open.time:
-            if self.open.events:
-                yield self.open
-            self.open = Group(event.time, [])
-        self.open.events.append(event)
-        if isinstance(event, Tick) and event.decide:
-            yield self.open
-            self.open = Group(self.open.time, [])
+def read_groups(paths: Iterable[FileName]) -> Iterator[Group | BadLine | FileError]:
+    """The files as one stream. A group ends when time moves on, or at a tick that says `decide`."""
+    group = Group(0, [])
+    for path in paths:
+        try:
+            for line in read_events(path):
+                if isinstance(line, BadLine):
+                    yield line
+                    continue
+                time = group.time if line.event.time is None else line.event.time
+                if time < group.time:
+                    problem = f"`time` goes back from {group.time} to {time}: sort events by time"
+                    yield BadLine(path, line.number, problem)
+                    continue
+                if time > group.time:
+                    if group.events:
+                        yield group
+                    group = Group(time, [])
+                group.events.append(line.event)
+                if isinstance(line.event, Tick) and line.event.decide:
+                    yield group
+                    group = Group(time, [])
+        except FileError as error:
+            yield error
+    if group.events:
+        yield group
 
 
 def read_events(path: FileName) -> Iterator[EventLine | BadLine]:

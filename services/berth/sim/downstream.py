@@ -48,7 +48,7 @@ class Downstream:
     def __init__(self) -> None:
         self._work: dict[str, _Work] = {}
         # (when, a tie-break, the report, whether it is the attempt's own ending)
-        self._agenda: list[tuple[int, int, Report, bool]] = []
+        self._due: list[tuple[int, int, Report, bool]] = []
         self._order = count()
         self._arrays = 0
         self.holding = self.finished = 0
@@ -115,19 +115,19 @@ class Downstream:
 
     def next_time(self) -> int | None:
         """When the next report is due."""
-        agenda = self._agenda
-        while agenda:
-            time, _, report, is_ending = agenda[0]
+        due = self._due
+        while due:
+            time, _, report, is_ending = due[0]
             work = self._work.get(report.id)
             if work and work.attempt == report.attempt and (work.undisturbed or not is_ending):
                 return time
-            heappop(agenda)
+            heappop(due)
         return None
 
     def take_due(self, now: int) -> list[Report]:
         reports = []
         while (time := self.next_time()) is not None and time <= now:
-            _, _, report, is_ending = heappop(self._agenda)
+            _, _, report, is_ending = heappop(self._due)
             work = self._work[report.id]
             work.endings_used += is_ending
             if work.renew_after and type(report) is Started:
@@ -154,4 +154,4 @@ class Downstream:
             self._plan(now + after, report, is_ending=True)
 
     def _plan(self, time: int, report: Report, *, is_ending: bool = False) -> None:
-        heappush(self._agenda, (time, next(self._order), report, is_ending))
+        heappush(self._due, (time, next(self._order), report, is_ending))

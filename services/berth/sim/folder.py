@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from berth.engine import Engine
-from berth.importers.event_lines import BadLine, Group, Grouping, read_events
+from berth.importers.event_lines import Group, read_groups
 from berth.importers.text import FileError, read_lines
 from berth.model.decisions import AnyDecision
 from berth.model.errors import BerthError
@@ -26,15 +26,10 @@ def check_folder(folder: Path) -> None:
 
 
 def read_steps(folder: Path) -> Iterator[Group]:
-    groups = Grouping()
-    for line in read_events(folder / EVENTS_FILE):
-        if isinstance(line, BadLine):
-            raise BerthError(str(line))
-        if groups.goes_back(line.event):
-            problem = f"`time` goes back from {groups.open.time}"
-            raise FileError(folder / EVENTS_FILE, line.number, problem)
-        yield from groups.add(line.event)
-    yield groups.open
+    for item in read_groups([folder / EVENTS_FILE]):
+        if not isinstance(item, Group):
+            raise BerthError(str(item))
+        yield item
 
 
 def read_decisions(folder: Path) -> Iterator[AnyDecision]:

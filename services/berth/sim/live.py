@@ -28,7 +28,7 @@ from berth.model.status import WaitReason, WorkloadStatus
 from berth.model.text import counted
 from berth.runtime.clock import wall_clock
 from berth.sim.downstream import Downstream
-from berth.sim.script import Behaviour, Cue, Requests, start_of
+from berth.sim.script import Arrival, Behaviour, Requests, start_of
 from berth.store.follower import read_state
 from berth.summary.report import Report
 from berth.wire.codec import encode
@@ -130,7 +130,7 @@ class Load:
             began = self._now()
             try:
                 async with asyncio.timeout(timeout):
-                    end = await self._play(self._cues(began, suffix))
+                    end = await self._play(self._arrivals(began, suffix))
             except TimeoutError:
                 end = End.TIMED_OUT
             seconds = (self._now() - began) / 1000
@@ -231,7 +231,7 @@ class Load:
         if self._interrupted:
             raise BerthError("interrupted before anything was submitted")
 
-    def _cues(self, began: int, suffix: str) -> Iterator[Cue]:
+    def _arrivals(self, began: int, suffix: str) -> Iterator[Arrival]:
         start, speed = start_of(self._source), self._speed or 1
         began_on_clock = wall_clock() - (self._now() - began)
 
@@ -240,8 +240,8 @@ class Load:
                 return None
             return min(began_on_clock + max(0, round((time - start) / speed)), LATEST_TIME - 1)
 
-        for cue in Requests(self._source, self._config, suffix).cues(speed):
-            event = cue.event
+        for arrival in Requests(self._source, self._config, suffix).arrivals(speed):
+            event = arrival.event
             event.time = None
             if isinstance(event, events.Submitted):
                 if event.user is None:
@@ -254,27 +254,29 @@ class Load:
             elif isinstance(event, events.NodeCordoned):
                 event.start_time, end = on_clock(event.start_time), on_clock(event.end_time)
                 event.end_time = end and max(end, (event.start_time or 0) + 1)
-            yield cue._replace(time=began + round((cue.time - start) / speed))
+            yield arrival._replace(time=began + round((arrival.time - start) / speed))
 
-    async def _play(self, cues: Iterator[Cue]) -> End:
+    async def _play(self, arrivals: Iterator[Arrival]) -> End:
         downstream = self._downstream
-        cue = next(cues, None)
+        arrival = next(arrivals, None)
         while not self._interrupted:
             now = self._now()
             due: list[events.Input] = [*downstream.take_due(now)]
-            while cue and cue.time <= now and len(due) < _BATCH:
-                if isinstance(cue.event, events.Submitted) and cue.behaviour:
-                    downstream.expect(cue.event.id, cue.behaviour)
+            while arrival and arrival.time <= now and len(due) < _BATCH:
+                if isinstance(arrival.event, events.Submitted) and arrival.behaviour:
+                    downstream.expect(arrival.event.id, arrival.behaviour)
                     self._submitted += 1
-                elif isinstance(cue.event, events.NodeCordoned):
-                    self._cordoned.add(cue.event.node)
-                due.append(cue.event)
-                cue = next(cues, None)
+                elif isinstance(arrival.event, events.NodeCordoned):
+                    self._cordoned.add(arrival.event.node)
+                due.append(arrival.event)
+                arrival = next(arrivals, None)
             if due:
                 await self._publish(due)
-            elif cue is None and not downstream:
+            elif arrival is None and not downstream:
                 return End.FINISHED
-            elif times := [t for t in (cue and cue.time, downstream.next_time()) if t is not None]:
+            elif times := [
+                t for t in (arrival and arrival.time, downstream.next_time()) if t is not None
+            ]:
                 await self._sleep((min(times) - now) / 1000)
             elif not await self._sleep(_QUIET_SECONDS) and await self._is_stuck():
                 return End.STUCK

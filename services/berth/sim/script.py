@@ -41,7 +41,7 @@ class Behaviour(Struct, gc=False):
     tasks: "dict[int, Behaviour] | None" = None
 
 
-class Cue(NamedTuple):
+class Arrival(NamedTuple):
     """An event, and when the scheduler gets it. A submission comes with its behaviour."""
 
     time: int
@@ -53,22 +53,22 @@ def start_of(source: Source) -> int:
     return source.jobs[0].time if source.start is None else source.start
 
 
-def script_of(source: Source, config: Config) -> Iterator[Cue]:
+def script_of(source: Source, config: Config) -> Iterator[Arrival]:
     """The config, the nodes and then the rest. The events are copies, for the engine to keep."""
     start = start_of(source)
-    yield config_cue(config, start)
+    yield config_arrival(config, start)
     for node in source.nodes:
-        yield Cue(start, replace(node, time=start))
-    yield from Requests(source, config).cues()
+        yield Arrival(start, replace(node, time=start))
+    yield from Requests(source, config).arrivals()
 
 
-def config_cue(config: Config, time: int) -> Cue:
+def config_arrival(config: Config, time: int) -> Arrival:
     """For virtual time, and so with no leases.
 
     Renewals that are never late would change no decision, and would never let the clock rest.
     """
     queues = {name: replace(queue, lease_seconds=None) for name, queue in config.queues.items()}
-    return Cue(time, ConfigApplied(replace(config, queues=queues), time=time))
+    return Arrival(time, ConfigApplied(replace(config, queues=queues), time=time))
 
 
 class Requests:
@@ -86,7 +86,7 @@ class Requests:
             for alias in (name, *queue.aliases)
         }
 
-    def cues(self, speed: float = 1) -> Iterator[Cue]:
+    def arrivals(self, speed: float = 1) -> Iterator[Arrival]:
         """At one instant the jobs come first. Only their run times are divided by `speed`."""
         jobs = (self._submit(job, speed) for job in self._source.jobs)
         return merge(jobs, map(self._change, self._source.changes), key=attrgetter("time"))
@@ -95,7 +95,7 @@ class Requests:
     def _ids(self) -> Ids:
         return Ids(job.submission for job in self._source.jobs)
 
-    def _submit(self, job: Job, speed: float) -> Cue:
+    def _submit(self, job: Job, speed: float) -> Arrival:
         run = job.run if job.run is None or speed == 1 else round(job.run / speed)
         original = job.submission
         submission = replace(original, payload=_payload(run))
@@ -109,15 +109,15 @@ class Requests:
             )
         if original.array:
             _checked(task_id(submission.id, max(Indexes(original.array.indexes))))
-        return Cue(job.time, submission, Behaviour(() if run is None else (Ending(run),)))
+        return Arrival(job.time, submission, Behaviour(() if run is None else (Ending(run),)))
 
-    def _change(self, original: Change) -> Cue:
+    def _change(self, original: Change) -> Arrival:
         change = replace(original)
         if not isinstance(change, NodeCordoned | NodeRemoved) and (
             submission := self._ids.find(change.id)
         ):
             change.id, change.tenant = self._name(change.id, submission)
-        return Cue(change.time or 0, change)
+        return Arrival(change.time or 0, change)
 
     def _name(self, id_: str, submission: Submitted) -> tuple[str, str | None]:
         """What an id is called in this run, and who may speak of it."""

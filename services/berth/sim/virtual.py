@@ -11,7 +11,7 @@ from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import Event, Submission, Tick
 from berth.sim.downstream import Downstream
-from berth.sim.script import Cue, script_of
+from berth.sim.script import Arrival, script_of
 from berth.summary.report import Report
 from berth.summary.run import Run
 from berth.wire.codec import encode
@@ -28,7 +28,7 @@ class Played(NamedTuple):
 
 
 def play(
-    script: Iterable[Cue],
+    script: Iterable[Arrival],
     engine: Engine,
     downstream: Downstream,
     record: Callable[[Sequence[Event]], None] | None = None,
@@ -39,24 +39,24 @@ def play(
     decisions at once is a further step at the same instant. `record` gets the events in a form
     from which `berth decide` takes the same steps.
     """
-    cues = iter(script)
-    cue = next(cues, None)
+    arrivals = iter(script)
+    arrival = next(arrivals, None)
     previous = -1
     while True:
-        times = (cue.time if cue else None, downstream.next_time(), engine.next_deadline())
+        times = (arrival.time if arrival else None, downstream.next_time(), engine.next_deadline())
         now = min((time for time in times if time is not None), default=None)
-        if now is None or (cue is None and not downstream):
+        if now is None or (arrival is None and not downstream):
             return
         now = max(now, previous, engine.now)
         events: list[Event] = []
         for report in downstream.take_due(now):
             report.time = now
             events.append(report)
-        while cue and cue.time <= now:
-            if cue.behaviour and isinstance(cue.event, Submission):
-                downstream.expect(cue.event.id, cue.behaviour)
-            events.append(cue.event)
-            cue = next(cues, None)
+        while arrival and arrival.time <= now:
+            if arrival.behaviour and isinstance(arrival.event, Submission):
+                downstream.expect(arrival.event.id, arrival.behaviour)
+            events.append(arrival.event)
+            arrival = next(arrivals, None)
         if record and events:
             record([Tick(time=now, decide=True), *events] if now == previous else events)
         decisions = engine.advance(events, now)

@@ -21,7 +21,7 @@ from berth.model.text import counted
 from berth.sim import folder as folders
 from berth.sim.downstream import Downstream
 from berth.sim.history import History
-from berth.sim.script import Cue, config_cue
+from berth.sim.script import Arrival, config_arrival
 from berth.sim.virtual import Played, play
 from berth.store.journal import Snapshot, Step, read_journal
 from berth.summary.report import Report
@@ -98,7 +98,7 @@ class Recording:
 
     def close(self, last_decisions: Iterable[AnyDecision]) -> None:
         self.add((), self.history.end, last_decisions)
-        if self.history.config_time is None and not self.history.cues:
+        if self.history.config_time is None and not self.history.arrivals:
             raise BerthError("the history is empty: there is nothing to try a config on")
         self.history.close()
         if self._inherited:
@@ -129,15 +129,17 @@ class Recording:
                 engine.take_tally()
         return Played(report.finish(), engine)
 
-    def _script(self, config: Config, on_progress: Callable[[int], None]) -> Iterator[Cue]:
-        cues, time = self.history.cues, self.history.config_time
-        time = cues[0].time if time is None else time
-        before = bisect_left(cues, time, key=lambda cue: cue.time)
-        for done, cue in enumerate([*cues[:before], config_cue(config, time), *cues[before:]]):
+    def _script(self, config: Config, on_progress: Callable[[int], None]) -> Iterator[Arrival]:
+        arrivals, time = self.history.arrivals, self.history.config_time
+        time = arrivals[0].time if time is None else time
+        before = bisect_left(arrivals, time, key=lambda arrival: arrival.time)
+        for done, arrival in enumerate(
+            [*arrivals[:before], config_arrival(config, time), *arrivals[before:]]
+        ):
             on_progress(done)
-            event = copy(cue.event)
+            event = copy(arrival.event)
             event.request_id = None  # Nobody is there to take an answer.
-            yield cue._replace(event=event)
+            yield arrival._replace(event=event)
 
 
 def read_folder(folder: Path, out: Path | None, title: str) -> Recording:

@@ -1,7 +1,7 @@
 """`berth decide`: the scheduler as a filter."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,8 +10,8 @@ import click
 from berth.cli.options.common import out_option
 from berth.cli.rendering.terminal import note
 from berth.engine import Engine
-from berth.importers.event_lines import BadLine, Group, Grouping, read_events
-from berth.importers.text import STANDARD_INPUT, FileError
+from berth.importers.event_lines import Group, read_groups
+from berth.importers.text import STANDARD_INPUT
 from berth.runtime.collector import collect_less_often
 from berth.wire.codec import encode
 
@@ -60,7 +60,7 @@ def _run(files: Sequence[str], output: BinaryIO) -> int:
     collect_less_often()
     engine = Engine()
     faults = 0
-    for item in _groups(files):
+    for item in read_groups(files):
         if isinstance(item, Group):
             decisions = engine.advance(item.events, item.time)
             output.writelines(encode(decision) + b"\n" for decision in decisions)
@@ -71,21 +71,3 @@ def _run(files: Sequence[str], output: BinaryIO) -> int:
             faults += 1
     output.flush()
     return faults
-
-
-def _groups(files: Sequence[str]) -> Iterator[Group | BadLine | FileError]:
-    groups = Grouping()
-    for file in files:
-        try:
-            for line in read_events(file):
-                if isinstance(line, BadLine):
-                    yield line
-                elif groups.goes_back(line.event):
-                    problem = f"`time` goes back from {groups.open.time} to {line.event.time}"
-                    yield BadLine(file, line.number, f"{problem}: sort events by time")
-                else:
-                    yield from groups.add(line.event)
-        except FileError as error:
-            yield error
-    if groups.open.events:
-        yield groups.open

@@ -122,7 +122,7 @@ def _try_configs(
         report = Report(
             out and out / name, title=f"{title} with {name}", notes=assumptions, is_compared=True
         )
-        with progress(f"Trying {name}", len(recording.history.cues)) as bar:
+        with progress(f"Trying {name}", len(recording.history.arrivals)) as bar:
             runs[name], engines[name] = recording.try_config(config, report, bar)
     comparison = compare(runs, recording.cut_off)
     remark = note if as_json else say

@@ -1,13 +1,12 @@
 """Kueue's manifests, v1beta1 and v1beta2, as parts of a Berth config."""
 
 from collections.abc import Callable, Iterable, Iterator
-from decimal import Decimal
 
 from berth.importers.configs.draft import Draft, Origin
+from berth.importers.configs.kueue_configuration import add_configuration
 from berth.importers.configs.manifest_fields import Field
 from berth.importers.kueue_levels import HOSTNAME
 from berth.importers.yaml_documents import Document
-from berth.model.durations import unit_millis
 from berth.wire.problems import Location, closest, show_name, show_names
 
 _KUEUE = "kueue.x-k8s.io"
@@ -20,7 +19,6 @@ _VERSIONS = {
 _OLDER_VERSIONS = {"Topology": ("v1alpha1",)}
 # These refer to, or give way to, kinds that must be read before them.
 _READ_LATE = ("ResourceFlavor", "LocalQueue", "PriorityClass")
-_START_TIMEOUT_SECONDS = {"v1beta1": 5 * 60, "v1beta2": 30 * 60}
 _BY_USAGE, _NOT_BY_USAGE = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
 
 # What a user can do about a field or kind that has no counterpart, by its name.
@@ -109,7 +107,7 @@ class _Translator:
             return
         manifest.skip("metadata", "status", "description")
         if translate is None:
-            self._configuration(manifest, version)
+            add_configuration(self._draft, manifest, version)
         elif name := self._metadata(manifest)["name"].required_text():
             translate(manifest, name)
         for field, known in manifest.unread():
@@ -130,20 +128,10 @@ class _Translator:
         metadata = manifest["metadata"]
         return Field(self._draft, metadata.origin, metadata.value)
 
-    def _copy(self, at: Location, field: Field) -> None:
-        if field.value not in (None, ""):
-            self._draft.define(at, field.value, field.origin)
-
-    def _start(self, at: Location, manifest: Field) -> bool:
-        if self._draft.define(at, {}, manifest.origin):
-            return True
-        manifest.skip(*manifest.value)
-        return False
-
     def _flavor(self, manifest: Field, name: str) -> None:
-        if self._start(at := ("flavors", name), manifest):
+        if manifest.start_at(at := ("flavors", name)):
             spec = manifest["spec"]
-            self._copy((*at, "nodeLabels"), spec["nodeLabels"])
+            spec["nodeLabels"].copy_to((*at, "nodeLabels"))
             for key, fields in (
                 ("nodeTaints", ("key", "value", "effect")),
                 ("tolerations", ("key", "operator", "value", "effect")),
@@ -152,7 +140,7 @@ class _Translator:
                 for index, item in enumerate(spec[key].items()):
                     self._draft.define((*at, key, index), {}, item.origin)
                     for field in fields:
-                        self._copy((*at, key, index, field), item[field])
+                        item[field].copy_to((*at, key, index, field))
             self._levels((*at, "topologyLevels"), spec["topologyName"])
 
     def _topology(self, manifest: Field, name: str) -> None:
@@ -185,31 +173,29 @@ class _Translator:
             self._draft.define((*at, index), label.text(), label.origin)
 
     def _cohort(self, manifest: Field, name: str) -> None:
-        if self._start(at := ("cohorts", name), manifest):
-            self._copy((*at, "parent"), manifest["spec"]["parentName"])
+        if manifest.start_at(at := ("cohorts", name)):
+            manifest["spec"]["parentName"].copy_to((*at, "parent"))
             self._share(at, manifest["spec"])
 
     def _cluster_queue(self, manifest: Field, name: str) -> None:
-        if not self._start(at := ("queues", name), manifest):
+        if not manifest.start_at(at := ("queues", name)):
             return
         spec = manifest["spec"]
-        self._copy((*at, "cohort"), spec["cohortName" if spec["cohortName"].value else "cohort"])
+        spec["cohortName" if spec["cohortName"].value else "cohort"].copy_to((*at, "cohort"))
         self._share(at, spec)
         for key in ("queueingStrategy", "stopPolicy"):
-            self._copy((*at, key), spec[key])
+            spec[key].copy_to((*at, key))
         self._line_order(at, spec["admissionScope"]["admissionMode"])
 
         preemption = spec["preemption"]
-        self._copy((*at, "preemption", "withinQueue"), preemption["withinClusterQueue"])
+        preemption["withinClusterQueue"].copy_to((*at, "preemption", "withinQueue"))
         for key in ("reclaimWithinCohort", "borrowWithinCohort"):
-            self._copy((*at, "preemption", key), preemption[key])
+            preemption[key].copy_to((*at, "preemption", key))
         for key, old in (("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")):
             if (field := spec["flavorFungibility"][key]).value == old:
                 field.value = "MayStopSearch"
-            self._copy((*at, "flavorFungibility", key), field)
-        self._copy(
-            (*at, "flavorFungibility", "preference"), spec["flavorFungibility"]["preference"]
-        )
+            field.copy_to((*at, "flavorFungibility", key))
+        spec["flavorFungibility"]["preference"].copy_to((*at, "flavorFungibility", "preference"))
 
         selector = spec["namespaceSelector"]
         if selector.value is None:
@@ -232,7 +218,7 @@ class _Translator:
 
     def _share(self, at: Location, spec: Field) -> None:
         """The weight and the quotas, which queues and cohorts write alike."""
-        self._copy((*at, "weight"), spec["fairSharing"]["weight"])
+        spec["fairSharing"]["weight"].copy_to((*at, "weight"))
         self._draft.define((*at, "quotas"), [], spec["resourceGroups"].origin)
         index = 0
         groups: set[frozenset[str]] = set()
@@ -266,7 +252,7 @@ class _Translator:
                     if resource[key].value is not None and key not in limits:
                         limits.add(key)
                         self._draft.define((*at, key), {}, resource[key].origin)
-                    self._copy((*at, key, name), resource[key])
+                    resource[key].copy_to((*at, key, name))
         return listed
 
     def _local_queue(self, manifest: Field, name: str) -> None:
@@ -292,14 +278,14 @@ class _Translator:
             remedy = f"Set the admissionMode of {show_name(queue)} to {_BY_USAGE}."
             weight.warn("has no effect, as in Kueue", remedy)
             return
-        self._copy(("queues", queue, "userWeights", alias), weight)
+        weight.copy_to(("queues", queue, "userWeights", alias))
         weight.warn(
             f"becomes the weight of a user called {show_name(alias)}, since Berth weighs users",
             "It counts only for work that is submitted under that user.",
         )
 
     def _workload_priority_class(self, manifest: Field, name: str) -> None:
-        if self._start(at := ("priorityClasses", name), manifest):
+        if manifest.start_at(at := ("priorityClasses", name)):
             self._workload_priority_classes.add(name)
             self._draft.define((*at, "priority"), manifest["value"].value, manifest["value"].origin)
 
@@ -309,62 +295,6 @@ class _Translator:
             manifest.skip("globalDefault")
             problem = "is ignored, since a WorkloadPriorityClass has the same name"
             manifest.warn(problem, "Rename one of them to keep both.")
-        elif self._start(at, manifest):
+        elif manifest.start_at(at):
             self._draft.define((*at, "priority"), value.value, value.origin)
-            self._copy((*at, "default"), manifest["globalDefault"])
-
-    def _configuration(self, manifest: Field, version: str) -> None:
-        sharing = manifest["fairSharing"]
-        # v1beta2 dropped `enable`: there, the section is on if it is present.
-        has_switch = version == "v1beta1" or sharing["enable"].value is not None
-        if is_fair := sharing["enable"].is_true() if has_switch else sharing.value is not None:
-            self._draft.define(("settings", "fairSharing"), True, sharing.origin)
-        if sharing["preemptionStrategies"].value:
-            self._copy(("settings", "fairSharingStrategies"), sharing["preemptionStrategies"])
-        ignored = manifest["resources"]["excludeResourcePrefixes"]
-        self._copy(("settings", "ignoredResources"), ignored)
-        self._start_timeout(manifest, version)
-        self._usage(manifest["admissionFairSharing"], is_fair)
-
-        rest = [
-            field for field, _ in manifest.unread() if field.origin.at[:-1] == manifest.origin.at
-        ]
-        if controller := [str(field.origin.at[-1]) for field in rest]:
-            problem = f"these have no counterpart, and are ignored: {show_names(controller, 30)}"
-            manifest.warn(problem, "They run Kueue's controller and decide nothing.")
-
-    def _start_timeout(self, manifest: Field, version: str) -> None:
-        ready, at = manifest["waitForPodsReady"], ("settings", "startTimeoutSeconds")
-        timeout, enable, gates = ready["timeout"], ready["enable"], manifest["featureGates"]
-        # v1beta2 dropped `enable`: there it is on, with or without the section.
-        is_on = enable.is_true() or (version != "v1beta1" and enable.value is None)
-        if gates["DisableWaitForPodsReady"].is_true() or not is_on:
-            return
-        if timeout.text() is None:
-            self._draft.defaults[at] = _START_TIMEOUT_SECONDS[version], timeout.origin
-        else:
-            self._draft.define(at, _seconds(timeout), timeout.origin)
-
-    def _usage(self, section: Field, among_queues: bool) -> None:
-        half_life = section["usageHalfLifeTime"]
-        if section.value is None or not self._start(("settings", "usage"), section):
-            return
-        if half_life.text() in (None, "0", "0s"):
-            remedy = "Berth's default of 7 days applies."
-            half_life.warn("is not set, so Kueue would remember no use", remedy)
-        elif seconds := _seconds(half_life):
-            self._draft.define(("settings", "usage", "halfLifeSeconds"), seconds, half_life.origin)
-        if among_queues:
-            section.warn(
-                "becomes settings.usage, so with fairSharing past use also orders the queues of a "
-                "cohort, which it does not in Kueue",
-                "It evicts nothing. Without this section, use is remembered only among users.",
-            )
-
-
-def _seconds(duration: Field) -> Decimal:
-    """A Go duration, such as `1h30m`."""
-    text = duration.text() or "0"
-    if (millis := 0 if text == "0" else unit_millis(text)) is None:
-        duration.refuse(f"{show_name(text)} is not a duration", "Write it like 90s, 5m or 1h30m.")
-    return Decimal(millis or 0) / 1000
+            manifest["globalDefault"].copy_to((*at, "default"))

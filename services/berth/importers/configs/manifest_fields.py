@@ -5,6 +5,7 @@ from typing import Any
 
 from berth.importers.configs.draft import Draft, Origin
 from berth.wire.config_shape import describe
+from berth.wire.problems import Location
 
 
 class Field:
@@ -60,6 +61,18 @@ class Field:
                     yield self._child(key, value), known
         for field in self._read.values():
             yield from field.unread()
+
+    def copy_to(self, at: Location) -> None:
+        """Put its value into the config, if it has one."""
+        if self.value not in (None, ""):
+            self._draft.define(at, self.value, self.origin)
+
+    def start_at(self, at: Location) -> bool:
+        """Start its part of the config. If that is taken, its fields earn no further warning."""
+        if self._draft.define(at, {}, self.origin):
+            return True
+        self.skip(*self.value)
+        return False
 
     def refuse(self, problem: str, remedy: str) -> None:
         self._draft.errors.append(self.origin.remark(problem, remedy))

@@ -7,13 +7,13 @@ import orjson
 
 from berth.importers.event_lines import BadLine, events_in
 from berth.importers.text import FileError, FileName, Line
+from berth.importers.traces.peak import config_for_peak
 from berth.importers.traces.source import (
     FOR_EVER,
     RUNTIME_KEY,
     Change,
     Job,
     Source,
-    config_for_peak,
     declared_run,
 )
 from berth.importers.traces.table import Skipped

@@ -1,7 +1,6 @@
 """What every trace and generator file becomes: jobs, with the config and nodes that they bring."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -11,7 +10,7 @@ import orjson
 from msgspec import Struct
 
 from berth.importers.traces.table import Skip, Skipped
-from berth.model.config import Config, Queue, Quota
+from berth.model.config import Config
 from berth.model.constraints import Affinity
 from berth.model.events import (
     NO_PAYLOAD,
@@ -28,7 +27,7 @@ from berth.model.events import (
 )
 from berth.model.indexes import Indexes
 from berth.model.limits import MAX_PODS
-from berth.model.quantity import MILLI, Resources
+from berth.model.quantity import Resources
 
 GPU = "nvidia.com/gpu"
 MEBIBYTE = 1 << 20
@@ -124,58 +123,3 @@ def resources(amounts: Mapping[str, int | Decimal | str]) -> Resources:
         return Resources({name: milli for name, milli in Resources.parse(amounts).pairs if milli})
     except ValueError:
         raise Skip("with an amount that is negative, unreadable or over 2^63") from None
-
-
-def total_requests(job: Job) -> Counter[str]:
-    """The most that it may hold at once."""
-    total: Counter[str] = Counter()
-    array, copies = job.submission.array, job.workloads
-    if array and array.max_running:
-        copies = min(copies, array.max_running)
-    for pods in job.submission.all_pod_sets():
-        for name, milli in pods.requests.pairs:
-            total[name] += copies * pods.count * milli
-    return total
-
-
-def peak_usage(jobs: Iterable[Job]) -> Resources:
-    """The most that was in use at once, with each job at its recorded start or its submission."""
-    changes: dict[str, Counter[int]] = {}
-    for job in jobs:
-        start = job.time if job.recorded_start is None else job.recorded_start
-        for name, milli in total_requests(job).items():
-            by_time = changes.get(name) or changes.setdefault(name, Counter())
-            by_time[start] += milli
-            by_time[start + (job.run or 1)] -= milli
-    peaks = dict.fromkeys(changes, 0)
-    for name, by_time in changes.items():
-        level = 0
-        for time in sorted(by_time):
-            level += by_time[time]
-            peaks[name] = max(peaks[name], level)
-    return Resources(peaks)
-
-
-def sized_to_peak(kind: str, jobs: list[Job]) -> Source:
-    config, note = config_for_peak(jobs)
-    return Source(kind, jobs, config, config_note=note)
-
-
-def config_for_peak(jobs: Sequence[Job]) -> tuple[Config, str]:
-    """A config for a trace that does not say how large its cluster is, and a note that says so."""
-    peak = peak_usage(jobs)
-    names = sorted({job.submission.queue for job in jobs})
-
-    def share(milli: int, index: int) -> int:
-        return (-(-milli // MILLI) + len(names) - 1 - index) // len(names) * MILLI
-
-    queues = {
-        name: Queue(
-            cohort="cluster" if len(names) > 1 else None,
-            quotas=(Quota("default", Resources({r: share(m, index) for r, m in peak.pairs})),),
-        )
-        for index, name in enumerate(names)
-    }
-    sharing = f", in equal shares that {len(names):,} queues lend each other" * (len(names) > 1)
-    note = f"The quota is the trace's peak use ({peak}){sharing}. Give --config for your own."
-    return Config(queues=queues), note

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from berth.importers.text import Line
 from berth.importers.traces import spellings
+from berth.importers.traces.peak import config_for_peak
 from berth.importers.traces.rows import DELIMITERS, WHITESPACE, Header, Layout, split, trimmed
-from berth.importers.traces.source import Job, Source, config_for_peak, pod_set
+from berth.importers.traces.source import Job, Source, pod_set
 from berth.importers.traces.table import Skip, Table
 from berth.model.config import Config, Queue, Quota
 from berth.model.events import Submitted
