@@ -118,7 +118,7 @@ class _Leader:
 
     async def store_state(self) -> None:
         state = StateWriter(Head(STORED_VERSION))
-        state.begin_snapshot(Capture(self._engine.snapshot()), 0)
+        state.begin_snapshot(Capture(self._engine.snapshot()).documents(), 0)
         while state.busy:
             await self._writer.commit({topics.STATE: state.continue_snapshot(_COMMIT_BYTES)})
         await self._writer.commit({topics.STATE: state.close_commit()})

@@ -52,7 +52,7 @@ async def test_what_recovery_must_read_does_not_grow_with_history(embedded_bus):
     assert sum(len(value or b"") for value in live.values()) < 20_000
 
 
-@pytest.mark.parametrize(("version", "clock_step"), [(1, 0), (2, 7_200_000)])
+@pytest.mark.parametrize(("version", "clock_step"), [(1, 0), (2, 7_200_000), (3, 7_200_000)])
 async def test_each_stored_format_is_still_read_and_carried_on(embedded_bus, version, clock_step):
     """A sample is snapshots and changes up to seven decisions. The clock steps after three."""
     lines = Path(__file__).with_name(f"checkpoint-v{version}.jsonl").read_text().splitlines()
@@ -64,9 +64,12 @@ async def test_each_stored_format_is_still_read_and_carried_on(embedded_bus, ver
         fold, position = await checkpoint.recover()
         assert position == 7
         fold.add(stream[position:])
-        await log.publish({"recorder-state": await checkpoint.save(fold, len(stream))})
+        saved = await checkpoint.save(fold, len(stream))
+        await log.publish({"recorder-state": saved})
         again, _ = await Checkpoint(log, snapshot_floor_bytes=0).recover()
     assert fold.summary() == again.summary() == summary_of(stream)
+    kept = [key for key, value in dict(frozen + saved).items() if value]
+    assert not any(key.startswith(b"part:") for key in kept)
 
 
 def test_a_busy_stream_is_throttled_and_a_quiet_one_is_soon_swept():

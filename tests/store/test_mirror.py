@@ -72,7 +72,7 @@ async def test_it_keeps_its_engine_until_a_new_one_is_whole(embedded_bus):
         leader.decide(*[submission(f"w{number}", cpu=1) for number in range(3000)])
         state = StateWriter(Head(STORED_VERSION, generation=1))
         end = (await log.spans(topics.STATE))[topics.STATE, 0].end
-        state.begin_snapshot(Capture(leader.engine.snapshot()), end)
+        state.begin_snapshot(Capture(leader.engine.snapshot()).documents(), end)
         await writer.commit({topics.STATE: state.continue_snapshot(1 << 30) + state.close_commit()})
         async with asyncio.timeout(60):
             while mirror.engine is old:

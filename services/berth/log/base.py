@@ -235,11 +235,11 @@ class Log(ABC):
         """
 
     async def read(
-        self, topic: str, start: Positions | None = None
+        self, topic: str, start: Positions | None = None, *, max_bytes: int = POLL_BYTES
     ) -> AsyncGenerator[list[Record]]:
         """All that `topic` holds now, in batches."""
         async with self.follow([topic], start) as reader:
             ends = await reader.ends()
             while not reader.reached(ends):
-                if records := await reader.poll(10_000, 0.05):
+                if records := await reader.poll(10_000, 0.05, max_bytes=max_bytes):
                     yield records

@@ -1,49 +1,55 @@
-"""The recorder's state topic: a snapshot of the fold, the changes since, and a head.
+"""The recorder's state topic: a changelog of the fold, whose head has the next decision to read."""
 
-    part:N   chunks of the snapshot and then of the changes. The next snapshot numbers on
-    head     which parts count, the offset that they lie after, and the next decision to read
-
-Parts count only once a head follows them, so they may take several commits. Recovery finds the head
-near the end, and reads only what is live, whether or not the broker has compacted the rest away.
-"""
-
+import sys
 from contextlib import aclosing, suppress
 
 import msgspec
 
-from berth.log.base import Log, Message
-from berth.model import topics
+from berth.log.base import Log, Message, Record
 from berth.model.errors import BerthError
-from berth.store.documents import Versioned, cut, join, refuse_newer
+from berth.model.topics import RECORDER_STATE
+from berth.store.changelog import (
+    CHANGE,
+    HEAD,
+    SNAPSHOT,
+    ChangelogHead,
+    ChangelogWriter,
+    Series,
+    end_of,
+    last_record,
+)
+from berth.store.documents import Versioned, join, refuse_newer
 from berth.summary.fold import Fold
 from berth.summary.ledger import Ledger
 from berth.wire.codec import UNREADABLE, encode
 
-CHECKPOINT_VERSION = 2
-
-_PARTITION = (topics.RECORDER_STATE, 0)
-_HEAD = b"head"
-_PART = b"part:%d"
-_FIRST_TAIL_OFFSETS = 32
+CHECKPOINT_VERSION = 3
 
 
 class DamagedCheckpoint(BerthError):
     pass
 
 
-class Head(Versioned):
+class _Head(ChangelogHead, kw_only=True):
     position: int
-    offset: int
-    parts: int
-    snapshot_bytes: int
-    bytes_since: int
-    # Format 1 numbered every snapshot from 0.
-    first_part: int = 0
     # Which decisions topic `position` lies in.
     topic_ids: dict[str, str] = {}
 
-    def numbers(self) -> range:
-        return range(self.first_part, self.first_part + self.parts)
+    def live_keys(self) -> list[bytes]:
+        return self.snapshot.keys(SNAPSHOT) + self.changes.keys(CHANGE)
+
+
+class _EarlierHead(Versioned):
+    """Of formats 1 and 2, which had one series for the snapshot and its changes."""
+
+    position: int
+    offset: int
+    parts: int
+    first_part: int = 0
+    topic_ids: dict[str, str] = {}
+
+    def live_keys(self) -> list[bytes]:
+        return Series(self.first_part, self.first_part + self.parts).keys(b"part:")
 
 
 class Checkpoint:
@@ -52,88 +58,67 @@ class Checkpoint:
     def __init__(self, log: Log, snapshot_floor_bytes: int) -> None:
         self._log = log
         self._floor_bytes = snapshot_floor_bytes
-        self._head: Head | None = None
+        self._writer = ChangelogWriter(_Head(CHECKPOINT_VERSION, position=0))
         self._can_append = False
+        self._earlier_keys: list[bytes] = []
         # Recovered and saved with the position.
         self.topic_ids: dict[str, str] = {}
 
     async def recover(self) -> tuple[Fold, int | None]:
         """The fold as of the last commit, and the offset in the decisions to go on from."""
-        span = (await self._log.spans(topics.RECORDER_STATE)).get(_PARTITION)
-        oldest, end = span or (0, 0)
-        start, reach, head = end, _FIRST_TAIL_OFFSETS, None
-        # Aborted transactions leave offsets with no record, so the tail may have to be longer.
-        while head is None and start > oldest:
-            start, reach = max(oldest, end - reach), reach * 16
-            head, values = await self._read_from(start)
-        if head is None:
+        record = await last_record(self._log, RECORDER_STATE, lambda r: bool(self._head_in(r)))
+        if not record or not (head := self._head_in(record)):
             return Fold(()), None
-        if head.offset < start:
-            _, values = await self._read_from(max(oldest, head.offset))
-        # Even if its parts are damaged, their numbers are taken.
-        self._head = head
+        # Even if its chunks are damaged, the next snapshot must delete them.
+        if isinstance(head, _Head):
+            self._writer = ChangelogWriter(head)
+        else:
+            self._earlier_keys = head.live_keys()
+        values = await self._values(head.offset, record.offset)
         try:
-            chunks = (values.pop(_PART % number) for number in head.numbers())
-            fold = Fold(msgspec.json.decode(part, type=Ledger) for part in join(chunks))
+            documents = join(map(values.pop, head.live_keys()))
+            fold = Fold(msgspec.json.decode(each, type=Ledger) for each in documents)
         except KeyError as error:
             raise DamagedCheckpoint(f"{error.args[0].decode()} is missing") from None
         except UNREADABLE as error:
             raise DamagedCheckpoint(str(error)) from None
-        self._can_append = head.v == CHECKPOINT_VERSION
-        self.topic_ids = head.topic_ids
+        self._can_append, self.topic_ids = isinstance(head, _Head), head.topic_ids
         return fold, head.position
 
     async def save(self, fold: Fold, position: int) -> list[Message]:
         """The messages that must all be committed, in order, before the next call."""
-        head = self._head
-        if (
-            head
-            and self._can_append
-            and head.bytes_since <= max(self._floor_bytes, 2 * head.snapshot_bytes)
-        ):
-            chunks = [chunk for part in fold.changes() for chunk in cut(encode(part))]
-            messages = _numbered(chunks, head.numbers().stop)
-            head.position, head.parts = position, head.parts + len(chunks)
-            head.bytes_since += sum(map(len, chunks))
+        writer = self._writer
+        if self._can_append and not writer.outgrown(self._floor_bytes):
+            messages = [message for part in fold.changes() for message in writer.add_changes(part)]
         else:
-            span = (await self._log.spans(topics.RECORDER_STATE)).get(_PARTITION)
-            old = head.numbers() if head else range(0)
-            chunks = [chunk for part in fold.snapshot() for chunk in cut(encode(part))]
-            messages = _numbered(chunks, old.stop) + [(_PART % number, None) for number in old]
-            offset, size = span.end if span else 0, sum(map(len, chunks))
-            head = Head(CHECKPOINT_VERSION, position, offset, len(chunks), size, 0, old.stop)
-            self._head, self._can_append = head, True
-        head.topic_ids = self.topic_ids
-        return [*messages, (_HEAD, encode(head))]
+            offset = await end_of(self._log, RECORDER_STATE)
+            writer.begin_snapshot(map(encode, fold.snapshot()), offset)
+            messages = writer.continue_snapshot(sys.maxsize)
+            messages += [(key, None) for key in self._earlier_keys]
+            self._can_append, self._earlier_keys = True, []
+        writer.head.position, writer.head.topic_ids = position, self.topic_ids
+        return messages + writer.close_commit()
 
-    async def _read_from(self, start: int) -> tuple[Head | None, dict[bytes, bytes]]:
-        """The last head, and the last value that each key had by then."""
-        head = None
+    async def _values(self, start: int, end: int) -> dict[bytes, bytes]:
+        """The last of each key: a recorder that stopped before its head leaves earlier ones."""
         values: dict[bytes, bytes] = {}
-        uncounted: dict[bytes, bytes] = {}
-        async with aclosing(self._log.read(topics.RECORDER_STATE, {_PARTITION: start})) as batches:
-            async for records in batches:
-                for record in records:
-                    if record.key == _HEAD:
-                        # Anything else under this key is a stranger's, and the head before holds.
-                        with suppress(*UNREADABLE):
-                            head = self._read_head(record.value or b"")
-                            values |= uncounted
-                            uncounted.clear()
-                    elif record.key and record.value:
-                        uncounted[record.key] = record.value
-        return head, values
+        async with aclosing(self._log.read(RECORDER_STATE, {(RECORDER_STATE, 0): start})) as read:
+            async for records in read:
+                values |= {r.key: r.value for r in records if r.key and r.value and r.offset < end}
+        return values
 
-    def _read_head(self, value: bytes) -> Head:
-        refuse_newer(value, CHECKPOINT_VERSION, f"{self._log.pool}.{topics.RECORDER_STATE}")
-        return msgspec.json.decode(value, type=Head)
+    def _head_in(self, record: Record) -> _Head | _EarlierHead | None:
+        """Anything else under the head's key is a stranger's, and the head before it holds."""
+        if record.key == HEAD and record.value:
+            with suppress(*UNREADABLE):
+                topic = f"{self._log.pool}.{RECORDER_STATE}"
+                if refuse_newer(record.value, CHECKPOINT_VERSION, topic) == CHECKPOINT_VERSION:
+                    return msgspec.json.decode(record.value, type=_Head)
+                return msgspec.json.decode(record.value, type=_EarlierHead)
+        return None
 
 
-def is_part(message: Message) -> bool:
-    """Parts come first, and may be committed ahead of the rest."""
+def is_chunk(message: Message) -> bool:
+    """Chunks come first, and may be committed ahead of the rest."""
     key, value = message
-    return key != _HEAD and value is not None
-
-
-def _numbered(chunks: list[bytes], first: int) -> list[Message]:
-    return [(_PART % number, chunk) for number, chunk in enumerate(chunks, first)]
+    return key != HEAD and value is not None

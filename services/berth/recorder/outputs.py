@@ -8,7 +8,7 @@ from itertools import chain
 from berth.log.base import Batch, Message
 from berth.model import topics
 from berth.model.summaries import ClassSummary, QueueSummary
-from berth.recorder.checkpoint import is_part
+from berth.recorder.checkpoint import is_chunk
 from berth.summary.figures import summarize_some
 from berth.summary.fold import Fold
 from berth.wire.codec import encode
@@ -46,8 +46,8 @@ def in_commits(
     The notices go with the checkpoint's head, so that each is written once. The summaries follow
     it, so that none is ahead of what a crash would recover.
     """
-    parts = ({topics.RECORDER_STATE: [part]} for part in checkpoint if is_part(part))
-    ending = [message for message in checkpoint if not is_part(message)]
+    parts = ({topics.RECORDER_STATE: [part]} for part in checkpoint if is_chunk(part))
+    ending = [message for message in checkpoint if not is_chunk(message)]
     closing = {topics.RECORDER_STATE: ending} | ({topics.INVALID: notices} if notices else {})
     batch: dict[str, list[Message]] = defaultdict(list)
     size = 0

@@ -18,6 +18,7 @@ from berth.scheduler.recovery import Copy
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
 from berth.scheduler.transaction import Transaction
+from berth.store.changelog import end_of
 from berth.store.journal import JournalWriter
 from berth.store.snapshot import Capture
 from berth.store.state import StateWriter
@@ -150,7 +151,8 @@ class Committer:
             await self._wait_for_work()
             await self._gather()
             self._busy_since = self._context.uptime()
-            snapshot_offset = await self._state_end() if self._snapshot_is_due() else None
+            is_due = self._snapshot_is_due()
+            snapshot_offset = await end_of(self._log, topics.STATE) if is_due else None
             if self._closing:  # A step may have failed halfway, and left the engine unfit to save.
                 return
             transaction = self._seal(snapshot_offset)
@@ -186,9 +188,6 @@ class Committer:
             or self._journal.stale(self._clock.now())
         )
 
-    async def _state_end(self) -> int:
-        return (await self._log.spans(topics.STATE))[topics.STATE, 0].end
-
     def _seal(self, snapshot_offset: int | None) -> Transaction:
         """Complete the open transaction with the state that its steps led to."""
         began = self._loop.time()
@@ -220,7 +219,7 @@ class Committer:
 
     def _begin_snapshot(self, offset: int) -> None:
         capture, now = Capture(self._engine.snapshot()), self._clock.now()
-        self._state.begin_snapshot(capture, offset)
+        self._state.begin_snapshot(capture.documents(), offset)
         if self._journal.stale(now) or self._journal.outgrown(capture.size):
             self._journal.begin_snapshot(capture, now)
 

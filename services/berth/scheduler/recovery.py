@@ -17,14 +17,13 @@ from berth.runtime.context import Context
 from berth.runtime.replies import Reply
 from berth.scheduler.pace import Pace
 from berth.scheduler.transaction import Transaction
+from berth.store.changelog import Series, end_of, last_record
 from berth.store.follower import Follower, Headless, find_head
 from berth.store.journal import JournalMark
 from berth.store.replay import seq_of
 from berth.store.snapshot import Capture
-from berth.store.state import Head, Series, StateWriter
+from berth.store.state import Head, StateWriter
 from berth.wire.codec import decode_decision
-
-_FIRST_TAIL_OFFSETS = 4
 
 
 class Copy(NamedTuple):
@@ -96,14 +95,14 @@ class Recovery:
         return Follower(self._context.uptime, _free_last_engine if self._tune else lambda: None)
 
     async def _without_topic(self, log: Log, writer: Writer, copy: Copy) -> Copy:
-        last = await _last_decision(log)
+        last = await last_record(log, topics.DECISIONS, lambda _: True)
         with suppress(Headless):
             if await find_head(log):
                 raise Fenced("Another scheduler began this pool while we were reading it.")
         has_copy = self._last_term is not None or self._follower.has_state
         missing: tuple[bytes, ...] | None
         if last is not None:
-            missing = copy.missing_after(last) if has_copy else None
+            missing = copy.missing_after(last.value or b"") if has_copy else None
         elif has_copy and await _has_outlived_state(log, copy.head):
             missing = copy.unconfirmed  # The decisions are gone too, but the pool is not a new one.
         else:
@@ -138,8 +137,8 @@ class Recovery:
             )
         )
         copy.engine.changes()  # The snapshot has them.
-        end = (await log.spans(topics.STATE))[topics.STATE, 0].end
-        state.begin_snapshot(Capture(copy.engine.snapshot()), end)
+        end = await end_of(log, topics.STATE)
+        state.begin_snapshot(Capture(copy.engine.snapshot()).documents(), end)
         while state.busy:
             with self._pace.timing(size := self._pace.commit_bytes):
                 await writer.commit({topics.STATE: state.continue_snapshot(size)})
@@ -159,17 +158,6 @@ async def _has_outlived_state(log: Log, head: Head) -> bool:
     ids = await log.topic_ids([topics.CONFIG, topics.STATE])
     same = {topic: id == ids.get(topic) for topic, id in head.topic_ids.items()}
     return same.get(topics.CONFIG, False) and not same.get(topics.STATE, True)
-
-
-async def _last_decision(log: Log) -> bytes | None:
-    span = (await log.spans(topics.DECISIONS)).get(topics.DECISIONS_PARTITION)
-    last, reach = None, _FIRST_TAIL_OFFSETS
-    start = span.end if span else 0
-    while span and last is None and start > span.start:
-        start, reach = max(span.start, span.end - reach), reach * 16
-        async for records in log.read(topics.DECISIONS, {topics.DECISIONS_PARTITION: start}):
-            last = records[-1].value or b""
-    return last
 
 
 def _free_last_engine() -> None:

@@ -59,13 +59,15 @@ def read_facts(data: bytes | bytearray, topic: str) -> Facts:
     return facts
 
 
-def refuse_newer(data: bytes, known: int, topic: str) -> None:
+def refuse_newer(data: bytes, known: int, topic: str) -> int:
+    """Returns the document's version."""
     version = msgspec.json.decode(data, type=Versioned).v
     if version > known:
         raise LogError(
             f"{topic} has format {version}, from a newer Berth, and this one reads up to "
             f"format {known}. Upgrade Berth. Nothing was changed."
         )
+    return version
 
 
 def damaged(topic: str, problem: str) -> LogError:

@@ -13,15 +13,13 @@ from berth.log.base import Log, LogError, Reader, Record
 from berth.model import topics
 from berth.model.state import Facts
 from berth.runtime.clock import uptime
+from berth.store.changelog import CHANGE, HEAD, READ_BYTES, SNAPSHOT, last_record, number_in
 from berth.store.documents import STORED_VERSION, damaged, read_facts, read_versioned
-from berth.store.state import CHANGE, HEAD, SNAPSHOT, Head, number_in
+from berth.store.state import Head
 from berth.wire.codec import decoder
 
 _PARTITION = (topics.STATE, 0)
-_FIRST_TAIL_OFFSETS = 32
 _READ_ATTEMPTS = 8
-# Little enough that the rest of the process gets its turn between two polls.
-_POLL_BYTES = 1 << 20
 _LOADED_CHANGE_BYTES = 32 << 20
 # Our uptime may run this much faster than another machine's.
 _DRIFT = 1.001
@@ -115,7 +113,7 @@ class Follower:
             async with log.follow([topics.STATE], {_PARTITION: self._position}) as reader:
                 while True:
                     taken(reader)
-                    records = await reader.poll(1000, 1.0, max_bytes=_POLL_BYTES)
+                    records = await reader.poll(1000, 1.0, max_bytes=READ_BYTES)
                     if reader.take_losses():
                         return
                     self._take(records, log)
@@ -217,31 +215,23 @@ async def load_engine(log: Log) -> Engine:
 
 
 async def find_head(log: Log) -> Head | None:
-    """The last commit's head, which lies among the topic's last records."""
-    span = (await log.spans(topics.STATE)).get(_PARTITION)
-    if span is None:
-        return None
-    head, has_chunks = None, False
-    start, reach = span.end, _FIRST_TAIL_OFFSETS
-    # Aborted transactions leave offsets with no record, so the tail may have to be longer.
-    while head is None and start > span.start:
-        start, reach = max(span.start, span.end - reach), reach * 16
-        async for records in _read(log, start):
-            for record in records:
-                if record.key == HEAD and record.value:
-                    head = record.value
-                has_chunks |= (record.key or b"").startswith((SNAPSHOT, CHANGE))
-    if head is None and has_chunks:
+    """The last commit's head."""
+    has_chunks = False
+
+    def is_head(record: Record) -> bool:
+        nonlocal has_chunks
+        has_chunks |= (record.key or b"").startswith((SNAPSHOT, CHANGE))
+        return record.key == HEAD and bool(record.value)
+
+    if record := await last_record(log, topics.STATE, is_head):
+        return read_versioned(_decode_head, record.value or b"", _name(log))
+    if has_chunks:
         raise Headless(str(damaged(_name(log), "it has no head")))
-    return None if head is None else read_versioned(_decode_head, head, _name(log))
+    return None
 
 
-async def _read(log: Log, start: int) -> AsyncGenerator[list[Record]]:
-    async with log.follow([topics.STATE], {_PARTITION: start}) as reader:
-        ends = await reader.ends()
-        while not reader.reached(ends):
-            if records := await reader.poll(10_000, 0.05, max_bytes=_POLL_BYTES):
-                yield records
+def _read(log: Log, start: int) -> AsyncGenerator[list[Record]]:
+    return log.read(topics.STATE, {_PARTITION: start}, max_bytes=READ_BYTES)
 
 
 def _name(log: Log) -> str:
