@@ -34,7 +34,7 @@ class Schedule:
     def sweep_due(self, now: float) -> bool:
         return self._unswept and now >= self._next_sweep()
 
-    def patience(self, now: float) -> float:
+    def poll_timeout(self, now: float) -> float:
         """How long to wait for decisions before something else is due."""
         due = self._next_commit if self._unsaved else self._next_sweep()
         return max(0.01, due - now) if self._unswept else _IDLE_POLL_SECONDS

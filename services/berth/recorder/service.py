@@ -86,7 +86,7 @@ class _Term:
         fold, now = self._fold, self._now
         schedule = Schedule(now())
         while True:
-            if records := await reader.poll(_BATCH_LIMIT, schedule.patience(now())):
+            if records := await reader.poll(_BATCH_LIMIT, schedule.poll_timeout(now())):
                 self._take(records)
                 schedule.heard(now())
             self._report_losses(reader)

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -13,6 +14,8 @@ from berth.runtime.context import Context, Service
 from berth.runtime.metrics import watch_event_loop
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# The log commits on a thread, which after each system call waits this long for a busy event loop.
+_SWITCH_SECONDS = 0.001
 
 
 async def run_until_stopped(
@@ -23,6 +26,7 @@ async def run_until_stopped(
     They are cancelled one by one, last first, so that a later one can count on the earlier ones
     while it cleans up. A second signal cuts the cleaning up short.
     """
+    sys.setswitchinterval(_SWITCH_SECONDS)
     contexts = [Context(name, pool) for name in services]
     ProcessCollector(registry=contexts[0].registry)
     tasks: list[asyncio.Future[None]] = []

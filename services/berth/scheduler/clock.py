@@ -1,7 +1,7 @@
 """The pool's time: it runs with elapsed time, and jumps to the clock when that is set."""
 
 from berth.runtime.context import Context
-from berth.scheduler.recovery import Copy
+from berth.scheduler.recovery import Replica
 from berth.store.state import ClockMark
 
 # A smaller difference is taken as it comes, and no limit is any the wiser.
@@ -13,22 +13,22 @@ _READING_MILLIS = 20
 
 
 class PoolClock:
-    def __init__(self, context: Context, copy: Copy) -> None:
+    def __init__(self, context: Context, replica: Replica) -> None:
         self._context = context
-        machine, last = context.machine, copy.head.clock
+        machine, last = context.machine, replica.head.clock
         wall, uptime = self._read()
         # The pool's time less the uptime. Only setting the clock changes that.
         self._offset = wall - uptime
         self._cause = "the clock was set"
         if last is None:
-            self._offset = max(wall, copy.engine.now) - uptime
+            self._offset = max(wall, replica.engine.now) - uptime
         elif machine.boot and last.boot == machine.boot and last.uptime <= uptime:
             self._offset = last.time - last.uptime
         else:
             # A clock that is ahead looks just like a long downtime. Only the first would end work
             # early, so we count no more time than we saw pass, unless the clock is the same one.
-            proven = last.time + uptime - copy.heard
-            slack = _WATCHED_TAKEOVER_MILLIS if copy.is_prompt else _TAKEOVER_MILLIS
+            proven = last.time + uptime - replica.heard
+            slack = _WATCHED_TAKEOVER_MILLIS if replica.is_prompt else _TAKEOVER_MILLIS
             if wall < proven or (wall > proven + slack and last.host != machine.host):
                 self._offset = proven - uptime
                 self._cause = f"this clock does not go on from the last leader's, on {last.host}"

@@ -3,21 +3,21 @@
 import asyncio
 from contextlib import suppress
 
-from berth.log.base import Batch, Fenced, Log, LogError, LogUnavailable, Writer
+from berth.log.base import Batch, Log, LogError, Writer
 from berth.model import topics
 from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted, Decision
 from berth.runtime.context import Context
 from berth.runtime.replies import ReplyTopics
 from berth.scheduler.clock import PoolClock
-from berth.scheduler.horizon import ABSENCE_MILLIS, Horizon
+from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.inbox import Inbox
 from berth.scheduler.metrics import SchedulerMetrics
-from berth.scheduler.pace import Pace
-from berth.scheduler.recovery import Copy
+from berth.scheduler.recovery import Replica
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
 from berth.scheduler.transaction import Transaction
+from berth.scheduler.watermark import ABSENCE_MILLIS, Watermark
 from berth.store.changelog import end_of
 from berth.store.journal import JournalWriter
 from berth.store.snapshot import Capture
@@ -39,14 +39,14 @@ class Committer:
     def __init__(
         self,
         log: Log,
-        copy: Copy,
+        replica: Replica,
         clock: PoolClock,
-        pace: Pace,
+        commit_size: CommitSize,
         settings: SchedulerSettings,
         context: Context,
         metrics: SchedulerMetrics,
     ) -> None:
-        engine, head = copy.engine, copy.head
+        engine, head = replica.engine, replica.head
         self.open = Transaction()
         self.statuses = Statuses(engine, context.logger)
         # How far the steps so far have read.
@@ -54,7 +54,7 @@ class Committer:
         self._topic_ids: dict[str, str] = {}
         self._under_way = Transaction()
         self._clock = clock
-        self._pace = pace
+        self._commit_size = commit_size
         self._log = log
         self._engine = engine
         self._settings = settings
@@ -72,13 +72,13 @@ class Committer:
         self._closing = self._is_behind = False
         self._busy_since: int | None = None
         self._task: asyncio.Task[None]
-        self.open.add_replies(copy.unconfirmed_replies)
+        self.open.add_replies(replica.unconfirmed_replies)
         if head.journal.step == 0 or head.journal.is_broken:
             self._journal.begin_snapshot(Capture(engine.snapshot()), clock.now())
-            self.open.add(topics.JOURNAL, self._journal.continue_snapshot(pace.share))
+            self.open.add(topics.JOURNAL, self._journal.continue_snapshot(commit_size.part_bytes))
 
-    def start(self, writer: Writer, horizon: Horizon) -> None:
-        self._task = asyncio.create_task(self._commit_forever(writer, horizon))
+    def start(self, writer: Writer, watermark: Watermark) -> None:
+        self._task = asyncio.create_task(self._commit_forever(writer, watermark))
         self._task.add_done_callback(lambda _: self._progress.set())
 
     async def close(self) -> None:
@@ -124,13 +124,13 @@ class Committer:
         self._positions, self._topic_ids = dict(inbox.positions), inbox.topic_ids
         self._read_until = inbox.read_until
 
-    def remains(self) -> Copy:
+    def remains(self) -> Replica:
         """What the steps have led to, whether or not it was committed."""
         unconfirmed = tuple(filter(None, self._under_way.decided.values + self.open.decided.values))
         replies = (*self._under_way.replies, *self.open.replies)
         self._update_head()
         heard = self._context.uptime()
-        return Copy(self._engine, self._state.head, heard, True, unconfirmed, replies)
+        return Replica(self._engine, self._state.head, heard, True, unconfirmed, replies)
 
     def wake(self) -> None:
         self._work.set()
@@ -141,10 +141,10 @@ class Committer:
     def _is_full(self) -> bool:
         return (
             self.open.records >= self._settings.transaction_records
-            or self.open.size + self._changes_bytes >= self._pace.commit_bytes
+            or self.open.size + self._changes_bytes >= self._commit_size.bytes
         )
 
-    async def _commit_forever(self, writer: Writer, horizon: Horizon) -> None:
+    async def _commit_forever(self, writer: Writer, watermark: Watermark) -> None:
         await self._replies.prepare([None])
         await self._create_tenant_topics(self._engine.config)
         while True:
@@ -162,7 +162,7 @@ class Committer:
             async with self._replies.writing(transaction.replies) as unwritable:
                 await self._commit(writer, transaction, transaction.batch(without=unwritable))
             if self.is_stalled():
-                horizon.note_absence()
+                watermark.note_absence()
             self._busy_since = None
             self._progress.set()
 
@@ -200,10 +200,10 @@ class Committer:
             transaction.tally = self._engine.take_tally()
         if snapshot_offset is not None:
             self._begin_snapshot(snapshot_offset)
-        # A snapshot keeps pace with the changes, or under load it would fall ever further behind.
+        # A snapshot keeps up with the changes, or under load it would fall ever further behind.
         budget = max(self._settings.snapshot_bytes_a_commit, transaction.size)
-        budget = min(budget, 2 * self._pace.share)
-        self.statuses.publish(transaction, self._pace.share)
+        budget = min(budget, 2 * self._commit_size.part_bytes)
+        self.statuses.publish(transaction, self._commit_size.part_bytes)
         transaction.add(topics.JOURNAL, self._journal.continue_snapshot(budget))
         transaction.add(topics.STATE, self._state.continue_snapshot(budget))
         self._update_head()
@@ -224,18 +224,14 @@ class Committer:
             self._journal.begin_snapshot(capture, now)
 
     async def _commit(self, writer: Writer, transaction: Transaction, batch: Batch) -> None:
-        began = self._loop.time()
         self._metrics.inflight.set(sum(map(len, batch.values())))
         try:
-            with self._pace.timing(transaction.size):
+            with self._metrics.committing(batch), self._commit_size.timing(transaction.size):
                 await writer.commit(batch)
-        except (LogError, LogUnavailable) as error:
-            self._metrics.commits.labels("fenced" if isinstance(error, Fenced) else "aborted").inc()
-            raise
         finally:
             self._metrics.inflight.set(0)
-        seconds, self._under_way = self._loop.time() - began, Transaction()
-        self._metrics.count_commit(transaction, batch, seconds)
+        self._under_way = Transaction()
+        self._metrics.count_commit(transaction)
         for answer in transaction.configs:
             if isinstance(answer, ConfigAccepted):
                 self._context.logger.info("accepted a config", revision=answer.revision)

@@ -11,14 +11,14 @@ from berth.model.events import ClockStepped, ConfigApplied, Event, Resumed
 from berth.model.topics import family
 from berth.runtime.context import Context
 from berth.scheduler.clock import PoolClock
+from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.committer import Committer
-from berth.scheduler.horizon import Horizon
 from berth.scheduler.inbox import INPUT_TOPICS, Inbox
 from berth.scheduler.metrics import SchedulerMetrics
-from berth.scheduler.outputs import Outputs
-from berth.scheduler.pace import Pace
 from berth.scheduler.recovery import Recovery
 from berth.scheduler.settings import SchedulerSettings
+from berth.scheduler.topic_repair import TopicRepair
+from berth.scheduler.watermark import Watermark
 from berth.wire.codec import encode
 
 # Even the shortest record leads to about this much in a commit.
@@ -38,13 +38,13 @@ class Term:
         settings: SchedulerSettings,
         context: Context,
         metrics: SchedulerMetrics,
-        pace: Pace,
+        commit_size: CommitSize,
     ) -> None:
         self._log = log
         self._settings = settings
         self._context = context
         self._metrics = metrics
-        self._pace = pace
+        self._commit_size = commit_size
         self._loop = asyncio.get_running_loop()
         self._starter = settings.starter_config
         self._input_ids: dict[str, str] = {}
@@ -54,29 +54,32 @@ class Term:
     async def lead(self, writer: Writer, recovery: Recovery, on_ready: Callable[[], None]) -> None:
         log, context, metrics = self._log, self._context, self._metrics
         began = self._loop.time()
-        copy = await recovery.recover(log, writer)
-        engine, head = copy.engine, copy.head
-        await Outputs(log, writer, self._pace, context.logger, metrics.remade).mend(engine, head)
-        clock = PoolClock(context, copy)
+        replica = await recovery.recover(log, writer)
+        engine, head = replica.engine, replica.head
+        repair = TopicRepair(log, writer, self._commit_size, context.logger, metrics.remade)
+        await repair.run(engine, head)
+        clock = PoolClock(context, replica)
         self._input_ids = {
             t: id for t, id in head.topic_ids.items() if is_followed(t, INPUT_TOPICS)
         }
         async with log.follow(INPUT_TOPICS, head.positions(), topic_ids=self._input_ids) as reader:
             inbox = Inbox(log, reader, head.read_until, clock, metrics.invalid)
-            horizon = Horizon(inbox, clock, context.uptime)
-            committer = Committer(log, copy, clock, self._pace, self._settings, context, metrics)
+            watermark = Watermark(inbox, clock, context.uptime)
+            committer = Committer(
+                log, replica, clock, self._commit_size, self._settings, context, metrics
+            )
             seconds = self._loop.time() - began
             with metrics.leading(engine, inbox, seconds):
                 context.logger.info("leading", seq=engine.seq, recoverySeconds=round(seconds, 3))
                 on_ready()
-                committer.start(writer, horizon)
+                committer.start(writer, watermark)
                 try:
                     while True:
                         if engine.is_undecided:
                             self._decide(engine, committer, [], engine.now, self._had_timers)
-                            horizon.note_presence()
+                            watermark.note_presence()
                         else:
-                            await self._step(engine, inbox, clock, horizon, committer)
+                            await self._step(engine, inbox, clock, watermark, committer)
                             self._report_losses(reader)
                         await committer.wait_for_room()
                 finally:
@@ -84,28 +87,33 @@ class Term:
                     recovery.keep(committer.remains())
 
     async def _step(
-        self, engine: Engine, inbox: Inbox, clock: PoolClock, horizon: Horizon, committer: Committer
+        self,
+        engine: Engine,
+        inbox: Inbox,
+        clock: PoolClock,
+        watermark: Watermark,
+        committer: Committer,
     ) -> None:
-        patience = await horizon.patience(engine.next_deadline(), engine.now)
+        poll_timeout = await watermark.poll_timeout(engine.next_deadline(), engine.now)
         self._hold_workloads(inbox, engine.config is None, committer.stored_bytes)
-        share = self._pace.share
+        share = self._commit_size.part_bytes
         limit = min(self._settings.step_records, 1 + share // _LEAST_BYTES_A_RECORD)
         events, notices, refusals, decode_seconds = await inbox.take(
-            limit, min(share, _POLL_BYTES), patience, engine.config
+            limit, min(share, _POLL_BYTES), poll_timeout, engine.config
         )
         # Nothing is awaited from here on, so a commit holds all of this step or none of it.
         if committer.is_stalled():
-            horizon.note_absence()
+            watermark.note_absence()
         if self._starter and inbox.config_is_read and ConfigApplied not in map(type, events):
             events[:0] = self._take_starter(engine, self._starter)
-        if was_absent := horizon.take_absence():
+        if was_absent := watermark.take_absence():
             events.insert(0, Resumed())
         if stepped := clock.take_step():
             self._metrics.clock_steps.inc()
             inbox.shift(stepped, events)
-            horizon.note_clock_step()
+            watermark.note_clock_step()
             events.insert(0, ClockStepped(stepped))
-        now, timers = horizon.step_time(engine.now + stepped)
+        now, timers = watermark.step_time(engine.now + stepped)
 
         committer.note_read(inbox, len(events) >= limit and inbox.lag_records().total() > 0)
         if notices:
@@ -118,7 +126,7 @@ class Term:
             self._metrics.stage.observe(decode_seconds, "decode")
             self._decide(engine, committer, events, now, timers)
         if was_absent:
-            horizon.note_return()
+            watermark.note_return()
 
     def _decide(
         self, engine: Engine, committer: Committer, events: list[Event], now: int, timers: bool
@@ -126,7 +134,7 @@ class Term:
         committer.open.consumed.update(map(type, events))
         encoded, self._had_timers = encode(events), timers
         began = self._loop.time()
-        decisions = engine.step(events, now, timers=timers, max_bytes=self._pace.share)
+        decisions = engine.step(events, now, timers=timers, max_bytes=self._commit_size.part_bytes)
         seconds = self._loop.time() - began
         committer.add_step(encoded, now, timers, decisions)
         committer.statuses.note_round(seconds)

@@ -15,7 +15,7 @@ from berth.model.decisions import Decision
 from berth.runtime.collector import collect_less_often
 from berth.runtime.context import Context
 from berth.runtime.replies import Reply
-from berth.scheduler.pace import Pace
+from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.transaction import Transaction
 from berth.store.changelog import Series, end_of, last_record
 from berth.store.follower import Follower, Headless, find_head
@@ -26,7 +26,7 @@ from berth.store.state import Head, StateWriter
 from berth.wire.codec import decode_decision
 
 
-class Copy(NamedTuple):
+class Replica(NamedTuple):
     """The pool's state in memory. `heard` is an uptime by which the head had been written."""
 
     engine: Engine
@@ -40,7 +40,7 @@ class Copy(NamedTuple):
     unconfirmed_replies: tuple[Reply, ...] = ()
 
     def missing_after(self, last: bytes) -> tuple[bytes, ...] | None:
-        """What the log lacks if `last` is its last decision. None: this copy does not fit it."""
+        """What the log lacks if `last` is its last decision. None: this replica does not fit it."""
         known = len(self.unconfirmed) - (self.engine.seq - seq_of(last))
         if not 0 <= known <= len(self.unconfirmed):
             return None
@@ -53,18 +53,22 @@ class Recovery:
     """What a scheduler knows of the pool while it does not lead."""
 
     def __init__(
-        self, context: Context, pace: Pace, remade: Counter, tune_garbage_collector: bool
+        self,
+        context: Context,
+        commit_size: CommitSize,
+        remade: Counter,
+        tune_garbage_collector: bool,
     ) -> None:
         self._remade = remade
         self._context = context
-        self._pace = pace
+        self._commit_size = commit_size
         self._tune = tune_garbage_collector
         self._follower = self._new_follower()
-        self._last_term: Copy | None = None
+        self._last_term: Replica | None = None
 
-    def keep(self, copy: Copy) -> None:
+    def keep(self, replica: Replica) -> None:
         """Hold on to a term's memory until we have seen that the state topic is still there."""
-        self._last_term = copy
+        self._last_term = replica
 
     async def catch_up(self, log: Log) -> bool:
         """Whether the state topic has a state."""
@@ -79,68 +83,69 @@ class Recovery:
     async def follow(self, log: Log) -> None:
         await self._follower.follow(log)
 
-    async def recover(self, log: Log, writer: Writer) -> Copy:
+    async def recover(self, log: Log, writer: Writer) -> Replica:
         """The writer has fenced the last leader, so the state that we read is final."""
         is_stored = await self.catch_up(log)
         follower = self._follower
-        copy = self._last_term or Copy(
+        replica = self._last_term or Replica(
             follower.engine, follower.head, follower.heard, follower.is_watching
         )
         if not is_stored:
-            copy = await self._without_topic(log, writer, copy)
+            replica = await self._without_topic(log, writer, replica)
         self._follower, self._last_term = self._new_follower(), None
-        return copy
+        return replica
 
     def _new_follower(self) -> Follower:
         return Follower(self._context.uptime, _free_last_engine if self._tune else lambda: None)
 
-    async def _without_topic(self, log: Log, writer: Writer, copy: Copy) -> Copy:
+    async def _without_topic(self, log: Log, writer: Writer, replica: Replica) -> Replica:
         last = await last_record(log, topics.DECISIONS, lambda _: True)
         with suppress(Headless):
             if await find_head(log):
                 raise Fenced("Another scheduler began this pool while we were reading it.")
-        has_copy = self._last_term is not None or self._follower.has_state
+        has_replica = self._last_term is not None or self._follower.has_state
         missing: tuple[bytes, ...] | None
         if last is not None:
-            missing = copy.missing_after(last.value or b"") if has_copy else None
-        elif has_copy and await _has_outlived_state(log, copy.head):
-            missing = copy.unconfirmed  # The decisions are gone too, but the pool is not a new one.
+            missing = replica.missing_after(last.value or b"") if has_replica else None
+        elif has_replica and await _has_outlived_state(log, replica.head):
+            # The decisions are gone too, but the pool is not a new one.
+            missing = replica.unconfirmed
         else:
             new = Follower()
-            return Copy(new.engine, new.head, 0)
+            return Replica(new.engine, new.head, 0)
         if missing is None:
             # Starting over, we would repeat `seq` and hand out what is in use.
             raise LogError(
                 f"{log.pool}.{topics.DECISIONS} has records, but {log.pool}.{topics.STATE} is "
                 "empty. Restore it from a backup, or start a new --pool and adopt the running work."
             )
-        head = await self._write_again(log, writer, copy, missing)
+        head = await self._write_again(log, writer, replica, missing)
         self._remade.labels(topics.STATE).inc()
         self._context.logger.error(
             "a topic was deleted and made again: it has been written again from memory",
             topic=f"{log.pool}.{topics.STATE}",
         )
-        return copy._replace(head=head, unconfirmed=())
+        return replica._replace(head=head, unconfirmed=())
 
     async def _write_again(
-        self, log: Log, writer: Writer, copy: Copy, missing: tuple[bytes, ...]
+        self, log: Log, writer: Writer, replica: Replica, missing: tuple[bytes, ...]
     ) -> Head:
         """The head comes last, so that no reader takes a part of the state for all of it."""
         state = StateWriter(
             replace(
-                copy.head,
+                replica.head,
                 snapshot=Series(),
                 changes=Series(),
-                journal=JournalMark(copy.head.journal.step, is_broken=True),
-                generation=copy.head.generation + 1,
-                topic_ids=copy.head.topic_ids | await log.topic_ids([topics.STATE]),
+                journal=JournalMark(replica.head.journal.step, is_broken=True),
+                generation=replica.head.generation + 1,
+                topic_ids=replica.head.topic_ids | await log.topic_ids([topics.STATE]),
             )
         )
-        copy.engine.changes()  # The snapshot has them.
+        replica.engine.changes()  # The snapshot has them.
         end = await end_of(log, topics.STATE)
-        state.begin_snapshot(Capture(copy.engine.snapshot()).documents(), end)
+        state.begin_snapshot(Capture(replica.engine.snapshot()).documents(), end)
         while state.busy:
-            with self._pace.timing(size := self._pace.commit_bytes):
+            with self._commit_size.timing(size := self._commit_size.bytes):
                 await writer.commit({topics.STATE: state.continue_snapshot(size)})
         if used := state.head.admissions_partitions:
             writer.keep_to(topics.ADMISSIONS, used)

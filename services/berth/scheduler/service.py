@@ -9,9 +9,9 @@ from berth.log import Bus
 from berth.log.base import Fenced, Log, LogError, LogUnavailable
 from berth.runtime.context import Context
 from berth.runtime.retry import ride_out_outages
+from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.leader import Term
 from berth.scheduler.metrics import SchedulerMetrics
-from berth.scheduler.pace import Pace
 from berth.scheduler.recovery import Recovery
 from berth.scheduler.settings import SchedulerSettings
 
@@ -27,8 +27,8 @@ _FOLLOW_AGAIN_SECONDS = 1.0
 async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None:
     """Schedule the pool until cancelled, or until a `LogError` that no retry can mend."""
     metrics = SchedulerMetrics(context)
-    pace = Pace(settings.transaction_bytes)
-    recovery = Recovery(context, pace, metrics.remade, settings.tune_garbage_collector)
+    commit_size = CommitSize(settings.transaction_bytes)
+    recovery = Recovery(context, commit_size, metrics.remade, settings.tune_garbage_collector)
     warned: set[str] = set()
 
     async def stand(log: Log, connected: Callable[[], None]) -> None:
@@ -36,7 +36,8 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
             async with _standing_by(log, recovery, context, connected):
                 writer = await stack.enter_async_context(log.lead(ROLE))
             context.ready = False
-            await Term(log, settings, context, metrics, pace).lead(writer, recovery, connected)
+            term = Term(log, settings, context, metrics, commit_size)
+            await term.lead(writer, recovery, connected)
 
     async def attempt(connected: Callable[[], None]) -> None:
         while True:

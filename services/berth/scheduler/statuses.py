@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from traceback import format_exception
-from typing import TypeVar
-
-from msgspec import Struct
-from msgspec.structs import replace
 
 from berth.engine import Engine
 from berth.model import topics
 from berth.model.rounds import RoundReport
 from berth.model.status import QueueStatus
 from berth.runtime.logs import Logger
+from berth.scheduler.abridging import MAX_RECORD_BYTES, abridged
 from berth.scheduler.transaction import Transaction
-from berth.store.documents import CHUNK_BYTES
 from berth.wire.codec import encode
 
 # Publications come once a second, and a quiet pool saves up for a few in a row.
@@ -25,11 +21,6 @@ _QUEUES_A_PUBLICATION = 500
 # A publication is spread over several commits, or it would hold their decisions back.
 _QUEUES_A_COMMIT = 20
 _DECISIONS_A_QUEUE = 20
-# A cluster that takes the state's records takes these too.
-MAX_RECORD_BYTES = CHUNK_BYTES
-_MAX_FIELD_BYTES = MAX_RECORD_BYTES // 16
-
-Output = TypeVar("Output", bound=Struct)
 
 
 class Statuses:
@@ -116,24 +107,7 @@ class Statuses:
                 bytes=len(record),
                 queue=getattr(output, "queue", None),
             )
-        return encode(_abridged(output))
-
-
-def _abridged(output: QueueStatus | RoundReport) -> QueueStatus | RoundReport:
-    """It keeps its counts. Of its lists and amounts, it keeps those that are small."""
-    if isinstance(output, RoundReport) and len(encode(output.queues)) > _MAX_FIELD_BYTES:
-        output = replace(output, omitted_queues=output.omitted_queues + len(output.queues))
-    return _without_large_fields(output)
-
-
-def _without_large_fields(output: Output) -> Output:
-    emptied = {}
-    for name in output.__struct_fields__:
-        value = getattr(output, name)
-        if len(encode(value)) > _MAX_FIELD_BYTES:
-            is_struct = isinstance(value, Struct)
-            emptied[name] = _without_large_fields(value) if is_struct else type(value)(())
-    return replace(output, **emptied)
+        return encode(abridged(output))
 
 
 def _take(names: dict[str, None], count: int) -> list[str]:

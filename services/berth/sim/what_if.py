@@ -65,10 +65,10 @@ class Recording:
         return history.end - self._first_offset if in_flight else None
 
     def _pass_on(self, report: Report) -> None:
-        if report.fates:
+        if report.results:
             for each, _ in self._inherited:
                 admitted = None if each.state == "waiting" else each.since - self._first_offset
-                report.fates.inherit(each.id, each.queue, each.class_, each.user, admitted)
+                report.results.inherit(each.id, each.queue, each.class_, each.user, admitted)
 
     def _engine(self) -> Engine:
         return Engine(map(decoder(Facts), self._parts)) if self._parts else Engine()

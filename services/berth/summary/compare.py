@@ -9,12 +9,12 @@ import msgspec
 
 from berth.model.quantity import Amount
 from berth.model.summaries import Figure, Summary, UsageFigures
-from berth.summary.fates import End, Fate, paired
 from berth.summary.figures import amount_seconds, main_resource
 from berth.summary.histogram import Histogram, add_sample
 from berth.summary.ledger import OTHER_CLASS, SLOWDOWN_UNIT
 from berth.summary.page import series_for_page, write_page
 from berth.summary.report import OTHER_USER
+from berth.summary.results import End, Result, paired
 from berth.summary.run import Run
 from berth.summary.verdict import RULE, Balance, Verdict
 from berth.wire.codec import encode
@@ -22,8 +22,8 @@ from berth.wire.codec import encode
 _MOST_LINES_IN_PAGE = 2000
 _MOST_USERS = 2000
 
-# One workload's fate in each run.
-_Row = list[Fate | None]
+# One workload's result in each run.
+_Row = list[Result | None]
 
 
 class Measures(Figure, kw_only=True):
@@ -81,18 +81,18 @@ def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
     """`cut_off` is the steady time at which the first run ended, if it had work in flight."""
     summaries = [run.summary for run in runs.values()]
     resource = main_resource(*(each.pool for each in summaries))
-    fates = [run.fates for run in runs.values() if run.fates]
-    assert len(fates) == len(runs), "each report must be made with `is_compared`"
-    rows = list(paired(fates))
+    results = [run.results for run in runs.values() if run.results]
+    assert len(results) == len(runs), "each report must be made with `is_compared`"
+    rows = list(paired(results))
     known_classes = {name for each in summaries for name in each.classes}
     by_queue: dict[str, list[_Row]] = defaultdict(list)
     by_class: dict[str, list[_Row]] = defaultdict(list)
     by_user: dict[str, list[_Row]] = defaultdict(list)
     for row in rows:
-        present = [fate for fate in row if fate]
-        first = next((fate for fate in present if not fate.is_ambiguous), present[0])
+        present = [result for result in row if result]
+        first = next((result for result in present if not result.is_ambiguous), present[0])
         by_queue[first.queue].append(row)
-        by_user[next((fate.user for fate in present if fate.user), "")].append(row)
+        by_user[next((result.user for result in present if result.user), "")].append(row)
         by_class[first.class_ if first.class_ in known_classes else OTHER_CLASS].append(row)
     # A queue that only takes over another's workloads is shown in that one's line.
     busy = {name for each in summaries[1:] for name, queue in each.queues.items() if queue.count}
@@ -105,7 +105,7 @@ def compare(runs: Mapping[str, Run], cut_off: int | None = None) -> Comparison:
         weighed = []
         for name, group in sorted(groups.items()):
             measures = [
-                _measure([fate for row in group if (fate := row[i])], resource or "")
+                _measure([result for row in group if (result := row[i])], resource or "")
                 for i in range(len(runs))
             ]
             change = _judge(group, measures, cut_off)
@@ -169,29 +169,29 @@ def write_comparison(
     write_page(out / "report.html", "comparison.js", title, data)
 
 
-def _measure(fates: Sequence[Fate], resource: str) -> Measures:
+def _measure(results: Sequence[Result], resource: str) -> Measures:
     waits = Histogram()
-    for fate in fates:
-        if fate.wait is not None:
-            add_sample(fate.wait, [waits])
+    for result in results:
+        if result.wait is not None:
+            add_sample(result.wait, [waits])
     distribution = waits.distribution()
-    ends = Counter(fate.end for fate in fates if not fate.is_open)
+    ends = Counter(result.end for result in results if not result.is_open)
     rejected = ends[End.REJECTED]
-    slowdowns = [fate.slowdown for fate in fates if fate.slowdown]
+    slowdowns = [result.slowdown for result in results if result.slowdown]
     slowdown = sum(slowdowns) / (len(slowdowns) * SLOWDOWN_UNIT) if slowdowns else None
     wasted = sum(
-        amount * fate.wasted_ms
-        for fate in fates
-        for name, _, amount in fate.charges or ()
+        amount * result.wasted_ms
+        for result in results
+        for name, _, amount in result.charges or ()
         if name == resource
     )
     cancelled = End.NEVER_STARTED, End.REQUEUED, End.CANCELLED, End.DROPPED
     return Measures(
-        submitted=len(fates),
-        count=len(fates) - rejected,
+        submitted=len(results),
+        count=len(results) - rejected,
         rejected=rejected,
-        never_admitted=sum(fate.admitted is None for fate in fates) - rejected,
-        unfinished=len(fates) - ends.total(),
+        never_admitted=sum(result.admitted is None for result in results) - rejected,
+        unfinished=len(results) - ends.total(),
         succeeded=ends[End.SUCCEEDED],
         failed=ends[End.FAILED],
         killed=ends[End.KILLED],
@@ -200,7 +200,7 @@ def _measure(fates: Sequence[Fate], resource: str) -> Measures:
         mean_wait_ms=distribution.mean,
         p95_wait_ms=distribution.p95,
         mean_bounded_slowdown=slowdown,
-        evictions=sum(fate.evictions for fate in fates),
+        evictions=sum(result.evictions for result in results),
         utilization=None,
         wasted_seconds=amount_seconds(wasted),
     )
@@ -224,7 +224,7 @@ def _add_usage(
 ) -> None:
     for index, (measures, by_name) in enumerate(zip(line.runs, queues, strict=True)):
         assert measures
-        homes = {fate.queue for row in rows if (fate := row[index]) and not fate.rejection}
+        homes = {result.queue for row in rows if (result := row[index]) and not result.rejection}
         measures.moved_to = sorted(homes - {line.name})
         if figures := by_name.get(homes.pop() if len(homes) == 1 else line.name):
             measures.utilization = _utilization(figures, resource)

@@ -25,7 +25,7 @@ from berth.model.decisions import (
 from berth.model.quantity import MILLI
 from berth.model.summaries import Summary
 from berth.summary import figures
-from berth.summary.books import Books
+from berth.summary.fold_state import FoldState
 from berth.summary.histogram import add_sample
 from berth.summary.ledger import (
     MAX_POOL_RESOURCES,
@@ -56,7 +56,7 @@ class Observer(Protocol):
     def finished(self, workload: OpenWorkload, decision: Finished) -> None: ...
 
 
-class Fold(Books):
+class Fold(FoldState):
     def __init__(
         self, saved: Iterable[Ledger] | None = None, observer: Observer | None = None
     ) -> None:
@@ -86,13 +86,13 @@ class Fold(Books):
             self.seq = decision.seq
             if decision.time != clock or decision.clock_offset != offset:
                 clock, offset = decision.time, decision.clock_offset
-                self._pass_time(decision)
+                self._pass_time(clock, offset)
             if handler := handlers.get(type(decision)):
                 handler(decision)
 
-    def time_of(self, decision: AnyDecision) -> int:
-        """The steady time of the next decision."""
-        time = decision.time - decision.clock_offset + self.set_back
+    def steady_time(self, clock: int, offset: int) -> int:
+        """Of the next decision, given its `time` and `clock_offset`."""
+        time = clock - offset + self.set_back
         return time if time > self.time else self.time
 
     def summary(self) -> Summary:
@@ -102,10 +102,10 @@ class Fold(Books):
         """The queue that a submission meant, as far as its `queue` alone can tell."""
         return self._aliases.get(name) or (name if name in self.queues else None)
 
-    def _pass_time(self, decision: AnyDecision) -> None:
-        self.time = self.time_of(decision)
-        self.skew = decision.time - self.time
-        self.set_back = decision.clock_offset - self.skew
+    def _pass_time(self, clock: int, offset: int) -> None:
+        self.time = self.steady_time(clock, offset)
+        self.skew = clock - self.time
+        self.set_back = offset - self.skew
         if self.first_time is None:
             self.first_time = self.time
         if self.assumed is not None:

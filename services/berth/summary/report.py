@@ -1,6 +1,8 @@
 """A report over a stream of decisions, or a window of it: the fold, and the files made from it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -9,11 +11,11 @@ from berth.model.config import Config
 from berth.model.decisions import AnyDecision, Finished
 from berth.model.summaries import Summary
 from berth.summary import tables
-from berth.summary.fates import Fates
 from berth.summary.figures import amount_seconds
 from berth.summary.fold import Fold
 from berth.summary.ledger import OpenWorkload
 from berth.summary.page import write_report_page
+from berth.summary.results import Results
 from berth.summary.run import Run, chart
 from berth.summary.timeline import Timeline
 from berth.wire.codec import encode
@@ -22,6 +24,8 @@ from berth.wire.codec import encode
 MAX_USERS = 100_000
 OTHER_USER = "other"
 
+_CLOCK = attrgetter("time", "clock_offset")
+
 
 class Report:
     """Call `add` with the decisions in order, then `finish`.
@@ -29,7 +33,7 @@ class Report:
     The window runs from `since` up to, but without, `until`. Decisions before it must be added
     too, since they say what was running when it began. With no `out`, no file is written.
     `assumed` is the config to start with, for a stream whose beginning has expired.
-    A run that `is_compared` with others keeps each workload's fate, and has no window.
+    A run that `is_compared` with others keeps each workload's result, and has no window.
 
     The window's ends are on the clock that has `clock_offset`. Give the latest decision's, so that
     a spell in which the clock was wrong neither opens nor closes the window.
@@ -55,7 +59,7 @@ class Report:
         self.is_past_end = False
         self._fold = Fold(observer=self)
         self._fold.assumed = assumed
-        self.fates = Fates(self._fold) if is_compared else None
+        self.results = Results(self._fold) if is_compared else None
         self._timeline: Timeline | None = None
         self._usage: dict[tuple[str, str], dict[str, int]] = {}
         self._workloads: tables.WorkloadTable | None = None
@@ -65,22 +69,23 @@ class Report:
 
     def add(self, decisions: Iterable[AnyDecision]) -> None:
         fold, since, until = self._fold, self._since, self._until
-        for decision in decisions:
-            time = decision.time - decision.clock_offset
-            if self.is_past_end or (until is not None and time >= until):
+        unseen = (decision for decision in decisions if decision.seq > fold.seq)
+        for (clock, offset), of_one_time in groupby(unseen, _CLOCK):
+            if self.is_past_end or (until is not None and clock - offset >= until):
                 self.is_past_end = True
                 return
-            if decision.seq <= fold.seq:
-                continue
-            steady = fold.time_of(decision)
-            if self._timeline is None and time >= since:
+            steady = fold.steady_time(clock, offset)
+            if self._timeline is None and clock - offset >= since:
                 # A window cannot begin before the stream does.
                 self._start(since + fold.set_back if fold.seq else steady)
             if self._timeline and steady >= self._timeline.next_boundary:
                 self._timeline.advance(steady)
-            fold.add((decision,))
-            if self.fates:
-                self.fates.add(decision)
+            if self.results is None:
+                fold.add(of_one_time)
+            else:
+                for decision in of_one_time:
+                    fold.add([decision])
+                    self.results.add(decision)
 
     def finish(self, now: int | None = None) -> Run:
         """Without `until` a window ends at its last decision or, if it has none, at `now`."""
@@ -102,7 +107,7 @@ class Report:
                 resource: amount_seconds(used) for resource, used in sorted(usage.items())
             }
         run = chart(fold, timeline, summary)
-        run.fates = self.fates
+        run.results = self.results
         if self._out is not None and self._workloads:
             self._workloads.write()
             self._write(self._out, summary)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from operator import add
 
 from berth.model.summaries import Summary
-from berth.summary.fates import Fates
 from berth.summary.figures import merged
 from berth.summary.fold import Fold
 from berth.summary.histogram import Histogram
+from berth.summary.results import Results
 from berth.summary.timeline import ResourceSeries, Series, Timeline
 
 # So many points of single queues' charts are kept, those of the busiest queues.
@@ -23,7 +23,7 @@ class Run:
     # The wait until the last admission at each percentile from 1 to 100: in all, and by class.
     waits: list[int]
     class_waits: dict[str, list[int]]
-    fates: Fates | None = field(default=None, compare=False)
+    results: Results | None = field(default=None, compare=False)
 
 
 def chart(fold: Fold, timeline: Timeline, summary: Summary) -> Run:

@@ -15,7 +15,7 @@ from berth.model.errors import BerthError
 from berth.model.quantity import MILLI, to_number
 from berth.model.summaries import QueueSummary, Summary
 from berth.model.text import plain
-from berth.summary.books import Books
+from berth.summary.fold_state import FoldState
 from berth.summary.ledger import Ledger, Meter, OpenWorkload
 from berth.summary.times import rfc3339
 
@@ -28,7 +28,7 @@ _QUEUE_COLUMNS = (
 )
 _RESOURCE_COLUMNS = ("quota", "mean usage", "max usage", "utilization")
 _OUTCOMES = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.CANCELLED, Outcome.EVICTED)
-_FATE_COLUMNS = (
+_OUTCOME_COLUMNS = (
     *("workloads", "rejected", "never admitted"),
     *("succeeded", "failed", "cancelled", "evicted"),
 )
@@ -88,7 +88,7 @@ def write_queues(path: Path, ledger: Ledger, summary: Summary) -> None:
     header += [csv_cell(f"{name} hours") for name in resources]
     header += [csv_cell(f"{name} mean quota") for name in resources]
     rows = (_queue_row(ledger, queue, resources) for queue in summary.queues.values())
-    _write_csv(path, [*_QUEUE_COLUMNS, *header, *_FATE_COLUMNS], rows)
+    _write_csv(path, [*_QUEUE_COLUMNS, *header, *_OUTCOME_COLUMNS], rows)
 
 
 def _queue_row(ledger: Ledger, queue: QueueSummary, resources: list[str]) -> Row:
@@ -122,9 +122,9 @@ class WorkloadTable:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE workloads (id TEXT, cells BLOB)")
 
-    def add(self, id_: str, workload: OpenWorkload, books: Books, end: Finished | None) -> None:
+    def add(self, id_: str, workload: OpenWorkload, state: FoldState, end: Finished | None) -> None:
         """Add a workload that `end` has just finished, or that is still open."""
-        time, seen = books.time, workload.priority is not None
+        time, seen = state.time, workload.priority is not None
         pending = time - workload.since if end is None and workload.charges is None else 0
         waiting, ineligible = (0, pending) if workload.ineligible else (pending, 0)
         cells = (
@@ -137,7 +137,7 @@ class WorkloadTable:
             workload.evictions,
             csv_cell(workload.queue),
             workload.priority,
-            rfc3339(workload.submitted + books.skew) if seen else None,
+            rfc3339(workload.submitted + state.skew) if seen else None,
             workload.first_wait,
             workload.waited + waiting if seen else None,
             workload.wasted,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from berth.model.timetext import format_duration
-from berth.summary.fates import End, Fate
+from berth.summary.results import End, Result
 
 Verdict = Literal["gains", "loses", "mixed", "same"]
 
@@ -35,7 +35,7 @@ _RANKS = {
     End.FAILED: 4,
     End.SUCCEEDED: 5,
 }
-_ABSENT = Fate("", "", "")
+_ABSENT = Result("", "", "")
 
 
 class Setback(NamedTuple):
@@ -59,7 +59,7 @@ class Balance:
         self._killed_sooner = 0
         self._waits = self._waited_before = self._waited_after = 0
 
-    def add(self, before: Fate | None, after: Fate | None) -> None:
+    def add(self, before: Result | None, after: Result | None) -> None:
         before, after = before or _ABSENT, after or _ABSENT
         if before.wait is not None and after.wait is not None:
             # Work that was rejected and sent again has waited since its first try.
@@ -123,24 +123,24 @@ class Balance:
         # Means are in whole milliseconds.
         return abs(self.wait_change) > max(_TOLERANCE * self._waited_before, self._waits - 1, 0)
 
-    def _is_worse(self, fate: Fate, other: Fate) -> bool:
-        rank, other_rank = _RANKS[fate.end], _RANKS[other.end]
-        if End.RUNNING not in (fate.end, other.end):
+    def _is_worse(self, result: Result, other: Result) -> bool:
+        rank, other_rank = _RANKS[result.end], _RANKS[other.end]
+        if End.RUNNING not in (result.end, other.end):
             return rank < other_rank
         if rank == _CUT_SHORT and self._cut_off is not None:
             # The one that still runs may yet meet the same end.
-            return self._ran_less(fate, other)
+            return self._ran_less(result, other)
         return rank <= _CUT_SHORT
 
-    def _is_too_late(self, before: Fate, after: Fate) -> bool:
+    def _is_too_late(self, before: Result, after: Result) -> bool:
         """Whether it started after the first run's end, when that might have started it too."""
         cut_off = self._cut_off
         return before.is_open and cut_off is not None and (after.admitted or 0) > cut_off
 
-    def _ran_less(self, fate: Fate, other: Fate) -> bool:
-        return self._ran(fate) < (1 - _TOLERANCE) * self._ran(other)
+    def _ran_less(self, result: Result, other: Result) -> bool:
+        return self._ran(result) < (1 - _TOLERANCE) * self._ran(other)
 
-    def _ran(self, fate: Fate) -> int:
+    def _ran(self, result: Result) -> int:
         """How long its last attempt is known to have been left alone."""
-        until = self._cut_off if fate.evicted is None else fate.evicted
-        return 0 if until is None or fate.admitted is None else max(0, until - fate.admitted)
+        until = self._cut_off if result.evicted is None else result.evicted
+        return 0 if until is None or result.admitted is None else max(0, until - result.admitted)

@@ -27,7 +27,7 @@ class TooManyProblems(Exception):
     pass
 
 
-class _Misfit(Exception):
+class _BadValue(Exception):
     """Its arguments are the problem and the remedy."""
 
 
@@ -66,8 +66,8 @@ class ShapeCheck:
     def _value(self, value: object, kind: inspect.Type, at: Location) -> object:
         try:
             return self._fit(value, kind, at)
-        except _Misfit as misfit:
-            self._report(at, *misfit.args)
+        except _BadValue as error:
+            self._report(at, *error.args)
             self._mark_replaced(at)
             return _stand_in(kind)
 
@@ -98,7 +98,7 @@ class ShapeCheck:
 
     def _optional(self, value: object, kind: inspect.Type, at: Location) -> object:
         if value in ("None", "none") and (self._spelling(at) or type(kind) is not inspect.StrType):
-            raise _Misfit(f"{value} is text, not an empty value", "Write null, or leave it out.")
+            raise _BadValue(f"{value} is text, not an empty value", "Write null, or leave it out.")
         return None if value is None else self._fit(value, kind, at)
 
     def _section(self, given: dict[Any, Any], kind: inspect.StructType, at: Location) -> object:
@@ -137,8 +137,8 @@ class ShapeCheck:
             here = (*at, str(key))
             try:
                 _text(key, kind.key_type)
-            except _Misfit as misfit:
-                self._report(here, f"the name {misfit.args[0]}", misfit.args[1])
+            except _BadValue as error:
+                self._report(here, f"the name {error.args[0]}", error.args[1])
                 self._mark_replaced(here)
                 continue
             if value is None and isinstance(kind.value_type, inspect.StructType):
@@ -179,8 +179,8 @@ def describe(value: object) -> str:
     return "a mapping" if isinstance(value, dict) else "a list"
 
 
-def _wrong(value: object, expected: str, remedy: str) -> _Misfit:
-    return _Misfit(f"is {describe(value)}, but must be {expected}", remedy)
+def _wrong(value: object, expected: str, remedy: str) -> _BadValue:
+    return _BadValue(f"is {describe(value)}, but must be {expected}", remedy)
 
 
 def _expect_mapping(value: object, example: str = "{name: value}") -> dict[Any, Any]:
@@ -193,12 +193,12 @@ def _text(value: object, kind: inspect.StrType) -> str:
     if not isinstance(value, str):
         raise _wrong(value, "text", "Write a value in quotes.")
     if len(value) < (kind.min_length or 0):
-        raise _Misfit("is empty", "Give it at least one character.")
+        raise _BadValue("is empty", "Give it at least one character.")
     if kind.max_length is not None and len(value) > kind.max_length:
-        raise _Misfit(f"is over the limit of {kind.max_length} characters", "Shorten it.")
+        raise _BadValue(f"is over the limit of {kind.max_length} characters", "Shorten it.")
     if kind.pattern and not re.search(kind.pattern, value):  # Only a tenant has a pattern.
         remedy = "Use 1 to 128 letters, digits, dots, dashes and underscores."
-        raise _Misfit(f"{quote(value)} cannot be part of a topic's name", remedy)
+        raise _BadValue(f"{quote(value)} cannot be part of a topic's name", remedy)
     return value
 
 
@@ -227,7 +227,7 @@ def _choice(value: object, choices: list[str]) -> object:
 def _refuse_octal(spelling: str | None) -> None:
     if spelling and _LEADING_ZERO.fullmatch(spelling):
         problem = f"{spelling[:40]} is octal to some YAML readers and decimal to others"
-        raise _Misfit(problem, "Write it without the leading zero.")
+        raise _BadValue(problem, "Write it without the leading zero.")
 
 
 def _number(value: object, kind: inspect.IntType | inspect.FloatType, spelling: str | None) -> Any:
@@ -255,6 +255,6 @@ def _amount(value: object, spelling: str | None) -> object:
     except ValueError as error:
         problem, _, remedy = str(error).rpartition(": ")
         if not problem:
-            raise _Misfit(remedy, "Lower it.") from None
-        raise _Misfit(problem, f"{remedy[0].upper()}{remedy[1:]}.") from None
+            raise _BadValue(remedy, "Lower it.") from None
+        raise _BadValue(problem, f"{remedy[0].upper()}{remedy[1:]}.") from None
     return value

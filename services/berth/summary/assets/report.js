@@ -64,11 +64,11 @@ function tiles(figures) {
   const usage = usageOf(figures), waits = figures.timeToAdmissionMs, label = labelOf(view.resource);
   const states = [...largest(Object.entries(figures.outcomes), ([, count]) => count), ["running", figures.admitted],
     ["waiting", figures.pending - (figures.ineligible ?? 0)], ["queued as ineligible", figures.ineligible]];
-  const fates = states.filter(([, count]) => count).map(([state, count]) => `${number(count)} ${state.toLowerCase()}`);
+  const outcomes = states.filter(([, count]) => count).map(([state, count]) => `${number(count)} ${state.toLowerCase()}`);
   const rejected = rejectedOf(figures) && `${number(rejectedOf(figures))} more were rejected`;
   const starved = figures.neverAdmitted && `leaves out ${number(figures.neverAdmitted)} never admitted`;
   return h("div", { class: "tiles" },
-    tile("Workloads", number(figures.count), fates.join(", "), rejected),
+    tile("Workloads", number(figures.count), outcomes.join(", "), rejected),
     usageTile(usage),
     tile("Mean wait", duration(waits.mean), `p95 ${duration(waits.p95)}`, `max ${duration(waits.max)}`, starved),
     tile("Mean slowdown", number(figures.meanBoundedSlowdown), "1 means no delay"),

@@ -18,7 +18,7 @@ _WORKLOADS_PER_PART = 1000
 _TALLIES_PER_PART = 25
 
 
-class Books:
+class FoldState:
     def __init__(self, saved: Iterable[Ledger] | None) -> None:
         """`saved` is a snapshot's parts and the later changes. With None, no changes are kept."""
         self.seq = 0

@@ -27,7 +27,7 @@ class _Mark(NamedTuple):
     expires: float
 
 
-class Horizon:
+class Watermark:
     """Gives each step its time, and says whether the inputs have been read up to that time."""
 
     def __init__(self, inbox: Inbox, clock: PoolClock, uptime: Clock) -> None:
@@ -40,7 +40,7 @@ class Horizon:
         self._last_seen = uptime()
         self._absent = True
 
-    async def patience(self, deadline: int | None, engine_now: int) -> float:
+    async def poll_timeout(self, deadline: int | None, engine_now: int) -> float:
         """The seconds for which to wait for input, given the engine's next deadline."""
         mark = self._mark
         if mark and (deadline is None or deadline > mark.time or self._loop.time() > mark.expires):

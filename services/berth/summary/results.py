@@ -48,7 +48,7 @@ class End(Enum):
     SUCCEEDED = "succeeded"
 
 
-class Fate(Struct, gc=False):
+class Result(Struct, gc=False):
     """Times are steady, as in the fold."""
 
     id: str
@@ -73,17 +73,17 @@ class Fate(Struct, gc=False):
     eviction: EvictionReason | None = None
 
 
-class Fates:
+class Results:
     """Call `add` with each decision, after the fold has taken it."""
 
     def __init__(self, fold: Fold) -> None:
         self._fold = fold
-        self.let_in: list[Fate] = []
+        self.let_in: list[Result] = []
         # By id, since another try after a rejection is the same work.
-        self.rejected: dict[str, Fate] = {}
+        self.rejected: dict[str, Result] = {}
         # Each queue that has had a tenant, with that tenant.
         self.tenants: set[tuple[str, str]] = set()
-        self._open: dict[str, Fate] = {}
+        self._open: dict[str, Result] = {}
         # The fold forgets these as they finish, which is when they are read here.
         self._workloads: dict[str, OpenWorkload] = {}
 
@@ -95,10 +95,10 @@ class Fates:
         self, id_: str, queue: str, class_: str, user: str | None, admitted: int | None
     ) -> None:
         """Know of a workload from before the first decision. It may be in no decision at all."""
-        fate = self._find(id_, queue, class_)
-        fate.user = user
+        result = self._find(id_, queue, class_)
+        result.user = user
         if admitted is not None:
-            fate.end, fate.admitted = End.RUNNING, admitted
+            result.end, result.admitted = End.RUNNING, admitted
 
     def add(self, decision: AnyDecision) -> None:
         if isinstance(decision, Queued | Admitted | Evicted | Requeued | Finished):
@@ -109,16 +109,16 @@ class Fates:
             queues = decision.config.queues.items()
             self.tenants.update((name, queue.tenant) for name, queue in queues if queue.tenant)
 
-    def _find(self, id_: str, queue: str, class_: str) -> Fate:
-        fate = self._open.get(id_)
-        if fate is None:
-            fate = self._open[id_] = Fate(id_, queue, class_, is_open=True)
-            self.let_in.append(fate)
-        return fate
+    def _find(self, id_: str, queue: str, class_: str) -> Result:
+        result = self._open.get(id_)
+        if result is None:
+            result = self._open[id_] = Result(id_, queue, class_, is_open=True)
+            self.let_in.append(result)
+        return result
 
     def _reject(self, decision: Rejected) -> None:
         queue = self._fold.queue_named(decision.queue)
-        self.rejected[decision.id] = Fate(
+        self.rejected[decision.id] = Result(
             decision.id,
             queue or decision.queue,
             decision.class_,
@@ -128,34 +128,38 @@ class Fates:
             is_ambiguous=queue is None and decision.reason is not RejectionReason.UNKNOWN_QUEUE,
         )
 
-    def _follow(self, fate: Fate, decision: WorkloadDecision) -> None:
+    def _follow(self, result: Result, decision: WorkloadDecision) -> None:
         if isinstance(decision, Finished):
-            self._finish(fate, decision)
+            self._finish(result, decision)
             return
-        workload = self._workloads[fate.id] = self._fold.workloads[fate.id]
+        workload = self._workloads[result.id] = self._fold.workloads[result.id]
         if isinstance(decision, Queued):
-            fate.array, fate.user = decision.array, decision.user and intern(decision.user)
-            fate.submitted = workload.submitted
+            result.array, result.user = decision.array, decision.user and intern(decision.user)
+            result.submitted = workload.submitted
         elif isinstance(decision, Admitted):
-            fate.end, fate.wait, fate.charges = End.RUNNING, workload.last_wait, workload.charges
-            fate.admitted, fate.evicted, fate.eviction = self.time, None, None
+            result.end, result.wait, result.charges = (
+                End.RUNNING,
+                workload.last_wait,
+                workload.charges,
+            )
+            result.admitted, result.evicted, result.eviction = self.time, None, None
         elif isinstance(decision, Evicted):
-            fate.evicted, fate.eviction = self.time, decision.reason
-            fate.evictions += 1
+            result.evicted, result.eviction = self.time, decision.reason
+            result.evictions += 1
             if decision.reason is EvictionReason.RUNTIME_EXCEEDED:
-                fate.end = End.KILLED
+                result.end = End.KILLED
         else:
-            fate.end, fate.wasted_ms = End.REQUEUED, workload.wasted
+            result.end, result.wasted_ms = End.REQUEUED, workload.wasted
 
-    def _finish(self, fate: Fate, decision: Finished) -> None:
-        del self._open[fate.id]
-        if workload := self._workloads.pop(fate.id, None):
-            fate.wasted_ms = workload.wasted
-            if fate.end in (End.RUNNING, End.KILLED):
-                fate.slowdown = bounded_slowdown(workload, self.time)
-        if not fate.wasted_ms:
-            fate.charges = None
-        fate.end, fate.is_open = _end(fate.end, decision), False
+    def _finish(self, result: Result, decision: Finished) -> None:
+        del self._open[result.id]
+        if workload := self._workloads.pop(result.id, None):
+            result.wasted_ms = workload.wasted
+            if result.end in (End.RUNNING, End.KILLED):
+                result.slowdown = bounded_slowdown(workload, self.time)
+        if not result.wasted_ms:
+            result.charges = None
+        result.end, result.is_open = _end(result.end, decision), False
 
 
 def _end(until_now: End, decision: Finished) -> End:
@@ -171,8 +175,8 @@ def _end(until_now: End, decision: Finished) -> End:
     return End.CANCELLED if until_now is End.RUNNING else until_now
 
 
-def paired(runs: Sequence[Fates]) -> Iterator[list[Fate | None]]:
-    """Each workload's fate in every run, or None where it never arrived.
+def paired(runs: Sequence[Results]) -> Iterator[list[Result | None]]:
+    """Each workload's result in every run, or None where it never arrived.
 
     An array stands for its tasks if any run let it in.
     """
@@ -184,22 +188,22 @@ def paired(runs: Sequence[Fates]) -> Iterator[list[Fate | None]]:
         tenant, _, rest = id_.partition("/")
         return rest if tenant in tenants else id_
 
-    rows: dict[tuple[str, int], list[Fate | None]] = {}
+    rows: dict[tuple[str, int], list[Result | None]] = {}
     for index, run in enumerate(runs):
         uses: Counter[str] = Counter()  # An id may be used again once it is forgotten.
-        for fate in run.let_in:
-            id_ = bare(fate.id)
-            rows.setdefault((id_, uses[id_]), [None] * len(runs))[index] = fate
+        for result in run.let_in:
+            id_ = bare(result.id)
+            rows.setdefault((id_, uses[id_]), [None] * len(runs))[index] = result
             uses[id_] += 1
-    rejected = [{bare(id_): fate for id_, fate in run.rejected.items()} for run in runs]
+    rejected = [{bare(id_): result for id_, result in run.rejected.items()} for run in runs]
     unseen = dict.fromkeys(id_ for by_id in rejected for id_ in by_id)
     for (id_, _), row in rows.items():
-        array = next((bare(fate.array) for fate in row if fate and fate.array), id_)
+        array = next((bare(result.array) for result in row if result and result.array), id_)
         unseen.pop(id_, None)
         unseen.pop(array, None)
         yield [
-            fate or by_id.get(id_) or by_id.get(array)
-            for fate, by_id in zip(row, rejected, strict=True)
+            result or by_id.get(id_) or by_id.get(array)
+            for result, by_id in zip(row, rejected, strict=True)
         ]
     for id_ in unseen:
         yield [by_id.get(id_) for by_id in rejected]

@@ -11,13 +11,13 @@ from berth.log.base import Headers, Log, Record, Span, WithHeaders, Writer
 from berth.model import topics
 from berth.model.decisions import Admitted, Decision, Evicted, UnknownDecision
 from berth.runtime.logs import Logger
+from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.headers import HEADERS, type_header
-from berth.scheduler.pace import Pace
 from berth.store.state import Head, StateWriter
 from berth.wire.codec import UNREADABLE, decode_decision, encode
 
 # The others need nothing: each term publishes every status, and the rest is only history.
-MENDED_TOPICS = (topics.STATE, topics.DECISIONS, topics.ADMISSIONS, topics.JOURNAL)
+REPAIRED_TOPICS = (topics.STATE, topics.DECISIONS, topics.ADMISSIONS, topics.JOURNAL)
 _HOLDING_STATES = ("admitted", "running", "evicting")
 _FIRST_TAIL_OFFSETS = 1000
 _IDS_LOGGED = 10
@@ -25,19 +25,19 @@ _UNKNOWN = "admission.unknown"
 _UNKNOWN_HEADERS = type_header(_UNKNOWN)
 
 
-class Outputs:
+class TopicRepair:
     def __init__(
-        self, log: Log, writer: Writer, pace: Pace, logger: Logger, remade: Counter
+        self, log: Log, writer: Writer, commit_size: CommitSize, logger: Logger, remade: Counter
     ) -> None:
         self._log = log
         self._writer = writer
-        self._pace = pace
+        self._commit_size = commit_size
         self._logger = logger
         self._remade = remade
 
-    async def mend(self, engine: Engine, head: Head) -> None:
+    async def run(self, engine: Engine, head: Head) -> None:
         """The new ids go into `head` last, so that the next term finishes what this one began."""
-        ids, known = await self._log.topic_ids(MENDED_TOPICS), head.topic_ids
+        ids, known = await self._log.topic_ids(REPAIRED_TOPICS), head.topic_ids
         remade = {topic for topic, id in ids.items() if known.get(topic, id) != id}
         if topics.STATE in remade:
             # Reading the inputs from their beginning would run old work again.
@@ -95,7 +95,7 @@ class Outputs:
         messages, size = WithHeaders(), 0
         async with aclosing(self._admissions(engine)) as entries:
             async for key, value, headers in entries:
-                if size >= self._pace.commit_bytes:
+                if size >= self._commit_size.bytes:
                     messages.insert(0, topics.ANY_KEY, _unknown(engine), _UNKNOWN_HEADERS)
                     await self._commit(messages, size)
                     messages, size = WithHeaders(), 0
@@ -105,7 +105,7 @@ class Outputs:
         await self._commit(messages, size)
 
     async def _commit(self, admissions: WithHeaders, size: int) -> None:
-        with self._pace.timing(size):
+        with self._commit_size.timing(size):
             await self._writer.commit({topics.ADMISSIONS: admissions})
 
     async def _admissions(self, engine: Engine) -> AsyncGenerator[tuple[bytes, bytes, Headers]]:

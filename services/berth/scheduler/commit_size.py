@@ -11,22 +11,22 @@ _FIRST_BYTES = 1 << 20
 _GROWTH = 1.25
 
 
-class Pace:
+class CommitSize:
     """It outlives a term, or a commit that ran out of time would be tried again as it was."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most = most_bytes
         self._least = min(_LEAST_BYTES, most_bytes)
-        self.commit_bytes = min(_FIRST_BYTES, most_bytes)
+        self.bytes = min(_FIRST_BYTES, most_bytes)
 
     @property
-    def share(self) -> int:
+    def part_bytes(self) -> int:
         """For each of a step's inputs, a round's decisions, and the statuses.
 
         The first two are written twice: to the journal and the state, and to the decisions and
         the admissions.
         """
-        return max(1, self.commit_bytes // 4)
+        return max(1, self.bytes // 4)
 
     @contextmanager
     def timing(self, size: int) -> Iterator[None]:
@@ -37,11 +37,11 @@ class Pace:
             yield
         except Exception:
             if loop.time() - began > _TARGET_SECONDS:
-                self.commit_bytes = self._least
+                self.bytes = self._least
             raise
         seconds = loop.time() - began
         if seconds > _TARGET_SECONDS:
             affordable = int(size * _TARGET_SECONDS / seconds)
-            self.commit_bytes = max(self._least, min(self.commit_bytes, affordable))
-        elif seconds < _TARGET_SECONDS / 2 and size > self.commit_bytes / 2:
-            self.commit_bytes = min(self._most, int(self.commit_bytes * _GROWTH))
+            self.bytes = max(self._least, min(self.bytes, affordable))
+        elif seconds < _TARGET_SECONDS / 2 and size > self.bytes / 2:
+            self.bytes = min(self._most, int(self.bytes * _GROWTH))
