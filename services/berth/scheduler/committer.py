@@ -31,6 +31,9 @@ _OVERLAP_MILLIS = 500
 # A commit costs much the same whatever it holds. So while inputs wait to be read, and are late
 # anyway, it waits this long for their steps.
 _GATHER_SECONDS = 0.1
+# Capturing a snapshot stops the steps for about as long as this rate gives. A new leader waits
+# that long before its first, so that what has piled up during the takeover is decided first.
+_CAPTURED_BYTES_A_SECOND = 100 << 20
 
 
 class Committer:
@@ -63,6 +66,7 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._state = StateWriter(head)
         self._journal = JournalWriter(head.journal)
+        self._no_snapshot_before = self._loop.time() + self.stored_bytes / _CAPTURED_BYTES_A_SECOND
         self._tenants: set[str] = set()
         self._replies = ReplyTopics(log, context, metrics.replies)
         self._work = asyncio.Event()
@@ -183,10 +187,10 @@ class Committer:
                     await self._work.wait()
 
     def _snapshot_is_due(self) -> bool:
-        return not (self._state.busy or self._journal.busy) and (
-            self._state.outgrown(self._settings.snapshot_floor_bytes)
-            or self._journal.stale(self._clock.now())
-        )
+        if self._state.busy or self._journal.busy or self._loop.time() < self._no_snapshot_before:
+            return False
+        is_outgrown = self._state.outgrown(self._settings.snapshot_floor_bytes)
+        return is_outgrown or self._journal.stale(self._clock.now())
 
     def _seal(self, snapshot_offset: int | None) -> Transaction:
         """Complete the open transaction with the state that its steps led to."""
