@@ -31,6 +31,16 @@ def test_every_link_leads_somewhere(page):
     assert list(broken_links(page)) == []
 
 
+def test_every_source_file_that_the_internals_name_exists():
+    tops = "services", "tests", "benchmarks"
+    paths = [f"/{path.relative_to(ROOT)}" for top in tops for path in (ROOT / top).rglob("*")]
+    internals = [ROOT / "docs/architecture.md", *(ROOT / "docs/internals").glob("*.md")]
+    text = "".join(page.read_text() for page in internals)
+    named = set(re.findall(r"`([\w/-]+)(/|\.py|\.js|\.json|\.sql)`", text))
+    names = ["/" + (stem + end).rstrip("/") for stem, end in named]
+    assert [name for name in names if not any(path.endswith(name) for path in paths)] == []
+
+
 def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text(
