@@ -32,8 +32,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_every_source_file_that_the_internals_name_exists():
-    tops = "services", "tests", "benchmarks"
-    paths = [f"/{path.relative_to(ROOT)}" for top in tops for path in (ROOT / top).rglob("*")]
+    files = *ROOT.iterdir(), *(ROOT / "services").rglob("*"), *(ROOT / "tests").rglob("*")
+    paths = [path.as_posix() for path in files]
     internals = [ROOT / "docs/architecture.md", *(ROOT / "docs/internals").glob("*.md")]
     text = "".join(page.read_text() for page in internals)
     named = set(re.findall(r"`([\w/-]+)(/|\.py|\.js|\.json|\.sql)`", text))
