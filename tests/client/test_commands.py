@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from berth.cli.options.workload import future_time, time_limit
+from berth.cli.options.times import future_time, time_limit
 from berth.client.producing.submissions import array_request
 from berth.model.errors import BerthError
 from tests.support.processes import wait_until

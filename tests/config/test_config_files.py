@@ -3,7 +3,8 @@ import json
 import pytest
 import yaml
 
-from berth.cli.rendering.config_text import compare, to_yaml
+from berth.cli.rendering.config_changes import compare
+from berth.cli.rendering.config_text import to_yaml
 from berth.importers.configs.files import ConfigFileError, load_config
 from berth.model.config import Config, Flavor, NodePressure, Queue
 from berth.wire.config import ConfigError, parse_config

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 
-from berth.cli.rendering.summary_tables import print_comparison
+from berth.cli.rendering.comparison_tables import print_comparison
 from berth.engine import Engine
 from berth.importers.traces.formats import read_source
 from berth.sim.virtual import simulate

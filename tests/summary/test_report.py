@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 import yaml
 
-from berth.cli.rendering.summary_tables import print_comparison, print_summary
+from berth.cli.rendering.comparison_tables import print_comparison
+from berth.cli.rendering.summary_tables import print_summary
 from berth.summary.compare import compare
 from berth.summary.fold import Fold
 from berth.summary.report import Report

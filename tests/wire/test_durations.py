@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.cli.options.workload import future_time, time_limit
+from berth.cli.options.times import future_time, time_limit
 from berth.importers.traces.formats import read_source
 from berth.model.durations import clock_millis, duration_millis
 from berth.runtime.clock import wall_clock

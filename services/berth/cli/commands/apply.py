@@ -8,7 +8,7 @@ import click
 
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.config_files import read_config
-from berth.cli.rendering.config_text import compare
+from berth.cli.rendering.config_changes import compare
 from berth.cli.rendering.terminal import note, print_json, say
 from berth.client.decisions.watching import pool_name
 from berth.client.producing.producer import producer_for

@@ -7,7 +7,8 @@ import click
 from berth.cli.commands.shared.pool import Pool, look_at
 from berth.cli.options.common import json_option, pool_options
 from berth.cli.options.config_files import read_config
-from berth.cli.rendering.config_text import compare, to_yaml
+from berth.cli.rendering.config_changes import compare
+from berth.cli.rendering.config_text import to_yaml
 from berth.cli.rendering.terminal import note, print_json, say
 from berth.client.target import Target
 from berth.model.config import Config

@@ -3,8 +3,8 @@
 import click
 
 from berth.cli.commands.shared.answers import ask
-from berth.cli.options import workload as read
 from berth.cli.options.common import pool_options
+from berth.cli.options.times import TIME_FORMS, future_time, time_limit
 from berth.cli.options.values import checked
 from berth.cli.rendering.terminal import say
 from berth.client.producing.requests import Receipt
@@ -26,18 +26,18 @@ from berth.runtime.clock import wall_clock
     "--from",
     "start",
     metavar="TIME",
-    callback=checked(read.future_time),
-    help=f"Drain it then. Until then it takes only work that ends in time. {read.TIME_FORMS}",
+    callback=checked(future_time),
+    help=f"Drain it then. Until then it takes only work that ends in time. {TIME_FORMS}",
 )
 @click.option(
     "--for",
     "seconds",
     metavar="DURATION",
-    callback=checked(read.time_limit),
+    callback=checked(time_limit),
     help="Reopen it after this long: 4h, 1h30m. A bare number is minutes.",
 )
 @click.option(
-    "--until", "end", metavar="TIME", callback=checked(read.future_time), help="Reopen it then."
+    "--until", "end", metavar="TIME", callback=checked(future_time), help="Reopen it then."
 )
 @click.option("--reason", metavar="TEXT", help="For `berth nodes` to show.")
 @pool_options

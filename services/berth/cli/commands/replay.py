@@ -8,7 +8,7 @@ import click
 from berth.cli.commands.shared import sources
 from berth.cli.commands.shared.pool import on_pool
 from berth.cli.options.common import bus_options, json_option, out_option
-from berth.cli.rendering.summary_tables import print_comparison
+from berth.cli.rendering.comparison_tables import print_comparison
 from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.log import Bus
 from berth.model.text import counted

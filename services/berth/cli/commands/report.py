@@ -103,10 +103,10 @@ def _print_report(
 
 
 async def _fold(target: Target, out: Path | None, since: int | None, until: int | None) -> Summary:
-    from berth.cli.commands.shared.decision_sources import open_source
+    from berth.cli.commands.shared.decision_sources import open_decisions
     from berth.summary.report import Report
 
-    async with open_source(target) as source:
+    async with open_decisions(target) as source:
         notes = [_ASSUMED_CONFIG] if source.assumed else []
         writer = Report(
             out,

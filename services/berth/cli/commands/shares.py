@@ -6,11 +6,11 @@ import click
 
 from berth.cli.commands.shared.pool import Pool, look_at
 from berth.cli.options.common import json_option, pool_options
+from berth.cli.options.values import checked, name
 from berth.cli.rendering.terminal import note, print_json, print_table, say
 from berth.cli.rendering.wording import NO_USER, local_time, used_of
 from berth.client.target import Target
 from berth.model.hours import hours_in_words, hours_unit, rounded_hours
-from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import USERS_LISTED, SharesQuery
 from berth.model.shares import MAX_LISTED_USERS, BudgetStatus, QueueShare, Shares
 from berth.model.timetext import format_duration
@@ -23,15 +23,11 @@ _NO_MEMORY = (
 )
 
 
-def _name(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise click.BadParameter(f"a name has 1 to {MAX_NAME_LENGTH} characters.")
-    return name
-
-
 @click.command()
-@click.argument("queue", required=False, callback=_name)
-@click.option("--user", metavar="NAME", callback=_name, help="Of the users, list only this one.")
+@click.argument("queue", required=False, callback=checked(name))
+@click.option(
+    "--user", metavar="NAME", callback=checked(name), help="Of the users, list only this one."
+)
 @click.option(
     "--limit",
     type=click.IntRange(0, MAX_LISTED_USERS),

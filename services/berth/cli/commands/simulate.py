@@ -7,7 +7,8 @@ import click
 
 from berth.cli.commands.shared import sources
 from berth.cli.options.common import json_option, out_option
-from berth.cli.rendering.summary_tables import print_comparison, print_summary
+from berth.cli.rendering.comparison_tables import print_comparison
+from berth.cli.rendering.summary_tables import print_summary
 from berth.cli.rendering.terminal import note, print_json, progress, say
 from berth.model.quantity import format_amount
 from berth.model.status import PoolStatus

@@ -10,10 +10,11 @@ from typing import Any, cast
 import click
 
 from berth.cli.commands.shared.answers import print_ids
-from berth.cli.commands.shared.submitting import Report, exit_as, remark_on_delay, send
+from berth.cli.commands.shared.submitting import OnResult, exit_as, remark_on_delay, send
 from berth.cli.options import workload as read
 from berth.cli.options.after import TakesTaskIds, after_options
 from berth.cli.options.common import json_option, pool_options, tenant_option
+from berth.cli.options.times import TIME_FORMS, future_time, time_limit
 from berth.cli.options.values import checked, pairs
 from berth.cli.rendering.terminal import note
 from berth.client.execution.program import exported, variables
@@ -130,7 +131,7 @@ _SCRIPT_HEAD_BYTES = 64 << 10
     "--time",
     "max_runtime_seconds",
     metavar="LIMIT",
-    callback=checked(read.time_limit),
+    callback=checked(time_limit),
     help="Fail an attempt that runs longer: 90s, 1h30m, 01:30:00. A bare number is minutes.",
 )
 @click.option(
@@ -207,8 +208,8 @@ _SCRIPT_HEAD_BYTES = 64 << 10
     "--begin",
     "not_before_time",
     metavar="TIME",
-    callback=checked(read.future_time),
-    help=f"Do not start before then. {read.TIME_FORMS}",
+    callback=checked(future_time),
+    help=f"Do not start before then. {TIME_FORMS}",
 )
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with the command's status.")
 @click.option("--follow", "-f", is_flag=True, help="As --wait, and show the output meanwhile.")
@@ -343,7 +344,7 @@ async def _send_and_wait(
     by_tasks: bool,
     announce: Callable[[], None],
     follow: bool,
-    report: Report,
+    report: OnResult,
 ) -> None:
     async with producer_for(target) as producer:
         await send(target, producer, request, will_wait=True, by_tasks=by_tasks)

@@ -9,7 +9,7 @@ import click
 from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options import values
 from berth.cli.options.common import json_option, pool_options
-from berth.cli.options.workload import time_limit
+from berth.cli.options.times import time_limit
 from berth.cli.rendering.terminal import note, print_json, print_table, say
 from berth.cli.rendering.wording import local_time
 from berth.client.target import Server, Target

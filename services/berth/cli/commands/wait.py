@@ -4,7 +4,7 @@ from functools import partial
 import click
 
 from berth.cli.commands.shared.pool import require_pool
-from berth.cli.commands.shared.submitting import Report, exit_as, with_exit_code
+from berth.cli.commands.shared.submitting import OnResult, exit_as, with_exit_code
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
 from berth.client.decisions.watching import pool_name
@@ -39,7 +39,7 @@ def wait(
     exit_as(partial(_wait, target, full_ids, timeout), as_json)
 
 
-async def _wait(target: Target, ids: list[str], timeout: float | None, report: Report) -> None:
+async def _wait(target: Target, ids: list[str], timeout: float | None, report: OnResult) -> None:
     async with producer_for(target) as producer:
         try:
             async with asyncio.timeout(timeout):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from berth.model.history import counts_bytes
 from berth.model.quantity import MILLI, format_amount
 from berth.model.status import ExcludedNodes, NodeReason
 from berth.model.text import first_few
@@ -55,7 +56,7 @@ def excluded_because(group: ExcludedNodes) -> str:
 def rounded_amount(resource: str, milli: int) -> str:
     """Like `format_amount`, but a machine's odd number of bytes is `62.8Gi`."""
     size = milli / MILLI / (1 << 20)
-    if size < 1 or not resource.endswith(("memory", "storage", "disk")):
+    if size < 1 or not counts_bytes(resource):
         return format_amount(milli)
     for unit in _BYTE_UNITS:
         if size < 1024 or unit == _BYTE_UNITS[-1]:

@@ -90,7 +90,7 @@ def _lends_for_good(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("queues", name),
                 "lends its quota but can never reclaim it, so it must wait for borrowers to finish",
-                "Set preemption.reclaimWithinCohort to Any, or set a lendingLimit.",
+                "Set preemption.reclaimWithinCohort to Any, or set a lendingLimit of 0.",
             )
 
 

@@ -15,7 +15,7 @@ from berth.model.topics import DECISIONS
 from berth.wire.events import InvalidEvent
 
 
-class Source(NamedTuple):
+class Decisions(NamedTuple):
     pool: str
     # Today's config, if the oldest decisions have expired.
     assumed: Config | None
@@ -26,12 +26,12 @@ class Source(NamedTuple):
     batches: AsyncGenerator[tuple[list[AnyDecision], int]]
 
 
-def open_source(target: Target) -> AbstractAsyncContextManager[Source]:
+def open_decisions(target: Target) -> AbstractAsyncContextManager[Decisions]:
     return _through(target) if isinstance(target, Server) else _from(target)
 
 
 @asynccontextmanager
-async def _from(bus: Bus) -> AsyncIterator[Source]:
+async def _from(bus: Bus) -> AsyncIterator[Decisions]:
     from berth.client.decisions.reading import decisions_span, latest_decision
     from berth.recorder.history import config_after_expiry
 
@@ -47,11 +47,11 @@ async def _from(bus: Bus) -> AsyncIterator[Source]:
         assumed, latest = await config_after_expiry(log), await latest_decision(log)
         offset = latest.clock_offset if latest else 0
         async with aclosing(batches()) as each:
-            yield Source(bus.pool, assumed, offset, end - start, each)
+            yield Decisions(bus.pool, assumed, offset, end - start, each)
 
 
 @asynccontextmanager
-async def _through(server: Server) -> AsyncIterator[Source]:
+async def _through(server: Server) -> AsyncIterator[Decisions]:
     from berth.client.decisions.remote import follow_decision_lines, latest_decision
     from berth.client.http import Connection
     from berth.model.listings import ConfigInForce
@@ -75,7 +75,7 @@ async def _through(server: Server) -> AsyncIterator[Source]:
         if oldest.seq > 1:
             assumed = (await connection.call("GET", "/config", ConfigInForce)).config
         async with aclosing(batches(0, oldest.seq)) as each:
-            yield Source(head.pool, assumed, latest.clock_offset, latest.seq - oldest.seq, each)
+            yield Decisions(head.pool, assumed, latest.clock_offset, latest.seq - oldest.seq, each)
 
 
 def _countable(records: Iterable[Record]) -> list[AnyDecision]:

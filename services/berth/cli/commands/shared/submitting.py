@@ -20,7 +20,7 @@ from berth.model import replies
 from berth.model.indexes import task_id
 from berth.model.text import first_few
 
-Report = Callable[[Result], None]
+OnResult = Callable[[Result], None]
 
 _ADMISSION_SECONDS = 10
 
@@ -90,7 +90,7 @@ async def with_exit_code(producer: BaseProducer, result: Result) -> Result:
     return replace(result, exit_code=max(filter(None, codes), default=None))
 
 
-def exit_as(wait: Callable[[Report], Coroutine[Any, Any, None]], as_json: bool) -> NoReturn:
+def exit_as(wait: Callable[[OnResult], Coroutine[Any, Any, None]], as_json: bool) -> NoReturn:
     """Name the failures among the results that `wait` reports, and exit with the highest status."""
     statuses = {0}
 
