@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -29,6 +30,32 @@ async def run_together(*jobs: Awaitable[object]) -> None:
                 for other in tasks:
                     other.cancel()
                 raise
+
+
+async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
+    """Return once all have ended, however they do."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
+    """Wait for `event`, with None for as long as it takes."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def readable(descriptor: int, *unless: asyncio.Future[Any]) -> None:
+    """Wait until `descriptor` can be read, or one of `unless` is done."""
+    loop = asyncio.get_running_loop()
+    ready = loop.create_future()
+    loop.add_reader(descriptor, ready.cancel)  # Unlike setting a result, it may happen twice.
+    try:
+        await asyncio.wait([ready, *unless], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        loop.remove_reader(descriptor)
 
 
 class SingleFlight(Generic[T]):

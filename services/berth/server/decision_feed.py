@@ -15,6 +15,7 @@ from berth.log.base import Log
 from berth.model.api import Caller
 from berth.model.decisions import Admitted, AnyDecision
 from berth.model.events import NO_PAYLOAD
+from berth.runtime.tasks import cancel_and_wait
 from berth.wire.codec import encode
 
 # Decoding so many takes a millisecond or two.
@@ -84,8 +85,7 @@ class DecisionFeed:
             tail.followers -= 1
             if not tail.followers:
                 self._tail = None if self._tail is tail else self._tail
-                tail.task.cancel()
-                await asyncio.gather(tail.task, return_exceptions=True)
+                await cancel_and_wait(tail.task)
 
 
 class _Tail:

@@ -15,6 +15,7 @@ from berth.model.api import Caller, Problem
 from berth.model.errors import BerthError, Forbidden, NotFound
 from berth.model.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from berth.model.text import first_few
+from berth.runtime.tasks import cancel_and_wait
 from berth.server.backend import Backend
 from berth.server.limits import Allowance
 from berth.wire.codec import UNREADABLE, decoder, encode
@@ -213,8 +214,7 @@ async def _paced(batches: AsyncGenerator[list[bytes]]) -> AsyncGenerator[list[by
                 return
             yield lines
         except BaseException:
-            coming.cancel()
-            await asyncio.gather(coming, return_exceptions=True)
+            await cancel_and_wait(coming)
             await batches.aclose()
             raise
 

@@ -15,6 +15,7 @@ from berth.agent.output.files import PodOutput
 from berth.model.errors import BerthError
 from berth.model.output import OutputRead, OutputRequested, OutputState
 from berth.runtime.context import Context
+from berth.runtime.tasks import cancel_and_wait
 from berth.wire.codec import UNREADABLE, decoder, encode
 from berth.wire.events import request_in
 
@@ -77,9 +78,7 @@ class OutputService:
         try:
             await self._link.take_requests(self._take)
         finally:
-            for task in self._open:
-                task.cancel()
-            await asyncio.gather(*self._open, return_exceptions=True)
+            await cancel_and_wait(*self._open)
 
     def _take(self, data: bytes) -> None:
         if len(self._open) >= _MAX_OPEN or len(data) > _MAX_REQUEST_BYTES:

@@ -13,6 +13,7 @@ from berth.client.execution.backend import Exit
 from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
 from berth.client.output.pod_files import PodFiles
 from berth.model.pod_status import PodStatus
+from berth.runtime.tasks import readable
 
 # How long after its time to kill a supervisor is taken to be stuck, or suspended by its own job.
 _OVERDUE_SECONDS = 5.0
@@ -81,7 +82,7 @@ class Pod:
         """Until nothing is left of it, even if its supervisor was killed. Cancelled, it lets go."""
         try:
             # The writing end of a pipe wakes a reader when the other end closes.
-            await _readable(self._own[1].fileno() if self._own else self._control)
+            await readable(self._own[1].fileno() if self._own else self._control)
         finally:
             self.let_go()
         with suppress(OSError):
@@ -175,12 +176,3 @@ class Gang:
 
 def _succeeded(status: PodStatus) -> bool:
     return status.exit_code == 0 and not status.interrupted
-
-
-async def _readable(descriptor: int) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)

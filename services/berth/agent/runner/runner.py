@@ -35,7 +35,7 @@ from berth.model.events import RunningAttempt
 from berth.model.pod_status import PodStatus
 from berth.model.text import plain
 from berth.runtime.logs import Logger
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import cancel_and_wait, run_together
 from berth.wire.codec import encode
 
 _TIDY_EVERY_SECONDS = 600
@@ -122,9 +122,7 @@ class Runner(Backend):
             await run_together(self._tidy(), self._mend(), self._executor.run(transport))
         finally:
             gangs = list(self._gangs.values())
-            for gang in gangs:
-                gang.task.cancel()
-            await asyncio.gather(*(gang.task for gang in gangs), return_exceptions=True)
+            await cancel_and_wait(*(gang.task for gang in gangs))
             for pod in (pod for gang in gangs for pod in gang.pods):
                 pod.let_go()
 

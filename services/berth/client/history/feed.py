@@ -31,6 +31,7 @@ from berth.model.decisions import Admitted, AnyDecision
 from berth.model.history import Bill, BillQuery, QueueUsage, UsageQuery, WorkloadRecord
 from berth.model.listings import WorkloadPage, WorkloadQuery
 from berth.model.topics import DECISIONS, DECISIONS_PARTITION, STATE
+from berth.runtime.tasks import is_set_within
 
 _BATCH = 2000
 _BATCH_BYTES = 4 << 20
@@ -307,9 +308,7 @@ class HistoryFeed:
         self._advance(reader.positions().get(DECISIONS_PARTITION, 0))
         if gather and 0 < len(records) < _FEW_RECORDS and not self._lag():
             pause = _WATCHED_GATHER_SECONDS if self._watchers else _GATHER_SECONDS
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._hurry.wait()
+            await is_set_within(self._hurry, pause)
 
     def _advance(self, position: int) -> None:
         self._position = position

@@ -22,7 +22,7 @@ from berth.model.errors import BerthError
 from berth.model.output import OutputRead, OutputRequested
 from berth.model.topics import OUTPUT, OUTPUT_REQUESTS
 from berth.runtime.logs import Logger
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import cancel_and_wait, is_set_within, run_together
 from berth.wire.codec import UNREADABLE, decoder, encode
 
 # A node has this long beyond a request's own wait. Half way, the request is sent once more.
@@ -113,8 +113,7 @@ class OutputFetcher:
 
     async def close(self) -> None:
         if self._exchange:
-            self._exchange.cancel()
-            await asyncio.wait([self._exchange])
+            await cancel_and_wait(self._exchange)
 
     async def ask(self, request: OutputRequested, pace: Pace) -> OutputRead | None:
         """None if the node does not answer. It sets the `request_id`, which nobody can guess."""
@@ -128,8 +127,7 @@ class OutputFetcher:
             while not (self._is_listening.is_set() or answer.done()):
                 if self._exchange is None or self._exchange.done():
                     self._exchange = asyncio.create_task(self._keep_exchanging())
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._is_listening.wait(), _OUTAGE_SECONDS)
+                await is_set_within(self._is_listening, _OUTAGE_SECONDS)
             for each in (request, replace(request, wait_seconds=0)):
                 if not answer.done():
                     self._unsent.append((each.node.encode(), encode(each)))

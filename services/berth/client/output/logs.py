@@ -15,6 +15,7 @@ from berth.log.base import Log, LogError, LogUnavailable
 from berth.model.errors import NotFound
 from berth.model.output import OutputChunk, OutputLine, OutputNote, OutputQuery
 from berth.model.text import plain
+from berth.runtime.tasks import cancel_and_wait
 from berth.wire.codec import decoder
 
 _LOOK_AGAIN_SECONDS = 0.1
@@ -92,8 +93,7 @@ async def unless_here(
                 if is_here() or (line := coming.result()) is None:
                     return
             finally:
-                coming.cancel()
-                await asyncio.gather(coming, return_exceptions=True)
+                await cancel_and_wait(coming)
             yield line
         async for line in lines:
             yield line

@@ -23,7 +23,7 @@ from berth.model.output import (
     OutputRequested,
     OutputState,
 )
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import cancel_and_wait, run_together
 
 # The most pods that are read one after another, and that are followed side by side.
 MAX_PODS = 1000
@@ -85,8 +85,7 @@ class OutputStream:
                 yield line
             await producer
         finally:
-            producer.cancel()
-            await asyncio.gather(producer, return_exceptions=True)
+            await cancel_and_wait(producer)
 
     def _check_not_array(self) -> None:
         if self._query.follow and self._timeline.is_array:
@@ -182,9 +181,7 @@ class OutputStream:
                 if place + _AHEAD < len(pods):
                     coming.append(asyncio.create_task(begin(pods[place + _AHEAD])))
         finally:
-            for task in coming:
-                task.cancel()
-            await asyncio.gather(*coming, return_exceptions=True)
+            await cancel_and_wait(*coming)
 
     async def _read(self, pod: _Pod, file: int, answer: OutputRead | None) -> None:
         """From the first answer up to where the file ended then, however fast it grows."""

@@ -9,6 +9,7 @@ from berth.client.http import Connection
 from berth.client.outages import persist
 from berth.log.base import LogError
 from berth.model.waits import MAX_WAITS, Standing, Wait, Waited, Waits
+from berth.runtime.tasks import cancel_and_wait
 
 _POLLS = 8
 # Proxies tend to cut off a request after 30 s or 60 s.
@@ -52,10 +53,7 @@ class LongPolls:
     async def close(self) -> None:
         for waiters in (self._backlog, *self._polls.values()):
             _fail(waiters, LogError("the client was closed"))
-        for poll in self._polls:
-            poll.cancel()
-        if self._polls:
-            await asyncio.wait(self._polls)
+        await cancel_and_wait(*self._polls)
 
     def _start_polls(self) -> None:
         while self._backlog and len(self._polls) < _POLLS:

@@ -7,7 +7,6 @@ request is always sent, and its answer is waited for only briefly. It may still 
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
@@ -20,6 +19,7 @@ from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_REMEMBERED_IDS
 from berth.model.replies import Answered, Result
+from berth.runtime.tasks import cancel_and_wait, is_set_within
 from berth.wire.codec import UNREADABLE, decoder, encode
 from berth.wire.events import InvalidEvent, decode_event
 
@@ -175,19 +175,14 @@ class Requester:
         return receipts
 
     async def close(self) -> None:
-        for task in self._readers:
-            task.cancel()
-        if self._readers:
-            await asyncio.wait(self._readers)
+        await cancel_and_wait(*self._readers)
 
     async def _wait(self, call: _Call) -> None:
         while call.unanswered and not call.done.is_set():
             if (left := call.heard + PATIENCE_SECONDS - monotonic()) <= 0:
                 self._is_silent = True
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await call.done.wait()
+            await is_set_within(call.done, left)
 
     async def _start_reading(self) -> None:
         async with self._starting:

@@ -48,6 +48,7 @@ from berth.model.decisions import (
 from berth.model.errors import BerthError
 from berth.model.indexes import Indexes, split_task_id
 from berth.model.limits import MAX_REMEMBERED_IDS
+from berth.runtime.tasks import cancel_and_wait
 
 T = TypeVar("T")
 Beginning = Queued | ArrayQueued | Rejected
@@ -332,10 +333,7 @@ class _Session:
                 story.changed.set()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await cancel_and_wait(*self._tasks)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

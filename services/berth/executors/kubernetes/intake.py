@@ -22,7 +22,7 @@ from berth.executors.kubernetes.pool import Pool
 from berth.executors.kubernetes.reading import InvalidJob, read_job
 from berth.model.events import Submitted
 from berth.model.replies import Cause, Result
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import cancel_and_wait, run_together
 from berth.wire.codec import encode
 
 Step = Callable[[], Coroutine[Any, Any, None]]
@@ -107,9 +107,7 @@ class Intake:
         finally:
             self._failure.cancel()
             tasks = [upkeep, *(known.task for known in self._known.values() if known.task)]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_and_wait(*tasks)
 
     async def _keep_up(self) -> None:
         await self._pool.until_loaded()

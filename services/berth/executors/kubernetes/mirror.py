@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Generic
 
 from berth.backoff import Backoff
 from berth.executors.kubernetes.api import Api, Query, Refused, T
 from berth.model.errors import BerthError
 from berth.runtime.logs import Logger
+from berth.runtime.tasks import is_set_within
 
 _BACKOFF = Backoff(0.5, 30.0)
 
@@ -24,10 +25,7 @@ class Entry(Generic[T]):
     async def change(self, timeout: float | None = None) -> bool:
         """Wait for the next change, and say whether it came."""
         changed = self._changed = self._changed or asyncio.Event()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await changed.wait()
-        return changed.is_set()
+        return await is_set_within(changed, timeout)
 
     def wake(self) -> None:
         if self._changed:

@@ -15,7 +15,7 @@ from berth.model.explanation import Explanation
 from berth.model.replies import Answered
 from berth.model.status import NodeStatus
 from berth.model.topics import WORKLOADS
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import is_set_within, run_together
 from berth.store.follower import Follower
 from berth.wire.codec import encode
 
@@ -115,9 +115,7 @@ class Pool:
         """Whoever has stopped waiting for an answer no longer wants its request sent."""
         unanswered: list[tuple[_Asked, Receipt]] = []
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_AGAIN_SECONDS if unanswered else None):
-                    await self._posted.wait()
+            await is_set_within(self._posted, _LOOK_AGAIN_SECONDS if unanswered else None)
             self._posted.clear()
             batch, self._unsent = [asked for asked in self._unsent if not asked[1].done()], []
             if batch:

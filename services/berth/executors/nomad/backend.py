@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 
 from berth.client.execution.admissions import Holding, nodes_of
 from berth.client.execution.attempt import Attempt, WorkFailed
@@ -20,6 +20,7 @@ from berth.executors.nomad.submitter import Submitter, find_job
 from berth.executors.service import RemoteBackend, Term
 from berth.model.decisions import Admitted
 from berth.runtime.retry import ride_out_outages
+from berth.runtime.tasks import is_set_within
 
 # Changes that come close together share one answer.
 _BETWEEN_QUERIES_SECONDS = 0.1
@@ -193,7 +194,5 @@ def _verdict(attempt: Attempt, progress: Progress) -> Exit | None:
 
 
 async def _rest(news: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None if seconds == math.inf else seconds):
-            await news.wait()
+    await is_set_within(news, None if seconds == math.inf else seconds)
     news.clear()

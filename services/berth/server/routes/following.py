@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 
@@ -20,6 +19,7 @@ from berth.model.events import NO_PAYLOAD, Submitted
 from berth.model.history import WorkloadRecord
 from berth.model.replies import Answered
 from berth.model.waits import AttemptQuery, Retry, Standing, Wait, Waited, Waits
+from berth.runtime.tasks import is_set_within
 from berth.server.asking import ask_one
 from berth.server.readers import SEARCHES, take_turn
 from berth.server.routing import Access, Call, Routes
@@ -81,11 +81,8 @@ class _Watch:
         self._changed.set()
 
     async def changes_before(self, deadline: float) -> bool:
-        if asyncio.get_running_loop().time() < deadline:
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
-                    return await self._changed.wait()
-        return False
+        left = deadline - asyncio.get_running_loop().time()
+        return left > 0 and await is_set_within(self._changed, left)
 
     async def look(self, call: Call) -> None:
         stale, self._stale, due = self._stale, {}, 0.0

@@ -11,6 +11,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from berth.runtime.tasks import readable
+
 _CHUNK = 1 << 16
 
 
@@ -59,7 +61,7 @@ class Child:
 
     async def _wait(self) -> int:
         handle = os.pidfd_open(self._process.pid)
-        await _readable(handle)
+        await readable(handle)
         os.close(handle)
         return self._process.wait()
 
@@ -75,7 +77,7 @@ async def output_of(pipe: int, over: "asyncio.Future[int]") -> AsyncIterator[byt
             except BlockingIOError:
                 if over.done():
                     return
-                await _readable(pipe, over)
+                await readable(pipe, over)
             except OSError:  # A terminal that all have closed.
                 return
             else:
@@ -156,13 +158,3 @@ def _find(program: bytes, env: Mapping[bytes, bytes], chdir: bytes) -> bytes:
         if os.access(path, os.X_OK) and not os.path.isdir(path):  # noqa: PTH112
             return path
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), program)
-
-
-async def _readable(descriptor: int, *others: "asyncio.Future[int]") -> None:
-    loop = asyncio.get_running_loop()
-    ready: asyncio.Future[int] = loop.create_future()
-    loop.add_reader(descriptor, ready.cancel)  # Unlike setting a result, it may happen twice.
-    try:
-        await asyncio.wait([ready, *others], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        loop.remove_reader(descriptor)

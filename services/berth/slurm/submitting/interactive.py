@@ -16,6 +16,7 @@ from berth.client.output.messages import messenger_for
 from berth.client.producing.submissions import cancellation
 from berth.client.values import NotAdmitted, Result
 from berth.model.errors import BerthError
+from berth.runtime.tasks import cancel_and_wait
 from berth.slurm.arguments import Options
 from berth.slurm.job.processes import write_all
 from berth.slurm.job.streams import INPUT, Splitter
@@ -67,8 +68,7 @@ async def _run(pool: Pool, options: Options, task: Task) -> int:
     await asyncio.wait([attending, ended], return_when=asyncio.FIRST_COMPLETED)
     if attending.done() and not attending.exception():
         return attending.result()
-    attending.cancel()
-    await asyncio.wait([attending])
+    await cancel_and_wait(attending)
     await pool.answers([cancellation(number, pool.tenant)])
     if not ended.done():
         return attending.result()
@@ -94,8 +94,7 @@ async def _attend(pool: Pool, options: Options, task: Task, number: str) -> int:
                         write_all(stream, data)
     finally:
         if feeding:
-            feeding.cancel()
-            await asyncio.wait([feeding])
+            await cancel_and_wait(feeding)
     (result,) = await tracker.results([id])
     return _status(result)
 

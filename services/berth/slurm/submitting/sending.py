@@ -10,6 +10,7 @@ from berth.client.producing.submissions import (
     submission,
 )
 from berth.model.replies import Answered, Cause, Result
+from berth.runtime.tasks import cancel_and_wait
 from berth.slurm.arguments import Options
 from berth.slurm.features import default_partition, queue_named
 from berth.slurm.ids import job_number
@@ -45,8 +46,7 @@ async def submit(pool: Pool, options: Options, task: Task, failure: str) -> str 
     except Rejected as refusal:
         raise SlurmError(f"{refusal.advice}\n{failure}: {refusal}") from None
     finally:
-        probe.cancel()
-        await asyncio.gather(probe, return_exceptions=True)
+        await cancel_and_wait(probe)
     cpus, nodes = workload["requests"]["cpu"], workload["nodes"]
     note(f"Job would use {nodes} x {cpus} processors in partition {workload['queue']}")
     return None
