@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from msgspec.structs import replace
 
-from berth.client.history.feed import HistoryFeed
+from berth.client.history.index import History
 from berth.model.history import BillQuery
 from berth.model.listings import WorkloadQuery
 from berth.wire.codec import decode_decision, encode
@@ -25,7 +25,7 @@ async def publish(bus, decisions):
 async def indexed(bus, path=None, **options):
     """A feed that has caught up, and does not follow."""
     async with bus.open() as log:
-        with closing(HistoryFeed(log, path, **options)) as feed:
+        with closing(History(log, path, **options)) as feed:
             await feed.catch_up()
             yield feed
 
@@ -33,7 +33,7 @@ async def indexed(bus, path=None, **options):
 @asynccontextmanager
 async def following(bus, path=None):
     async with bus.open() as log:
-        with closing(HistoryFeed(log, path)) as feed:
+        with closing(History(log, path)) as feed:
             task = asyncio.create_task(feed.follow())
             try:
                 yield feed

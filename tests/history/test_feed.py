@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from berth.client.history.feed import HistoryFeed, history_path, open_history
+from berth.client.history.feed import history_path
+from berth.client.history.index import History, open_history
 from berth.history.file import FORMAT, HistoryError
 from berth.log import Bus
 from berth.log.base import LogUnavailable
@@ -165,7 +166,7 @@ async def test_a_file_that_is_not_this_pools_index_is_left_alone(embedded_bus, p
         before = path.read_bytes()
         async with embedded_bus._replace(pool=pool).open() as log:
             with pytest.raises(HistoryError) as caught:
-                HistoryFeed(log, path)
+                History(log, path)
         assert path.read_bytes() == before
         return str(caught.value)
 

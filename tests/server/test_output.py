@@ -1,6 +1,5 @@
 """`berth logs` and its route, for jobs on other nodes."""
 
-import asyncio
 import base64
 import json
 import time
@@ -9,9 +8,8 @@ from contextlib import closing
 
 import pytest
 
+from berth import BlockingClient
 from berth.client.output.job_files import JobDirectory
-from berth.client.output.logs import read_output
-from berth.client.target import Server as Address
 from berth.log import Bus
 from tests.client.support import shell
 from tests.support.pools import read_topic, write_topics
@@ -122,12 +120,11 @@ def test_each_rank_is_asked_of_its_own_node(fleet):
     on_the_bus = fleet.berth.run("logs", "gang", bus=fleet.bus)
     assert on_the_bus.stdout == everything and "rank 1, on n1" in on_the_bus.stderr
 
-    async def through_python(target, follow):
-        return [(each.rank, each.data) async for each in read_output(target, "gang", follow=follow)]
-
-    for target in fleet.bus, Address.at(fleet.server.socket):
-        for follow in False, True:
-            assert asyncio.run(through_python(target, follow))[2] == (2, b"gang 1 2 n2\n")
+    for way in {"bus": fleet.bus.address, "pool": fleet.bus.pool}, {"server": fleet.server.socket}:
+        with BlockingClient(**way) as client:
+            for follow in False, True:
+                last = list(client.logs("gang", follow=follow))[2]
+                assert (last.rank, last.data) == (2, b"gang 1 2 n2\n")
 
 
 def test_a_named_file_shows_once_however_many_pods_and_attempts_share_it(fleet):

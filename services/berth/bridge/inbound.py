@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-import msgspec
-
 from berth.bridge.metrics import BridgeMetrics
 from berth.log.base import Log, Message
 from berth.model import topics
@@ -14,7 +12,7 @@ from berth.mqtt.topics import EVERY_NODE, Topics
 from berth.runtime.context import Context
 from berth.runtime.invalid import invalid_notice
 from berth.runtime.replies import Reply, ReplyTopics, message_of, refusal
-from berth.wire.codec import encode
+from berth.wire.codec import encode, raw_fields
 from berth.wire.events import InvalidEvent, InvalidNotice, decode_event
 
 _BUS_TOPICS = {"stats": topics.NODES, "reports": topics.REPORTS}
@@ -105,8 +103,7 @@ def checked_message(node: str, channel: str, data: bytes) -> Message:
         key = event.id
         if event.node is None:
             # With no `node` it would end a whole gang. Checked again, as it has grown.
-            fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-            return checked_message(node, channel, encode({**fields, "node": node}))
+            return checked_message(node, channel, encode({**raw_fields(data), "node": node}))
     else:
         takes = "node.stats" if channel == "stats" else "workload.started, .stopped and .completed"
         raise InvalidEvent("wrong_topic", f"a node's {channel} topic takes only {takes}")

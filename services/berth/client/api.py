@@ -14,8 +14,9 @@ from berth.client.decisions.watching import watch_decisions
 from berth.client.execution.attempt import Work
 from berth.client.execution.backend import FunctionBackend
 from berth.client.execution.executor import Executor
-from berth.client.execution.ledger import Ledger, file_name, pool_file_name
+from berth.client.execution.ledger import Ledger
 from berth.client.execution.transport import BusTransport
+from berth.client.file_names import file_name, pool_file_name
 from berth.client.listings import Explanation, Filters, WorkloadInfo, query_of
 from berth.client.outages import logger
 from berth.client.output.logs import read_output
@@ -38,7 +39,7 @@ from berth.client.producing.submissions import (
 from berth.client.producing.tracker import is_rejection
 from berth.client.queries.interface import open_queries, workload_pages
 from berth.client.target import PathText, target_of
-from berth.client.values import Admission, Decision, NotAdmitted, Output, Result
+from berth.client.values import Admission, Decision, Output, Result
 from berth.log import Bus, state_directory
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE
@@ -226,12 +227,7 @@ class Client:
         `work_dir` is that of an agent on this machine, if it was given one.
         """
         id, directory = full_id(id, self._tenant), Path(work_dir) if work_dir else None
-        if follow:
-            try:  # Only this tracker can tell its own submission from an earlier use of the id.
-                await self._tracker.admission(id)
-            except NotAdmitted:
-                return
-        source = read_output(self._target, id, follow=follow, work_dir=directory)
+        source = read_output(self._target, self._tracker, id, follow=follow, work_dir=directory)
         async with aclosing(source):
             async for output in source:
                 yield output

@@ -9,7 +9,7 @@ _WIDEST = 10
 _NO_INDEX = "4294967294"
 
 
-def file_name(pattern: str, values: Mapping[str, str], index: int | str | None) -> str:
+def fill_pattern(pattern: str, values: Mapping[str, str], index: int | str | None) -> str:
     """A value never adds a level to the path, whatever an id or a name has in it."""
     if "\\" in pattern:
         return pattern.replace("\\", "")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from pathlib import Path
 
-from berth.client.history.feed import HistoryFeed
+from berth.client.history.index import History
 from berth.client.output.fetcher import OutputFetcher
 from berth.client.producing.producer import Producer
 from berth.client.queries.local import LocalQueries
@@ -18,7 +18,7 @@ class Backend:
     def __init__(self, log: Log, history: Path | None, *, last: int | None = None) -> None:
         self.log = log
         self.mirror = Mirror(log)
-        self.history = HistoryFeed(log, history, last=last)
+        self.history = History(log, history, last=last)
         self.queries = LocalQueries(log, self.mirror, self.history)
         self.producer = Producer(log)
         self.tokens = TokenStore(log)

@@ -106,7 +106,8 @@ def tolerant_decoder(kind: type[T] | Any) -> Callable[[bytes], T]:
 _KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Decision)}
 _decode_known: Callable[[bytes], Decision] = decoder(Decision)
 _decode_unknown: Callable[[bytes], UnknownDecision] = decoder(UnknownDecision)
-_decode_fields: Callable[[bytes], dict[str, msgspec.Raw]] = decoder(dict[str, msgspec.Raw])
+# Amounts, a payload and a newer Berth's fields stay as they were written.
+raw_fields: Callable[[bytes], dict[str, msgspec.Raw]] = decoder(dict[str, msgspec.Raw])
 
 
 def _read_unknown(data: bytes) -> UnknownDecision:
@@ -114,7 +115,7 @@ def _read_unknown(data: bytes) -> UnknownDecision:
     try:
         return _decode_unknown(data)
     except msgspec.ValidationError:
-        fields = _decode_fields(data)
+        fields = raw_fields(data)
     for name in fields.keys() & {"id", "queue"}:
         if bytes(fields[name])[:1] != b'"':
             del fields[name]

@@ -13,7 +13,7 @@ from berth.model import events, limits, topics
 from berth.model.decisions import Output
 from berth.model.errors import BerthError
 from berth.model.events import Event
-from berth.wire.codec import UNREADABLE, decoder, encode
+from berth.wire.codec import UNREADABLE, decoder, encode, raw_fields
 from berth.wire.config import ConfigError, parse_config
 from berth.wire.problems import closest
 from berth.wire.rewording import reword
@@ -62,7 +62,7 @@ for _kind in _KINDS:
     _union |= _kind
 _decode: Callable[[bytes], Event | _UncheckedConfig] = decoder(_union, own=False)
 _decode_any: Callable[[bytes], object] = decoder(Any)
-_decode_fields: Callable[[bytes], dict[str, msgspec.Raw]] = decoder(dict[str, msgspec.Raw])
+
 _decode_request: Callable[[bytes], _Request] = decoder(_Request)
 _decode_name: Callable[[bytes], str] = decoder(limits.Name)
 
@@ -156,7 +156,7 @@ def nests_too_deep(data: bytes) -> bool:
 
 def _without_points(data: bytes) -> bytes:
     """Many programs write any number with a point, and to JSON Schema 5.0 is an integer."""
-    fields = _decode_fields(data)
+    fields = raw_fields(data)
     kept = {name: fields.pop(name) for name in fields.keys() & {"payload", "config"}}
     decode = msgspec.json.Decoder(float_hook=_whole_if_so).decode
     return encode({name: decode(raw) for name, raw in fields.items()} | kept)

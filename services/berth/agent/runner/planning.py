@@ -20,8 +20,8 @@ from berth.agent.runner.orphans import MARK
 from berth.agent.settings import RunnerSettings
 from berth.client.execution.attempt import WorkFailed
 from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
-from berth.client.execution.ledger import file_name
 from berth.client.execution.program import Program, program_of
+from berth.client.file_names import file_name
 from berth.client.output.job_files import JobDirectory
 from berth.client.output.names import output_name
 from berth.client.values import Admission, Pod

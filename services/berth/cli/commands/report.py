@@ -149,7 +149,7 @@ async def _ask_server(server: Server, query: BillQuery) -> Bill:
 
 async def _ask_bus(bus: Bus, query: BillQuery) -> Bill:
     from berth.cli.commands.shared.decision_sources import no_decisions
-    from berth.client.history.feed import open_history
+    from berth.client.history.index import open_history
     from berth.recorder.history import config_after_expiry
 
     async with open_history(bus) as history:

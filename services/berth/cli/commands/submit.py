@@ -17,7 +17,7 @@ from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.options.times import TIME_FORMS, future_time, time_limit
 from berth.cli.options.values import checked, pairs
 from berth.cli.rendering.terminal import note
-from berth.client.execution.program import exported, variables
+from berth.client.producing.exports import exported, variables
 from berth.client.producing.node_range import node_range
 from berth.client.producing.producer import BaseProducer, producer_for
 from berth.client.producing.requests import Request
@@ -30,7 +30,6 @@ from berth.client.producing.submissions import (
     submission,
 )
 from berth.client.target import Target
-from berth.client.values import NotAdmitted
 from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
 from berth.model.text import first_few
@@ -364,12 +363,8 @@ async def _show_output(target: Target, producer: BaseProducer, ids: list[str]) -
     write = output_writer()
     for id in ids:
         try:
-            # Only this tracker can tell the submission from an earlier use of the id.
-            await producer.tracker.admission(id)
-            async with aclosing(read_output(target, id, follow=True)) as outputs:
+            async with aclosing(read_output(target, producer.tracker, id, follow=True)) as outputs:
                 async for output in outputs:
                     write(output.data)
-        except NotAdmitted:
-            continue
         except LogUnavailable as error:  # The work goes on, and so does the wait for its end.
             note(f"Warning: the output was cut off, and `berth logs {id}` has the rest: {error}")

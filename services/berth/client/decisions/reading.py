@@ -6,6 +6,7 @@ from typing import get_args
 
 import msgspec
 
+from berth.client.decisions.lookback import read_backwards, read_span
 from berth.client.outages import Outage, logger, persist
 from berth.log.base import POLL_BYTES, Log, LogUnavailable, Record, Span
 from berth.model.decisions import AnyDecision, Decision
@@ -21,7 +22,6 @@ _BATCH = 5000
 _RECORD_BYTES = POLL_BYTES // _BATCH
 # Reading this many offsets costs about as much as one more probe.
 _SCAN = 2000
-_TAIL = 50
 _PREFIX = "workload."
 _TYPES = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
 
@@ -145,13 +145,10 @@ async def decisions_span(log: Log) -> Span:
 
 
 async def latest_decision(log: Log) -> AnyDecision | None:
-    oldest, end = await decisions_span(log)
-    while end > oldest:
-        start = max(oldest, end - _TAIL)
-        tail = [r async for records in read_records(log, Span(start, end)) for r in records]
-        if decision := next(filter(None, map(read_decision, reversed(tail))), None):
-            return decision
-        end = start
+    async with aclosing(read_backwards(log, DECISIONS)) as records:
+        async for record in records:
+            if decision := read_decision(record):
+                return decision
     return None
 
 
@@ -178,15 +175,8 @@ async def follow_records(
             await outage.pause(error)
 
 
-async def read_records(log: Log, span: Span, batch: int = _BATCH) -> AsyncGenerator[list[Record]]:
-    """The records in `span`, which must not reach past the committed end."""
-    if span.start >= span.end:
-        return
-    async with log.follow([DECISIONS], {DECISIONS_PARTITION: span.start}) as reader:
-        while not reader.reached({DECISIONS_PARTITION: span.end}):
-            polled = await reader.poll(batch, 0.05, max_bytes=batch * _RECORD_BYTES)
-            if records := [record for record in polled if record.offset < span.end]:
-                yield records
+def read_records(log: Log, span: Span, batch: int = _BATCH) -> AsyncGenerator[list[Record]]:
+    return read_span(log, DECISIONS_PARTITION, span, {}, batch, batch * _RECORD_BYTES)
 
 
 async def _offset_before(log: Log, span: Span, seq: int) -> int:

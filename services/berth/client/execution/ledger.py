@@ -1,17 +1,13 @@
 """An executor's own record of the attempts that it has started, which outlasts its death."""
 
 import fcntl
-import hashlib
 import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from pathlib import Path
 
 from berth.client.values import Admission
-from berth.log import KAFKA_SCHEME
 from berth.model.decisions import Admitted
 from berth.model.errors import BerthError
 from berth.model.events import Completed, Stopped
@@ -41,20 +37,6 @@ _decode_ending: Callable[[bytes], Ending] = decoder(Ending)
 
 class LedgerError(BerthError):
     """The ledger cannot be read or written."""
-
-
-@lru_cache(maxsize=64)
-def file_name(text: str) -> str:
-    """A name that is safe in any directory, readable, and different for different texts."""
-    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
-    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', text)[:64].lstrip('.-')}_{digest}"
-
-
-def pool_file_name(pool: str, bus: str | None) -> str:
-    """A directory name for a pool's local state, which a new list of brokers does not change."""
-    if bus is None or bus.startswith(KAFKA_SCHEME):
-        return file_name(pool)
-    return file_name(f"{pool} {Path(bus).expanduser().resolve()}")
 
 
 class Ledger:

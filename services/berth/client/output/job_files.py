@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.client.execution.ledger import file_name, pool_file_name
+from berth.client.file_names import file_name, pool_file_name
 from berth.client.output.pod_files import PodFiles
 from berth.log import state_directory
 from berth.model.indexes import task_id

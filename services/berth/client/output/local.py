@@ -12,8 +12,8 @@ from berth.client.execution.program import program_of
 from berth.client.output.job_files import JobDirectory, default_directories
 from berth.client.output.names import output_name
 from berth.client.output.pod_files import Pieces, PodFiles, open_named, read_from, tail_offset
-from berth.client.producing.tracker import Tracker
-from berth.client.values import Admission, NotAdmitted, Output
+from berth.client.producing.tracker import BaseTracker
+from berth.client.values import Admission, Output
 from berth.log import Bus
 from berth.model.errors import BerthError
 from berth.model.indexes import task_id
@@ -122,12 +122,8 @@ class OutputReader:
                     if path.is_absolute():
                         self._elsewhere.setdefault(str(path), (admission, pod.rank))
 
-    async def follow(self, tracker: Tracker) -> AsyncGenerator[Output]:
-        """Wait for the start, and read until the workload has ended."""
-        try:
-            self.expect(await tracker.admission(self._id))
-        except NotAdmitted:
-            return
+    async def follow(self, tracker: BaseTracker) -> AsyncGenerator[Output]:
+        """After `expect`: read until the workload has ended."""
         end = asyncio.create_task(tracker.results([self._id]))
         try:
             while not end.done():

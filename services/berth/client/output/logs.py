@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec import ValidationError
 
 from berth.client.outages import logger
+from berth.client.producing.tracker import BaseTracker
 from berth.client.target import Server, Target
-from berth.client.values import NotAdmitted, Output
+from berth.client.values import Admission, NotAdmitted, Output
 from berth.log import Bus
 from berth.log.base import Log, LogError, LogUnavailable
 from berth.model.errors import NotFound
@@ -25,13 +26,19 @@ _decode_line: Callable[[bytes], OutputLine] = decoder(OutputLine)
 
 
 async def read_output(
-    target: Target, id: str, *, follow: bool = False, work_dir: Path | None = None
+    target: Target, tracker: BaseTracker, id: str, *, follow: bool, work_dir: Path | None = None
 ) -> AsyncGenerator[Output]:
     """With `follow`, until the workload has ended. What cannot be read is logged as a warning."""
+    admission = None
+    if follow:
+        try:  # Only the submitter's tracker can tell its work from an earlier use of the id.
+            admission = await tracker.admission(id)
+        except NotAdmitted:
+            return
     if isinstance(target, Server):
         source = _data_of(through_server(target, id, OutputQuery(follow=follow)))
     else:
-        source = _on_the_bus(target, id, follow, work_dir)
+        source = _on_the_bus(target, tracker, id, admission, work_dir)
     async with aclosing(source):
         async for output in source:
             yield output
@@ -100,21 +107,18 @@ async def unless_here(
 
 
 async def _on_the_bus(
-    bus: Bus, id: str, follow: bool, work_dir: Path | None
+    bus: Bus, tracker: BaseTracker, id: str, admission: Admission | None, work_dir: Path | None
 ) -> AsyncGenerator[Output]:
+    """With an `admission`, it follows."""
     from berth.client.output.local import OutputReader, agent_directory
-    from berth.client.producing.tracker import Tracker
 
     reader = OutputReader(bus, id, agent_directory(work_dir))
-    async with bus.open() as log:
-        tracker, has_come = Tracker(log), False
-        if follow:
-            try:
-                reader.expect(await tracker.admission(id))
-            except NotAdmitted:
-                return
-        if not reader.has_files():
-            lines = unless_here(from_nodes(log, id, OutputQuery(follow=follow)), reader.has_files)
+    if admission:
+        reader.expect(admission)
+    if not reader.has_files():
+        has_come, query = False, OutputQuery(follow=admission is not None)
+        async with bus.open() as log:
+            lines = unless_here(from_nodes(log, id, query), reader.has_files)
             try:
                 async with aclosing(_data_of(lines)) as outputs:
                     async for output in outputs:
@@ -126,13 +130,13 @@ async def _on_the_bus(
                 logger.warning("cannot ask other machines for the output of %s: %s", id, error)
         if has_come:
             return
-        if follow:
-            async with aclosing(reader.follow(tracker)) as outputs:
-                async for output in outputs:
-                    yield output
-        else:
-            for output in reader.read():
+    if admission:
+        async with aclosing(reader.follow(tracker)) as outputs:
+            async for output in outputs:
                 yield output
+    else:
+        for output in reader.read():
+            yield output
 
 
 async def _data_of(lines: AsyncGenerator[OutputLine]) -> AsyncGenerator[Output]:

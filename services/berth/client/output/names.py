@@ -1,8 +1,9 @@
 """The files that a job names for its output, with the patterns of Slurm's `sbatch`."""
 
-from berth.client.execution.program import ARRAY_INDEX, Program
+from berth.client.execution.program import Program
 from berth.client.values import Admission, Pod
-from berth.model.file_patterns import file_name
+from berth.model.file_patterns import fill_pattern
+from berth.model.indexes import ARRAY_INDEX
 
 
 def output_name(pattern: str, admission: Admission, program: Program, pod: Pod) -> str:
@@ -20,4 +21,4 @@ def output_name(pattern: str, admission: Admission, program: Program, pod: Pod) 
         "t": str(pod.rank),
         "s": "batch",
     }
-    return file_name(pattern, values, index or None)
+    return fill_pattern(pattern, values, index or None)

@@ -34,7 +34,7 @@ from berth.model.indexes import read_ranges, task_id
 from berth.model.topics import DECISIONS
 
 if TYPE_CHECKING:
-    from berth.client.history.feed import HistoryFeed
+    from berth.client.history.index import History
 
 # Of an array, the first so many tasks are looked at.
 MAX_TASKS = 1000
@@ -79,7 +79,7 @@ class Timeline:
 
 
 @asynccontextmanager
-async def from_history(history: "HistoryFeed", record: WorkloadRecord) -> AsyncIterator[Timeline]:
+async def from_history(history: "History", record: WorkloadRecord) -> AsyncIterator[Timeline]:
     """It keeps to the use of the id that `record` is, since the next may be another user's."""
     timeline = Timeline(record.id)
     timeline.is_known = True
@@ -118,7 +118,7 @@ async def from_history(history: "HistoryFeed", record: WorkloadRecord) -> AsyncI
 
 
 async def _placement(
-    history: "HistoryFeed", record: WorkloadRecord, attempt: Attempt
+    history: "History", record: WorkloadRecord, attempt: Attempt
 ) -> Sequence[PodsByNode]:
     """Several pod sets can take turns on the same nodes, which only the admission shows."""
     if len(attempt.nodes) > 1 and (admitted := await history.admission(record, attempt.attempt)):

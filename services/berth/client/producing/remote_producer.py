@@ -12,7 +12,7 @@ from berth.client.decisions.remote import follow_wanted, latest_decision
 from berth.client.http import Connection, segment
 from berth.client.producing.producer import BaseProducer, ConfigDecision, Identity
 from berth.client.producing.remote_tracker import RemoteTracker
-from berth.client.producing.requests import Receipt, Request, fields_of
+from berth.client.producing.requests import Receipt, Request
 from berth.client.producing.submissions import submitted
 from berth.client.target import Server
 from berth.model import topics
@@ -21,7 +21,7 @@ from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.errors import BerthError, Forbidden
 from berth.model.events import ConfigApplied, Event
 from berth.model.replies import Answered, Cause, Result
-from berth.wire.codec import encode
+from berth.wire.codec import encode, raw_fields
 
 
 class RemoteProducer(BaseProducer):
@@ -117,7 +117,7 @@ def _of_tenant(event: Event, data: bytes, tenant: str | None) -> bytes:
     """The field stands for the topic that it would go by on the bus."""
     if tenant is None or topics.topic_of(event, tenant) != topics.workloads_topic(tenant):
         return data
-    return encode(fields_of(data) | {"tenant": tenant})
+    return encode(raw_fields(data) | {"tenant": tenant})
 
 
 def _may_answer(decision: ConfigAccepted | ConfigRejected, event: ConfigApplied) -> bool:

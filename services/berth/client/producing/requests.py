@@ -59,11 +59,6 @@ class Request(NamedTuple):
         return cls(id, topic, request_id, data)
 
 
-def fields_of(event: bytes) -> dict[str, Any]:
-    """Raw, so that amounts, the payload and a newer Berth's fields stay as they were."""
-    return msgspec.json.decode(event, type=dict[str, msgspec.Raw])
-
-
 class _Call:
     def __init__(self, count: int) -> None:
         self.unanswered = count

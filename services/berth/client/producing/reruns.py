@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from berth.client.decisions.lookback import read_between
-from berth.client.producing.requests import Request, fields_of
+from berth.client.producing.requests import Request
 from berth.client.producing.submissions import as_user, full_id, random_letters, submitted
 from berth.client.producing.tracker import Tracker
 from berth.log.base import Log, LogError, Record
@@ -18,7 +18,7 @@ from berth.model.errors import BerthError, NotFound
 from berth.model.events import Submitted
 from berth.model.history import WorkloadRecord
 from berth.model.indexes import Indexes, task_id
-from berth.wire.codec import encode
+from berth.wire.codec import encode, raw_fields
 from berth.wire.events import InvalidEvent, decode_event
 
 # Called between the steps of a search, for a server to answer others meanwhile.
@@ -100,7 +100,7 @@ async def rerun(
         raise BerthError(f"every task of {id} succeeded, so there is none to run again")
     original, record = await _find_submission(log, tenant, run, pause)
 
-    fields = fields_of(record.value or b"")
+    fields: dict[str, Any] = raw_fields(record.value or b"")
     for name in (*_OF_THE_FIRST_RUN, "array"):
         fields.pop(name, None)
     if original.array:

@@ -10,14 +10,14 @@ from operator import index as as_integer
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
-from berth.client.execution.program import exported
-from berth.client.producing.requests import Request, fields_of
+from berth.client.producing.exports import exported
+from berth.client.producing.requests import Request
 from berth.model import topics
 from berth.model.errors import BerthError
 from berth.model.events import DEFAULT_GATE, Submitted, When
 from berth.model.indexes import ARRAY_INDEX, Indexes, read_ranges, task_id, write_ranges
 from berth.model.limits import MAX_MESSAGE_BYTES, to_millis
-from berth.wire.codec import encode
+from berth.wire.codec import encode, raw_fields
 from berth.wire.events import decode_event
 from berth.wire.problems import closest
 
@@ -213,7 +213,7 @@ def tasks_of(request: Request) -> list[Request]:
     if spec.array.max_running or spec.array.max_failures is not None or spec.after or spec.gates:
         return []
     tasks = map(spec.task, Indexes(spec.array.indexes))
-    fields = (fields_of(encode(task)) for task in tasks)
+    fields = (raw_fields(encode(task)) for task in tasks)
     ids = TaskIds.of(request)
     return [
         Request.of("workload.submitted", id, request.topic, each)

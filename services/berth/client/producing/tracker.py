@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from berth.client.decisions.lookback import windows_backwards
 from berth.client.decisions.reading import (
     decisions_span,
     follow_records,
@@ -54,7 +55,6 @@ T = TypeVar("T")
 Beginning = Queued | ArrayQueued | Rejected
 
 _FIRST_WINDOW = 1000
-_LARGEST_WINDOW = 50_000
 # Whoever waits for many workloads need not wake for each small commit.
 _MANY = 50
 _GATHER_SECONDS = 0.01
@@ -389,8 +389,5 @@ async def _backwards(log: Log, end: int) -> AsyncGenerator[list[Record]]:
         return [record async for records in read_records(log, span) for record in records]
 
     oldest = (await persist(partial(decisions_span, log))).start
-    size = _FIRST_WINDOW
-    while end > oldest:
-        start = max(oldest, end - size)
-        yield (await persist(partial(window, Span(start, end))))[::-1]
-        end, size = start, min(4 * size, _LARGEST_WINDOW)
+    for span in windows_backwards(Span(oldest, end), _FIRST_WINDOW):
+        yield (await persist(partial(window, span)))[::-1]

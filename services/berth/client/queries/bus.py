@@ -18,7 +18,7 @@ from berth.runtime.clock import wall_clock
 from berth.store.follower import read_state
 
 if TYPE_CHECKING:
-    from berth.client.history.feed import HistoryFeed
+    from berth.client.history.index import History
 
 # How far back to look for a workload that the scheduler does not hold.
 _DECISIONS_SEARCHED = 100_000
@@ -34,7 +34,7 @@ class BusQueries(StateQueries):
         super().__init__(log)
         self._bus, self._address, self._saved, self._stack = bus, bus.address, engine, stack
         self._known_warnings, self._loaded_time = warnings, wall_clock()
-        self._history: HistoryFeed | None = None
+        self._history: History | None = None
 
     async def explain_known(self, id: str) -> Explanation | None:
         return self._saved.view.explain(id, wall_clock())
@@ -59,8 +59,8 @@ class BusQueries(StateQueries):
                     return end
         return None
 
-    async def _current_history(self) -> "HistoryFeed":
-        from berth.client.history.feed import open_history
+    async def _current_history(self) -> "History":
+        from berth.client.history.index import open_history
 
         if self._history is None:
             self._history = await self._stack.enter_async_context(open_history(self._bus))

@@ -15,7 +15,7 @@ from berth.model.history import WorkloadRecord
 from berth.runtime.clock import wall_clock
 
 if TYPE_CHECKING:
-    from berth.client.history.feed import HistoryFeed
+    from berth.client.history.index import History
 
 _PAGE_SECONDS = 0.1
 _MAX_NOTES_BYTES = 32 << 10
@@ -32,7 +32,7 @@ _decode_notes = msgspec.json.Decoder(dict[str, str]).decode
 async def read_details(
     query: DetailsQuery,
     engine: Callable[[], Engine],
-    history: Callable[[], Awaitable["HistoryFeed"]],
+    history: Callable[[], Awaitable["History"]],
 ) -> DetailsPage:
     """The history is opened only if it is needed, and others get a turn after each id."""
     items: list[Details | None] = []

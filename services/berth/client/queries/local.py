@@ -3,7 +3,7 @@
 import asyncio
 from time import monotonic, thread_time
 
-from berth.client.history.feed import HistoryFeed
+from berth.client.history.index import History
 from berth.client.queries.state import StateQueries
 from berth.client.values import End
 from berth.engine import Engine
@@ -39,7 +39,7 @@ class LocalQueries(StateQueries):
     _reason_units = 2000
     _compared_characters = 4000
 
-    def __init__(self, log: Log, mirror: Mirror, history: HistoryFeed) -> None:
+    def __init__(self, log: Log, mirror: Mirror, history: History) -> None:
         super().__init__(log)
         self._mirror, self._history = mirror, history
         self._watched_until = monotonic() + _WATCHED_SECONDS
@@ -81,7 +81,7 @@ class LocalQueries(StateQueries):
         record = self._history.find(id)
         return _last_decision(record) if record and record.outcome else None
 
-    async def _current_history(self) -> HistoryFeed:
+    async def _current_history(self) -> History:
         await self._history.fresh()
         return self._history
 

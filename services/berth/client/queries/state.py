@@ -43,7 +43,7 @@ from berth.runtime.clock import wall_clock
 from berth.wire.problems import show_name, show_names
 
 if TYPE_CHECKING:
-    from berth.client.history.feed import HistoryFeed
+    from berth.client.history.index import History
 
 _IDS_NAMED = 3
 _USERS_IN_AN_ANSWER = 5000
@@ -84,7 +84,7 @@ class StateQueries(ABC):
     async def _last_decision(self, id: str) -> End | None: ...
 
     @abstractmethod
-    async def _current_history(self) -> "HistoryFeed": ...
+    async def _current_history(self) -> "History": ...
 
     async def _ready_for_workloads(self) -> Survey:
         return self._survey

@@ -4,8 +4,6 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-import msgspec
-
 from berth.client.outages import persist
 from berth.client.producing.requests import Receipt, Request, Requester
 from berth.executors.service import Term
@@ -17,7 +15,7 @@ from berth.model.status import NodeStatus
 from berth.model.topics import WORKLOADS
 from berth.runtime.tasks import is_set_within, run_together
 from berth.store.follower import Follower
-from berth.wire.codec import encode
+from berth.wire.codec import encode, raw_fields
 
 _Asked = tuple[Submitted | Cancelled, asyncio.Future[Answered]]
 
@@ -169,7 +167,6 @@ class Pool:
 
 
 def _request(event: Submitted | Cancelled) -> Request:
-    # As raw fields, since a float would round a large amount.
-    fields = msgspec.json.decode(encode(event), type=dict[str, msgspec.Raw])
+    fields = raw_fields(encode(event))
     del fields["type"]
     return Request.of(str(event.__struct_config__.tag), event.id, WORKLOADS, fields)

@@ -8,9 +8,8 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
-from berth.client.history.feed import HistoryFeed
+from berth.client.history.index import History
 from berth.client.producing import reruns
-from berth.client.producing.requests import fields_of
 from berth.log.base import LogUnavailable
 from berth.model.api import MAX_BATCH_BYTES, Unanswered
 from berth.model.decisions import Admitted
@@ -23,6 +22,7 @@ from berth.runtime.tasks import is_set_within
 from berth.server.asking import ask_one
 from berth.server.readers import SEARCHES, take_turn
 from berth.server.routing import Access, Call, Routes
+from berth.wire.codec import raw_fields
 
 # So many count as one more request.
 _WAITS_A_REQUEST = 500
@@ -144,7 +144,7 @@ async def make_retry_submission(call: Call) -> dict[str, object]:
             raise reruns.adopted(record.id)
         pause = partial(take_turn, call)
         request = await reruns.rerun(backend.log, run, tenant, asked.id, after, pause)
-    fields = fields_of(request.data) | {"user": call.caller.user}
+    fields: dict[str, object] = {**raw_fields(request.data), "user": call.caller.user}
     del fields["requestId"]
     return fields
 
@@ -155,7 +155,7 @@ def _tenant_of(call: Call, id: str) -> str | None:
     return prefix if is_tenant else None
 
 
-async def _current_history(call: Call) -> HistoryFeed:
+async def _current_history(call: Call) -> History:
     """One that is behind could answer with an earlier use of an id."""
     history, deadline = call.backend.history, monotonic() + _CATCH_UP_SECONDS
     while not await history.fresh():

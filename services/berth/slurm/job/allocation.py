@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from berth.model.file_patterns import file_name
+from berth.model.file_patterns import fill_pattern
 from berth.slurm.hostlist import compress
 from berth.slurm.ids import task_number
 from berth.slurm.job.spec import JobSpec, deal
@@ -35,7 +35,7 @@ class Identity(Struct):
         values |= {"N": node.partition(".")[0], "n": str(place), "t": str(rank)}
         values["s"] = "batch" if step is None else str(step)
         values["J"] = self.number if step is None else f"{self.number}.{step}"
-        return file_name(pattern, values, self.index)
+        return fill_pattern(pattern, values, self.index)
 
 
 class _Payload(Struct):

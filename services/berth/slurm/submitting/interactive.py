@@ -86,7 +86,7 @@ async def _attend(pool: Pool, options: Options, task: Task, number: str) -> int:
     splitter = Splitter()
     try:
         with _raw_terminal(task.kind == "pty"):
-            async with aclosing(read_output(pool.target, id, follow=True)) as outputs:
+            async with aclosing(read_output(pool.target, tracker, id, follow=True)) as outputs:
                 async for output in outputs:
                     for stream, data in (
                         [(2, output.data)] if output.rank else splitter.split(output.data)
