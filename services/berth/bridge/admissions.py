@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
-from berth.bridge.outlet import Outlet
+from berth.bridge.publisher import Publisher
 from berth.bridge.retained import Retained
 from berth.client.execution.admissions import Entries, Entry, follow_entries, nodes_of
 from berth.log.base import Log
@@ -15,16 +15,16 @@ from berth.runtime.context import Clock
 from berth.runtime.tasks import run_together
 
 # Past this, the names are forgotten, which only costs each node one more list.
-_MAX_GREETED_NODES = 200_000
+_MAX_REMEMBERED_NODES = 200_000
 
 
 class AdmissionLists:
     """Keeps the lists right for one connection. It trusts none that the broker had before."""
 
-    def __init__(self, outlet: Outlet, log: Log, clock: Clock, retained: Retained) -> None:
-        self._outlet = outlet
+    def __init__(self, publisher: Publisher, log: Log, clock: Clock, retained: Retained) -> None:
+        self._publisher = publisher
         self._log = log
-        self._writer = ListWriter(Topics(log.pool), outlet.room)
+        self._writer = ListWriter(Topics(log.pool), publisher.room)
         self._clock = clock
         self._connected_time = clock()
         # Nodes ignore a list that is older than the last, even if this clock has been set back.
@@ -32,7 +32,7 @@ class AdmissionLists:
         self._listed_at_that_time: set[str] = set()
         self._entries: dict[str, Entry] = {}
         self._by_node: dict[str, dict[str, Entry]] = defaultdict(dict)
-        self._greeted: set[str] = set()
+        self._listed: set[str] = set()
         # The nodes that are owed a list take turns, one message each, so that none starves another.
         # Each has the rest of the list that is on its way, or None before that is begun.
         self._turns: OrderedDict[str, Iterator[tuple[str, bytes]] | None] = OrderedDict()
@@ -41,14 +41,14 @@ class AdmissionLists:
         # Their work may have ended while no bridge was there to empty their lists.
         for node, parts in retained.lists.items():
             self._writer.inherit(node, parts)
-            self.greet(node)
+            self.ensure_list(node)
 
-    def greet(self, node: str) -> None:
+    def ensure_list(self, node: str) -> None:
         """See that a node has a list: without one it cannot tell "nothing" from "not known"."""
-        if node not in self._greeted:
-            if len(self._greeted) >= _MAX_GREETED_NODES:
-                self._greeted.clear()
-            self._greeted.add(node)
+        if node not in self._listed:
+            if len(self._listed) >= _MAX_REMEMBERED_NODES:
+                self._listed.clear()
+            self._listed.add(node)
             self._mark_stale([node])
 
     async def keep(self, on_loaded: Callable[[], None]) -> None:
@@ -67,7 +67,7 @@ class AdmissionLists:
         while True:
             await self._has_turns.wait()
             self._has_turns.clear()
-            await self._outlet.send(self._take_turns(), retain=True)
+            await self._publisher.send(self._take_turns(), retain=True)
 
     def _take_turns(self) -> Iterator[tuple[str, bytes]]:
         while self._turns:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 import msgspec
 
 from berth.bridge.metrics import BridgeMetrics
-from berth.bridge.outlet import Outlet
+from berth.bridge.publisher import Publisher
 from berth.client.decisions.reading import decisions_span, follow_records, read_decision
 from berth.client.execution.admissions import nodes_of
 from berth.log.base import Log
@@ -51,7 +51,7 @@ class DecisionFeed:
         self._position = Position(offset, self._session, ids)
         await self._save(connection)
 
-    async def forward(self, connection: Connection, outlet: Outlet) -> None:
+    async def forward(self, connection: Connection, publisher: Publisher) -> None:
         loop, position = asyncio.get_running_loop(), self._position
         assert position, "locate comes first"
         saved_at, ids = loop.time(), dict(position.topic_ids)
@@ -67,7 +67,7 @@ class DecisionFeed:
                     for node, decision in touched
                     if decision and fits_a_level(node)
                 ]
-                await outlet.send(messages)
+                await publisher.send(messages)
                 self._metrics.count("to_mqtt", "dropped", len(touched) - len(messages))
                 position.offset, position.topic_ids = records[-1].offset + 1, dict(ids)
                 if messages or loop.time() - saved_at > _SAVE_EVERY_SECONDS:

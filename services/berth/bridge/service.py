@@ -7,8 +7,8 @@ from berth.bridge.admissions import AdmissionLists
 from berth.bridge.decisions import DecisionFeed, read_position
 from berth.bridge.inbound import Inbound
 from berth.bridge.metrics import BridgeMetrics
-from berth.bridge.outlet import Outlet, packet_limit
 from berth.bridge.output import OutputRelay
+from berth.bridge.publisher import Publisher, packet_limit
 from berth.bridge.retained import read_retained
 from berth.log import Bus
 from berth.mqtt.connection import Broker, Connection, MqttRefused
@@ -39,16 +39,16 @@ async def serve(bus: Bus, mqtt: MqttSettings, max_packet_bytes: int, context: Co
                 with suppress(MqttRefused):
                     await inbound.take_over(Broker(mqtt), f"berth-bridge/{bus.pool}")
             async with broker.connect(sender) as to_nodes:
-                outlet = Outlet(to_nodes, limit, metrics, context.logger)
+                publisher = Publisher(to_nodes, limit, metrics, context.logger)
                 # Before any heartbeat is forwarded, so that a new node misses no decision.
                 await decisions.locate(to_nodes, position)
-                lists = AdmissionLists(outlet, log, context.clock, retained)
+                lists = AdmissionLists(publisher, log, context.clock, retained)
                 await run_together(
-                    inbound.forward(from_nodes, lists.greet),
-                    decisions.forward(to_nodes, outlet),
+                    inbound.forward(from_nodes, lists.ensure_list),
+                    decisions.forward(to_nodes, publisher),
                     lists.keep(on_loaded=connected),
                     to_nodes.until_lost(),
-                    output.run(outlet.room),
+                    output.run(publisher.room),
                 )
 
         async def bridge(connected: Callable[[], None]) -> None:

@@ -13,7 +13,7 @@ from berth.model.limits import FORMAT_VERSION
 from berth.wire.codec import encode
 
 if TYPE_CHECKING:
-    from berth.model.waits import Standing
+    from berth.model.waits import WaitResult
 
 End = decisions.Finished | decisions.ArrayFinished | decisions.Rejected
 
@@ -116,7 +116,7 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
         )
 
     @classmethod
-    def of_standing(cls, end: "Standing") -> Self:
+    def of_wait(cls, end: "WaitResult") -> Self:
         # The many tasks of an array then share these.
         outcome: Any = intern(end.outcome or "")
         if end.counts is not None:
@@ -127,7 +127,7 @@ class Result(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
         )
 
     @classmethod
-    def _of_array(cls, end: "decisions.ArrayFinished | Standing", outcome: Any) -> Self:
+    def _of_array(cls, end: "decisions.ArrayFinished | WaitResult", outcome: Any) -> Self:
         message = f"{end.counts}, as {end.message}" if end.message else str(end.counts)
         indexes = tuple(Indexes(end.unsuccessful)) if end.unsuccessful else ()
         return cls(end.id, outcome, 0, None, end.reason, message, unsuccessful=indexes)

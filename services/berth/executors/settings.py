@@ -27,18 +27,18 @@ class ExecutorSettings(NamedTuple):
     def static_node(self) -> NodeStats | None:
         if self.node is None:
             return None
-        return fenced_node(self.node, self.node, self.capacity, self.labels)
+        return reserved_node(self.node, self.node, self.capacity, self.labels)
 
 
-def fenced_node(
-    name: str, fence: str, capacity: Resources, labels: dict[str, str], taints: Iterable[Taint] = ()
+def reserved_node(
+    name: str, owner: str, capacity: Resources, labels: dict[str, str], taints: Iterable[Taint] = ()
 ) -> NodeStats:
-    """A static node with the label and the taint `fence`, so that no work gets there unasked."""
-    own = Taint(key=EXECUTOR_LABEL, value=fence, effect="NoSchedule")
+    """A static node with the label and the taint `owner`, so that no work gets there unasked."""
+    own = Taint(key=EXECUTOR_LABEL, value=owner, effect="NoSchedule")
     return NodeStats(
         name,
         capacity,
-        labels | {EXECUTOR_LABEL: fence},
+        labels | {EXECUTOR_LABEL: owner},
         tuple(dict.fromkeys([*taints, own])),
         static=True,
         version=__version__,

@@ -138,13 +138,13 @@ class Billing:
                     self._add(run[:3], run[3], run[4], run[5], is_constant=False)
                     yield
                 else:
-                    alike = run[:4]
-                    sums[alike] = sums.get(alike, 0) + run[5]
+                    key = run[:4]
+                    sums[key] = sums.get(key, 0) + run[5]
             yield
             if len(sums) > _MAX_SUMS or low + _RUNS_A_STEP >= last:
                 while sums:
-                    alike, millis = sums.popitem()
-                    self._add(alike[:3], alike[3], changed, millis, is_constant=True)
+                    key, millis = sums.popitem()
+                    self._add(key[:3], key[3], changed, millis, is_constant=True)
                     yield
 
     def _add_running(self) -> Iterator[None]:

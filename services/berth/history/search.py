@@ -15,9 +15,9 @@ from sqlite3 import Connection
 from time import monotonic
 from typing import NamedTuple, get_args
 
-from berth.history.alike import key_of, read_alike
 from berth.history.entries import Entry, pack, unpack_entry
 from berth.history.records import read_grant
+from berth.history.task_groups import key_of, read_group
 from berth.model.errors import BerthError
 from berth.model.listings import EndState, WorkloadPage, WorkloadQuery
 from berth.model.quantity import Resources
@@ -248,10 +248,10 @@ class Search:
             exit_code=entry.end.exit_code,
             message=entry.end.message,
         )
-        if folds and (alike := read_alike(self._database, key_of(entry))[1]).tasks > 1:
+        if folds and (group := read_group(self._database, key_of(entry))[1]).tasks > 1:
             status.id, status.index, status.nodes = entry.array or entry.id, None, {}
-            status.tasks, status.indexes = alike.tasks, alike.indexes()
-            status.pods, status.requests = alike.pods, Resources(alike.requests)
+            status.tasks, status.indexes = group.tasks, group.indexes()
+            status.pods, status.requests = group.pods, Resources(group.requests)
         return status
 
 

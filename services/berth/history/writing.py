@@ -7,11 +7,11 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from berth.history import search
-from berth.history.alike import key_of, read_alike
 from berth.history.entries import Entry, Head, pack, unpack_entry
 from berth.history.fold import MINUTE, Fold, ids_needed
 from berth.history.records import read_grant
 from berth.history.search import SEGMENT
+from berth.history.task_groups import key_of, read_group
 from berth.history.usage import write_usage
 from berth.model.decisions import AnyDecision
 from berth.model.limits import LATEST_TIME
@@ -95,7 +95,7 @@ def _write_finished(
     head.finished += len(entries)
     rows = map(_row, range(first, head.finished), entries)
     database.executemany(f"INSERT INTO finished VALUES ({','.join('?' * 15)})", rows)
-    _count_alike(database, enumerate(entries, first))
+    _count_groups(database, enumerate(entries, first))
     yield None
     for low in range(first - first % SEGMENT, head.finished - SEGMENT + 1, SEGMENT):
         yield partial(search.index_segment, database, low)
@@ -129,7 +129,7 @@ def _row(number: int, entry: Entry) -> tuple[object, ...]:
     )
 
 
-def _count_alike(database: Connection, entries: Iterable[tuple[int, Entry]]) -> None:
+def _count_groups(database: Connection, entries: Iterable[tuple[int, Entry]]) -> None:
     groups: dict[bytes, list[Entry]] = {}
     leaders: dict[bytes, int] = {}
     for number, entry in entries:
@@ -137,17 +137,17 @@ def _count_alike(database: Connection, entries: Iterable[tuple[int, Entry]]) -> 
             groups.setdefault(key := key_of(entry), []).append(entry)
             leaders[key] = number
     for key, tasks in groups.items():
-        former, alike = read_alike(database, key)
-        leads = [(0, former)] if alike.tasks else []
-        alike.add([task.index or 0 for task in tasks])
+        former, group = read_group(database, key)
+        leads = [(0, former)] if group.tasks else []
+        group.add([task.index or 0 for task in tasks])
         for digest, count in Counter(task.runs[-1].grant for task in tasks if task.runs).items():
             grant = read_grant(database, digest)
-            alike.pods += count * grant.pods
+            group.pods += count * grant.pods
             for resource, amount in grant.requests.items():
-                alike.requests[resource] = alike.requests.get(resource, 0) + count * amount
+                group.requests[resource] = group.requests.get(resource, 0) + count * amount
         leads.append((1, leaders[key]))
         database.executemany("UPDATE finished SET leads = ? WHERE number = ?", leads)
-        database.execute("REPLACE INTO alike VALUES (?, ?, ?)", [key, leaders[key], pack(alike)])
+        database.execute("REPLACE INTO alike VALUES (?, ?, ?)", [key, leaders[key], pack(group)])
 
 
 def _write_prices(database: Connection, fold: Fold) -> None:

@@ -129,8 +129,12 @@ class PodSet(Part):
         texts += [each.key + each.value for each in self.tolerations]
         texts += [text for term in self.node_affinity for r in term for text in (r.key, *r.values)]
         texts += [*self.flavors, *self.nodes, *self.devices]
-        if (wish := self.topology) is not None:
-            texts += [wish.required or "", wish.preferred or "", *(s.level for s in wish.slices)]
+        if (topology := self.topology) is not None:
+            texts += [
+                topology.required or "",
+                topology.preferred or "",
+                *(s.level for s in topology.slices),
+            ]
         return _size_of(texts)
 
 

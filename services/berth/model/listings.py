@@ -180,7 +180,7 @@ class HintQuery(View, kw_only=True):
 
 
 class Hints(View, kw_only=True):
-    """For each name that may be a slip, a sentence such as "Did you mean train-17?"."""
+    """For each name that may be a typo, a sentence such as "Did you mean train-17?"."""
 
     hints: dict[str, str]
 

@@ -41,7 +41,7 @@ class Waits(View, kw_only=True):
     seconds: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS)] = MAX_WAIT_SECONDS
 
 
-class Standing(View, kw_only=True):
+class WaitResult(View, kw_only=True):
     """The latest use of an id, in brief."""
 
     id: str
@@ -87,7 +87,7 @@ class Standing(View, kw_only=True):
 class Waited(View, kw_only=True):
     """One for each wait. Null if it is not known to be met: ask again."""
 
-    items: list[Standing | None]
+    items: list[WaitResult | None]
 
 
 class AttemptQuery(View, kw_only=True):

@@ -126,7 +126,7 @@ class NvidiaGpus:
         finally:
             self._reading = None
             if any(card.fault for card in self._cards):
-                self._let_go()
+                self._shut_down()
         models: dict[str, dict[str, DeviceInstance]] = {}
         for place, card in enumerate(self._cards):
             if (instance := instances.get(card.number)) is None:
@@ -161,7 +161,7 @@ class NvidiaGpus:
         self.links.refresh(nvml, handles, now)
         return instances
 
-    def _let_go(self) -> None:
+    def _shut_down(self) -> None:
         """A GPU cannot be reset, nor the driver reloaded, while a process holds NVML open."""
         nvml, self._nvml = self._nvml, None
         with suppress(nvml.NVMLError):

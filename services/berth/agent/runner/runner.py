@@ -38,14 +38,14 @@ from berth.runtime.logs import Logger
 from berth.runtime.tasks import cancel_and_wait, run_together
 from berth.wire.codec import encode
 
-_TIDY_EVERY_SECONDS = 600
+_PRUNE_EVERY_SECONDS = 600
 _TRIAL_EVERY_SECONDS = 2.0
 _ACCOUNT_SECONDS = 20.0
 _DYING_SECONDS = 2.0
 # Longer than it takes to give up on a pod that cannot be killed.
 _DYING_ON_DEVICE_SECONDS = 15.0
 _MAX_FAULT_LENGTH = 250
-_DOUBTS_A_JOB = 2
+_NODE_BLAMES_A_JOB = 2
 # These may have passed by the time of a trial.
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
@@ -78,7 +78,7 @@ class Runner(Backend):
         self._waits: dict[Attempt, asyncio.Timeout] = {}
         self._faulted = asyncio.Event()
         # The jobs that could not start when a trial could, once for each time.
-        self._doubts: deque[str] = deque(maxlen=1000)
+        self._blamed_on_node: deque[str] = deque(maxlen=1000)
         self._one_trial = asyncio.Lock()
         if settings.as_submitter:
             if os.geteuid() != 0:
@@ -119,7 +119,9 @@ class Runner(Backend):
     async def run(self, transport: Transport) -> None:
         """Run work until cancelled. Then it is stopped and given back, unless it is to be kept."""
         try:
-            await run_together(self._tidy(), self._mend(), self._executor.run(transport))
+            await run_together(
+                self._prune(), self._retry_after_fault(), self._executor.run(transport)
+            )
         finally:
             gangs = list(self._gangs.values())
             await cancel_and_wait(*(gang.task for gang in gangs))
@@ -133,7 +135,7 @@ class Runner(Backend):
         unended = [status for status in statuses if not status.ended]
         await end_orphans(self._planner.mark, unended, SHUTDOWN_GRACE_SECONDS, spared)
         for attempt, (live, others) in found.items():
-            ended = {files.rank: _last_word(files, attempt) for files in others}
+            ended = {files.rank: _status_while_away(files, attempt) for files in others}
             self._gangs[attempt] = Gang(live, ended, is_alone=_is_alone(attempt))
             if live:
                 logger.info("took over", id=attempt.id, attempt=attempt.number)
@@ -215,10 +217,10 @@ class Runner(Backend):
             user = attempt.admission.user
             account = await in_thread(lambda: account_of(user), _ACCOUNT_SECONDS)
         gpus = await self._gpus()
-        await self._outlast_the_dying(attempt)
+        await self._wait_for_killed_pods(attempt)
         return self._planner.orders(attempt.admission, account, gpus)
 
-    async def _outlast_the_dying(self, attempt: Attempt) -> None:
+    async def _wait_for_killed_pods(self, attempt: Attempt) -> None:
         """The scheduler has freed them already, but a GPU's memory is held until they are gone."""
         dying = {other: gang.task for other, gang in self._gangs.items() if other.seconds_left == 0}
         if not dying:
@@ -258,8 +260,8 @@ class Runner(Backend):
         """
         if self.fault or await self._trial():
             return end._replace(reason="NodeFault")
-        if may_pass and self._doubts.count(attempt.id) < _DOUBTS_A_JOB:
-            self._doubts.append(attempt.id)
+        if may_pass and self._blamed_on_node.count(attempt.id) < _NODE_BLAMES_A_JOB:
+            self._blamed_on_node.append(attempt.id)
             return end._replace(reason="NodeFault")
         return end._replace(reason=None)
 
@@ -281,7 +283,7 @@ class Runner(Backend):
             logger.error("cannot start jobs, and takes none until that passes", cause=cause)
             self._faulted.set()
 
-    async def _mend(self) -> None:
+    async def _retry_after_fault(self) -> None:
         while True:
             await self._faulted.wait()
             await asyncio.sleep(_TRIAL_EVERY_SECONDS)
@@ -307,7 +309,7 @@ class Runner(Backend):
             return None
         return end.message or f"a trial of /bin/sh ended with {end.exit_code}"
 
-    async def _tidy(self) -> None:
+    async def _prune(self) -> None:
         while True:
             expired = await asyncio.to_thread(directories.expired_jobs, self._root)
             in_use = {JobDirectory.of(self._root, attempt.id) for attempt in self.running()}
@@ -315,14 +317,14 @@ class Runner(Backend):
                 with suppress(OSError):
                     directories.discard(job)
             await asyncio.to_thread(directories.empty_trash, self._root)
-            await asyncio.sleep(_TIDY_EVERY_SECONDS)
+            await asyncio.sleep(_PRUNE_EVERY_SECONDS)
 
 
 def _is_alone(attempt: Attempt) -> bool:
     return sum(group.count for group in attempt.admission.pod_sets) == 1
 
 
-def _last_word(files: PodFiles, attempt: Attempt) -> PodStatus:
+def _status_while_away(files: PodFiles, attempt: Attempt) -> PodStatus:
     """How a pod ended while no agent watched. Unless it says so itself, it was interrupted."""
     status = files.status()
     if status.seq not in (None, attempt.admission.seq):  # An earlier workload had this id.

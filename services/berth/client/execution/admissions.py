@@ -91,7 +91,7 @@ async def follow_entries(log: Log, node: str | None = None) -> AsyncGenerator[En
             await outage.pause(error)
 
 
-class _Filling:
+class _Rewrite:
     """How far the scheduler has written the topic again. That shows partition by partition."""
 
     def __init__(self, is_remade: bool) -> None:
@@ -126,11 +126,11 @@ async def _read_present(
 ) -> dict[str, Entry]:
     """A topic that was deleted and made again says nothing until the scheduler has filled it."""
     view: dict[str, Entry] = {}
-    filling = _Filling(is_remade)
+    rewrite = _Rewrite(is_remade)
     ends = await reader.ends()
-    while not (filling.is_over(ends) and reader.reached(ends)):
+    while not (rewrite.is_over(ends) and reader.reached(ends)):
         if records := await reader.poll(_BATCH, 0.05):
-            if filling.note(records):
+            if rewrite.note(records):
                 ends = await reader.ends()
             _apply(view, records, node, known)
     reader.take_losses()

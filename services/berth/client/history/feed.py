@@ -81,7 +81,7 @@ class HistoryFeed:
         self._trouble: HistoryError | None = None
         self._set_aside_at = -_CONTESTED_SECONDS
         self._watchers: dict[str, list[Callable[[str], None]]] = {}
-        self._asking = asyncio.Lock()
+        self._one_question = asyncio.Lock()
         self._asked = self._answered = self._end = 0
         self._hurry, self._progress = asyncio.Event(), asyncio.Event()
 
@@ -155,7 +155,7 @@ class HistoryFeed:
     async def _present_end(self) -> int:
         """Callers share a question to the log, but never one that was asked before they came."""
         came = self._asked
-        async with self._asking:
+        async with self._one_question:
             if self._answered <= came:
                 self._asked += 1
                 if self._reader is None:

@@ -79,7 +79,7 @@ async def follow_requests(
             await asyncio.sleep(_REFUSED_SECONDS)
 
 
-class Pace:
+class Throttle:
     """Keeps all of one user's streams to their share of the bus."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class OutputFetcher:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._paces: WeakValueDictionary[str, Pace] = WeakValueDictionary()
+        self._throttles: WeakValueDictionary[str, Throttle] = WeakValueDictionary()
         # By request: the node that was asked, and its answer.
         self._asked: dict[bytes | None, tuple[str, asyncio.Future[OutputRead]]] = {}
         self._unsent: list[Message] = []
@@ -108,16 +108,16 @@ class OutputFetcher:
         self._is_listening = asyncio.Event()
         self._exchange: asyncio.Task[None] | None = None
 
-    def pace_of(self, user: str) -> Pace:
-        return self._paces.setdefault(user, Pace())
+    def throttle_of(self, user: str) -> Throttle:
+        return self._throttles.setdefault(user, Throttle())
 
     async def close(self) -> None:
         if self._exchange:
             await cancel_and_wait(self._exchange)
 
-    async def ask(self, request: OutputRequested, pace: Pace) -> OutputRead | None:
+    async def ask(self, request: OutputRequested, throttle: Throttle) -> OutputRead | None:
         """None if the node does not answer. It sets the `request_id`, which nobody can guess."""
-        await pace.take_turn()
+        await throttle.take_turn()
         request = replace(request, request_id=secrets.token_hex(12))
         key, loop = request.request_id.encode(), asyncio.get_running_loop()
         answer: asyncio.Future[OutputRead] = loop.create_future()
@@ -135,7 +135,7 @@ class OutputFetcher:
                     await asyncio.wait([answer], timeout=each.wait_seconds + PATIENCE_SECONDS / 2)
             if not answer.done():
                 return None
-            pace.charge(len(answer.result().data) / BYTES_A_SECOND)
+            throttle.charge(len(answer.result().data) / BYTES_A_SECOND)
             return answer.result()
         finally:
             del self._asked[key]

@@ -39,7 +39,7 @@ async def deliver(
         wait_seconds=_STARTING_SECONDS,
         message=text,
     )
-    if (answer := await fetcher.ask(request, fetcher.pace_of(sender))) is None:
+    if (answer := await fetcher.ask(request, fetcher.throttle_of(sender))) is None:
         raise LogUnavailable(f"the agent on {node} does not answer: `berth nodes` shows its state")
     if answer.state is not OutputState.RUNNING:
         raise BerthError(f"{id} does not run on {node} now")

@@ -58,7 +58,7 @@ class OutputStream:
         user: str = "",
         is_static: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        self._fetcher, self._pace = fetcher, fetcher.pace_of(user)
+        self._fetcher, self._throttle = fetcher, fetcher.throttle_of(user)
         self._timeline, self._query, self._is_static = timeline, query, cache(is_static)
         self._lines: asyncio.Queue[OutputLine | None] = asyncio.Queue(1)
         self._pods_of: Counter[str] = Counter()
@@ -308,7 +308,7 @@ class OutputStream:
             max_bytes=room,
             wait_seconds=_WAIT_SECONDS if waits else 0,
         )
-        return await self._fetcher.ask(request, self._pace)
+        return await self._fetcher.ask(request, self._throttle)
 
     async def _put(self, pod: _Pod, answer: OutputRead) -> None:
         if answer.file_id:

@@ -8,7 +8,7 @@ from itertools import islice
 from berth.client.http import Connection
 from berth.client.outages import persist
 from berth.log.base import LogError
-from berth.model.waits import MAX_WAITS, Standing, Wait, Waited, Waits
+from berth.model.waits import MAX_WAITS, Wait, Waited, WaitResult, Waits
 from berth.runtime.tasks import cancel_and_wait
 
 _POLLS = 8
@@ -19,7 +19,7 @@ _SHORT_SECONDS = 1
 # The server looks up every wait of a poll anew, so a large one is not repeated at once.
 _PAUSE_SECONDS_A_WAIT = 0.0002
 
-_Waiters = dict[asyncio.Future[Standing], Wait]
+_Waiters = dict[asyncio.Future[WaitResult], Wait]
 
 
 class LongPolls:
@@ -29,20 +29,20 @@ class LongPolls:
         self._backlog: _Waiters = {}
         self._polls: dict[asyncio.Task[None], _Waiters] = {}
 
-    async def look(self, waits: Sequence[Wait], seconds: float = 0) -> list[Standing | None]:
+    async def check(self, waits: Sequence[Wait], seconds: float = 0) -> list[WaitResult | None]:
         """For each of up to `MAX_WAITS`, where it stands if it is met."""
         body = Waits(waits=list(waits), any=True, seconds=seconds)
         call = partial(self._connection.call, "POST", "/waits", Waited, body=body)
         waited: Waited = await persist(call, "the server")
         return waited.items
 
-    async def until(self, wait: Wait) -> Standing:
+    async def until(self, wait: Wait) -> WaitResult:
         loop = asyncio.get_running_loop()
         if not self._backlog:
             loop.call_soon(self._start_polls)  # Waits that begin together share a poll.
         self._backlog[waiter := loop.create_future()] = wait
         try:
-            found: Standing = await waiter
+            found: WaitResult = await waiter
             return found
         finally:
             self._backlog.pop(waiter, None)
@@ -65,7 +65,7 @@ class LongPolls:
 
     async def _poll(self, waiters: _Waiters, seconds: float) -> None:
         asked = dict(waiters)
-        for waiter, found in zip(asked, await self.look([*asked.values()], seconds), strict=True):
+        for waiter, found in zip(asked, await self.check([*asked.values()], seconds), strict=True):
             if found and waiters.pop(waiter, None) and not waiter.done():
                 waiter.set_result(found)
         await asyncio.sleep(len(waiters) * _PAUSE_SECONDS_A_WAIT)

@@ -29,7 +29,7 @@ from berth.model.decisions import Admitted
 from berth.model.errors import BerthError, NotFound
 from berth.model.limits import MAX_NAME_LENGTH
 from berth.model.listings import Outline
-from berth.model.waits import MAX_WAITS, AttemptQuery, Standing, Until, Wait
+from berth.model.waits import MAX_WAITS, AttemptQuery, Until, Wait, WaitResult
 
 _SERVER = "the server"
 _ASK_AGAIN = Backoff(1.0, 30.0)
@@ -55,9 +55,9 @@ class RemoteTracker(BaseTracker):
 
     async def admission(self, id: str) -> Admission:
         (found,) = [found async for found in self._wait([id], "admitted")]
-        if isinstance(found, Standing) and found.is_array and not found.outcome:
+        if isinstance(found, WaitResult) and found.is_array and not found.outcome:
             raise has_no_admission(id)
-        if isinstance(found, Standing) and found.attempt:
+        if isinstance(found, WaitResult) and found.attempt:
             path, query = f"/workloads/{segment(id)}/admission", AttemptQuery(attempt=found.attempt)
             try:
                 call = partial(self._connection.call, "GET", path, Admitted, query)
@@ -74,19 +74,19 @@ class RemoteTracker(BaseTracker):
     async def unknown(self, ids: Sequence[str]) -> list[str]:
         unknown: list[str] = []
         for chunk in _chunks(ids):
-            found = await self._polls.look([_wait_for(id, "known") for id in chunk])
-            unknown += (id for id, standing in zip(chunk, found, strict=True) if standing is None)
+            found = await self._polls.check([_wait_for(id, "known") for id in chunk])
+            unknown += (id for id, met in zip(chunk, found, strict=True) if met is None)
         return unknown
 
     async def close(self) -> None:
         await self._polls.close()
 
-    async def _wait(self, ids: Sequence[str], until: Until) -> AsyncGenerator[Standing | Result]:
+    async def _wait(self, ids: Sequence[str], until: Until) -> AsyncGenerator[WaitResult | Result]:
         """Each in order, once it has come so far. A `Result` is the rejection of a submission."""
         for chunk in _chunks(ids):
             submissions = [self._submission_of(id) for id in chunk]
             await self._settle({sent for sent in submissions if sent})
-            found: dict[int, Standing | Result] = {}
+            found: dict[int, WaitResult | Result] = {}
             waits: dict[int, Wait] = {}
             for place, (id, sent) in enumerate(zip(chunk, submissions, strict=True)):
                 answer = sent.receipt.answer if sent else None
@@ -95,18 +95,18 @@ class RemoteTracker(BaseTracker):
                     found[place] = replace(outcome, id=id)
                 else:
                     waits[place] = _wait_for(id, until, outcome)
-            for place, standing in (await self._all_of(waits)).items():
-                standing.id = chunk[place]  # The caller has this string already.
-                found[place] = standing
+            for place, met in (await self._all_of(waits)).items():
+                met.id = chunk[place]  # The caller has this string already.
+                found[place] = met
             for place in range(len(chunk)):
                 yield found[place]
 
-    async def _all_of(self, waits: dict[int, Wait]) -> dict[int, Standing]:
+    async def _all_of(self, waits: dict[int, Wait]) -> dict[int, WaitResult]:
         """Once one that is picked at random is met, so are half of the others, on average."""
-        met: dict[int, Standing] = {}
+        met: dict[int, WaitResult] = {}
         while waits:
             if len(waits) > 1:
-                found = await self._polls.look([*waits.values()])
+                found = await self._polls.check([*waits.values()])
                 met |= {place: it for place, it in zip(waits, found, strict=True) if it}
                 waits = {place: wait for place, wait in waits.items() if place not in met}
             if waits:
@@ -135,12 +135,12 @@ class RemoteTracker(BaseTracker):
         waits = {at: _wait_for(sent.receipt.id, "known") for at, sent in enumerate(submissions)}
         while waits:
             found, waits = await self._all_of(waits), {}
-            for at, standing in found.items():
+            for at, met in found.items():
                 sent = submissions[at]
-                if standing.first_seq > sent.mark and standing.user in (self._user, None):
-                    sent.receipt.answer = sent.receipt.answer or _implied_by(standing, sent)
-                elif standing.outcome == "Rejected":
-                    waits[at] = _wait_for(standing.id, "known", standing.last_seq)
+                if met.first_seq > sent.mark and met.user in (self._user, None):
+                    sent.receipt.answer = sent.receipt.answer or _implied_by(met, sent)
+                elif met.outcome == "Rejected":
+                    waits[at] = _wait_for(met.id, "known", met.last_seq)
 
     async def _ask_again(self, submissions: list[Sent]) -> None:
         """Their ids are taken, and only the scheduler knows whether by the same work."""
@@ -166,18 +166,18 @@ def _wait_for(id: str, until: Until, after_seq: int = 0) -> Wait:
     raise BerthError(f"{id[:60]!a} is no workload's id: one has up to {MAX_NAME_LENGTH} characters")
 
 
-def _result(found: Standing | Result) -> Result:
-    return found if isinstance(found, Result) else Result.of_standing(found)
+def _result(found: WaitResult | Result) -> Result:
+    return found if isinstance(found, Result) else Result.of_wait(found)
 
 
-def _implied_by(standing: Standing, sent: Sent) -> replies.Answered:
-    if standing.outcome == "Rejected":
-        refusal = _answer(standing.id, replies.Result.REFUSED, standing.message or "")
-        return replace(refusal, reason=replies.Cause(standing.reason or ""))
-    if sent.indexes and not standing.is_array:
-        raise too_old_for_arrays(standing.id)
-    applied = _answer(standing.id, replies.Result.APPLIED, f"{standing.id} is queued")
-    return replace(applied, after_seq=standing.first_seq - 1)
+def _implied_by(met: WaitResult, sent: Sent) -> replies.Answered:
+    if met.outcome == "Rejected":
+        refusal = _answer(met.id, replies.Result.REFUSED, met.message or "")
+        return replace(refusal, reason=replies.Cause(met.reason or ""))
+    if sent.indexes and not met.is_array:
+        raise too_old_for_arrays(met.id)
+    applied = _answer(met.id, replies.Result.APPLIED, f"{met.id} is queued")
+    return replace(applied, after_seq=met.first_seq - 1)
 
 
 def _answer(id: str, result: replies.Result, message: str) -> replies.Answered:

@@ -69,7 +69,7 @@ class Queries(Protocol):
     async def recent_decisions(self, query: Paging) -> DecisionPage: ...
 
     async def hints(self, ids: Iterable[str] = (), nodes: Iterable[str] = ()) -> dict[str, str]:
-        """For those of the first `MAX_HINTS` that may be slips: "Did you mean train-17?"."""
+        """For those of the first `MAX_HINTS` that may be typos: "Did you mean train-17?"."""
 
 
 @asynccontextmanager

@@ -55,7 +55,7 @@ class StateQueries(ABC):
     # In the engine's units, for a page of workloads and for the reasons in queues. None is any.
     _listing_units: int | None = None
     _reason_units: int | None = None
-    # Comparing spellings is slow: so many characters of names are compared with a slip.
+    # Comparing spellings is slow: so many characters of names are compared with a typo.
     _compared_characters = 100_000
     # Of the bus, if the one who asks may know it.
     _address: str | None = None
@@ -242,7 +242,7 @@ class StateQueries(ABC):
 
     def _spelt_like(self, name: str, known: list[str]) -> str:
         if len(known) > (most := self._most_compared(name)):
-            # A slip is in one half of a name, so the right one shares the other half with it.
+            # A typo is in one half of a name, so the right one shares the other half with it.
             start, end = name[: len(name) // 2], name[len(name) // 2 :]
             known = sorted(known, key=lambda n: -n.startswith(start) - n.endswith(end))[:most]
         return did_you_mean(name, known)

@@ -70,12 +70,12 @@ class KubernetesBackend(RemoteBackend):
         rate = settings.requests_per_second / _REQUESTS_A_NOTICE
         self._notices = Notices(api, self._jobs, logger, rate)
         self._place_timeout = settings.place_timeout
-        fence, self._nodes = term.settings.node, None
+        owner, self._nodes = term.settings.node, None
         if settings.mirror_nodes:
-            fence = f"kubernetes.{term.settings.name}"
-            self._nodes = Nodes(api, pool, term, fence)
+            owner = f"kubernetes.{term.settings.name}"
+            self._nodes = Nodes(api, pool, term, owner)
         self._intake = Intake(
-            self._jobs, pool, self._notices, self._ids, fence, is_one_node=bool(term.settings.node)
+            self._jobs, pool, self._notices, self._ids, owner, is_one_node=bool(term.settings.node)
         )
         # By workload and the `seq` of the admission, from `list` or `start` until `forget`.
         self._held: dict[tuple[str, int], Entry[Job]] = {}
@@ -111,7 +111,7 @@ class KubernetesBackend(RemoteBackend):
         return found
 
     async def start(self, attempt: Attempt) -> Exit | None:
-        entry = await self._jobs.insist(partial(self._find, attempt), attempt.id)
+        entry = await self._jobs.retry_refused(partial(self._find, attempt), attempt.id)
         if entry is None:
             return INTERRUPTED
         self._hold(attempt, entry)
@@ -143,7 +143,7 @@ class KubernetesBackend(RemoteBackend):
             if pinning:
                 pinning.cancel()
         if why and not entry.latest.end:
-            await self._jobs.insist(partial(self._end, attempt, entry, why), attempt.id)
+            await self._jobs.retry_refused(partial(self._end, attempt, entry, why), attempt.id)
         return await self._exit_of(attempt, entry.latest)
 
     def stop(self, attempt: Attempt) -> None:
@@ -184,7 +184,7 @@ class KubernetesBackend(RemoteBackend):
         if entry is not None and self._ids.of(entry.latest) == attempt.id:
             return entry
         if entry is None:
-            await self._see_off(attempt.id, namespace, name, uid)
+            await self._clean_up_after(attempt.id, namespace, name, uid)
         else:
             await self._pool.cancel(attempt.id)
         return None
@@ -225,9 +225,9 @@ class KubernetesBackend(RemoteBackend):
             self._notices.event(entry, why)
             await self._jobs.halt(entry, str(why))
         if is_leaving(entry) and not entry.latest.end:
-            await self._see_off(attempt.id, meta.namespace, meta.name, meta.uid)
+            await self._clean_up_after(attempt.id, meta.namespace, meta.name, meta.uid)
 
-    async def _see_off(self, id: str, namespace: str, name: str, uid: str) -> None:
+    async def _clean_up_after(self, id: str, namespace: str, name: str, uid: str) -> None:
         """A deleted Job's pods are collected only once its finalizer is lifted."""
         await self._intake.let_go(id, namespace, name, uid)
         await self._pool.cancel(id)
@@ -238,7 +238,7 @@ class KubernetesBackend(RemoteBackend):
             return INTERRUPTED
         if job.end.type == "Complete":
             return Exit("Succeeded", 0)
-        failure = await self._jobs.insist(partial(self._jobs.last_failure, job), attempt.id)
+        failure = await self._jobs.retry_refused(partial(self._jobs.last_failure, job), attempt.id)
         return Exit(
             "Failed",
             failure.exit_code if failure else None,

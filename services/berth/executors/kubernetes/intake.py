@@ -61,7 +61,7 @@ class _Known:
 
 
 class Intake:
-    """`fence` marks the cluster's nodes in the pool. With `is_one_node`, one stands for all."""
+    """`owner` labels the cluster's nodes in the pool. With `is_one_node`, one stands for all."""
 
     def __init__(
         self,
@@ -69,12 +69,12 @@ class Intake:
         pool: Pool,
         notices: Notices,
         ids: Ids,
-        fence: str | None,
+        owner: str | None,
         *,
         is_one_node: bool,
     ) -> None:
         self._jobs, self._pool, self._notices, self._ids = jobs, pool, notices, ids
-        self._fence, self._is_one_node = fence, is_one_node
+        self._owner, self._is_one_node = owner, is_one_node
         self._known: dict[Entry[Job], _Known] = {}
         self._wanted: set[str] = set()
         self._defaults_changed = asyncio.Event()
@@ -84,7 +84,7 @@ class Intake:
         """Its payload tells which Job it is for, and what that Job asked for at the time."""
         obstacle = _ONE_NODE if self._is_one_node else None if is_placing else _NOT_PLACING
         defaults = self._jobs.defaults(job.metadata.namespace)
-        submitted = read_job(job, id, defaults, self._fence, obstacle)
+        submitted = read_job(job, id, defaults, self._owner, obstacle)
         about = {"uid": job.metadata.uid, "digest": submitted.digest()}
         submitted.payload = Raw(encode({"kubernetes": about}))
         return submitted
@@ -200,7 +200,7 @@ class Intake:
             known.task.cancel()
         known.situation, known.task = situation, None
         if step:
-            known.task = asyncio.create_task(self._jobs.insist(step, known.id or ""))
+            known.task = asyncio.create_task(self._jobs.retry_refused(step, known.id or ""))
             known.task.add_done_callback(self._on_done)
             known.task.add_done_callback(lambda _: self._drop_if_over(entry))
 

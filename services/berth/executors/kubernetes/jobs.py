@@ -169,7 +169,7 @@ class Jobs:
         ]
         return max(failures, key=lambda end: end.finished_at or "", default=None)
 
-    async def insist(self, call: Callable[[], Awaitable[T]], id: str) -> T:
+    async def retry_refused(self, call: Callable[[], Awaitable[T]], id: str) -> T:
         """For what must be done, though a webhook or a missing right may refuse it for now."""
         try:
             return await call()

@@ -11,7 +11,7 @@ from berth.executors.kubernetes.objects import LIVE_PODS, Node, Pod
 from berth.executors.kubernetes.pool import Pool
 from berth.executors.kubernetes.reading import InvalidJob, running_requests
 from berth.executors.service import Term
-from berth.executors.settings import EXECUTOR_LABEL, fenced_node
+from berth.executors.settings import EXECUTOR_LABEL, reserved_node
 from berth.model.constraints import Taint
 from berth.model.events import NodeRemoved, NodeStats
 from berth.model.quantity import MILLI, Resources
@@ -25,10 +25,10 @@ _CORDONED = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class Nodes:
-    """`fence` is the value of the label and the taint that mark them as this executor's."""
+    """`owner` is the value of the label and the taint that mark them as this executor's."""
 
-    def __init__(self, api: Api, pool: Pool, term: Term, fence: str) -> None:
-        self._pool, self._term, self._fence = pool, term, fence
+    def __init__(self, api: Api, pool: Pool, term: Term, owner: str) -> None:
+        self._pool, self._term, self._owner = pool, term, owner
         logger = term.context.logger
         self._nodes = Mirror(api, logger, "/api/v1/nodes", Node)
         bound = {"fieldSelector": f"spec.nodeName!=,{LIVE_PODS}"}
@@ -68,12 +68,12 @@ class Nodes:
         # Some may have left the cluster while no executor ran.
         await self._pool.until_loaded()
         for node in self._pool.nodes():
-            if node.labels.get(EXECUTOR_LABEL) == self._fence:
+            if node.labels.get(EXECUTOR_LABEL) == self._owner:
                 self._told[node.node] = None
                 self._stale.add(node.node)
         while True:
             stale, self._stale = self._stale, set()
-            if events := [event for name in sorted(stale) if (event := self._news_of(name))]:
+            if events := [event for name in sorted(stale) if (event := self._change_of(name))]:
                 await persist(partial(self._publish, events))
             await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -81,7 +81,7 @@ class Nodes:
         self._term.leadership.check()
         await self._term.log.publish({NODES: [(e.node.encode(), encode(e)) for e in events]})
 
-    def _news_of(self, name: str) -> NodeStats | NodeRemoved | None:
+    def _change_of(self, name: str) -> NodeStats | NodeRemoved | None:
         if name not in self._by_name:
             if name not in self._told:
                 return None
@@ -105,7 +105,7 @@ class Nodes:
         whole = Resources.parse(node.status.allocatable)
         room = Resources({key: max(0, size - taken[key]) for key, size in whole.items()})
         taints = (*node.spec.taints, *[_CORDONED] * node.spec.unschedulable)
-        stats = fenced_node(name, self._fence, room, node.metadata.labels, taints)
+        stats = reserved_node(name, self._owner, room, node.metadata.labels, taints)
         if not any(
             (each.type, each.status) == ("Ready", "True") for each in node.status.conditions
         ):

@@ -37,7 +37,7 @@ class Pinner:
             job = self._entry.latest
             may_wait = job.status.active > job.status.ready
             try:
-                if may_wait and (stuck := await self._tend(job)):
+                if may_wait and (stuck := await self._pin_gated(job)):
                     rank = stuck.metadata.annotations.rank or ""
                     where = f" on {self._nodes[int(rank)]}" if rank in self._ranks() else ""
                     problem = f"{stuck.metadata.name} got no room{where} in {self._patience:g} s"
@@ -53,7 +53,7 @@ class Pinner:
     def _ranks(self) -> dict[str, int]:
         return {str(rank): rank for rank in range(len(self._nodes))}
 
-    async def _tend(self, job: Job) -> Pod | None:
+    async def _pin_gated(self, job: Job) -> Pod | None:
         """Returns a pod that kube-scheduler has not placed for too long."""
         now = asyncio.get_running_loop().time()
         unbound = await self._jobs.live_pods(job, unbound=True)

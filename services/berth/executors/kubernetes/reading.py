@@ -49,11 +49,11 @@ class Defaults(NamedTuple):
 
 
 def read_job(
-    job: Job, id: str, defaults: Defaults, fence: str | None = None, obstacle: str | None = None
+    job: Job, id: str, defaults: Defaults, owner: str | None = None, obstacle: str | None = None
 ) -> Submitted:
     """The submission of a Job that has none of a flavor's changes. Raises `InvalidJob`.
 
-    `fence` marks the cluster's nodes in the pool. `obstacle` is why Berth does not choose the
+    `owner` marks the cluster's nodes in the pool. `obstacle` is why Berth does not choose the
     machines, if it does not.
     """
     meta, pod = job.metadata, job.spec.template.spec
@@ -65,9 +65,9 @@ def read_job(
     selector = pod.node_selector
     # A toleration that compares numbers matches no flavor's taint.
     tolerations = [each for each in pod.tolerations if each.get("operator") not in ("Lt", "Gt")]
-    if fence is not None:
-        selector = selector | {EXECUTOR_LABEL: fence}
-        tolerations.append({"key": EXECUTOR_LABEL, "value": fence})
+    if owner is not None:
+        selector = selector | {EXECUTOR_LABEL: owner}
+        tolerations.append({"key": EXECUTOR_LABEL, "value": owner})
     try:
         topology = read_topology(job, obstacle)
     except ValueError as error:

@@ -104,8 +104,8 @@ class NomadBackend(RemoteBackend):
                 if verdict:
                     break
                 await self._records.keep(attempt, None)
-                await _rest(news, math.inf if progress.is_placed else place_by - loop.time())
-            return self._conclude(attempt, await self._wind_up(attempt, progress, verdict, news))
+                await _wait_for(news, math.inf if progress.is_placed else place_by - loop.time())
+            return self._conclude(attempt, await self._stop_job(attempt, progress, verdict, news))
 
     def stop(self, attempt: Attempt) -> None:
         if news := self._news.get(self._names.job_id(attempt)):
@@ -115,7 +115,7 @@ class NomadBackend(RemoteBackend):
         """The job stays, with its logs, until Nomad collects it."""
         await self._records.drop(self._names.job_id(attempt))
 
-    async def _wind_up(
+    async def _stop_job(
         self, attempt: Attempt, progress: Progress, verdict: Exit, news: asyncio.Event
     ) -> Exit:
         """Stop whatever of the job runs or could yet, and wait until it has gone."""
@@ -131,7 +131,7 @@ class NomadBackend(RemoteBackend):
             left = attempt.seconds_left
             if (left := own_deadline - loop.time() if left is None else left) <= 0:
                 await asyncio.gather(*map(self._kill, progress.live))
-            await _rest(
+            await _wait_for(
                 news, left if 0 < left < _WHILE_STOPPING_SECONDS else _WHILE_STOPPING_SECONDS
             )
             progress = await self._progress(job_id)
@@ -193,6 +193,6 @@ def _verdict(attempt: Attempt, progress: Progress) -> Exit | None:
     return progress.verdict()
 
 
-async def _rest(news: asyncio.Event, seconds: float) -> None:
+async def _wait_for(news: asyncio.Event, seconds: float) -> None:
     await is_set_within(news, None if seconds == math.inf else seconds)
     news.clear()

@@ -17,9 +17,9 @@ from berth.model.errors import NotFound
 from berth.model.events import NO_PAYLOAD, Submitted
 from berth.model.history import WorkloadRecord
 from berth.model.replies import Answered
-from berth.model.waits import AttemptQuery, Retry, Standing, Wait, Waited, Waits
+from berth.model.waits import AttemptQuery, Retry, Wait, Waited, WaitResult, Waits
 from berth.runtime.tasks import is_set_within
-from berth.server.asking import ask_one
+from berth.server.forwarding import ask_one
 from berth.server.readers import SEARCHES, take_turn
 from berth.server.routing import Access, Call, Routes
 from berth.wire.codec import raw_fields
@@ -47,7 +47,7 @@ async def wait(call: Call) -> Waited:
     watch = _Watch(asked.waits)
     with history.watching(watch.ids, watch.note_change):
         while True:
-            await watch.look(call)
+            await watch.check(call)
             if watch.is_full or not watch.unmet or (asked.any and watch.unmet < len(asked.waits)):
                 break
             if not await watch.changes_before(deadline):
@@ -59,7 +59,7 @@ class _Watch:
     """After the first look, it looks only at those that have changed."""
 
     def __init__(self, waits: list[Wait]) -> None:
-        self.found: list[Standing | None] = [None] * len(waits)
+        self.found: list[WaitResult | None] = [None] * len(waits)
         self.unmet = len(waits)
         self._waits: dict[str, list[tuple[int, Wait]]] = {}
         for place, wait in enumerate(waits):
@@ -84,7 +84,7 @@ class _Watch:
         left = deadline - asyncio.get_running_loop().time()
         return left > 0 and await is_set_within(self._changed, left)
 
-    async def look(self, call: Call) -> None:
+    async def check(self, call: Call) -> None:
         stale, self._stale, due = self._stale, {}, 0.0
         self._changed.clear()
         for id in stale:
@@ -97,10 +97,10 @@ class _Watch:
     def _take(self, record: WorkloadRecord) -> None:
         for place, wait in self._waits[record.id]:
             if self.found[place] is None and wait.is_met_by(record) and not self.is_full:
-                standing = self.found[place] = Standing.of(record)
+                met = self.found[place] = WaitResult.of(record)
                 if wait.until == "known":
-                    standing.unsuccessful = None
-                self._listed_bytes += len(standing.unsuccessful or "")
+                    met.unsuccessful = None
+                self._listed_bytes += len(met.unsuccessful or "")
                 self.unmet -= 1
 
 

@@ -18,7 +18,7 @@ from berth.model.api import (
 )
 from berth.model.errors import BerthError
 from berth.model.replies import Answered
-from berth.server.asking import ask, ask_about_workload, ask_one
+from berth.server.forwarding import ask, ask_about_workload, ask_one
 from berth.server.routing import Access, Call, Routes
 from berth.wire.codec import encode
 from berth.wire.events import MAX_CONFIG_MESSAGE_BYTES

@@ -12,9 +12,9 @@ import signal
 from berth.client.producing.submissions import cancellation
 from berth.client.target import Server
 from berth.slurm.arguments import Arguments, Grammar, entries, parse, tells_of_itself
+from berth.slurm.changing import FINISHED, UNKNOWN, change, tell
 from berth.slurm.ids import shown_id, workload_ids
 from berth.slurm.job import streams
-from berth.slurm.listing.changing import FINISHED, UNKNOWN, change, tell
 from berth.slurm.listing.finding import Filters, find_jobs, ids_of
 from berth.slurm.listing.job import Job
 from berth.slurm.listing.states import LIVE, states_named

@@ -40,11 +40,12 @@ def main(words: list[str]) -> int:
     jobs = [re.sub("(?i)^job(id)?=", "", job) for job in entries(rest)]
     if command == "requeue" and _requeued_own(jobs):
         return 0
-    from berth.slurm.listing import control
+    from berth.slurm import control
+    from berth.slurm.listing import showing
     from berth.slurm.pool import on_pool
 
     if command == "ping":
-        return on_pool(control.ping)
+        return on_pool(showing.ping)
     if command == "update":
         settings = {name.lower(): v for name, _, v in (word.partition("=") for word in rest)}
         return on_pool(lambda pool: control.update(pool, settings))
@@ -66,10 +67,10 @@ def _show(words: list[str], *, one_line: bool) -> int:
     if what in ("reservations", "licenses"):
         print(f"No {what} in the system")
         return 0
-    from berth.slurm.listing import control
+    from berth.slurm.listing import showing
     from berth.slurm.pool import on_pool
 
-    return on_pool(lambda pool: control.show(pool, what, name, one_line=one_line))
+    return on_pool(lambda pool: showing.show(pool, what, name, one_line=one_line))
 
 
 def _show_hosts(what: str, text: str | None) -> int:

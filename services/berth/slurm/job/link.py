@@ -12,7 +12,7 @@ from berth.slurm.job.frames import Address, Frame
 
 _NONCE_BYTES = _PROOF_BYTES = 32
 _HANDSHAKE_SECONDS = 30.0
-_MOST_STRANGERS = 128
+_MOST_UNPROVEN = 128
 _BACKLOG = 1024
 
 _decode = msgspec.msgpack.Decoder(Frame).decode
@@ -76,16 +76,16 @@ async def listen(
     address: Address, secret: str, serve: Callable[[Link], Awaitable[None]]
 ) -> Address:
     """For as long as the process lives. Returns the address with its port."""
-    strangers: dict[Link, None] = {}
+    unproven: dict[Link, None] = {}
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        strangers[link := Link(reader, writer)] = None
-        if len(strangers) > _MOST_STRANGERS:  # Or others could use up this job's descriptors.
-            del strangers[oldest := next(iter(strangers))]
+        unproven[link := Link(reader, writer)] = None
+        if len(unproven) > _MOST_UNPROVEN:  # Or others could use up this job's descriptors.
+            del unproven[oldest := next(iter(unproven))]
             oldest.close()
         try:
             is_ours = await link.shake_hands(secret, has_called=False)
-            strangers.pop(link, None)
+            unproven.pop(link, None)
             if is_ours:
                 await serve(link)
         finally:

@@ -23,7 +23,7 @@ from berth.slurm.job.frames import Address
 from berth.slurm.job.link import Link, connect, listen
 from berth.slurm.job.node import Node
 from berth.slurm.job.script import Script
-from berth.slurm.job.steps import Steps
+from berth.slurm.job.step_scheduler import StepScheduler
 from berth.slurm.times import moment
 
 _LOOPBACK = "127.0.0.1"
@@ -171,7 +171,7 @@ class _First(_Manager):
         super().__init__(allocation, node, runner)
         self._began = time.time()
         self._variables = allocation.variables(self._began)
-        self._steps = Steps(allocation, len(node.gpus), self._variables)
+        self._steps = StepScheduler(allocation, len(node.gpus), self._variables)
         self._others: list[Link] = []
         self._complete = asyncio.Event()
         self._script: Script | None = None

@@ -17,7 +17,7 @@ class Line(NamedTuple):
     nodes: list[NodeStatus]
 
 
-def _alike(
+def _of_first(
     value: Callable[[NodeStatus], object], otherwise: str = "n/a"
 ) -> Callable[[Line], object]:
     return lambda line: value(line.nodes[0]) if line.nodes else otherwise
@@ -88,29 +88,29 @@ DIVIDING: list[Field[Line]] = [
         "t",
         "statecompact",
         "STATE",
-        _alike(lambda node: SHORT_STATES[node_state(node)]),
+        _of_first(lambda node: SHORT_STATES[node_state(node)]),
         state_order,
     ),
-    Field("T", "statelong", "STATE", _alike(node_state), state_order),
-    Field("n", "nodehost", "HOSTNAMES", _alike(lambda node: node.node)),
-    Field("o", "nodeaddr", "NODE_ADDR", _alike(lambda node: node.node)),
-    Field("G", "gres", "GRES", _alike(gres_of, "(null)")),
-    Field("", "gresused", "GRES_USED", _alike(lambda node: gres_of(node, used=True), "(null)")),
+    Field("T", "statelong", "STATE", _of_first(node_state), state_order),
+    Field("n", "nodehost", "HOSTNAMES", _of_first(lambda node: node.node)),
+    Field("o", "nodeaddr", "NODE_ADDR", _of_first(lambda node: node.node)),
+    Field("G", "gres", "GRES", _of_first(gres_of, "(null)")),
+    Field("", "gresused", "GRES_USED", _of_first(lambda node: gres_of(node, used=True), "(null)")),
     Field(
         "f",
         "features",
         "AVAIL_FEATURES",
-        _alike(lambda node: ",".join(features_of(node)) or "(null)"),
+        _of_first(lambda node: ",".join(features_of(node)) or "(null)"),
     ),
     Field(
         "b",
         "features_act",
         "ACTIVE_FEATURES",
-        _alike(lambda node: ",".join(features_of(node)) or "(null)"),
+        _of_first(lambda node: ",".join(features_of(node)) or "(null)"),
     ),
-    Field("E", "reason", "REASON", _alike(node_reason)),
-    Field("H", "timestamp", "TIMESTAMP", _alike(lambda node: moment(node.start_time))),
-    Field("", "allocmem", "ALLOCMEM", _alike(lambda node: amounts.mebibytes(node.allocated))),
+    Field("E", "reason", "REASON", _of_first(node_reason)),
+    Field("H", "timestamp", "TIMESTAMP", _of_first(lambda node: moment(node.start_time))),
+    Field("", "allocmem", "ALLOCMEM", _of_first(lambda node: amounts.mebibytes(node.allocated))),
 ]
 # And with --exact, in these too.
 SIZES: list[Field[Line]] = [

@@ -58,7 +58,7 @@ class Task(NamedTuple):
 
 
 async def workload_for(pool: Pool, placement: Placement, options: Options, task: Task) -> Workload:
-    """All but its id. Values are read first, so that a slip costs no trip to the pool."""
+    """All but its id. Values are read first, so that a typo costs no trip to the pool."""
     resources = Resources(options)
     array = _array(options["array"]) if "array" in options else None
     begin = values.read(options, "begin", parse_time)

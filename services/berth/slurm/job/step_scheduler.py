@@ -17,7 +17,7 @@ class _Free(NamedTuple):
     gpus: list[list[int]]
 
 
-class _Wish(NamedTuple):
+class _Demand(NamedTuple):
     """A request, with the job's own numbers where it gave none."""
 
     places: list[int]
@@ -35,7 +35,7 @@ class _NoRoom(Exception):
     pass
 
 
-class Steps:
+class StepScheduler:
     def __init__(self, allocation: Allocation, gpus: int, variables: dict[str, str]) -> None:
         self.addresses: dict[int, Address] = {}
         self._allocation, self._gpus, self._variables = allocation, gpus, variables
@@ -55,30 +55,30 @@ class Steps:
     async def serve(self, request: StepRequest, link: Link) -> None:
         """Grant a step once there is room for it, and take that back when its `srun` has gone."""
         try:
-            wish = self._fitting_wish(request)
+            demand = self._fitting_demand(request)
         except _NoRoom as problem:
             link.post(Verdict(str(problem)))
             return
         gone = asyncio.create_task(link.receive())
         gone.add_done_callback(lambda _: self._note_change())
         free, has_waited = self._all() if request.overlaps else self._free, False
-        while not (counts := _place(wish, free)):
+        while not (counts := _place(demand, free)):
             if not has_waited:
                 link.post(Busy())
             has_waited = True
             await self._changed.wait()
             if gone.done():
                 return
-        gpus = {place: free.gpus[place][: _gpus_for(wish, n)] for place, n in counts.items()}
+        gpus = {place: free.gpus[place][: _gpus_for(demand, n)] for place, n in counts.items()}
         for place, tasks in counts.items():
-            free.cpus[place] -= tasks * wish.cpus_per_task
+            free.cpus[place] -= tasks * demand.cpus_per_task
             del free.gpus[place][: len(gpus[place])]
         self._live += 1
-        shares = self._shares(request, wish, counts, gpus)
+        shares = self._shares(request, demand, counts, gpus)
         link.post(Grant(next(self._numbers), shares, self._variables))
         await gone
         for place, tasks in counts.items():
-            free.cpus[place] += tasks * wish.cpus_per_task
+            free.cpus[place] += tasks * demand.cpus_per_task
             free.gpus[place] = sorted(free.gpus[place] + gpus[place])
         self._live -= 1
         self._note_change()
@@ -91,20 +91,20 @@ class Steps:
         nodes, cpus = self._allocation.nodes, self._allocation.spec.cpus_per_node
         return _Free([cpus] * len(nodes), [list(range(self._gpus)) for _ in nodes])
 
-    def _fitting_wish(self, request: StepRequest) -> _Wish:
+    def _fitting_demand(self, request: StepRequest) -> _Demand:
         """What a step has only inherited gives way, if it would never fit."""
-        wish = self._wish(request)
-        if not (_place(wish, self._all()) or request.shape.cpus_per_task):
-            wish = wish._replace(cpus_per_task=min(1, wish.cpus_per_task))
-        if not (_place(wish, self._all()) or request.shape.gpus_per_task):
-            wish = wish._replace(gpus_per_task=0)
-        if _place(wish, self._all()):
-            return wish
-        if _place(wish._replace(gpus_per_task=0, gpus_per_node=None), self._all()):
+        demand = self._demand(request)
+        if not (_place(demand, self._all()) or request.shape.cpus_per_task):
+            demand = demand._replace(cpus_per_task=min(1, demand.cpus_per_task))
+        if not (_place(demand, self._all()) or request.shape.gpus_per_task):
+            demand = demand._replace(gpus_per_task=0)
+        if _place(demand, self._all()):
+            return demand
+        if _place(demand._replace(gpus_per_task=0, gpus_per_node=None), self._all()):
             raise _NoRoom("Invalid generic resource (gres) specification: the job has too few GPUs")
         raise _NoRoom(_TOO_MANY_CPUS)
 
-    def _wish(self, request: StepRequest) -> _Wish:
+    def _demand(self, request: StepRequest) -> _Demand:
         job, shape, names = self._allocation, request.shape, self._allocation.nodes
         own = job.spec.shape
         if strange := set(request.required).difference(names):
@@ -129,7 +129,7 @@ class Steps:
         tasks = tasks or most * (shape.tasks_per_node or 1)
         per_node = request.gpus_per_node if request.gpus is None else -(-request.gpus // most)
         inherited_gpus = own.gpus_per_task if per_node is None else None
-        return _Wish(
+        return _Demand(
             places,
             min(least, most),
             most,
@@ -141,7 +141,11 @@ class Steps:
         )
 
     def _shares(
-        self, request: StepRequest, wish: _Wish, counts: dict[int, int], gpus: dict[int, list[int]]
+        self,
+        request: StepRequest,
+        demand: _Demand,
+        counts: dict[int, int],
+        gpus: dict[int, list[int]],
     ) -> list[Share]:
         job = self._allocation
         slots = [(place, local) for place, tasks in counts.items() for local in range(tasks)]
@@ -151,43 +155,43 @@ class Steps:
         per_gpu = request.shape.tasks_per_gpu or job.spec.shape.tasks_per_gpu
 
         def gpus_of(place: int, local: int) -> list[int] | None:
-            if each := wish.gpus_per_task:
+            if each := demand.gpus_per_task:
                 return gpus[place][local * each : (local + 1) * each]
-            shared = list(range(self._gpus)) if wish.gpus_per_node is None else gpus[place]
+            shared = list(range(self._gpus)) if demand.gpus_per_node is None else gpus[place]
             if per_gpu and shared:
                 return [shared[local // per_gpu % len(shared)]]
-            return None if wish.gpus_per_node is None else shared
+            return None if demand.gpus_per_node is None else shared
 
         return [
             Share(
                 job.nodes[place],
                 self.addresses[place],
-                (request.is_exact and tasks * wish.cpus_per_task) or job.spec.cpus_per_node,
+                (request.is_exact and tasks * demand.cpus_per_task) or job.spec.cpus_per_node,
                 [Task(ranks[place, local], gpus_of(place, local)) for local in range(tasks)],
             )
             for place, tasks in counts.items()
         ]
 
 
-def _gpus_for(wish: _Wish, tasks: int) -> int:
-    return max(wish.gpus_per_node or 0, tasks * wish.gpus_per_task)
+def _gpus_for(demand: _Demand, tasks: int) -> int:
+    return max(demand.gpus_per_node or 0, tasks * demand.gpus_per_task)
 
 
-def _place(wish: _Wish, free: _Free) -> dict[int, int] | None:
+def _place(demand: _Demand, free: _Free) -> dict[int, int] | None:
     """Tasks by the place of their node, if all have room."""
 
     def room(place: int) -> int:
-        limits = [wish.tasks_per_node, wish.tasks]
-        if wish.cpus_per_task:
-            limits.append(free.cpus[place] // wish.cpus_per_task)
-        if wish.gpus_per_task:
-            limits.append(len(free.gpus[place]) // wish.gpus_per_task)
-        return min(limits) if len(free.gpus[place]) >= (wish.gpus_per_node or 0) else 0
+        limits = [demand.tasks_per_node, demand.tasks]
+        if demand.cpus_per_task:
+            limits.append(free.cpus[place] // demand.cpus_per_task)
+        if demand.gpus_per_task:
+            limits.append(len(free.gpus[place]) // demand.gpus_per_task)
+        return min(limits) if len(free.gpus[place]) >= (demand.gpus_per_node or 0) else 0
 
-    usable = [place for place in wish.places if room(place)]
+    usable = [place for place in demand.places if room(place)]
     for choice in usable, sorted(usable, key=room, reverse=True):
-        chosen = sorted(choice[: wish.most_nodes])
-        counts = deal(wish.tasks, [room(place) for place in chosen])
-        if len(chosen) >= wish.least_nodes and sum(counts) == wish.tasks:
+        chosen = sorted(choice[: demand.most_nodes])
+        counts = deal(demand.tasks, [room(place) for place in chosen])
+        if len(chosen) >= demand.least_nodes and sum(counts) == demand.tasks:
             return dict(zip(chosen, counts, strict=True))
     return None

@@ -11,7 +11,7 @@ _LISTED_INDEXES = 100
 _LISTED_RANGES = 8
 
 
-class Alike(Stored):
+class TaskGroup(Stored):
     tasks: int = 0
     lowest: list[int] = []
     highest: int = 0
@@ -32,7 +32,7 @@ class Alike(Stored):
         return ",".join([*write_ranges(self.lowest).split(",")[:_LISTED_RANGES], "…"])
 
 
-_unpack = msgspec.json.Decoder(Alike).decode
+_unpack = msgspec.json.Decoder(TaskGroup).decode
 
 
 def key_of(task: Entry) -> bytes:
@@ -41,7 +41,7 @@ def key_of(task: Entry) -> bytes:
     return pack((task.array, task.array_seq, task.user, task.queue, *ending))
 
 
-def read_alike(database: Connection, key: bytes) -> tuple[int, Alike]:
+def read_group(database: Connection, key: bytes) -> tuple[int, TaskGroup]:
     """With the number of the row that leads them."""
     row = database.execute("SELECT leader, tasks FROM alike WHERE key = ?", [key]).fetchone()
-    return (row[0], _unpack(row[1])) if row else (0, Alike())
+    return (row[0], _unpack(row[1])) if row else (0, TaskGroup())

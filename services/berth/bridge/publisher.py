@@ -21,7 +21,7 @@ async def packet_limit(broker: Broker, client_id: str, most: int) -> int:
     return limit
 
 
-class Outlet:
+class Publisher:
     """Publishes nothing past the broker's limit: the broker would hang up, again and again."""
 
     def __init__(
