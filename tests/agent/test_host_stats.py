@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from berth.agent.host import cpu, disks
-from berth.agent.host.cgroup import Cgroup
+from berth.agent.host.container import Cgroup
+from berth.agent.host.gpus import Gpu
 from berth.agent.host.probes import Probes
 from berth.agent.host.sampler import Sampler
 from berth.model.host_stats import DeviceGroup, DeviceInstance
@@ -202,12 +203,15 @@ async def test_a_failed_source_is_left_out_and_logged_once(tmp_path, monkeypatch
 async def test_a_hung_device_holds_one_thread_and_keeps_its_capacity(tmp_path):
     answers, calls = threading.Event(), []
 
-    def devices(now):
-        calls.append(now)
-        answers.wait()
-        return [DeviceGroup("nvidia", "gpu", "A100", {"GPU-1": DeviceInstance(now, {})})]
+    class Hanging:
+        usable = (Gpu(0),)
 
-    host = sampler(tmp_path, limit=0.2, devices=devices)
+        def __call__(self, now):
+            calls.append(now)
+            answers.wait()
+            return [DeviceGroup("nvidia", "gpu", "A100", {"GPU-1": DeviceInstance(now, {})})]
+
+    host = sampler(tmp_path, limit=0.2, nvidia=Hanging())
     answers.set()
     while not (await host.sample(0)).devices:
         pass

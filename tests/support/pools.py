@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import json
 import signal
+import urllib.error
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
@@ -67,6 +68,9 @@ def fetch(url):
     try:
         with direct.open(url, timeout=30) as response:
             return response.read().decode()
+    except urllib.error.HTTPError as error:
+        error.close()
+        return None
     except OSError:
         return None
 

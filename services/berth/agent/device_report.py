@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from prometheus_client import Gauge
 
-from berth.agent.host.gpus import GPU_RESOURCE, MIG_RESOURCE, Card, Gpus, NvidiaGpus
+from berth.agent.host.gpus import Card, Gpus, NvidiaGpus
 from berth.agent.runner.devices import Device, devices_of
 from berth.agent.settings import AgentSettings
 from berth.client.execution.attempt import WorkFailed
 from berth.client.values import Pod
 from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources
+from berth.model.resources import MIG_PREFIX, NVIDIA_GPU
 from berth.runtime.context import Context
 
 
@@ -72,7 +73,7 @@ class DeviceReporter:
     ) -> Iterator[tuple[tuple[str, int], Device]]:
         """What the runner would hand to a pod for each index."""
         for resource, count in counts.items():
-            if resource != GPU_RESOURCE and not resource.startswith(MIG_RESOURCE):
+            if resource != NVIDIA_GPU and not resource.startswith(MIG_PREFIX):
                 continue
             # It refuses an index that was declared, and is not there.
             for size in range(count, 0, -1):
@@ -88,9 +89,9 @@ class DeviceReporter:
         uuids = [
             device.gpu and device.gpu.uuid
             for (resource, _), device in offered.items()
-            if resource == GPU_RESOURCE
+            if resource == NVIDIA_GPU
         ]
-        found = {GPU_RESOURCE: self._nvidia.links.groups(uuids)}
+        found = {NVIDIA_GPU: self._nvidia.links.groups(uuids)}
         told = {}
         for resource, groups in {**found, **self._settings.device_groups}.items():
             indexes = set(range(counts.get(resource, 0)))

@@ -68,6 +68,10 @@ class Admission(Struct, frozen=True, rename="camel"):
     def of(cls, admitted: decisions.Admitted) -> Self:
         return msgspec.json.decode(encode(admitted), type=cls)
 
+    @property
+    def pod_count(self) -> int:
+        return sum(group.count for group in self.pod_sets)
+
     def pods(self) -> list[Pod]:
         """Every pod, in the order of their ranks."""
         pods: list[Pod] = []

@@ -12,10 +12,10 @@ import msgspec
 from berth.history.entries import Prices, pack, unpack_entry
 from berth.history.file import read_head
 from berth.history.records import read_grant
-from berth.history.usage import USUAL_RESOURCES
 from berth.model.errors import BerthError
-from berth.model.history import Bill, BillLine, BillQuery, counts_bytes
+from berth.model.history import Bill, BillLine, BillQuery
 from berth.model.quantity import MILLI
+from berth.model.resources import USUAL_RESOURCES, counts_bytes
 
 MAX_LINES = 50_000
 # Producers choose their resources, so only so many are shown beside the usual and priced ones.

@@ -17,10 +17,10 @@ from berth.history.records import read_grant
 from berth.model.errors import BerthError
 from berth.model.history import QueueUsage, UsageQuery, UsageSeries
 from berth.model.quantity import MILLI
+from berth.model.resources import USUAL_RESOURCES
 
 # Producers choose their resources, so a queue has only so many series beside the usual ones.
 MAX_SERIES = 64
-USUAL_RESOURCES = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
 _DAY = 24 * 60 * MINUTE
 
 

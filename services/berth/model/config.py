@@ -16,6 +16,7 @@ from berth.model.limits import (
     TenantName,
 )
 from berth.model.quantity import MILLI, NO_RESOURCES, Amount, Resources
+from berth.model.resources import AMD_GPU, NVIDIA_GPU
 from berth.model.topology import Levels
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -187,7 +188,7 @@ class Settings(Section, frozen=True):
     )
     rate_limit: RateLimit | None = None
     ignored_resources: tuple[Name, ...] = ()
-    device_resources: tuple[Name, ...] = ("nvidia.com/gpu", "amd.com/gpu")
+    device_resources: tuple[Name, ...] = (NVIDIA_GPU, AMD_GPU)
     eviction_grace_seconds: Seconds = 30
     node_timeout_seconds: PositiveSeconds = 60
     forget_nodes_after_seconds: Seconds = 86400

@@ -1,6 +1,5 @@
 """What is remembered of work from its decisions: its record, its cost and its queue's use."""
 
-import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -121,8 +120,3 @@ class Bill(View, kw_only=True):
     unpriced: dict[str, list[str]] = {}
     # Sentences on what may be missing.
     notes: list[str] = []
-
-
-def counts_bytes(resource: str) -> bool:
-    """Its hours and its price are then for one GiB."""
-    return re.search("memory|storage|hugepages|disk", resource) is not None

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from berth.model.history import counts_bytes
+from berth.model.resources import AMD_GPU, NVIDIA_GPU, counts_bytes
 from berth.model.text import first_few
 
-_CALLED = {"cpu": "core", "nvidia.com/gpu": "GPU", "amd.com/gpu": "AMD GPU"}
+_CALLED = {"cpu": "core", NVIDIA_GPU: "GPU", AMD_GPU: "AMD GPU"}
 _RESOURCES_SHOWN = 4
 
 

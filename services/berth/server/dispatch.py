@@ -20,7 +20,7 @@ from berth.server.backend import Backend
 from berth.server.browsers import check_host, check_origin
 from berth.server.identity import Identities, Unidentified, is_listed, peer_uid
 from berth.server.limits import Allowance, Limits, TooMany
-from berth.server.routing import Access, Call, HttpError, Route, json_response
+from berth.server.routing import Access, Call, HttpError, Route, json_response, only_for_admins
 from berth.server.settings import ServerSettings
 
 _STATUSES = {
@@ -126,7 +126,7 @@ class Dispatcher:
                 await backend.mirror.fresh()
                 call.user = self._with_rights(caller)
             if route.access is Access.ADMIN and not call.caller.admin:
-                raise Forbidden("only an admin may do this: the config lists them under `admins`")
+                raise only_for_admins("do this")
             turn: AbstractAsyncContextManager[object] = (
                 nullcontext() if route.waits else allowance.turn
             )

@@ -11,11 +11,9 @@ from berth.model.api import Caller
 from berth.model.config import Config
 from berth.model.errors import Forbidden
 from berth.server.identity import is_listed
-from berth.server.routing import not_yours
+from berth.server.routing import not_yours, only_for_admins
 from berth.wire.codec import encode
 from berth.wire.events import InvalidEvent, decode_event
-
-_FOR_ADMINS = "only an admin may {}: the config lists them under `admins`"
 
 
 def authorize(fields: Mapping[str, Any], caller: Caller, engine: Engine) -> Request:
@@ -35,7 +33,7 @@ def authorize(fields: Mapping[str, Any], caller: Caller, engine: Engine) -> Requ
         tenant, owner = _check_change(event, caller, engine)
         data = encode(fields | {"ifUser": owner})
     elif not caller.admin:
-        raise Forbidden(_FOR_ADMINS.format("configure the pool, or speak for nodes and runs"))
+        raise only_for_admins("configure the pool, or speak for nodes and runs")
     key = (topics.key_of(event) or b"config").decode()
     return Request(key, topics.topic_of(event, tenant), request_id, data)
 
@@ -86,7 +84,7 @@ def _check_change(
     if isinstance(event, events.Reprioritized):
         _check_priority(event.priority, caller, config)
     elif isinstance(event, events.GateChange) and event.operator:
-        raise Forbidden(_FOR_ADMINS.format("set or lift an operator's gate"))
+        raise only_for_admins("set or lift an operator's gate")
     return tenant, caller.user
 
 

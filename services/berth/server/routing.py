@@ -203,6 +203,10 @@ def not_yours(id: str, owner: str | None) -> Forbidden:
     return Forbidden(f"{id} is {whose}")
 
 
+def only_for_admins(action: str) -> Forbidden:
+    return Forbidden(f"only an admin may {action}: the config lists them under `admins`")
+
+
 async def _paced(batches: AsyncGenerator[list[bytes]]) -> AsyncGenerator[list[bytes]]:
     """The batches, and an empty one whenever none has come for a while."""
     while True:

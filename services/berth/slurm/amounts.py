@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from berth.model.quantity import MILLI
 
-GPU = "nvidia.com/gpu"
 MIB = 1 << 20
 
 _MEMORY = re.compile(r"([0-9]{1,12})(?:([KMGT])I?B?)?", re.IGNORECASE)

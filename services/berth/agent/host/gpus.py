@@ -11,10 +11,7 @@ from typing import Any, NamedTuple
 from berth.agent.host.gpu_faults import fault_of, uncorrected_errors
 from berth.agent.host.gpu_links import GpuLinks
 from berth.model.host_stats import DeviceGroup, DeviceInstance, DeviceValue
-
-GPU_RESOURCE = "nvidia.com/gpu"
-# With a profile after it, as Kubernetes has it: nvidia.com/mig-1g.5gb.
-MIG_RESOURCE = "nvidia.com/mig-"
+from berth.model.resources import MIG_PREFIX, NVIDIA_GPU
 
 _DRIVER = Path("/proc/driver/nvidia/version")
 _UNKNOWN = "unknown"
@@ -29,7 +26,7 @@ class Gpu(NamedTuple):
     card: int
     uuid: str | None = None
     minor: int | None = None
-    resource: str = GPU_RESOURCE
+    resource: str = NVIDIA_GPU
 
 
 class Card(NamedTuple):
@@ -56,7 +53,7 @@ def gpu_counts(gpus: Sequence[Gpu], visible: Sequence[str] | None) -> dict[str, 
     """How many to offer, by resource. Whatever `visible` lists is offered as GPUs."""
     if visible is None:
         return Counter(gpu.resource for gpu in gpus)
-    return {GPU_RESOURCE: min(len(gpus), len(visible))}
+    return {NVIDIA_GPU: min(len(gpus), len(visible))}
 
 
 def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
@@ -224,7 +221,7 @@ class NvidiaGpus:
                 instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot)
                 profile = self._model(instance).rpartition(" ")[2].replace("+", ".")
                 name = nvml.nvmlDeviceGetUUID(instance)
-                instances.append(Gpu(0, name, minor, MIG_RESOURCE + profile))
+                instances.append(Gpu(0, name, minor, MIG_PREFIX + profile))
         return instances
 
     def _model(self, gpu: object) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 import psutil
 
 from berth.agent.host.probes import in_thread
-
-_LOOPBACK = "127.0.0.1"
+from berth.runtime.address import LOOPBACK
 
 
 def read_boot_id() -> str | None:
@@ -31,5 +30,5 @@ async def find_address() -> str:
             for entry in entries
             if entry.family == socket.AF_INET and not entry.address.startswith("127.")
         )
-        return next(addresses, _LOOPBACK)
+        return next(addresses, LOOPBACK)
     return name

@@ -1,21 +1,18 @@
 """One sample of the whole machine, and the capacity that follows from it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import psutil
 
 from berth.agent.host import cpu, disks
-from berth.agent.host.cgroup import Cgroup
+from berth.agent.host.container import Cgroup
 from berth.agent.host.gpus import Gpu, NvidiaGpus, gpu_counts
 from berth.agent.host.probes import Probes
 from berth.model.host_stats import DeviceGroup, Disk, HostStats, Memory
 from berth.model.quantity import MILLI, NO_RESOURCES, Resources
-
-# From the time of a sample to its devices. It runs in a thread, and may hang or raise.
-DeviceSource = Callable[[int], list[DeviceGroup]]
 
 
 class Sampler:
@@ -33,15 +30,14 @@ class Sampler:
         cpu_total_mhz: int | None = None,
         visible: Sequence[str] | None = None,
         cgroup: Cgroup | None = None,
-        devices: DeviceSource | None = None,
+        nvidia: NvidiaGpus | None = None,
     ) -> None:
         self._probes = probes
         self._alloc_dir = alloc_dir
         self._declared = declared
         self._visible = visible
         self._cgroup = cgroup or Cgroup()
-        self.nvidia = NvidiaGpus()
-        self._devices = devices or self.nvidia
+        self.nvidia = nvidia or NvidiaGpus()
         self._gpu_counts: dict[str, int] = {}
         # From the probe's thread, which may go on long after its sample has given up on it.
         self.has_sought_gpus = False
@@ -117,12 +113,10 @@ class Sampler:
     def _read_devices(self, now: int) -> list[DeviceGroup]:
         """Counts in the probe's thread, so that a driver too slow for its stats still counts."""
         try:
-            groups = self._devices(now)
+            groups = self.nvidia(now)
         finally:
             self.has_sought_gpus = True
-        nvidia = (group for group in groups if (group.vendor, group.type) == ("nvidia", "gpu"))
-        cards = sum(len(group.instances) for group in nvidia)
-        gpus = self.gpus() if self._devices is self.nvidia else list(map(Gpu, range(cards)))
-        found = {name: count for name, count in gpu_counts(gpus, self._visible).items() if count}
+        counts = gpu_counts(self.gpus(), self._visible)
+        found = {name: count for name, count in counts.items() if count}
         self._gpu_counts = dict.fromkeys(self._gpu_counts, 0) | found
         return groups

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from berth.agent.host.container import read_words
 from berth.agent.runner import device_filter
 from berth.agent.runner.order import Limits
 from berth.model.errors import BerthError
@@ -54,7 +55,7 @@ def cannot_enforce(cause: str) -> BerthError:
 def _inside(mount: Path, path: str) -> Path:
     """A container may have its own cgroup mounted as the top one, and still see the whole path."""
     inside = mount / path.lstrip("/")
-    is_top = not inside.exists() and str(os.getpid()) in _words(mount / "cgroup.procs")
+    is_top = not inside.exists() and str(os.getpid()) in read_words(mount / "cgroup.procs")
     return mount if is_top and not (mount / "cgroup.controllers").exists() else inside
 
 
@@ -74,7 +75,7 @@ def _enable_controllers(parent: Path, *, is_ours: bool) -> None:
             raise
     me = psutil.Process()
     family = {str(process.pid) for process in (me, *me.children(recursive=True))}
-    members = _words(parent / "cgroup.procs")
+    members = read_words(parent / "cgroup.procs")
     if not is_ours and not family.issuperset(members):
         raise cannot_enforce(f"other processes share its cgroup {parent}")
     (parent / "agent").mkdir(exist_ok=True)
@@ -178,7 +179,7 @@ class PodCgroup:
 
     def _read(self, controller: str, name: str) -> list[str]:
         directory = self._directory(controller)
-        return _words(directory / name) if directory else []
+        return read_words(directory / name) if directory else []
 
     def _field(self, controller: str, name: str, key: str) -> int:
         words = self._read(controller, name)
@@ -191,13 +192,6 @@ def _write(path: Path, value: object) -> None:
         os.write(file, str(value).encode())
     finally:
         os.close(file)
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_bytes().decode().split()
-    except OSError:
-        return []
 
 
 def _removed(directory: Path) -> bool:

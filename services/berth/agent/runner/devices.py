@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.agent.host.gpus import GPU_RESOURCE, MIG_RESOURCE, Gpu, Gpus
+from berth.agent.host.gpus import Gpu, Gpus
 from berth.client.execution.attempt import WorkFailed
 from berth.client.values import Pod
-
-# AMD's runtime reads CUDA_VISIBLE_DEVICES too.
-_AMD_RESOURCE = "amd.com/gpu"
+from berth.model.resources import AMD_GPU, MIG_PREFIX, NVIDIA_GPU
 
 
 class Device(NamedTuple):
@@ -22,13 +20,13 @@ def devices_of(pod: Pod, gpus: Gpus, visible: Sequence[str]) -> list[Device]:
     """The pod's GPUs. Its indexes count only the devices that the agent itself may see."""
     devices = []
     for resource, indexes in pod.devices.items():
-        if resource not in (GPU_RESOURCE, _AMD_RESOURCE) and not resource.startswith(MIG_RESOURCE):
+        if resource not in (NVIDIA_GPU, AMD_GPU) and not resource.startswith(MIG_PREFIX):
             continue
         known = _known(resource, gpus, visible)
         for index in indexes:
             if index < len(known):
                 devices.append(known[index])
-            elif visible or resource.startswith(MIG_RESOURCE):
+            elif visible or resource.startswith(MIG_PREFIX):
                 source = "the agent's CUDA_VISIBLE_DEVICES names" if visible else "NVML finds"
                 raise WorkFailed(
                     f"{resource} number {index} was assigned, but {source} only {len(known)}: "
@@ -52,24 +50,24 @@ def denied_minors(own: Sequence[Device], gpus: Gpus) -> list[int]:
 
 def _known(resource: str, gpus: Gpus, visible: Sequence[str]) -> list[Device]:
     """The devices that the indexes of `resource` count."""
-    if resource == _AMD_RESOURCE:
+    if resource == AMD_GPU:  # Its runtime reads CUDA_VISIBLE_DEVICES too.
         return [Device(name) for name in visible]
     if visible:
         devices = [Device(name, _named(name, gpus.found)) for name in visible]
     else:
         devices = [Device(_name_of(gpu), gpu) for gpu in gpus.found]
     instances = [device for device in devices if device.name.startswith("MIG-")]
-    if resource != GPU_RESOURCE:
+    if resource != NVIDIA_GPU:
         return [each for each in instances if each.gpu is None or each.gpu.resource == resource]
     cards = [device for device in devices if device not in instances]
-    if any(name.startswith(MIG_RESOURCE) for name in gpus.declared):
+    if any(name.startswith(MIG_PREFIX) for name in gpus.declared):
         return cards
     # An operator may offer MIG instances as GPUs, by listing them or by declaring more GPUs.
     return devices if visible else cards + instances
 
 
 def _name_of(gpu: Gpu) -> str:
-    return str(gpu.card) if gpu.resource == GPU_RESOURCE else str(gpu.uuid)
+    return str(gpu.card) if gpu.resource == NVIDIA_GPU else str(gpu.uuid)
 
 
 def _named(name: str, gpus: Sequence[Gpu]) -> Gpu | None:

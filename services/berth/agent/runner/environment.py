@@ -7,6 +7,7 @@ from pathlib import Path
 from berth.agent.runner.order import Account
 from berth.client.execution.program import admission_variables
 from berth.client.values import Admission, Pod
+from berth.runtime.address import LOOPBACK
 
 # All else stays with the agent, since any other variable may be a credential.
 _OF_THE_MACHINE = (
@@ -42,7 +43,7 @@ class Environment:
         local = [pod.rank for pod in pods if pod.node == node]
         self._places = {rank: place for place, rank in enumerate(local)}
         nodes = list(dict.fromkeys(pod.node for pod in pods))
-        master = "127.0.0.1" if len(nodes) == 1 else admission.master_address or str(nodes[0])
+        master = LOOPBACK if len(nodes) == 1 else admission.master_address or str(nodes[0])
         # Every node works out the same port, and each attempt gets another.
         draw = zlib.crc32(f"{admission.id} {admission.seq} {admission.time}".encode())
         port = str(_PORTS[draw % len(_PORTS)])

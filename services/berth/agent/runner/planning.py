@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from berth.agent.host.gpus import MIG_RESOURCE, Gpus, visible_gpus
+from berth.agent.host.gpus import Gpus, visible_gpus
 from berth.agent.runner.accounts import NOBODY
 from berth.agent.runner.cgroups import claim_parents
 from berth.agent.runner.devices import denied_minors, devices_of
@@ -23,15 +23,15 @@ from berth.client.execution.executor import SHUTDOWN_GRACE_SECONDS
 from berth.client.execution.program import Program, program_of
 from berth.client.file_names import file_name
 from berth.client.output.job_files import JobDirectory
-from berth.client.output.names import output_name
+from berth.client.output.names import SKEW_SECONDS, output_name
 from berth.client.values import Admission, Pod
 from berth.model.channel import PYTHON, Start
+from berth.model.resources import MIG_PREFIX
 
 # A number that no card has.
 _TRIAL_MINOR = 253
-# How far a file's time may be behind the clock: on this node, and when another node wrote it.
+# How far a file's time may be behind the clock of the node that wrote it.
 _TICK_SECONDS = 0.02
-_SKEW_SECONDS = 2.0
 
 
 class Planner:
@@ -101,7 +101,7 @@ class Planner:
     ) -> tuple[list[str], list[int]]:
         """Their names for CUDA, and the cards that the pod is denied."""
         for name, amount in requests.items():
-            if amount and name.startswith(MIG_RESOURCE) and name not in pod.devices:
+            if amount and name.startswith(MIG_PREFIX) and name not in pod.devices:
                 raise WorkFailed(f"no {name} was assigned: add it to `settings.deviceResources`")
         devices = devices_of(pod, gpus, visible_gpus(os.environ) or [])
         denied = denied_minors(devices, gpus) if self.denies_gpus else []
@@ -131,8 +131,8 @@ def _output_file(
     if admission.attempt > 1:
         return OutputFile(path, -math.inf)
     other = output_name(pattern, admission, program, replace(pod, rank=pod.rank + 1))
-    if path != other or sum(group.count for group in admission.pod_sets) == 1:
+    if path != other or admission.pod_count == 1:
         return OutputFile(path, math.inf)
     if all(group.nodes.keys() <= {pod.node} for group in admission.pod_sets):
         return OutputFile(path, time.time() - _TICK_SECONDS)
-    return OutputFile(path, min(time.time(), admission.time / 1000) - _SKEW_SECONDS)
+    return OutputFile(path, min(time.time(), admission.time / 1000) - SKEW_SECONDS)

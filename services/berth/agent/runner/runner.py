@@ -321,7 +321,7 @@ class Runner(Backend):
 
 
 def _is_alone(attempt: Attempt) -> bool:
-    return sum(group.count for group in attempt.admission.pod_sets) == 1
+    return attempt.admission.pod_count == 1
 
 
 def _status_while_away(files: PodFiles, attempt: Attempt) -> PodStatus:

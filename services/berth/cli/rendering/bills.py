@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from berth.cli.rendering.terminal import note, print_table, say
-from berth.model.history import Bill, BillLine, Dimension, counts_bytes
+from berth.model.history import Bill, BillLine, Dimension
+from berth.model.resources import counts_bytes
 from berth.model.text import counted, first_few
 from berth.summary.tables import csv_cell
 from berth.summary.times import rfc3339

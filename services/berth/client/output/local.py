@@ -10,7 +10,7 @@ from pathlib import Path
 from berth.client.execution.attempt import WorkFailed
 from berth.client.execution.program import program_of
 from berth.client.output.job_files import JobDirectory, default_directories
-from berth.client.output.names import output_name
+from berth.client.output.names import SKEW_SECONDS, output_name
 from berth.client.output.pod_files import Pieces, PodFiles, open_named, read_from, tail_offset
 from berth.client.producing.tracker import BaseTracker
 from berth.client.values import Admission, Output
@@ -19,7 +19,6 @@ from berth.model.errors import BerthError
 from berth.model.indexes import task_id
 
 LOOK_AGAIN_SECONDS = 0.1
-_SKEW_SECONDS = 2.0
 
 
 def agent_directory(given: str | os.PathLike[str] | None = None) -> Path | None:
@@ -156,5 +155,5 @@ class OutputReader:
 def _is_fresh(path: str, admission: Admission) -> bool:
     """Until its pod starts, the file may have what an earlier job left."""
     with suppress(OSError):
-        return Path(path).stat().st_mtime > admission.time / 1000 - _SKEW_SECONDS
+        return Path(path).stat().st_mtime > admission.time / 1000 - SKEW_SECONDS
     return False

@@ -5,6 +5,9 @@ from berth.client.values import Admission, Pod
 from berth.model.file_patterns import fill_pattern
 from berth.model.indexes import ARRAY_INDEX
 
+# How far the time of such a file may be behind the clock, when another node wrote it.
+SKEW_SECONDS = 2.0
+
 
 def output_name(pattern: str, admission: Admission, program: Program, pod: Pod) -> str:
     # Berth 0.1 submitted each task by itself, with its index in the payload.

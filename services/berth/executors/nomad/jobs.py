@@ -59,7 +59,7 @@ def job_of(attempt: Attempt, job_id: str, driver: str, mhz_per_cpu: int) -> dict
     else:
         job = payloads.command_job(admission, driver)
         pairs = list(zip(job.task_groups, admission.pod_sets, strict=True))
-    pods = sum(each.count for each in admission.pod_sets)
+    pods = admission.pod_count
     made = job.passed_on | {
         "ID": job_id,
         "Name": job_id,

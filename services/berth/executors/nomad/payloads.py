@@ -138,7 +138,7 @@ def command_job(admission: Admission, driver: str) -> Job:
 
 
 def facts_of(admission: Admission, pod_set: str) -> dict[str, str]:
-    pods = sum(each.count for each in admission.pod_sets)
+    pods = admission.pod_count
     return admission_variables(admission) | {"BERTH_POD_SET": pod_set, "WORLD_SIZE": str(pods)}
 
 

@@ -64,7 +64,7 @@ class Submitter:
         """None once the job is there, or the attempt has to stop. Raises `WorkFailed`."""
         loop, job_id = asyncio.get_running_loop(), self._names.job_id(attempt)
         job = job_of(attempt, job_id, self._settings.driver, await self._rate())
-        is_gang = sum(pods.count for pods in attempt.admission.pod_sets) > 1
+        is_gang = attempt.admission.pod_count > 1
         refusals, pauses = 0, _BACKOFF.pauses()
         deadline = loop.time() + self._settings.place_seconds
         while not await find_job(self._nomad, job_id) and not attempt.stop_reason:

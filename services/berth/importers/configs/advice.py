@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from berth.model.config import DEFAULT_WEIGHT, Budget, Config, Queue, Quota
-from berth.model.history import counts_bytes
 from berth.model.quantity import MILLI, Resources, format_amount
+from berth.model.resources import counts_bytes
 from berth.wire.problems import Location, Problem, closest, show_name, show_names
 
 _SMALLEST_LIKELY_MEMORY = (1 << 20) * MILLI

@@ -20,7 +20,7 @@ async def get_history(call: Call) -> WorkloadRecord:
     history, id_ = call.backend.history, call.path["id"]
     await history.fresh()
     if (record := history.find(id_)) is None:
-        raise NotFound(" ".join([f"the history has no workload {id_[:300]}.", *history.warnings()]))
+        raise NotFound(" ".join([f"No workload {id_[:300]} is known.", *history.warnings()]))
     return record
 
 

@@ -10,9 +10,9 @@ from berth.client.output.stream import OutputStream
 from berth.client.output.timelines import from_history
 from berth.log.base import LogError, LogUnavailable
 from berth.model.api import Problem
-from berth.model.errors import NotFound
 from berth.model.history import WorkloadRecord
 from berth.model.output import Delivery, JobMessage, OutputLine, OutputNote, OutputQuery
+from berth.server.routes.history import get_history
 from berth.server.routing import Access, Call, HttpError, Routes
 from berth.wire.codec import encode
 
@@ -75,9 +75,6 @@ async def send_message(call: Call) -> Delivery:
 
 
 async def _own_record(call: Call) -> WorkloadRecord:
-    id, history = call.path["id"], call.backend.history
-    await history.fresh()
-    if (record := history.find(id)) is None:
-        raise NotFound(" ".join([f"No workload {id} is known.", *history.warnings()]))
-    call.require_owner(id, record.user)
+    record = await get_history(call)
+    call.require_owner(record.id, record.user)
     return record

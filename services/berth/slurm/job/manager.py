@@ -15,6 +15,7 @@ import msgspec
 
 from berth.backoff import Backoff
 from berth.model import channel
+from berth.runtime.address import LOOPBACK
 from berth.runtime.clock import wall_clock
 from berth.slurm.endings import PREEMPTIONS
 from berth.slurm.job import frames, streams
@@ -26,7 +27,6 @@ from berth.slurm.job.script import Script
 from berth.slurm.job.step_scheduler import StepScheduler
 from berth.slurm.times import moment
 
-_LOOPBACK = "127.0.0.1"
 # The job's own programs may take MASTER_PORT, so this is the port that many below it.
 _PORT_OFFSET = 10_000
 _JOIN_SECONDS = 120.0
@@ -77,7 +77,7 @@ class _Manager(ABC):
         self._spec = allocation.spec
         self._reason = ""
         self._stopping = asyncio.Event()
-        self._first: Address = _LOOPBACK, 0
+        self._first: Address = LOOPBACK, 0
         if len(allocation.nodes) > 1:
             self._first = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]) - _PORT_OFFSET
 

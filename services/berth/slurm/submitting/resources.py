@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from berth.client.producing.node_range import node_range
 from berth.model.quantity import MILLI
+from berth.model.resources import NVIDIA_GPU
 from berth.model.status import NodeStatus
-from berth.slurm.amounts import GPU, MIB, parse_memory
+from berth.slurm.amounts import MIB, parse_memory
 from berth.slurm.arguments import Options
 from berth.slurm.job.spec import TaskShape
 from berth.slurm.submitting import values
@@ -34,7 +35,7 @@ class Resources:
         self._shape = values.task_shape(options)
         self._gpus_a_node = values.gpus_per_node(options)
         self._gpus = values.read(options, "gpus", values.gpus)
-        self._gpu = GPU
+        self._gpu = NVIDIA_GPU
         self._others: dict[str, int] = {}
         memory = {name: values.read(options, name, parse_memory) for name in _MEMORY_OPTIONS}
         self.memory = {name: amount for name, amount in memory.items() if amount is not None}

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from berth.model.charsets import decode_text
 from berth.model.durations import clock_millis
+from berth.model.resources import NVIDIA_GPU
 from berth.slurm import hostlist
-from berth.slurm.amounts import GPU
 from berth.slurm.arguments import Options, entries
 from berth.slurm.job.spec import EarlySignal, TaskShape
 from berth.slurm.signals import signal_number
@@ -28,7 +28,7 @@ class Devices(NamedTuple):
 
     @property
     def is_gpu(self) -> bool:
-        return self.name in ("gpu", GPU)
+        return self.name in ("gpu", NVIDIA_GPU)
 
 
 def read(options: Options, name: str, parse: Callable[[str], T]) -> T | None:

@@ -48,9 +48,9 @@ class Cgroup:
     def milli_cpus(self) -> int | None:
         quotas = []
         for directory in self._directories("cpu"):
-            match _words(directory / "cpu.max") or [
-                *_words(directory / "cpu.cfs_quota_us"),
-                *_words(directory / "cpu.cfs_period_us"),
+            match read_words(directory / "cpu.max") or [
+                *read_words(directory / "cpu.cfs_quota_us"),
+                *read_words(directory / "cpu.cfs_period_us"),
             ]:
                 case [quota, period] if quota.isdigit() and period.isdigit() and int(period):
                     quotas.append(max(1, int(quota) * MILLI // int(period)))
@@ -71,7 +71,7 @@ def _memory_limit(directory: Path, files: _MemoryFiles) -> MemoryLimit | None:
     if limit is None or limit >= _UNLIMITED:
         return None
     usage = _number(directory / files.usage) or 0
-    words = _words(directory / "memory.stat")
+    words = read_words(directory / "memory.stat")
     inactive = int(dict(zip(words[::2], words[1::2], strict=False)).get(files.inactive_key, 0))
     working_set = max(0, usage - inactive)
     return MemoryLimit(limit, max(0, limit - working_set), max(0, limit - usage))
@@ -82,7 +82,8 @@ def _number(path: Path) -> int | None:
     return int(text) if text.isdigit() else None
 
 
-def _words(path: Path) -> list[str]:
+def read_words(path: Path) -> list[str]:
+    """There are none if the kernel has no such file."""
     return _text(path).split()
 
 
