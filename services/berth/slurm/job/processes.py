@@ -9,6 +9,7 @@ import subprocess
 import termios
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from berth.runtime.tasks import readable
@@ -60,10 +61,24 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)
 
     async def _wait(self) -> int:
-        handle = os.pidfd_open(self._process.pid)
-        await readable(handle)
-        os.close(handle)
-        return self._process.wait()
+        """By signal, since conda's builds of Python have no `os.pidfd_open`."""
+        exits = _child_exits()
+        while (status := self._process.poll()) is None:
+            await exits.wait()
+        return status
+
+
+@cache
+def _child_exits() -> asyncio.Event:
+    """It wakes those who wait at each SIGCHLD, and never stays set."""
+
+    def wake() -> None:
+        event.set()
+        event.clear()
+
+    event = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, wake)
+    return event
 
 
 async def output_of(pipe: int, over: "asyncio.Future[int]") -> AsyncIterator[bytes]:
