@@ -96,3 +96,20 @@ def test_the_only_queue_is_the_default_and_its_quota_can_refuse(berth, embedded_
     refused = slurm.run("sbatch -c3 --wrap true", check=False)
     assert refused.returncode == 1 and "more than its queue could ever have" in refused.stderr
     assert slurm.out("squeue -h") == ""
+
+
+def test_a_refusal_has_its_cause_whatever_the_names_are(berth, embedded_bus, tmp_path):
+    """The alias is as a LocalQueue in Kueue's manifests gives it."""
+    queue = {"quotas": [{"flavor": "any", "nominal": {"cpu": 2}}], "aliases": ["default/team"]}
+    queue |= {"tenant": "node-lab", "maxPriority": 5, "maxRuntimeSeconds": 600}
+    config = CONFIG | {"flavors": {"any": {}}, "queues": {"maxRuntime": queue}}
+    slurm = Cluster(berth, embedded_bus, tmp_path, config)
+    slurm.env["BERTH_TENANT"] = "node-lab"
+    for options, verdict in {
+        "-c3": "more than its queue could ever have",
+        "-t 11": "Requested time limit is invalid",
+        "--priority 6": "Access/permission denied",
+    }.items():
+        assert verdict in slurm.run(f"sbatch -A team {options} --wrap true", check=False).stderr
+    assert slurm.out("squeue -h; sinfo -h -p team -o %R") == "maxRuntime"
+    assert slurm.out("sacctmgr -nP list accounts").split() == ["maxRuntime", "team"]

@@ -2,6 +2,7 @@
 
 from berth.model.decisions import Output
 from berth.model.open_enum import OpenEnum
+from berth.model.status import WaitReason
 
 
 class Result(OpenEnum):
@@ -32,6 +33,15 @@ class Cause(OpenEnum):
     NO_PLACEMENT = "NoPlacement"
 
 
+NEVER_FITS_BECAUSE = {
+    WaitReason.NO_QUOTA_FOR_RESOURCE: "its queue has no quota for a resource that it asks for",
+    WaitReason.NO_MATCHING_FLAVOR: "no flavor of its queue suits its selectors and tolerations",
+    WaitReason.EXCEEDS_MAX_QUOTA: "it asks for more than its queue could ever have",
+    WaitReason.NO_TOPOLOGY: "its topology needs placement, and levels that the config has",
+    WaitReason.NO_NODE_FITS: "the open nodes could not take it, even if they were empty",
+}
+
+
 class Answered(Output, tag="request.answered", kw_only=True):
     """The one answer to an input that had this `requestId`."""
 
@@ -47,3 +57,5 @@ class Answered(Output, tag="request.answered", kw_only=True):
     reason: Cause | None = None
     # It was not refused, but its sender should see the message.
     warning: Cause | None = None
+    # With `NeverFits`: whether that is for its queue or for the nodes.
+    wait_reason: WaitReason | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from berth.client.producing.submissions import DEFAULT_QUEUE, default_queue
-from berth.model.config import Config
+from berth.model.config import Config, Queue
 from berth.model.status import NodeStatus
 
 _OF_GPU_TYPE = re.compile(r"(\b|_)(gpu|accelerator)([._-](product|model|type))?\Z")
@@ -38,10 +38,18 @@ def nodes_of(queue: str, config: Config, nodes: list[NodeStatus]) -> list[NodeSt
 
 
 def queue_named(name: str, config: Config) -> str | None:
-    """The queue that has this name or alias."""
-    if name in config.queues:
-        return name
-    return next((each for each, queue in config.queues.items() if name in queue.aliases), None)
+    """The queue that a job goes to by this name. Jobs are in the namespace `default`."""
+    aliases = {alias: each for each, queue in config.queues.items() for alias in queue.aliases}
+    own = name if name in config.queues else None
+    return aliases.get(f"default/{name}") or own or aliases.get(name)
+
+
+def names_of(name: str, queue: Queue) -> list[str]:
+    return list(dict.fromkeys([name, *(each.removeprefix("default/") for each in queue.aliases)]))
+
+
+def queue_spec(name: str, config: Config) -> Queue | None:
+    return config.queues.get(queue_named(name, config) or "")
 
 
 def default_partition(config: Config) -> str | None:

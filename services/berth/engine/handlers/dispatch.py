@@ -33,6 +33,7 @@ def apply(state: State, event: ev.Event) -> None:
             id=getattr(event, "id", None),
             reason=verdict.cause if is_refused else None,
             warning=None if is_refused else verdict.cause,
+            wait_reason=verdict.wait_reason,
         )
         is_operators = isinstance(event, ev.Adopted) or getattr(event, "operator", False)
         state.answers.append((None if is_operators else getattr(event, "tenant", None), answer))

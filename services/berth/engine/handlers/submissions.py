@@ -28,13 +28,6 @@ from berth.model.state import Ending, Phase
 from berth.model.status import WaitReason
 
 _SUBMIT = Cause.SUBMIT
-_NEVER_FITS = {
-    WaitReason.NO_QUOTA_FOR_RESOURCE: "its queue has no quota for a resource that it asks for",
-    WaitReason.NO_MATCHING_FLAVOR: "no flavor of its queue suits its selectors and tolerations",
-    WaitReason.EXCEEDS_MAX_QUOTA: "it asks for more than its queue could ever have",
-    WaitReason.NO_TOPOLOGY: "its topology needs placement, and levels that the config has",
-    WaitReason.NO_NODE_FITS: "the open nodes could not take it, even if they were empty",
-}
 
 
 def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
@@ -129,8 +122,8 @@ def _welcome(state: State, queue: QueueState, workload: Workload) -> Verdict:
         reason = WaitReason.NO_NODE_FITS
     if reason is None:
         return applied(f"{workload.id} is queued")
-    message = f"{workload.id} is queued, but {_NEVER_FITS[reason]}: see `berth why`"
-    return applied(message, replies.Cause.NEVER_FITS)
+    message = f"{workload.id} is queued, but {replies.NEVER_FITS_BECAUSE[reason]}: see `berth why`"
+    return Verdict(replies.Result.APPLIED, message, replies.Cause.NEVER_FITS, reason)
 
 
 def drain_if_stopped(state: State, workload: Workload) -> None:

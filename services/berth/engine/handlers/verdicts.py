@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from berth.model.replies import Cause, Result
+from berth.model.status import WaitReason
 
 
 class Verdict(NamedTuple):
     result: Result
     message: str
     cause: Cause | None = None
+    wait_reason: WaitReason | None = None
 
 
 DONE = Verdict(Result.APPLIED, "it was applied")

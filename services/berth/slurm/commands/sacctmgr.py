@@ -6,6 +6,7 @@ The fields are Account, User, Cluster, Name and Priority. To change any, use `be
 
 from berth.model.text import plain
 from berth.slurm.arguments import Grammar, entries, parse, tells_of_itself
+from berth.slurm.features import names_of
 from berth.slurm.pool import Pool, on_pool
 from berth.slurm.terminal import SlurmError
 
@@ -48,5 +49,5 @@ async def _rows(pool: Pool, what: str) -> list[dict[str, str]]:
         classes = config.priority_classes.items()
         return [{"name": name, "priority": str(each.priority)} for name, each in classes]
     shared = {"cluster": pool.name, "user": await pool.user() or ""}
-    queues = config.queues.items()
-    return [shared | {"account": each} for name, queue in queues for each in (name, *queue.aliases)]
+    names = (each for name, queue in config.queues.items() for each in names_of(name, queue))
+    return [shared | {"account": each} for each in names]

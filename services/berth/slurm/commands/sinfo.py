@@ -80,7 +80,7 @@ def _lines(known: list[Partition], arguments: Arguments, form: Format[Line]) -> 
     by_node = "Node" in options
     groups: dict[object, tuple[Partition, dict[str, NodeStatus]]] = {}
     for partition in known:
-        if wanted and {partition.name, *partition.queue.aliases}.isdisjoint(wanted):
+        if wanted and partition.names.isdisjoint(wanted):
             continue
         nodes = [
             n for n in partition.nodes if node_state(n) in states and (not names or n.node in names)

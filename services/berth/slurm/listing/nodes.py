@@ -5,7 +5,7 @@ from typing import NamedTuple
 from berth.model.config import Queue
 from berth.model.status import NodeStatus
 from berth.slurm import amounts
-from berth.slurm.features import default_partition, gpu_type, nodes_of
+from berth.slurm.features import default_partition, gpu_type, names_of, nodes_of
 from berth.slurm.pool import Pool
 
 # In the order in which `sinfo` lists them.
@@ -26,6 +26,10 @@ class Partition(NamedTuple):
     is_default: bool
     is_up: bool
     nodes: list[NodeStatus]
+
+    @property
+    def names(self) -> set[str]:
+        return set(names_of(self.name, self.queue))
 
 
 async def partitions(pool: Pool) -> list[Partition]:

@@ -47,7 +47,7 @@ async def _nodes(pool: Pool, names: str | None) -> list[list[str]]:
 
 async def _partitions(pool: Pool, name: str | None) -> list[list[str]]:
     known = await partitions(pool)
-    found = [each for each in known if name in (None, each.name, *each.queue.aliases)]
+    found = [each for each in known if name is None or name in each.names]
     if name and not found:
         raise SlurmError(f"Partition {name} not found", is_bare=True)
     return list(map(records.of_partition, found))

@@ -9,10 +9,11 @@ from berth.client.producing.submissions import (
     priority_change,
     submission,
 )
-from berth.model.replies import Answered, Cause, Result
+from berth.model.replies import NEVER_FITS_BECAUSE, Answered, Cause, Result
+from berth.model.status import WaitReason
 from berth.runtime.tasks import cancel_and_wait
 from berth.slurm.arguments import Options
-from berth.slurm.features import default_partition, queue_named
+from berth.slurm.features import default_partition, queue_named, queue_spec
 from berth.slurm.ids import job_number
 from berth.slurm.pool import NoAnswer, Pool
 from berth.slurm.submitting.placement import Placement, Rejected, unknown_partition
@@ -59,11 +60,13 @@ async def _submit(pool: Pool, placement: Placement, workload: Workload, latest: 
         number, answer = await _send(pool, workload, answer)
     if answer.result is Result.REFUSED:
         verdict = _VERDICTS.get(answer.reason or Cause.INVALID, "Invalid job specification")
-        raise Rejected(_TOO_LONG if "maxRuntime" in answer.message else verdict, answer.message)
-    if answer.warning is Cause.NEVER_FITS:
+        if answer.reason is Cause.NOT_ALLOWED and await _is_too_long(pool, workload):
+            verdict = _TOO_LONG
+        raise Rejected(verdict, answer.message)
+    if reason := answer.wait_reason:
         try:
-            if "node" not in answer.message:  # Then it is the quota.
-                raise Rejected(NO_SUCH_NODES, answer.message.rpartition(", but ")[2].split(":")[0])
+            if reason is not WaitReason.NO_NODE_FITS:
+                raise Rejected(NO_SUCH_NODES, NEVER_FITS_BECAUSE.get(reason, reason))
             pool.forget()  # A node may have just joined.
             await _require_nodes(pool, placement, workload)
         except Rejected:
@@ -72,6 +75,12 @@ async def _submit(pool: Pool, placement: Placement, workload: Workload, latest: 
     if answer.warning:
         warn(answer.message)
     return number
+
+
+async def _is_too_long(pool: Pool, workload: Workload) -> bool:
+    queue = queue_spec(workload["queue"], await pool.config())
+    most = queue.max_runtime_seconds if queue else None
+    return most is not None and (workload["max_runtime_seconds"] or 0) > most
 
 
 async def _only_queue(pool: Pool, workload: Workload) -> str:

@@ -16,7 +16,7 @@ from berth.model.errors import BerthError
 from berth.model.indexes import Indexes, read_ranges
 from berth.model.limits import MAX_NAME_LENGTH, MAX_PAYLOAD_BYTES
 from berth.slurm.arguments import Options, variable_for
-from berth.slurm.features import queue_named
+from berth.slurm.features import queue_spec
 from berth.slurm.ids import MAX_ARRAY_SIZE
 from berth.slurm.job.allocation import prefixed
 from berth.slurm.job.processes import own_umask
@@ -71,9 +71,8 @@ async def workload_for(pool: Pool, placement: Placement, options: Options, task:
     layout = await resources.layout(placement)
     limit: float | None = values.read(options, "time", values.time_limit)
     if limit is None and "signal" in options:  # The job must know its queue's.
-        config = await pool.config()
-        if queue := config.queues.get(queue_named(placement.queue, config) or ""):
-            limit = queue.default_runtime_seconds or queue.max_runtime_seconds
+        queue = queue_spec(placement.queue, await pool.config())
+        limit = (queue.default_runtime_seconds or queue.max_runtime_seconds) if queue else None
     variables = _variables(pool, options, resources, array, placement.partition)
     spec = _spec(pool, options, task, layout, variables, limit)
     payload = {"runnerChannel": True, "slurm": msgspec.to_builtins(spec)}
