@@ -220,7 +220,9 @@ def shared_broker(directory):
     with (directory / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not address.exists():
-            address.write_text(Broker(directory).start().address)
+            broker = Broker(directory).start()
+            broker.process.returncode = 0  # It outlives this object: `watch_over` ends it.
+            address.write_text(broker.address)
     return address.read_text()
 
 

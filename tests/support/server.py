@@ -6,9 +6,11 @@ import json
 import os
 import pwd
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -78,9 +80,10 @@ class Server:
     def __init__(self, berth, bus, *options, command="server", **process):
         self.bus = bus
         # pytest's directories are closed to other accounts, and too long for a socket.
-        self._directory = tempfile.TemporaryDirectory(prefix="berth-")
-        Path(self._directory.name).chmod(0o755)
-        path = Path(self._directory.name) / "api.sock"
+        directory = Path(tempfile.mkdtemp(prefix="berth-"))
+        weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True)
+        directory.chmod(0o755)
+        path = directory / "api.sock"
         self.socket = f"unix:{path}"
         arguments = (command, "--http", "0", "--socket", path, *options)
         self.process = berth.start(*arguments, bus=bus, **process)
