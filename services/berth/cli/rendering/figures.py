@@ -1,8 +1,8 @@
 """The figures that a summary and a comparison word alike."""
 
 from berth.cli.rendering.terminal import say
-from berth.model.history import counts_bytes
 from berth.model.quantity import MILLI
+from berth.model.resources import counts_bytes
 from berth.model.timetext import format_duration
 
 MOST_ROWS = 12

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from berth.model.history import counts_bytes
 from berth.model.quantity import MILLI, format_amount
+from berth.model.resources import counts_bytes
 from berth.model.status import ExcludedNodes, NodeReason
 from berth.model.text import first_few
 
