@@ -111,6 +111,7 @@ async def test_a_script_that_exists_is_never_said_to_be_missing(desk, root, tmp_
         (tmp_path / name).chmod(0o755)
     cases = [
         ("./fine", None, "or submit with `--chdir`"),
+        ("in-my-venv", None, "use `--env PATH`"),
         ("fine", tmp_path, "write ./fine"),
         ("./crlf", tmp_path, "CRLF"),
         ("./crlf-env", tmp_path, "CRLF"),

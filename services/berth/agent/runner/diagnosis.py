@@ -47,7 +47,10 @@ def _not_on_path(program: str) -> str:
         return f"it is not on the PATH: for the file in {Path.cwd()}, write ./{program}"
     if " " in program:
         return "it is not on the PATH. No shell reads a command: split it, or use `sh -c`"
-    return f"it is not on the PATH. For a file of your own, write ./{program} and use `--chdir`"
+    return (
+        "it is not on the PATH. To pass on yours, use `--env PATH`. "
+        f"For a file of your own, write ./{program} and use `--chdir`"
+    )
 
 
 def _fault_inside(path: str, error: OSError) -> str | None:

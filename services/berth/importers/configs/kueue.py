@@ -34,7 +34,7 @@ _INSTEAD = {
     "preemptionPolicy": "Kueue ignores it too: a queue's preemption decides who may preempt.",
     "transformations": "Workloads must request the resources that the quotas name.",
     "ConfigMap": "If it holds Kueue's Configuration, save that as a file of its own.",
-    "Job": "Work is sent with `berth submit`.",
+    "Job": "Give it to kubectl, for `berth executor kubernetes` to queue.",
 }
 
 
