@@ -7,7 +7,9 @@ So a snapshot and its first changes are loaded together, and the later ones foll
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from itertools import islice
 
+from berth.backoff import Backoff
 from berth.engine import Engine
 from berth.log.base import Log, LogError, Reader, Record
 from berth.model import topics
@@ -20,6 +22,7 @@ from berth.wire.codec import decoder
 
 _PARTITION = (topics.STATE, 0)
 _READ_ATTEMPTS = 8
+_READ_AGAIN = Backoff(0.05, 0.5)
 _LOADED_CHANGE_BYTES = 32 << 20
 # Our uptime may run this much faster than another machine's.
 _DRIFT = 1.001
@@ -85,7 +88,7 @@ class Follower:
     async def catch_up(self, log: Log) -> bool:
         """Read to the last commit. If the topic has none, keep what we have and return False."""
         missed_at = None
-        for attempt in range(_READ_ATTEMPTS):
+        for pause in islice(_READ_AGAIN.pauses(), _READ_ATTEMPTS):
             head = await find_head(log)
             if head is None:
                 return False
@@ -97,7 +100,7 @@ class Follower:
                 return True
             missed_at = head.offset
             self._reset()
-            await asyncio.sleep(0.05 * attempt)
+            await asyncio.sleep(pause)
         raise damaged(
             _name(log), "records are missing, as if its cleanup.policy were not `compact` alone"
         )
