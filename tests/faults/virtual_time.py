@@ -1,6 +1,7 @@
 """An event loop that jumps to its next timer instead of waiting for it."""
 
 import asyncio
+import random
 import selectors
 
 from berth.log.machine import Machine
@@ -60,5 +61,11 @@ class Host:
 
 
 def run_in_virtual_time(coroutine):
-    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        return runner.run(coroutine)
+    """Every run has the same jitter in its retries, and so can be repeated."""
+    before = random.getstate()
+    random.seed(0)
+    try:
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            return runner.run(coroutine)
+    finally:
+        random.setstate(before)
