@@ -47,6 +47,12 @@ def test_an_option_that_would_change_the_job_is_refused_by_name(slurm):
     ]
 
 
+def test_an_empty_file_of_nodes_does_not_mean_any_node(slurm):
+    refused = slurm.run("echo >hosts; sbatch -F hosts --wrap true", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "hosts names no node" in refused.stderr
+
+
 def test_any_other_gets_a_warning_and_the_job_is_a_workload(slurm):
     done = slurm.run("sbatch --parsable -W --mail-type=END -o new/%j/out --wrap 'echo ran'")
     job = done.stdout.strip()

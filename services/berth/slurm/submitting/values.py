@@ -129,4 +129,6 @@ def node_names(options: Options, name: str) -> list[str]:
     if is_file or "/" in text:
         path = Path(options["nodefile"] if is_file else text)
         text = decode_text(path.read_bytes(), path)
+        if name == "nodelist" and not hostlist.expand(text):
+            raise SlurmError(f"{path} names no node: list some, or leave out the option")
     return list(dict.fromkeys(hostlist.expand(text)))
