@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Protocol
 
 from berth.client.execution.transport import BusTransport, Transport
-from berth.client.output.fetcher import follow_requests
+from berth.client.output.requests import follow_requests
 from berth.log.base import Log
 from berth.model.topics import NODES, OUTPUT
 from berth.runtime.logs import Logger

@@ -8,7 +8,8 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from berth.bridge.metrics import BridgeMetrics
-from berth.client.output.fetcher import decode_answer, follow_requests
+from berth.client.output.fetcher import decode_answer
+from berth.client.output.requests import follow_requests
 from berth.log.base import Log, Message, Record
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_MESSAGE_BYTES

@@ -20,7 +20,9 @@ from berth.client.file_names import file_name, pool_file_name
 from berth.client.listings import Explanation, Filters, WorkloadInfo, query_of
 from berth.client.outages import logger
 from berth.client.output.logs import read_output
-from berth.client.producing.producer import Producer, producer_for
+from berth.client.producing.bus_producer import BusProducer
+from berth.client.producing.changes import cancellation, cordoning, gate_change, priority_change
+from berth.client.producing.producer import producer_for
 from berth.client.producing.requests import Receipt, Refused, Request, refusals, warnings
 from berth.client.producing.submissions import (
     After,
@@ -28,12 +30,8 @@ from berth.client.producing.submissions import (
     Time,
     Workload,
     array_of,
-    cancellation,
-    cordoning,
     dependencies,
     full_id,
-    gate_change,
-    priority_change,
     submission,
 )
 from berth.client.producing.tracker import is_rejection
@@ -265,7 +263,7 @@ class Client:
         It needs the bus, and does not work through a server.
         """
         bus, producer = self._target, self._producer
-        if not (isinstance(bus, Bus) and isinstance(producer, Producer)):
+        if not (isinstance(bus, Bus) and isinstance(producer, BusProducer)):
             raise BerthError(
                 f"`execute` needs the bus, and this client goes through the server at {bus}: "
                 "make one with `Client(bus=...)`"

@@ -8,14 +8,7 @@ from berth.model.config import Config
 from berth.model.limits import Millis, Name, ShortText
 from berth.model.quantity import Amount
 from berth.model.shares import MAX_LISTED_USERS
-from berth.model.status import (
-    NodeStatus,
-    PoolStatus,
-    QueueStatus,
-    View,
-    WaitReason,
-    WorkloadStatus,
-)
+from berth.model.status import NodeStatus, PoolStatus, QueueStatus, View, WaitReason, WorkloadStatus
 
 MAX_ROWS = 500
 MAX_HINTS = 20

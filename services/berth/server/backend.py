@@ -5,7 +5,7 @@ from pathlib import Path
 
 from berth.client.history.index import History
 from berth.client.output.fetcher import OutputFetcher
-from berth.client.producing.producer import Producer
+from berth.client.producing.bus_producer import BusProducer
 from berth.client.queries.local import LocalQueries
 from berth.client.tokens import TokenStore
 from berth.log.base import Log
@@ -20,7 +20,7 @@ class Backend:
         self.mirror = Mirror(log)
         self.history = History(log, history, last=last)
         self.queries = LocalQueries(log, self.mirror, self.history)
-        self.producer = Producer(log)
+        self.producer = BusProducer(log)
         self.tokens = TokenStore(log)
         self.output = OutputFetcher(log)
 

@@ -1,6 +1,6 @@
 """What `scontrol` changes: holds, requeues, priorities and the states of nodes."""
 
-from berth.client.producing.submissions import cordoning, gate_change, priority_change
+from berth.client.producing.changes import cordoning, gate_change, priority_change
 from berth.model.events import DEFAULT_GATE
 from berth.slurm.changing import UNKNOWN, change, tell
 from berth.slurm.hostlist import expand

@@ -84,7 +84,7 @@ class Pod:
             # The writing end of a pipe wakes a reader when the other end closes.
             await readable(self._own[1].fileno() if self._own else self._control)
         finally:
-            self.let_go()
+            self.detach()
         with suppress(OSError):
             os.unlink(self.files.control_pipe)  # noqa: PTH108
         status = self.files.status()
@@ -103,7 +103,7 @@ class Pod:
             self.files.record(status)
         return status
 
-    def let_go(self) -> None:
+    def detach(self) -> None:
         if self._control < 0:
             return
         os.close(self._control)

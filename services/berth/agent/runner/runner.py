@@ -126,7 +126,7 @@ class Runner(Backend):
             gangs = list(self._gangs.values())
             await cancel_and_wait(*(gang.task for gang in gangs))
             for pod in (pod for gang in gangs for pod in gang.pods):
-                pod.let_go()
+                pod.detach()
 
     async def list(self, remembered: Sequence[Attempt]) -> Collection[Attempt]:
         found = {attempt: self._find_pods(attempt) for attempt in remembered}

@@ -9,8 +9,8 @@ from berth.cli.commands.shared.answers import ask_and_print, print_ids
 from berth.cli.commands.shared.pool import require_pool
 from berth.cli.options.common import json_option, pool_options, tenant_option
 from berth.cli.rendering.terminal import note
+from berth.client.producing.changes import cancellation
 from berth.client.producing.producer import producer_for
-from berth.client.producing.submissions import cancellation
 from berth.client.target import Server, Target
 from berth.log.base import LogError
 from berth.model.errors import BerthError, Forbidden, NotFound

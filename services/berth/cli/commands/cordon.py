@@ -7,8 +7,8 @@ from berth.cli.options.common import pool_options
 from berth.cli.options.times import TIME_FORMS, future_time, time_limit
 from berth.cli.options.values import checked
 from berth.cli.rendering.terminal import say
+from berth.client.producing.changes import cordoning, removal
 from berth.client.producing.requests import Receipt
-from berth.client.producing.submissions import cordoning, removal
 from berth.client.target import Target
 from berth.model.errors import BerthError
 from berth.model.limits import to_millis

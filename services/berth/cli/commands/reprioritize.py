@@ -2,7 +2,7 @@ import click
 
 from berth.cli.commands.shared.answers import ask_and_print
 from berth.cli.options.common import json_option, pool_options, tenant_option
-from berth.client.producing.submissions import priority_change
+from berth.client.producing.changes import priority_change
 from berth.client.target import Target
 
 

@@ -1,27 +1,18 @@
-"""The two topics that carry output: asking a node for a chunk, and hearing such requests."""
+"""Asking a node for a chunk of a pod's output, over the bus."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from berth.log.base import (
-    Log,
-    LogError,
-    LogUnavailable,
-    Message,
-    Reader,
-    Record,
-    ends_of,
-)
+from berth.log.base import Log, Message, Reader, ends_of
 from berth.model.errors import BerthError
 from berth.model.output import OutputRead, OutputRequested
 from berth.model.topics import OUTPUT, OUTPUT_REQUESTS
-from berth.runtime.logs import Logger
 from berth.runtime.tasks import cancel_and_wait, is_set_within, run_together
 from berth.wire.codec import UNREADABLE, decoder, encode
 
@@ -35,48 +26,10 @@ _BURST_SECONDS = 1.0
 _BATCH = 200
 _BATCH_BYTES = 2 << 20
 _IDLE_SECONDS = 30.0
-_BYSTANDER_SECONDS = 0.5
 _OUTAGE_SECONDS = 1.0
-_REFUSED_SECONDS = 10.0
+
 
 decode_answer: Callable[[bytes], OutputRead] = decoder(OutputRead, own=False)
-
-
-async def follow_requests(
-    log: Log, logger: Logger, node: str | None = None
-) -> AsyncGenerator[list[Record]]:
-    """For ever, but only those that are written while it reads: nobody waits for the others."""
-    has_warned, key, asked_until = False, node and node.encode(), 0.0
-    while True:
-        try:
-            # This also makes the topics, where that is allowed.
-            if problem := (await log.unwritable([OUTPUT_REQUESTS, OUTPUT])).get(OUTPUT):
-                raise LogError(problem)
-            async with log.follow(
-                [OUTPUT_REQUESTS], ends_of(await log.spans(OUTPUT_REQUESTS))
-            ) as reader:
-                if has_warned:
-                    has_warned = False
-                    logger.info("jobs' output can be read from other machines")
-                while True:
-                    records = await reader.poll(_BATCH, 60, max_bytes=_BATCH_BYTES)
-                    if mine := [record for record in records if key in (None, record.key)]:
-                        asked_until = monotonic() + _IDLE_SECONDS
-                        yield mine
-                    elif len(records) < _BATCH and monotonic() > asked_until:
-                        # Or a whole fleet would wake for each request to one of its nodes.
-                        await asyncio.sleep(_BYSTANDER_SECONDS)
-        except LogUnavailable:  # The service tells of an outage.
-            await asyncio.sleep(_OUTAGE_SECONDS)
-        except LogError as error:
-            if not has_warned:
-                has_warned = True
-                logger.warning(
-                    "jobs' output cannot be read from other machines: have an administrator add "
-                    "the topics and the ACLs that `berth init --print` shows",
-                    cause=str(error),
-                )
-            await asyncio.sleep(_REFUSED_SECONDS)
 
 
 class Throttle:

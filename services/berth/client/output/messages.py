@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from berth.client.output.fetcher import OutputFetcher
-from berth.client.producing.tracker import Tracker
+from berth.client.producing.bus_tracker import BusTracker
 from berth.client.target import Server, Target
 from berth.client.values import Admission
 from berth.log import Bus
@@ -50,7 +50,7 @@ async def deliver(
 class _OnTheBus:
     def __init__(self, bus: Bus) -> None:
         self._log = bus.open()
-        self._fetcher, self._tracker = OutputFetcher(self._log), Tracker(self._log)
+        self._fetcher, self._tracker = OutputFetcher(self._log), BusTracker(self._log)
         self._admissions: dict[str, Admission] = {}
 
     async def tell(self, id: str, text: str) -> None:

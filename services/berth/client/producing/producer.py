@@ -3,26 +3,19 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from berth.client.decisions.reading import (
-    decisions_span,
-    follow_records,
-    read_decision,
-)
 from berth.client.producing import requests
-from berth.client.producing.requests import Receipt, Request, Requester, refusals
-from berth.client.producing.submissions import own_name, tasks_of
-from berth.client.producing.tracker import BaseTracker, Tracker, is_rejection
+from berth.client.producing.requests import Receipt, Request, refusals
+from berth.client.producing.submissions import tasks_of
+from berth.client.producing.tracker import BaseTracker, is_rejection
 from berth.client.target import Server, Target
 from berth.client.values import Result
-from berth.log.base import Log, LogError, Message
-from berth.model import topics
+from berth.log.base import LogError
 from berth.model.decisions import ConfigAccepted, ConfigRejected
 from berth.model.events import ConfigApplied, Event
 from berth.model.replies import Answered, Cause
-from berth.wire.codec import encode
 
 ConfigDecision = ConfigAccepted | ConfigRejected
 
@@ -112,81 +105,11 @@ class BaseProducer(ABC):
 
 
 def producer_for(target: Target) -> BaseProducer:
+    # Imported here, as each builds on this module, and only a server needs an HTTP client.
     if isinstance(target, Server):
-        # Imported here, as only a server needs an HTTP client.
         from berth.client.producing.remote_producer import RemoteProducer
 
         return RemoteProducer(target)
-    return Producer(target.open(), closes_log=True)
+    from berth.client.producing.bus_producer import BusProducer
 
-
-class Producer(BaseProducer):
-    """On the bus."""
-
-    tracker: Tracker
-
-    def __init__(self, log: Log, *, closes_log: bool = False) -> None:
-        self.log = log
-        self.tracker = Tracker(log)
-        self._closes_log = closes_log
-        self._requesters: dict[str | None, Requester] = {}
-
-    async def close(self) -> None:
-        await self.tracker.close()
-        for requester in self._requesters.values():
-            await requester.close()
-        if self._closes_log:
-            await self.log.close()
-
-    async def identity(self) -> Identity:
-        return Identity(own_name())
-
-    async def decisions_end(self) -> int | None:
-        try:
-            return (await decisions_span(self.log)).end
-        except LogError:
-            return None
-
-    async def ask(self, requests: Sequence[Request]) -> list[Receipt]:
-        if not requests:
-            return []
-        tenant = topics.tenant_of(requests[0].topic)
-        if tenant not in self._requesters:
-            self._requesters[tenant] = Requester(self.log, tenant)
-        return await self._requesters[tenant].ask(requests)
-
-    async def publish(
-        self, events: Sequence[tuple[Event, bytes]], tenant: str | None
-    ) -> dict[int, Answered]:
-        batch: dict[str, list[Message]] = {}
-        for event, data in events:
-            batch.setdefault(topics.topic_of(event, tenant), []).append(
-                (topics.key_of(event), data)
-            )
-        await self.log.publish(batch)
-        return {}
-
-    async def apply(self, event: ConfigApplied, seconds: float) -> ConfigDecision | None:
-        end = (await decisions_span(self.log)).end if seconds else None
-        await self.publish([(event, encode(event))], None)
-        if end is not None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    return await self._decision_about(event, end)
-        return None
-
-    async def rerun(
-        self, id: str, tenant: str | None, new_id: str | None, after: Sequence[Mapping[str, Any]]
-    ) -> Request:
-        from berth.client.producing.reruns import rerun, run_in_decisions
-
-        run = await run_in_decisions(self.log, self.tracker, tenant, id)
-        return await rerun(self.log, run, tenant, new_id, after)
-
-    async def _decision_about(self, event: ConfigApplied, offset: int) -> ConfigDecision:
-        async with aclosing(follow_records(self.log, offset)) as batches:
-            while True:
-                for record in await anext(batches):
-                    found = read_decision(record) if record.key is None else None
-                    if isinstance(found, ConfigDecision) and found.request_id == event.request_id:
-                        return found
+    return BusProducer(target.open(), closes_log=True)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from berth.client.decisions.lookback import read_between
+from berth.client.producing.bus_tracker import BusTracker
 from berth.client.producing.requests import Request
 from berth.client.producing.submissions import as_user, full_id, random_letters, submitted
-from berth.client.producing.tracker import Tracker
 from berth.log.base import Log, LogError, Record
 from berth.model import topics
 from berth.model.decisions import ArrayFinished, ArrayQueued, Finished, Queued, TaskCounts
@@ -48,7 +48,7 @@ class Run(NamedTuple):
     counts: TaskCounts | None
 
 
-async def run_in_decisions(log: Log, tracker: Tracker, tenant: str | None, id: str) -> Run:
+async def run_in_decisions(log: Log, tracker: BusTracker, tenant: str | None, id: str) -> Run:
     (story,) = await tracker.histories([id])
     if story.last is None:
         raise unknown_id(log, id)

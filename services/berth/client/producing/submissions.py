@@ -1,4 +1,4 @@
-"""A producer's events, built from Python values and checked as the scheduler will check them."""
+"""Submissions, built from Python values and checked as the scheduler will check them."""
 
 import getpass
 import os
@@ -182,7 +182,7 @@ def submitted(
     id: str, tenant: str | None, fields: Mapping[str, Any], *, has_new_id: bool
 ) -> Request:
     """A submission with the fields of the message."""
-    request = _about("workload.submitted", id, tenant, fields)
+    request = workload_request("workload.submitted", id, tenant, fields)
     return request._replace(indexes=fields.get("array", {}).get("indexes"), has_new_id=has_new_id)
 
 
@@ -253,42 +253,7 @@ def dependencies(conditions: Mapping[str, Any], tenant: str | None) -> list[dict
     return found
 
 
-def cancellation(id: str, tenant: str | None) -> Request:
-    return _about("workload.cancelled", full_id(id, tenant), tenant, as_user())
-
-
-def priority_change(id: str, priority: int, tenant: str | None) -> Request:
-    return _about("workload.reprioritized", full_id(id, tenant), tenant, {"priority": priority})
-
-
-def gate_change(id: str, gate: str, tenant: str | None, *, held: bool, operator: bool) -> Request:
-    """An operator's goes by the config topic, where no producer can undo it."""
-    kind, id = "workload.held" if held else "workload.released", full_id(id, tenant)
-    if operator:
-        return Request.of(kind, id, topics.CONFIG, {"id": id, "gate": gate, "operator": True})
-    return _about(kind, id, tenant, {"gate": gate})
-
-
-def cordoning(
-    node: str,
-    *,
-    cordoned: bool = True,
-    drain: bool = False,
-    start: Time | None = None,
-    end: Time | None = None,
-    reason: str | None = None,
-) -> Request:
-    plan = {"startTime": millis(start), "endTime": millis(end), "reason": reason}
-    fields = {"node": node, "cordoned": cordoned, "drain": drain}
-    fields |= {name: value for name, value in plan.items() if value is not None}
-    return Request.of("node.cordoned", str(node), topics.CONFIG, fields)
-
-
-def removal(node: str) -> Request:
-    return Request.of("node.removed", node, topics.CONFIG, {"node": node})
-
-
-def _about(kind: str, id: str, tenant: str | None, fields: Mapping[str, Any]) -> Request:
+def workload_request(kind: str, id: str, tenant: str | None, fields: Mapping[str, Any]) -> Request:
     fields = {"id": id, **fields, **({"tenant": tenant} if tenant else {})}
     return Request.of(kind, id, topics.workloads_topic(tenant), fields)
 

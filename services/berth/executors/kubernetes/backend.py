@@ -229,7 +229,7 @@ class KubernetesBackend(RemoteBackend):
 
     async def _clean_up_after(self, id: str, namespace: str, name: str, uid: str) -> None:
         """A deleted Job's pods are collected only once its finalizer is lifted."""
-        await self._intake.let_go(id, namespace, name, uid)
+        await self._intake.unqueue(id, namespace, name, uid)
         await self._pool.cancel(id)
         await self._jobs.until_no_pods(namespace, uid)
 

@@ -174,7 +174,7 @@ class Intake:
         has_finalizer = FINALIZER in job.metadata.finalizers
         if entry.is_gone and (has_finalizer or not job.end):
             meta = job.metadata
-            return "gone", partial(self.let_go, id, meta.namespace, meta.name, meta.uid)
+            return "gone", partial(self.unqueue, id, meta.namespace, meta.name, meta.uid)
         if job.end or is_leaving(entry):
             lift = partial(self._lift_finalizer, entry, id)
             return ("over", lift) if has_finalizer else (None, None)
@@ -282,7 +282,7 @@ class Intake:
             await asyncio.sleep(next(pauses))
         await self._jobs.edit(entry, record.without_finalizer)
 
-    async def let_go(self, id: str, namespace: str, name: str, uid: str) -> None:
+    async def unqueue(self, id: str, namespace: str, name: str, uid: str) -> None:
         """For a Job that is deleted or has lost its label. If that comes back, it queues anew."""
 
         def freed(job: Job) -> Document | None:

@@ -9,7 +9,7 @@ Cancel jobs, or send them a signal.
 import os
 import signal
 
-from berth.client.producing.submissions import cancellation
+from berth.client.producing.changes import cancellation
 from berth.client.target import Server
 from berth.slurm.arguments import Arguments, Grammar, entries, parse, tells_of_itself
 from berth.slurm.changing import FINISHED, UNKNOWN, change, tell

@@ -15,13 +15,7 @@ from berth.slurm.arguments import Arguments, Grammar, Options, parse, tells_of_i
 from berth.slurm.hostlist import expand
 from berth.slurm.listing.columns import Format
 from berth.slurm.listing.node_fields import DIVIDING, FIELDS, SIZES, Line, state_order
-from berth.slurm.listing.nodes import (
-    OPEN_STATES,
-    SHORT_STATES,
-    Partition,
-    node_state,
-    partitions,
-)
+from berth.slurm.listing.nodes import OPEN_STATES, SHORT_STATES, Partition, node_state, partitions
 from berth.slurm.pool import on_pool
 from berth.slurm.terminal import SlurmError
 

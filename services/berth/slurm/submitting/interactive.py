@@ -13,7 +13,7 @@ from pathlib import Path
 
 from berth.client.output.logs import read_output
 from berth.client.output.messages import messenger_for
-from berth.client.producing.submissions import cancellation
+from berth.client.producing.changes import cancellation
 from berth.client.values import NotAdmitted, Result
 from berth.model.errors import BerthError
 from berth.runtime.tasks import cancel_and_wait

@@ -2,13 +2,8 @@
 
 import asyncio
 
-from berth.client.producing.submissions import (
-    Workload,
-    cancellation,
-    new_id,
-    priority_change,
-    submission,
-)
+from berth.client.producing.changes import cancellation, priority_change
+from berth.client.producing.submissions import Workload, new_id, submission
 from berth.model.replies import NEVER_FITS_BECAUSE, Answered, Cause, Result
 from berth.model.status import WaitReason
 from berth.runtime.tasks import cancel_and_wait

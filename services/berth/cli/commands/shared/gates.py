@@ -4,7 +4,7 @@ import click
 
 from berth.cli.commands.shared.answers import ask_and_print
 from berth.cli.options.common import Command, add_options, json_option, pool_options, tenant_option
-from berth.client.producing.submissions import gate_change
+from berth.client.producing.changes import gate_change
 from berth.client.target import Target
 from berth.model.events import DEFAULT_GATE
 
