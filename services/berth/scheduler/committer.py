@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from berth.log.base import Batch, Log, LogError, Writer
+from berth.log.base import Batch, Log, Writer
 from berth.model import topics
-from berth.model.config import Config
 from berth.model.decisions import ConfigAccepted, Decision
 from berth.runtime.context import Context
 from berth.runtime.replies import ReplyTopics
+from berth.runtime.tasks import is_set_within
 from berth.scheduler.clock import PoolClock
 from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.inbox import Inbox
@@ -16,6 +16,7 @@ from berth.scheduler.metrics import SchedulerMetrics
 from berth.scheduler.recovery import Replica
 from berth.scheduler.settings import SchedulerSettings
 from berth.scheduler.statuses import Statuses
+from berth.scheduler.tenants import TenantTopics
 from berth.scheduler.transaction import Transaction
 from berth.scheduler.watermark import ABSENCE_MILLIS, Watermark
 from berth.store.changelog import end_of
@@ -67,8 +68,8 @@ class Committer:
         self._state = StateWriter(head)
         self._journal = JournalWriter(head.journal)
         self._no_snapshot_before = self._loop.time() + self.stored_bytes / _CAPTURED_BYTES_A_SECOND
-        self._tenants: set[str] = set()
         self._replies = ReplyTopics(log, context, metrics.replies)
+        self._tenants = TenantTopics(log, self._replies, context.logger)
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
         # A guess at the changes that the open transaction will get: as large as its events.
@@ -150,7 +151,7 @@ class Committer:
 
     async def _commit_forever(self, writer: Writer, watermark: Watermark) -> None:
         await self._replies.prepare([None])
-        await self._create_tenant_topics(self._engine.config)
+        await self._tenants.create(self._engine.config)
         while True:
             await self._wait_for_work()
             await self._gather()
@@ -162,7 +163,7 @@ class Committer:
             transaction = self._seal(snapshot_offset)
             for answer in transaction.configs:
                 if isinstance(answer, ConfigAccepted):
-                    await self._create_tenant_topics(answer.config)
+                    await self._tenants.create(answer.config)
             async with self._replies.writing(transaction.replies) as unwritable:
                 await self._commit(writer, transaction, transaction.batch(without=unwritable))
             if self.is_stalled():
@@ -175,9 +176,7 @@ class Committer:
             return
         due = self.statuses.seconds_until_due()
         heartbeat = self._settings.heartbeat_seconds
-        with suppress(TimeoutError):
-            async with asyncio.timeout(heartbeat if due is None else min(due, heartbeat)):
-                await self._work.wait()
+        await is_set_within(self._work, heartbeat if due is None else min(due, heartbeat))
 
     async def _gather(self) -> None:
         with suppress(TimeoutError):
@@ -241,19 +240,3 @@ class Committer:
                 self._context.logger.info("accepted a config", revision=answer.revision)
             else:
                 self._context.logger.warning("rejected a config", cause=answer.message[:1000])
-
-    async def _create_tenant_topics(self, config: Config | None) -> None:
-        """Before the config's answer is visible, so that its tenants can submit at once."""
-        queues = config.queues.values() if config else ()
-        new = {queue.tenant for queue in queues if queue.tenant} - self._tenants
-        if not new:
-            return
-        self._tenants |= new
-        await self._replies.prepare(new)
-        try:
-            await self._log.ensure_topics([topics.workloads_topic(name) for name in sorted(new)])
-        except LogError as error:
-            self._context.logger.warning(
-                "cannot create tenants' topics: have an administrator run `berth init`",
-                cause=str(error),
-            )

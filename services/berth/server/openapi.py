@@ -8,7 +8,7 @@ from typing import Any
 from berth.model.api import PREFIX, Problem
 from berth.model.limits import FORMAT_VERSION
 from berth.server.routing import JSON, JSON_LINES, Access, Route
-from berth.wire.schemas import Schema, SchemaWriter
+from berth.wire.json_schema import Schema, SchemaWriter
 
 _PARAMETER = re.compile(r"\{(\w+)[^}]*\}")
 _COMPONENTS = "#/components/schemas/"

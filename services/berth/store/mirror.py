@@ -17,7 +17,7 @@ from berth.model.state import Facts
 from berth.model.timetext import format_duration
 from berth.runtime.clock import uptime, wall_clock
 from berth.runtime.collector import collect_less_often
-from berth.runtime.tasks import run_together
+from berth.runtime.tasks import is_set_within, run_together
 from berth.store.follower import Follower
 
 _LOADING_SECONDS = 20.0
@@ -107,7 +107,7 @@ class Mirror:
                         follower.follow(self._log, self._note), self._keep_checking()
                     )
                 else:
-                    await _wait(self._wanted, _NEW_POOL_SECONDS)
+                    await is_set_within(self._wanted, _NEW_POOL_SECONDS)
         except BerthError as error:
             self._failure = error
             self._tell()
@@ -125,7 +125,7 @@ class Mirror:
 
     async def _keep_checking(self) -> None:
         while True:
-            await _wait(self._wanted, _UNASKED_CHECK_SECONDS)
+            await is_set_within(self._wanted, _UNASKED_CHECK_SECONDS)
             with self._check():
                 while (reader := self._reader) is None:
                     await self._until_taken()
@@ -135,7 +135,7 @@ class Mirror:
 
     async def _until_taken(self) -> None:
         self._taken.clear()
-        await _wait(self._taken, _LOOK_AGAIN_SECONDS)
+        await is_set_within(self._taken, _LOOK_AGAIN_SECONDS)
 
     @contextmanager
     def _check(self) -> Iterator[None]:
@@ -170,9 +170,3 @@ async def _build_aside(facts: list[Facts]) -> Engine:
         return engine
 
     return await asyncio.to_thread(build)
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
