@@ -10,8 +10,8 @@ from benchmarks.bench import Bench
 from benchmarks.traffic import Document
 from berth.importers.traces.formats import read_source
 from berth.importers.traces.node_lists import read_nodes
-from berth.importers.traces.source import GPU
 from berth.log.base import Message
+from berth.model.resources import NVIDIA_GPU
 from berth.wire.codec import encode
 
 CONFIG = {"queues": {"default": {}}, "settings": {"placement": "Pack"}}
@@ -55,11 +55,11 @@ def _plain(value: object) -> Document:
 
 def _generated_node(random: Random) -> Document:
     cpu, gib, gpus = random.choice([(32, 256, 0), (64, 256, 2), (96, 384, 4), *[(96, 768, 8)] * 2])
-    return {"capacity": {"cpu": cpu, "memory": f"{gib}Gi"} | ({GPU: gpus} if gpus else {})}
+    return {"capacity": {"cpu": cpu, "memory": f"{gib}Gi"} | ({NVIDIA_GPU: gpus} if gpus else {})}
 
 
 def _generated_pod(random: Random) -> bytes:
     (gpus,) = random.choices([0, 0.25, 0.5, 0.8, 1, 2, 4, 8], [12, 10, 14, 12, 48, 2, 1, 1])
     cpu = random.choice([2, 4, 6, 8, 12]) * max(1, int(gpus))
     requests = {"cpu": cpu, "memory": f"{cpu * random.choice([2, 4, 6])}Gi"}
-    return orjson.dumps([{"requests": requests | ({GPU: gpus} if gpus else {})}])
+    return orjson.dumps([{"requests": requests | ({NVIDIA_GPU: gpus} if gpus else {})}])

@@ -57,7 +57,14 @@ def test_json_lines(file, save):
 
 def test_a_config_in_windows_1252(file):
     text = "# A comment.\n" * 30_000 + yaml.safe_dump(ACCENTED, allow_unicode=True)
-    assert load_config([file(text.encode("cp1252"))]).config == parse_config(ACCENTED)
+    config, warnings = load_config([file(text.encode("cp1252"))])
+    assert config == parse_config(ACCENTED)
+    assert "saved: It is not UTF-8, and is read as Windows-1252" in warnings[0]
+
+
+def test_utf_8_may_first_show_far_into_a_file(file):
+    start = "queues: {a: {quotas: [{flavor: f, nominal: {cpu: 4}}]}}\nsettings: {paused: true}\n"
+    assert read_text(file(f"{start * 60_000}# é".encode()), 1 << 30).endswith("# é\n")
 
 
 def test_a_damaged_event_does_not_change_how_the_others_are_read(file):

@@ -9,8 +9,8 @@ from berth.importers.traces import sacct
 from berth.importers.traces.formats import read_source
 from berth.importers.traces.node_lists import read_nodes
 from berth.importers.traces.peak import peak_usage, total_requests
-from berth.importers.traces.source import GPU
 from berth.model.errors import BerthError
+from berth.model.resources import NVIDIA_GPU
 
 START = "JobID|Submit|Elapsed|NCPUS|"
 NINE = 1_772_442_000_000
@@ -132,14 +132,14 @@ def test_every_column_of_the_suggested_command_is_read(read):
 @pytest.mark.parametrize("gpu", ["num_gpu", "gpu_num", "Num GPUs"])
 def test_the_names_that_public_traces_give_to_amounts(read, gpu):
     source = read(f"job_id,submit_time,duration,cpu_num,{gpu},model_name\na,0,600,4,2,vgg\n")
-    assert total_requests(source.jobs[0]) == {"cpu": 4000, GPU: 2000}
+    assert total_requests(source.jobs[0]) == {"cpu": 4000, NVIDIA_GPU: 2000}
     assert source.notes == ["These columns are ignored: model_name."]
 
 
 def test_amounts_beside_node_num_are_shared_among_the_nodes(read):
     (job,) = read("submit,duration,gpu_num,cpu_num,node_num\n0,1,16,64,2\n").jobs
     (pods,) = job.submission.pod_sets
-    assert (pods.count, dict(pods.requests)) == (2, {"cpu": 32_000, GPU: 8000})
+    assert (pods.count, dict(pods.requests)) == (2, {"cpu": 32_000, NVIDIA_GPU: 8000})
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_column_called_queue_may_hold_the_seconds_waited(read, text, expected)
     ],
 )
 def test_packing_at_once_needs_no_times(read, text):
-    assert total_requests(read(text, at_once=True).jobs[0])[GPU] == 1000
+    assert total_requests(read(text, at_once=True).jobs[0])[NVIDIA_GPU] == 1000
     with pytest.raises(BerthError, match="or give --at-once"):
         read(text)
 
@@ -175,8 +175,8 @@ def test_a_node_list_names_the_columns_that_it_ignores(tmp_path):
     (tmp_path / "nodes").write_text("node,cpu_milli,memory_mib,num_gpu,rack\nn1,1000,1,4,r1\n")
     notes = []
     (node,) = read_nodes(tmp_path / "nodes", notes.append)
-    assert (node.node, node.capacity[GPU]) == ("n1", 4000)
-    assert notes == [f"{tmp_path / 'nodes'}: These columns are ignored: rack."]
+    assert (node.node, node.capacity[NVIDIA_GPU]) == ("n1", 4000)
+    assert notes == ["These columns are ignored: rack."]
 
 
 def test_ids_and_counts_that_a_spreadsheet_has_formatted(read):

@@ -227,3 +227,13 @@ def test_damaged_files_give_valid_events_or_a_message(kind, tmp_path):
         for event in result if kind.startswith("node") else [job.submission for job in result[0]]:
             assert decode_event(encode(event)) == event
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("queue", "encoding"), [("büro", "cp1252"), ("физика", "cp1251"), ("实验室", "gbk")]
+)
+def test_a_code_page_is_read_and_named(queue, encoding, tmp_path):
+    (tmp_path / "file").write_bytes(f"queue,submit,runtime,cpu\n{queue},0,1,1\n".encode(encoding))
+    source = read_source(tmp_path / "file")
+    assert list(source.config.queues) == [queue]
+    assert source.notes[0].startswith("It is not UTF-8, and is read as ")

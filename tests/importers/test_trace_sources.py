@@ -8,8 +8,8 @@ import pytest
 from berth.importers.traces.formats import read_source
 from berth.importers.traces.node_lists import read_nodes
 from berth.importers.traces.peak import peak_usage, total_requests
-from berth.importers.traces.source import GPU
 from berth.model.errors import BerthError
+from berth.model.resources import NVIDIA_GPU
 from berth.model.topology import Slice, Topology
 
 XDMOD_COLUMNS = (
@@ -236,11 +236,11 @@ def test_facts_of_the_pod_lists(public_data, name, constrained):
     source = read_source(file)
     assert (len(source.jobs), len(source.skipped)) == (7255, 897)
     assert seconds_of(source, "cpu") == Decimal("2506537593.492")
-    assert seconds_of(source, GPU) == Decimal("185294426.97")
+    assert seconds_of(source, NVIDIA_GPU) == Decimal("185294426.97")
     assert (span(source), recorded_wait(source)) == (12_901_761, 61.3)
-    assert peak_usage(source.jobs)[GPU] == 65_590
+    assert peak_usage(source.jobs)[NVIDIA_GPU] == 65_590
     every = read_source(file, at_once=True).jobs
-    gpus = [total_requests(job)[GPU] for job in every]
+    gpus = [total_requests(job)[NVIDIA_GPU] for job in every]
     assert (len(gpus), sum(gpus), gpus.count(0)) == (8152, 6_086_800, 1088)
     assert sum(0 < amount < 1000 for amount in gpus) == 3078
     assert sum(bool(job.submission.pod_sets[0].node_affinity) for job in every) == constrained
@@ -249,8 +249,12 @@ def test_facts_of_the_pod_lists(public_data, name, constrained):
 def test_facts_of_the_node_list(public_data):
     nodes = read_nodes(public_data / "openb_node_list_all_node.csv")
     total = sum((Counter(node.capacity) for node in nodes), Counter())
-    assert (len(nodes), sum(GPU in node.capacity for node in nodes)) == (1523, 1213)
-    assert total == {"cpu": 125_514_000, "memory": (612_028_416 << 20) * 1000, GPU: 6_212_000}
+    assert (len(nodes), sum(NVIDIA_GPU in node.capacity for node in nodes)) == (1523, 1213)
+    assert total == {
+        "cpu": 125_514_000,
+        "memory": (612_028_416 << 20) * 1000,
+        NVIDIA_GPU: 6_212_000,
+    }
     assert len({node.labels["gpu"] for node in nodes if node.labels}) == 7
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from berth.importers.traces.formats import read_source
 from berth.importers.traces.node_lists import read_nodes
-from berth.importers.traces.source import GPU
+from berth.model.resources import NVIDIA_GPU
 from berth.sim.virtual import simulate
 from berth.wire.config import parse_config
 from tests.support.auditor import audit
@@ -67,4 +67,4 @@ def test_the_gpu_trace_is_placed_within_every_rule(public_data, tmp_path, name, 
         assert run.summary.pool.outcomes == {"Succeeded": 7255 - len(left)}
     elif name == "default":
         pool = engine.view.pool()
-        assert pool.allocated[GPU] >= 0.95 * pool.capacity[GPU]
+        assert pool.allocated[NVIDIA_GPU] >= 0.95 * pool.capacity[NVIDIA_GPU]

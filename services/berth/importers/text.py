@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from berth.model import charsets
 from berth.model.errors import BerthError
 
 FileName = str | os.PathLike[str]
+# Takes a sentence on what was assumed in reading a file.
+OnNote = Callable[[str], None]
 
 STANDARD_INPUT = "-"
 MAX_LINE_LENGTH = 1 << 20
@@ -46,15 +48,23 @@ def place(path: FileName, line: int | None = None) -> str:
     return name if line is None else f"{name}:{line}"
 
 
+def no_notes(_: str) -> None:
+    pass
+
+
 def scan_lines(
-    path: FileName, max_length: int = MAX_LINE_LENGTH, *, is_json: bool = False
+    path: FileName,
+    max_length: int = MAX_LINE_LENGTH,
+    *,
+    is_json: bool = False,
+    on_note: OnNote = no_notes,
 ) -> Iterator[Line]:
     """Stream every line, for readers that report a bad one and go on.
 
     JSON is Unicode, so there damage stays within its line: it makes the file neither binary nor
     one in a code page, which would garble all the other lines.
     """
-    with _open_text(path, is_json) as file:
+    with _open_text(path, is_json, on_note) as file:
         number = 0
         while text := file.readline(max_length + 1):
             number += 1
@@ -77,8 +87,8 @@ def read_lines(path: FileName, max_length: int = MAX_LINE_LENGTH) -> Iterator[st
     return (line.text for line in sound_lines(path, scan_lines(path, max_length)))
 
 
-def read_text(path: FileName, max_length: int) -> str:
-    return whole_text(path, scan_lines(path, max_length), max_length)
+def read_text(path: FileName, max_length: int, on_note: OnNote = no_notes) -> str:
+    return whole_text(path, scan_lines(path, max_length, on_note=on_note), max_length)
 
 
 def sound_lines(path: FileName, lines: Iterable[Line]) -> Iterator[Line]:
@@ -99,7 +109,7 @@ def whole_text(path: FileName, lines: Iterable[Line], max_length: int) -> str:
 
 
 @contextmanager
-def _open_text(path: FileName, is_json: bool) -> Iterator[io.TextIOWrapper]:
+def _open_text(path: FileName, is_json: bool, on_note: OnNote) -> Iterator[io.TextIOWrapper]:
     try:
         with ExitStack() as stack:
             is_input = os.fspath(path) == STANDARD_INPUT
@@ -114,9 +124,12 @@ def _open_text(path: FileName, is_json: bool) -> Iterator[io.TextIOWrapper]:
             )
             if encoding is None and not is_json:
                 raise FileError(path, None, charsets.NOT_TEXT)
-            yield stack.enter_context(
-                io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape")
-            )
+            if encoding in (None, "ascii"):  # What follows a start in ASCII need not be ASCII.
+                encoding = "utf-8"
+            elif not str(encoding).lower().startswith("utf"):
+                remedy = "If names look wrong, save it as UTF-8"
+                on_note(f"It is not UTF-8, and is read as {encoding}. {remedy}.")
+            yield stack.enter_context(io.TextIOWrapper(stream, encoding, "surrogateescape"))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FileError(path, None, f"the gzip data is damaged or cut short ({error})") from None
     except UnicodeError:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from berth.importers.text import FileError, FileName, place, read_text
+from berth.importers.text import FileError, FileName, OnNote, place, read_text
 from berth.model.limits import MAX_CONFIG_BYTES, MAX_NESTING
 from berth.wire.events import nests_too_deep
 
@@ -126,9 +126,9 @@ def _skip_separators(text: str, offset: int) -> int:
     return found.start() if found else offset
 
 
-def read_documents(path: FileName) -> list[Document]:
+def read_documents(path: FileName, on_note: OnNote) -> list[Document]:
     """The documents of a YAML or JSON file, less the empty ones. Raises `FileError`."""
-    return parse_documents(path, read_text(path, MAX_FILE_LENGTH))
+    return parse_documents(path, read_text(path, MAX_FILE_LENGTH, on_note))
 
 
 def parse_documents(path: FileName, text: str) -> list[Document]:

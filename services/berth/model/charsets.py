@@ -2,12 +2,15 @@
 
 from berth.model.errors import BerthError
 
-UNICODE = tuple(
-    f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")
+UNICODE = (
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# Windows-1252 is what Excel and Notepad save in the West, and has every letter of Java's Latin-1.
-# With more code pages to choose from, a short file would get a wrong one.
-ANY = (*UNICODE, "cp1252")
+# Windows-1252 has every letter of Java's Latin-1. With more code pages to choose from, a short
+# secret could get a wrong one.
+WESTERN = (*UNICODE, "cp1252")
+# What Excel and Notepad save, in the West and elsewhere.
+ANY = (*WESTERN, "cp1250", "cp1251", "cp932", "cp949", "gb18030", "big5")
 
 NOT_TEXT = (
     "this is not plain text, or has many control characters: "
@@ -20,7 +23,7 @@ class NotText(BerthError):
         super().__init__(f"{path}: {NOT_TEXT}")
 
 
-def encoding_of(data: bytes, among: tuple[str, ...] = ANY) -> str | None:
+def encoding_of(data: bytes, among: tuple[str, ...] = WESTERN) -> str | None:
     """The encoding of a file that is or starts with `data`. None if it is not text."""
     import chardet  # It takes 0.1 s to load, which only a command that reads a file should pay.
 

@@ -5,13 +5,14 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from berth.importers.traces.source import GPU, Job, Source
+from berth.importers.traces.source import Job, Source
 from berth.log import Bus
 from berth.log.base import Log
 from berth.model import topics
 from berth.model.config import Config, Preemption, Queue, Quota, Settings
 from berth.model.events import NodeStats, PodSet, Submitted
 from berth.model.quantity import Resources
+from berth.model.resources import NVIDIA_GPU
 from berth.model.summaries import ClassSummary, QueueSummary, Summary
 from berth.recorder import service as recorder
 from berth.runtime.context import Context
@@ -39,7 +40,7 @@ def sample_load() -> Source:
             queue=queue,
             class_=class_,
             priority=priority,
-            pod_sets=(PodSet(count=pods, requests=Resources.parse({GPU: 1})),),
+            pod_sets=(PodSet(count=pods, requests=Resources.parse({NVIDIA_GPU: 1})),),
         )
         return Job(submission, run)
 
@@ -49,11 +50,11 @@ def sample_load() -> Source:
     jobs += [job("vision", "urgent", n, 3000 + 200 * n, 300, 2, 100) for n in range(4)]
     team = Queue(
         cohort="lab",
-        quotas=(Quota("default", Resources.parse({GPU: 8})),),
+        quotas=(Quota("default", Resources.parse({NVIDIA_GPU: 8})),),
         preemption=Preemption(within_queue="LowerPriority", reclaim_within_cohort="Any"),
     )
     config = Config(queues={"vision": team, "speech": team}, settings=Settings(placement="Pack"))
-    nodes = [NodeStats(f"gpu-{n}", Resources.parse({GPU: 8}), static=True) for n in (1, 2)]
+    nodes = [NodeStats(f"gpu-{n}", Resources.parse({NVIDIA_GPU: 8}), static=True) for n in (1, 2)]
     return Source("the sample load", sorted(jobs, key=lambda each: each.time), config, nodes)
 
 

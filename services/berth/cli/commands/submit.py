@@ -32,10 +32,10 @@ from berth.client.producing.submissions import (
 from berth.client.target import Target
 from berth.log.base import LogUnavailable
 from berth.model.errors import BerthError
+from berth.model.resources import NVIDIA_GPU
 from berth.model.text import first_few
 from berth.slurm.submitting.script import has_directives
 
-_GPU = "nvidia.com/gpu"
 _LEAST_LIKELY_BYTES = 1 << 20
 _WORDS_BEFORE_A_SCRIPT = 4
 _SCRIPT_HEAD_BYTES = 64 << 10
@@ -67,7 +67,7 @@ _SCRIPT_HEAD_BYTES = 64 << 10
     "--gpu",
     metavar="N",
     callback=checked(read.amount),
-    help=f"{_GPU} for each pod. A fraction shares one.",
+    help=f"{NVIDIA_GPU} for each pod. A fraction shares one.",
 )
 @click.option(
     "--request",
@@ -274,7 +274,7 @@ def _workload(
     max_failures: int | None,
     **fields: Any,
 ) -> Workload:
-    for name, amount in (("cpu", cpu), ("memory", memory), (_GPU, gpu)):
+    for name, amount in (("cpu", cpu), ("memory", memory), (NVIDIA_GPU, gpu)):
         if amount is not None and requests.setdefault(name, amount) != amount:
             raise click.UsageError(f"{name} is requested twice: keep one.")
     if fields["priority"] is not None and fields["priority_class"] is not None:

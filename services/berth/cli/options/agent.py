@@ -25,6 +25,7 @@ from berth.cli.options.values import checked, entries, name, node_name, pairs, t
 from berth.model.constraints import Taint
 from berth.model.limits import MAX_DEVICES_PER_NODE
 from berth.model.quantity import MILLI, Resources, parse_quantity
+from berth.model.resources import NVIDIA_GPU
 
 _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 86400
@@ -52,7 +53,7 @@ def _device_groups(texts: Iterable[str]) -> dict[str, list[list[int]]]:
     groups: dict[str, list[list[int]]] = {}
     for text in texts:
         resource, equals, indexes = text.rpartition("=")
-        resource = name(resource) if equals else "nvidia.com/gpu"
+        resource = name(resource) if equals else NVIDIA_GPU
         group: set[int] = set()
         for part in indexes.split(","):
             match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part.strip(), re.ASCII)

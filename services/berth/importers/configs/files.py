@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ def _read_all(paths: Sequence[FileName], draft: Draft) -> list[Document]:
             continue
         seen.add(real)
         try:
-            for document in read_documents(file):
+            for document in read_documents(file, partial(_warn, draft, file)):
                 if kustomize.is_kustomization(document):
                     more = [
                         each for path in kustomize.listed_paths(document) for each in _files(path)
@@ -106,6 +107,10 @@ def _read_all(paths: Sequence[FileName], draft: Draft) -> list[Document]:
     if problems:
         raise ConfigFileError(problems)
     return documents
+
+
+def _warn(draft: Draft, file: FileName, note: str) -> None:
+    draft.warnings.append(f"{place(file)}: {note}")
 
 
 def _files(path: FileName) -> Iterator[FileName]:

@@ -43,7 +43,8 @@ def read_source(
     `columns` are the headings of a table that has none. `at_once` puts every row at time 0 in file
     order, never to end. `on_nodes` says that the jobs will be placed on nodes.
     """
-    lines = scan_lines(path)
+    notes: list[str] = []
+    lines = scan_lines(path, on_note=notes.append)
     head = list(islice(lines, HEAD_LINES))
     if sacct.is_json_or_yaml(head):
         problem = "this is what `sacct --json` or `--yaml` prints, which Berth does not read"
@@ -66,6 +67,7 @@ def read_source(
             submission = job.submission
             submission.time, submission.max_runtime_seconds, job.run = 0, None, None
             submission.after, submission.gates, submission.not_before_time = (), (), None
+    source.notes += notes
     source.jobs.sort(key=lambda job: job.time)
     return source
 

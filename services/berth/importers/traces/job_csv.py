@@ -5,12 +5,13 @@ from decimal import Decimal
 
 from berth.importers.traces import spellings
 from berth.importers.traces.rows import Layout
-from berth.importers.traces.source import GPU, Job, pod_set, pods_sharing
+from berth.importers.traces.source import Job, pod_set, pods_sharing
 from berth.importers.traces.table import Skip, Table
 from berth.model.events import PodSet, Submitted
 from berth.model.quantity import MILLI
+from berth.model.resources import NVIDIA_GPU
 
-RESOURCES = {"cpu": "cpu", "memory": "memory", "gpu": GPU}
+RESOURCES = {"cpu": "cpu", "memory": "memory", "gpu": NVIDIA_GPU}
 
 LAYOUT = Layout(
     "a table of jobs",
@@ -23,7 +24,7 @@ LAYOUT = Layout(
         "queue": ("account", "vc"),
         "cpu": ("cpus", "cores", "num_cpu", "num_cpus", "cpu_num", "cpu_count"),
         "memory": ("mem",),
-        "gpu": ("gpus", GPU, "num_gpu", "num_gpus", "gpu_num", "gpu_count", "ngpus"),
+        "gpu": ("gpus", NVIDIA_GPU, "num_gpu", "num_gpus", "gpu_num", "gpu_count", "ngpus"),
         "pods": ("count", "nodes"),
         # As the public traces have it, whose amounts are those of the whole job.
         "node_num": (),

@@ -1,10 +1,10 @@
 """A fleet for a simulation: a table of nodes, or JSON Lines of `node.stats`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import chain, islice
 
 from berth.importers.event_lines import BadLine, events_in
-from berth.importers.text import FileError, FileName, Line, place, scan_lines
+from berth.importers.text import FileError, FileName, Line, OnNote, no_notes, scan_lines
 from berth.importers.traces import openb
 from berth.importers.traces.event_source import holds_events
 from berth.importers.traces.rows import HEAD_LINES, find_header, read_rows
@@ -12,9 +12,9 @@ from berth.importers.traces.table import TOTALS, Skipped, Table
 from berth.model.events import NodeStats
 
 
-def read_nodes(path: FileName, on_note: Callable[[str], None] = lambda _: None) -> list[NodeStats]:
+def read_nodes(path: FileName, on_note: OnNote = no_notes) -> list[NodeStats]:
     """The nodes, all static. A bad row is an error, since a smaller fleet changes every figure."""
-    lines = scan_lines(path)
+    lines = scan_lines(path, on_note=on_note)
     head = list(islice(lines, HEAD_LINES))
     if holds_events(head) or "".join(line.text for line in head).lstrip().startswith("{"):
         nodes = _read_events(path, chain(head, lines))
@@ -22,7 +22,7 @@ def read_nodes(path: FileName, on_note: Callable[[str], None] = lambda _: None) 
         rows = read_rows(path, header, chain(head[header.size :], lines))
         nodes = _read_table(table := Table(path, header, rows, Skipped()))
         for note in table.notes():
-            on_note(f"{place(path)}: {note}")
+            on_note(note)
     else:
         nodes = {}
     if not nodes:

@@ -4,11 +4,12 @@ import re
 from decimal import Decimal
 
 from berth.importers.traces.rows import Layout
-from berth.importers.traces.source import GPU, MEBIBYTE, Job, Source, pod_set, resources
+from berth.importers.traces.source import MEBIBYTE, Job, Source, pod_set, resources
 from berth.importers.traces.table import Skip, Table
 from berth.model.config import Config, Queue, Settings
 from berth.model.constraints import Affinity, Requirement
 from berth.model.events import NodeStats, Submitted
+from berth.model.resources import NVIDIA_GPU
 
 MODEL_LABEL = "gpu"
 
@@ -27,7 +28,7 @@ NODES = Layout(
         "sn": ("node", "node_name", "name"),
         "cpu_milli": (),
         "memory_mib": (),
-        "gpu": ("gpus", GPU, "num_gpu", "num_gpus", "gpu_num", "gpu_count"),
+        "gpu": ("gpus", NVIDIA_GPU, "num_gpu", "num_gpus", "gpu_num", "gpu_count"),
         "model": ("gpu_model",),
     },
     required=("sn", "cpu_milli", "memory_mib"),
@@ -45,7 +46,7 @@ def _cpu_and_memory(row: Table) -> dict[str, int | Decimal | str]:
 def read_job(row: Table) -> Job:
     name = row.name("name")
     amounts = _cpu_and_memory(row)
-    amounts[GPU] = Decimal(row.number("num_gpu", 0) * row.number("gpu_milli", 1000)) / 1000
+    amounts[NVIDIA_GPU] = Decimal(row.number("num_gpu", 0) * row.number("gpu_milli", 1000)) / 1000
     created = row.arrival("creation_time")
     deleted, scheduled = row.time("deletion_time"), row.time("scheduled_time")
     affinity: Affinity = ()
@@ -67,7 +68,7 @@ def read_job(row: Table) -> Job:
 def read_node(row: Table) -> NodeStats:
     if re.search("[/+#\x00]", name := row.name("sn")):
         raise Skip("whose sn has a /, + or #")
-    capacity = resources({**_cpu_and_memory(row), GPU: row.whole("gpu", 0)})
+    capacity = resources({**_cpu_and_memory(row), NVIDIA_GPU: row.whole("gpu", 0)})
     labels = {} if row.is_blank("model") else {MODEL_LABEL: row.name("model")}
     return NodeStats(name, capacity, labels, static=True)
 

@@ -8,10 +8,11 @@ from functools import partial
 from berth.importers.text import Line
 from berth.importers.traces import spellings
 from berth.importers.traces.rows import Layout
-from berth.importers.traces.source import FOR_EVER, GPU, MEBIBYTE, Job, pods_sharing
+from berth.importers.traces.source import FOR_EVER, MEBIBYTE, Job, pods_sharing
 from berth.importers.traces.table import Skip, Table
 from berth.model.durations import clock_millis
 from berth.model.events import PodSet, Submitted
+from berth.model.resources import NVIDIA_GPU
 
 LAYOUT = Layout(
     "sacct output",
@@ -161,4 +162,4 @@ def _pod_sets(row: Table) -> tuple[PodSet, ...]:
         raise Skip("with no CPUs")
     gpus = _gpus(row, tres, nodes) or _gpus(row, requested, nodes)
     memory = _memory(row, requested.get("mem") or tres.get("mem"), nodes, cpus)
-    return pods_sharing(nodes, {"cpu": cpus, GPU: gpus}, memory)
+    return pods_sharing(nodes, {"cpu": cpus, NVIDIA_GPU: gpus}, memory)

@@ -29,7 +29,6 @@ from berth.model.indexes import Indexes
 from berth.model.limits import MAX_PODS
 from berth.model.quantity import Resources
 
-GPU = "nvidia.com/gpu"
 MEBIBYTE = 1 << 20
 # A payload with this key says how long the work runs.
 RUNTIME_KEY = "runtimeMs"

@@ -46,7 +46,9 @@ def open_source(
     from berth.importers.traces.formats import read_source
     from berth.importers.traces.node_lists import read_nodes
 
-    nodes = read_nodes(nodes_file, note) if nodes_file else None
+    nodes = None
+    if nodes_file:
+        nodes = read_nodes(nodes_file, lambda text: note(f"{place(nodes_file)}: {text}"))
     names = None if columns is None else re.split(r"\s*[,|\s]\s*", columns.strip())
     source = read_source(file, columns=names, at_once=at_once, on_nodes=nodes is not None)
     source.nodes = nodes or source.nodes
