@@ -66,6 +66,16 @@ def test_the_server_is_measured_with_every_kind_of_question(berth, kafka):
     assert rows["berth workloads: peak memory"]["met"]
 
 
+@pytest.mark.slow
+def test_a_new_config_and_a_failover_are_measured(berth, kafka):
+    command = [sys.executable, "-m", "benchmarks", "config", "failover", *TINY, "--json"]
+    process = berth.spawn(command, cwd=ROOT, env=berth.environment(env={"BERTH_TEST_KAFKA": kafka}))
+    assert process.wait(240) == 0, process.output()
+    for line in process.output().splitlines()[-2:]:
+        first = json.loads(line)["rows"][0]
+        assert first["median"] > 0 and first["met"] is not None
+
+
 def test_a_wrong_answer_fails_the_case(monkeypatch, tmp_path):
     class Forgetful(rig.Engine):
         def advance(self, events, now):

@@ -7,7 +7,9 @@ import pytest
 from berth.recorder.checkpoint import Checkpoint
 from berth.recorder.schedule import Schedule
 from berth.summary.fold import Fold
-from tests.summary.streams import Stream, on_a_clock, random_stream, worked_example
+from berth.summary.ledger import Ledger
+from berth.wire.codec import decoder, encode
+from tests.summary.streams import Stream, on_a_clock, queue, random_stream, worked_example
 
 
 def summary_of(decisions):
@@ -70,6 +72,18 @@ async def test_each_stored_format_is_still_read_and_carried_on(embedded_bus, ver
     assert fold.summary() == again.summary() == summary_of(stream)
     kept = [key for key, value in dict(frozen + saved).items() if value]
     assert not any(key.startswith(b"part:") for key in kept)
+
+
+def test_a_config_changes_only_the_queues_that_it_sets_otherwise():
+    stream = Stream().config(0, a=queue(cpu=1), b=queue(cpu=1), c=queue(cpu=1))
+    stream.config(1, a=queue(cpu=1), b=queue(cpu=2), d=queue(cpu=1))
+    fold = Fold(())
+    fold.add(stream[:1])
+    saved = [encode(part) for part in fold.snapshot()]
+    fold.add(stream[1:])
+    assert fold.changed() == (["b", "c", "d"], [])
+    saved += [encode(part) for part in fold.changes()]
+    assert Fold(map(decoder(Ledger), saved)).summary() == summary_of(stream)
 
 
 def test_a_busy_stream_is_throttled_and_a_quiet_one_is_soon_swept():

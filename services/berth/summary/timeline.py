@@ -1,8 +1,8 @@
 """Usage and backlog over a span of time that is not known in advance, in bounded space.
 
 Time is cut into equal intervals, which double in length whenever there are too many. At the end
-of an interval, only the queues that changed in it are noted. A note gives each sum over time as a
-straight line, which holds until the queue's next note, so the means of all intervals are exact.
+of an interval, only the queues that changed in it get a segment. That gives each sum over time as
+a straight line, which holds until the queue's next, so the means of all intervals are exact.
 A wait that comes to light only at its end is kept apart, as a correction to those lines.
 """
 
@@ -19,12 +19,12 @@ from berth.summary.ledger import Account, Meter
 
 _MOST_INTERVALS = 320
 _FEWEST_INTERVALS = 32
-_MOST_NOTES = 120_000
-# A note with more resources than this counts as several.
-_METERS_IN_A_NOTE = 8
+_MOST_SEGMENTS = 120_000
+# A segment with more resources than this counts as several.
+_METERS_IN_A_SEGMENT = 8
 
 # The base and the level of: the backlog, then each resource's usage, borrowing and quota.
-Note = tuple[int, ...]
+Segment = tuple[int, ...]
 
 
 class ResourceSeries(Struct):
@@ -45,10 +45,10 @@ class Timeline:
         self._fold = fold
         self._start = start
         self._width = 1
-        # By queue (None: the pool), then by the number of the boundary from which the note holds.
-        self._notes: dict[str | None, dict[int, Note]] = defaultdict(dict)
+        # By queue (None: the pool), then by the number of the boundary from which it holds.
+        self._segments: dict[str | None, dict[int, Segment]] = defaultdict(dict)
         # In the same way: what is added to the backlog's base and level from that boundary on.
-        self._corrections: dict[str, dict[int, Note]] = defaultdict(dict)
+        self._corrections: dict[str, dict[int, Segment]] = defaultdict(dict)
         self.next_boundary = start + 1
 
     def correct_backlog(self, queue: str, start: int, end: int, change: int) -> None:
@@ -57,18 +57,20 @@ class Timeline:
 
     def advance(self, time: int) -> None:
         """Call this before folding a decision whose steady time has reached `next_boundary`."""
-        self._note_changes()
+        self._record_changes()
         accounts = self._fold.queues.values()
-        notes_each = sum(1 + len(account.meters) // _METERS_IN_A_NOTE for account in accounts)
-        limit = _MOST_NOTES // max(1, notes_each)
+        segments_each = sum(1 + len(account.meters) // _METERS_IN_A_SEGMENT for account in accounts)
+        limit = _MOST_SEGMENTS // max(1, segments_each)
         limit = max(_FEWEST_INTERVALS, min(limit, _MOST_INTERVALS))
         factor = 1
         while time - self._start >= limit * self._width * factor:
             factor *= 2
         if factor > 1:
             self._width *= factor
-            for name, notes in self._notes.items():
-                self._notes[name] = {-(-index // factor): note for index, note in notes.items()}
+            for name, segments in self._segments.items():
+                self._segments[name] = {
+                    -(-index // factor): segment for index, segment in segments.items()
+                }
             for queue in list(self._corrections):
                 for index, (base, level) in self._corrections.pop(queue).items():
                     self._correct(queue, -(-index // factor), base, level)
@@ -81,7 +83,9 @@ class Timeline:
 
     def series(self, boundaries: list[int]) -> Iterator[tuple[str, Series]]:
         for name, account in self._fold.queues.items():
-            series = _series(boundaries, self._notes[name], _queue_note(account), account.meters)
+            series = _series(
+                boundaries, self._segments[name], _queue_segment(account), account.meters
+            )
             if corrections := self._corrections.get(name):
                 steps = (corrections.get(index, (0, 0)) for index in range(len(boundaries)))
                 lines = list(accumulate(steps, _add))
@@ -91,41 +95,42 @@ class Timeline:
     def pool_quotas(self, boundaries: list[int]) -> dict[str, list[float]]:
         """Cohorts own quota too, so this is more than the sum over the queues."""
         meters = self._fold.meters
-        series = _series(boundaries, self._notes[None], _note((0, 0), meters), meters)
+        series = _series(boundaries, self._segments[None], _segment((0, 0), meters), meters)
         return {name: resource.nominal for name, resource in series.resources.items()}
 
     def _correct(self, queue: str, index: int, base: int, level: int) -> None:
         corrections = self._corrections[queue]
         corrections[index] = _add(corrections.get(index, (0, 0)), (base, level))
 
-    def _note_changes(self) -> None:
+    def _record_changes(self) -> None:
         index = (self.next_boundary - self._start) // self._width
         for name in self._fold.changed_queues:
-            self._notes[name][index] = _queue_note(self._fold.queues[name])
+            self._segments[name][index] = _queue_segment(self._fold.queues[name])
         self._fold.changed_queues.clear()
-        self._notes[None][index] = _note((0, 0), self._fold.meters)
+        self._segments[None][index] = _segment((0, 0), self._fold.meters)
 
 
-def _add(first: Note, second: Note) -> Note:
+def _add(first: Segment, second: Segment) -> Segment:
     return first[0] + second[0], first[1] + second[1]
 
 
-def _queue_note(account: Account) -> Note:
-    return _note((account.pending_base, account.tally.backlog), account.meters)
+def _queue_segment(account: Account) -> Segment:
+    return _segment((account.pending_base, account.tally.backlog), account.meters)
 
 
-def _note(note: Note, meters: dict[str, Meter]) -> Note:
+def _segment(segment: Segment, meters: dict[str, Meter]) -> Segment:
     for meter in meters.values():
-        note += (meter.used_base, meter.used, meter.borrowed_base, meter.borrowed)
-        note += (meter.nominal_base, meter.nominal)
-    return note
+        segment += (meter.used_base, meter.used, meter.borrowed_base, meter.borrowed)
+        segment += (meter.nominal_base, meter.nominal)
+    return segment
 
 
 def _series(
-    boundaries: list[int], notes: dict[int, Note], last: Note, meters: dict[str, Meter]
+    boundaries: list[int], segments: dict[int, Segment], last: Segment, meters: dict[str, Meter]
 ) -> Series:
-    note: Note = ()
-    in_force = [note := notes.get(index, note) for index in range(len(boundaries) - 1)] + [last]
+    segment: Segment = ()
+    in_force = [segment := segments.get(index, segment) for index in range(len(boundaries) - 1)]
+    in_force.append(last)
     resources = {
         resource: ResourceSeries(
             *(_means(boundaries, in_force, at, MILLI) for at in range(2 + 6 * i, 8 + 6 * i, 2))
@@ -135,9 +140,9 @@ def _series(
     return Series(_means(boundaries, in_force, 0, 1), resources)
 
 
-def _means(boundaries: list[int], notes: list[Note], at: int, unit: int) -> list[float]:
+def _means(boundaries: list[int], segments: list[Segment], at: int, unit: int) -> list[float]:
     sums = [
-        (time, note[at] + note[at + 1] * time if at < len(note) else 0)
-        for time, note in zip(boundaries, notes, strict=True)
+        (time, segment[at] + segment[at + 1] * time if at < len(segment) else 0)
+        for time, segment in zip(boundaries, segments, strict=True)
     ]
     return [(b - a) / ((end - start) * unit) for (start, a), (end, b) in pairwise(sums)]
