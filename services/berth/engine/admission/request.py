@@ -12,7 +12,7 @@ from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.shape import Choice, Shape
 from berth.engine.workloads.tree import QueueTree
 from berth.engine.workloads.workload import Workload
-from berth.model.config import Config, Settings
+from berth.model.config import Settings
 from berth.model.state import Counters
 
 
@@ -27,7 +27,7 @@ class Pool:
         self.placing = False
         self.effort = Effort()
         self.records: Records = {}
-        self.tree = QueueTree(Config(), {}, self.records)
+        self.tree = QueueTree(self.records)
         self.fleet = Fleet(self.effort)
         self.holds = Holds(self.fleet, 0)
 

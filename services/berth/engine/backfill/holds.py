@@ -96,10 +96,19 @@ class Holds:
         elif not before and timer and timer <= line.earliest_since + (queue.hold_after or 0):
             return  # No wait is long enough yet, and the timer rings before any is.
         after = self._due(queue) if line.groups else _NONE
-        if before is after or _terms(before) == _terms(after):
-            return
-        if type(line) is UserLine:
-            _tell_line(line, before, after)
+        if before is not after and _terms(before) != _terms(after):
+            self._replace(queue, before, after)
+
+    def forget(self, queue: QueueState) -> None:
+        """It is no longer in its tree."""
+        self.unled.pop(queue, None)
+        self._senior.clear()
+        if queue in self.of:
+            self._replace(queue, self.of[queue], _NONE)
+
+    def _replace(self, queue: QueueState, before: list[Hold], after: list[Hold]) -> None:
+        if type(queue.line) is UserLine:
+            _tell_line(queue.line, before, after)
         scope, home = queue.scope, queue.parent or queue
         trees = scope.holding_trees
         trees[queue.root] = trees.get(queue.root, 0) + bool(after) - bool(before)
@@ -109,6 +118,8 @@ class Holds:
         for hold in before:
             for slot in hold.slots:
                 discard(self._below[home, slot], hold.seniority)
+                if not self._below[home, slot]:
+                    del self._below[home, slot]
             if not any(each.place == hold.place for each in after):
                 self._reservations.pop((queue, hold.place), None)
         for hold in after:

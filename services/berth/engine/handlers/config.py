@@ -7,8 +7,10 @@ from berth.engine.handlers.submissions import drain_if_stopped
 from berth.engine.handlers.verdicts import Verdict, applied, refused
 from berth.engine.lifecycle import metering
 from berth.engine.lifecycle import transitions as lifecycle
+from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
+from berth.engine.lifecycle.table import CLAIMING
 from berth.engine.quota.usage import Memory
 from berth.model.config import Config, Queue
 from berth.model.decisions import ConfigAccepted, ConfigRejected
@@ -43,24 +45,33 @@ def on_applied(state: State, event: ConfigApplied) -> Verdict:
         )
     )
 
-    workloads = list(state.workloads.live.values())
     # A claim was a plan under the old rules. Its victims still leave, and it is planned afresh.
-    for workload in workloads:
+    live = state.workloads.live.values()
+    for workload in [each for each in live if each.phase is CLAIMING]:
         lifecycle.withdraw_claim(state, workload)
     state.unsaved.buckets |= {name: None for name, q in state.tree.queues.items() if q.bucket}
     metering.close_records(state, Memory(state.records, event.config.settings.usage))
-    lay_out(state, event.config, _retired(state, event.config))
-    for workload in workloads if state.tree.ledgers else ():
-        users = state.queue_of(workload).users
-        if users and users.ledgers and not (workload.runtime_limit or workload.run):
-            workload.runtime_limit = users.limit_of(workload) or None  # A budget needs one.
-            state.unsaved.workloads[workload] = None
-    book(state, workloads)
+    moved = lay_out(state, event.config, _retired(state, event.config))
+    book(state, moved)
+    if state.tree.ledgers:
+        _limit_run_times(state)
     metering.open_records(state)
-    for workload in sorted(workloads, key=lambda workload: workload.arrival):
+    for workload in sorted(moved, key=lambda workload: workload.arrival):
         drain_if_stopped(state, workload)
     node_life.on_configured(state)
     return applied(f"revision {counters.revision} is in force")
+
+
+def _limit_run_times(state: State) -> None:
+    """Under a budget, waiting work needs a limit."""
+    for workload in state.workloads.live.values():
+        if not (workload.runtime_limit or workload.run):
+            queue = state.queue_of(workload)
+            if queue.users and queue.users.ledgers:
+                leave(state, queue, workload, workload.phase.is_pending)
+                workload.runtime_limit = queue.users.limit_of(workload) or None
+                enter(state, queue, workload)
+                state.unsaved.workloads[workload] = None
 
 
 def _retired(state: State, config: Config) -> dict[str, Queue]:

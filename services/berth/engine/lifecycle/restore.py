@@ -1,15 +1,16 @@
 """Works out the engine's indexes from its facts: when it is loaded, and for a new config."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load
-from berth.engine.lifecycle.ledgers import enter
+from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.metering import take_up_records
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
 from berth.engine.support.ordered import KeyedHeap
+from berth.engine.workloads.layout import Kept, Layout
 from berth.engine.workloads.queue import Booking, QueueState
 from berth.engine.workloads.shape import charge_per_pod
 from berth.engine.workloads.tree import QueueTree
@@ -20,23 +21,70 @@ from berth.model.quantity import NO_RESOURCES
 _NO_LOAD = Load(NO_RESOURCES, 0, ())
 
 
-def lay_out(state: State, config: Config, retired: dict[str, Queue]) -> None:
-    """Build empty queues and nodes for `config`. `book` then puts each workload back."""
-    earlier = state.tree.queues
+def lay_out(
+    state: State, config: Config, retired: dict[str, Queue], unbooked: Collection[Workload] = ()
+) -> list[Workload]:
+    """Make the queues of `config`, and give the workloads that `book` must then put in them.
+
+    Work stays where it is, unless its queue or its choice of flavors is no longer the same.
+    """
+    layout, earlier, rules = Layout(config, retired), state.tree.queues, state.rules
+    kept = layout.kept_from(state.tree.layout) if state.config else None
     state.use_config(config)
-    state.tree = QueueTree(config, retired, state.records)
-    state.changed_queues |= dict.fromkeys([*earlier, *state.tree.queues])
-    state.fleet.configure(config.settings)
-    state.holds = Holds(state.fleet, state.now)
+    if kept is None or rules != state.rules:
+        kept, homeless = Kept(set(), set()), list(state.workloads.live.values())
+        _clear(state)
+    else:
+        homeless = [*unbooked, *_vacate(state, earlier.keys() - kept.queues, set(unbooked))]
+    state.changed_queues |= {name: None for name in earlier if name not in kept.queues}
+    for scope in state.tree.lay_out(layout, kept):
+        scope.version += 1
+        scope.bookings.cut()
+        state.changed_scopes[scope] = None
+        for queue in scope.queues:
+            state.changed_queues[queue.name] = None
+            if queue.line.groups:
+                homeless += _forget_refusals(state, queue)
+            if queue.spec.rate_limit and queue.name in earlier:
+                queue.bucket = earlier[queue.name].bucket
     take_up_records(state)
+    return homeless
+
+
+def _clear(state: State) -> None:
+    """This is quicker than to take each workload out."""
+    state.tree = QueueTree(state.records)
+    state.fleet.configure(state.settings)
+    state.holds = Holds(state.fleet, state.now)
     state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
     state.holding, state.retrying = 0, {}
     for array in state.workloads.arrays.values():
         array.clear_ledgers()
     state.changed_scopes, state.unsettled_scopes, state.awaiting_epoch = {}, {}, {}
-    for name, queue in state.tree.queues.items():
-        if queue.spec.rate_limit and name in earlier:
-            queue.bucket = earlier[name].bucket
+
+
+def _vacate(state: State, names: set[str], unbooked: set[Workload]) -> list[Workload]:
+    live = state.workloads.live.values() if names else ()
+    workloads = [each for each in live if each.queue_name in names and each not in unbooked]
+    for workload in workloads:
+        leave(state, state.queue_of(workload), workload, keeps_waiting=False)
+    for name in names:
+        state.holds.forget(state.tree.queues[name])
+    return workloads
+
+
+def _forget_refusals(state: State, queue: QueueState) -> list[Workload]:
+    """Takes those out of the line whose choices are outdated, and gives them."""
+    outdated: list[Workload] = []
+    for group in queue.line.in_order:
+        if group.shape.is_outdated():
+            outdated += group.members()
+        else:
+            queue.line.wait(group, None)
+    for workload in outdated:
+        leave(state, queue, workload, keeps_waiting=True)
+    state.touch(queue)
+    return outdated
 
 
 def book(state: State, workloads: Iterable[Workload]) -> None:

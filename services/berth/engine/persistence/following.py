@@ -61,11 +61,11 @@ def follow(state: State, stored: Iterable[Facts]) -> None:
         _take_node(state, name, node)
     if merged.config is not None:
         state.before_config = []
-        lay_out(state, merged.config, merged.retired_queues)
+        changed = lay_out(state, merged.config, merged.retired_queues, changed)
     for name, bucket in merged.buckets.items():
         if (queue := state.tree.queues.get(name)) and queue.spec.rate_limit:
             queue.bucket = bucket
-    book(state, changed if merged.config is None else live.values())
+    book(state, changed)
     if merged.nodes:
         watch_nodes(state, merged.heard, merged.missing)
     state.activity.reported_seq = state.counters.seq

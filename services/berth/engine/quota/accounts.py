@@ -186,6 +186,12 @@ class Member:
             account = self._unopened[slot] = Account(self, flavor, resource, parent)
         return account
 
+    def clear_totals(self) -> None:
+        """Forget all that follows from the quotas of its tree."""
+        for account in self.accounts.values():
+            account.total = account.kept = 0
+            account.cap = UNLIMITED
+
     def index_victims(self) -> None:
         """Bring `by_priority` up to date in its accounts."""
 
@@ -270,6 +276,16 @@ class Cohort(Member):
         # Children whose share may have changed since `top_share` last looked.
         self.reshared: dict[Member, None] = {}
         self._negated_shares: KeyedHeap[Member] = KeyedHeap()
+
+    def clear_totals(self) -> None:
+        super().clear_totals()
+        self.height, self.lendable = 0, {}
+        self.forget_shares()
+        for account in self.accounts.values():
+            account.used = account.present.used = 0
+
+    def forget_shares(self) -> None:
+        self.reshared, self._negated_shares = {}, KeyedHeap()
 
     def top_share(self) -> int:
         """The highest share among its children."""

@@ -15,7 +15,7 @@ from berth.engine.workloads.queue import QueueState, Scope
 
 
 class Picker(Protocol):
-    """Made anew for each config."""
+    """Made anew when all the queues are. Otherwise a new config gives a scope new `queues`."""
 
     def note_change(self, scope: Scope, queues: dict[QueueState, None]) -> None:
         """Something has changed in the scope, and in these queues their own line or use."""

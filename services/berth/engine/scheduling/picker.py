@@ -29,7 +29,12 @@ class IndexedPicker:
         self._perishable: dict[Scope, None] = {}
 
     def note_change(self, scope: Scope, queues: dict[QueueState, None]) -> None:
-        if (tournament := self._tournaments.get(scope)) is None:
+        tournament = self._tournaments.get(scope)
+        if tournament is None or tournament.queues is not scope.queues:
+            if not scope.queues:  # A new config has done away with it.
+                for index in self._tournaments, self._undecided, self._offers, self._perishable:
+                    index.pop(scope, None)
+                return
             tournament = self._tournaments[scope] = Tournament(self._state, scope, self._heads)
         tournament.note_change(queues)
         self._undecided[scope] = None

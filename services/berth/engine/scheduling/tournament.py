@@ -55,6 +55,7 @@ class Tournament:
         self._state = state
         self._scope = scope
         self._heads = heads
+        self.queues = scope.queues
         self._matches: dict[Cohort, _Match] = {}
         roots = {queue.root for queue in scope.queues}
         self._top = _Match(None, None)

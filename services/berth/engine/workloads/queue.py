@@ -48,8 +48,9 @@ class Booking(Struct):
 class Scope:
     """Queues that compete: one quota tree or, under placement, the whole pool."""
 
-    def __init__(self, fair: bool) -> None:
+    def __init__(self, fair: bool, memory: Memory) -> None:
         self.fair = fair
+        self.memory = memory
         # Whether recent use orders its queues, and whether it orders the users of any of them.
         self.remembers = self.has_user_order = False
         self.queues: list[QueueState] = []
@@ -163,7 +164,7 @@ class QueueState(Member):
         self.pending_bytes = 0
         self.stored_bytes = 0
 
-        # Whether anybody could ever preempt its work. If not, it keeps no `victims`.
+        # If nobody could ever preempt its work, it keeps no `victims`.
         self.exposed = False
         self._victims: list[Victim] = []
         self._victims_by_slot: dict[Account, list[Victim]] = {}
@@ -179,13 +180,29 @@ class QueueState(Member):
         self.last_admitted: tuple[tuple[Grant, ...], tuple[AdmittedPodSet, ...]] = (), ()
         self.held_by_class: dict[tuple[str, str], int] = {}
 
-    def keep_users(self, memory: Memory, ledgers: list[Ledger]) -> None:
-        spec = self.spec
-        self.users = Users(self, spec, memory, ledgers)
+    def join_scope(self) -> None:
+        """After the quotas of its tree have been settled."""
+        scope = self.scope
+        scope.queues.append(self)
+        self.catalog.forget_shapes()
+        for account in self.accounts.values():
+            if account.used > account.total:
+                scope.borrowers[account.root][self] = None
+        if scope.fair and self.admitted:
+            self.note_new_share()
+        if self.users is not None:
+            self.users.read_ceilings()
+
+    def keep_users(self, ledgers: list[Ledger]) -> None:
+        spec, scope = self.spec, self.scope
+        self.users = Users(self, spec, scope.memory, ledgers)
+        scope.remembers = scope.fair and self.config.settings.usage is not None
+        for member in self.path() if scope.remembers else ():
+            member.memory = scope.memory
         if ledgers or spec.per_user or spec.line_order != "Arrival":
             by_length_too = self.config.settings.backfill_order == "ShortestFirst"
             self.line, self.strict = UserLine(self.users, self.strict, by_length_too), False
-            self.scope.has_user_order |= spec.line_order == "LeastUsage"
+            scope.has_user_order |= spec.line_order == "LeastUsage"
 
     def priority_problem(self, priority: int) -> str | None:
         if (highest := self.spec.max_priority) is None or priority <= highest:

@@ -123,6 +123,9 @@ class Catalog:
             self._last_lane = (slots, selector), Lane(frozenset(devices or slots), selector)
         return self._last_lane[1]
 
+    def forget_shapes(self) -> None:
+        self._shapes.clear()
+
     def shape_of(self, spec: Submission, key: Hashable, size: int) -> "Shape":
         shape = self._shapes.get(key)
         if shape is None:
@@ -180,6 +183,7 @@ class PodSetOptions:
 
 class Shape:
     __slots__ = (
+        "_all",
         "_catalog",
         "_has_command",
         "_lane",
@@ -214,14 +218,8 @@ class Shape:
         groups = [options for each in self.sets for options in each.groups]
         combinations = list(islice(product(*groups), MAX_COMBINATIONS + 1))
         self.has_choices = len(combinations) > 1
-        # Those that an idle tree has quota for, at the smallest size. Any that borrow come last.
-        self.choices: list[Choice] = []
-        for combination in combinations:
-            choice = self.choice(self._by_pod_set(combination), self.least)
-            if all(map(le, choice.demand.values(), map(_ceiling, choice.demand))):
-                self.choices.append(choice)
-        if self.has_choices:
-            self.choices.sort(key=lambda each: any(n > a.total for a, n in each.demand.items()))
+        self._all = [self.choice(self._by_pod_set(each), self.least) for each in combinations]
+        self.choices = self._within_quota()
         # Every plan takes at least as much as one of these.
         self.minimums = self.choices
         if len(combinations) > MAX_COMBINATIONS:
@@ -273,6 +271,17 @@ class Shape:
             selector = self.pod_sets[0].node_selector if self._catalog.placing else {}
             self._lane = self._catalog.lane_of(tuple(slots), tuple(selector.items()))
         return self._lane
+
+    def is_outdated(self) -> bool:
+        """Whether it might have other choices, now that the quotas have changed."""
+        return self._within_quota() != self.choices
+
+    def _within_quota(self) -> list[Choice]:
+        """Those that an idle tree has quota for, at the smallest size. Borrowers come last."""
+        found = [c for c in self._all if all(map(le, c.demand.values(), map(_ceiling, c.demand)))]
+        if self.has_choices:
+            found.sort(key=lambda each: any(n > a.total for a, n in each.demand.items()))
+        return found
 
     def _lacks_levels(self) -> bool:
         """Whether a pod set's topology means nothing, whatever flavors it gets."""

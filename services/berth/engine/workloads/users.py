@@ -55,11 +55,16 @@ class Users:
         # The stored holder of a line that goes by use.
         self.lead: str | None = memory.records.get(self.subject, NO_RECORD).lead
         self._ceilings: Counter[str] = Counter()
-        for account in queue.accounts.values():
-            self._ceilings[account.resource] += account.ceiling
+        self.read_ceilings()
         self._counted = {*self._ceilings, *self.limits.max_resources}
         for ledger in ledgers:
             self._counted.update(ledger.spec.hours, ledger.spec.per_user_hours)
+
+    def read_ceilings(self) -> None:
+        self._ceilings.clear()
+        for account in self.queue.accounts.values():
+            if account.is_listed:
+                self._ceilings[account.resource] += account.ceiling
 
     def user(self, name: str) -> User:
         return self.of.get(name, _NOBODY)
