@@ -37,7 +37,8 @@ class ExhaustivePicker:
     def _offer(self, queue):
         state = self._state
         for workload in self._in_order(queue):
-            request = Request(state, queue, workload, Shape(None, workload.spec, queue.catalog))
+            shape = Shape(None, workload.submission(), queue.catalog)
+            request = Request(state, queue, workload, shape)
             if isinstance(head := plan(request, self._rules), Plan):
                 ready = tokens_ready_at(state, queue, sum(head.choice.counts))
                 if ready <= state.now:

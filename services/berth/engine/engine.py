@@ -17,7 +17,7 @@ from berth.engine.scheduling.order import Picker
 from berth.engine.scheduling.picker import IndexedPicker
 from berth.engine.scheduling.round import Rounds
 from berth.engine.support.budget import NO_LIMIT, Paused
-from berth.engine.support.ordered import lowest_of
+from berth.engine.support.ordered import earlier
 from berth.model.config import Config
 from berth.model.decisions import Decision
 from berth.model.events import ClockStepped, Event
@@ -52,7 +52,7 @@ class Engine:
         self.view = View(self._state)
         # Where the last step spared itself work, for the journal.
         self.cuts: Cuts | None = None
-        self._has_more = False
+        self._deadline: int | None = None
         self._follow(saved or ())
 
     @property
@@ -117,25 +117,16 @@ class Engine:
     def advance(self, events: Sequence[Event], now: int) -> list[Decision]:
         """A step in virtual time: earlier timers fire at their own times, and all is decided."""
         decisions = []
-        while (deadline := self.next_deadline()) is not None and deadline < now:
-            decisions += self.step((), deadline)
+        while self._deadline is not None and self._deadline < now:
+            decisions += self.step((), self._deadline)
         decisions += self.step(events, now)
-        while (deadline := self.next_deadline()) is not None and deadline <= now:
+        while self._deadline is not None and self._deadline <= now:
             decisions += self.step((), now)
         return decisions
 
     def next_deadline(self) -> int | None:
         """When to step again if no event comes. It may be early, but is never late."""
-        state, rounds = self._state, self._rounds
-        if self._has_more:
-            return self.now
-        time = lowest_of(
-            *(state.workload_timers, state.protected, state.holds.timers, state.node_timers),
-            others=(rounds.resume_at, rounds.picker.next_deadline(), nodes.next_timeout(state)),
-        )
-        if state.renewals:
-            time = lowest_of(others=(time, metering.next_renewal(state)))
-        return None if time is None else state.on_clock(time)
+        return self._deadline
 
     def changes(self) -> Facts:
         """What has changed since the last call. Encode it before the next step."""
@@ -160,7 +151,21 @@ class Engine:
     def _follow(self, stored: Iterable[Facts]) -> None:
         following.follow(self._state, stored)
         self._rounds.take_note_of_changes()
-        self._has_more = self._state.config is not None
+        self._deadline = self._next_timer() if self._state.config is None else self.now
+
+    def _next_timer(self) -> int | None:
+        state, rounds = self._state, self._rounds
+        time = rounds.picker.next_deadline()
+        for heap in state.workload_timers, state.protected, state.holds.timers, state.node_timers:
+            if heap:
+                time = earlier(time, heap.lowest())
+        if rounds.resume_at is not None:
+            time = earlier(time, rounds.resume_at)
+        if state.fleet.heard:
+            time = earlier(time, nodes.next_timeout(state))
+        if state.renewals:
+            time = earlier(time, metering.next_renewal(state))
+        return None if time is None else state.on_clock(time)
 
     def _apply(self, events: Sequence[Event], now: int) -> None:
         state = self._state
@@ -188,15 +193,16 @@ class Engine:
                 raise Paused
             if timers:
                 self._fire_timers(allowance)
-            state.termination, self._has_more = rounds.run(allowance, picks), False
+            state.termination, has_more = rounds.run(allowance, picks), False
         except Paused:
-            state.termination, self._has_more = Termination.BUDGET_SPENT, True
+            state.termination, has_more = Termination.BUDGET_SPENT, True
         allowance.close()
         state.activity.rounds += 1
         self.cuts = None
-        if not (is_exact := was_exact and rounds.picker.is_exact()) or self._has_more:
-            after = allowance.actions if self._has_more else None
+        if not (is_exact := was_exact and rounds.picker.is_exact()) or has_more:
+            after = allowance.actions if has_more else None
             self.cuts = Cuts(after, None if is_exact else rounds.picks)
+        self._deadline = self.now if has_more else self._next_timer()
 
         decisions, state.decisions = state.decisions, []
         if state.counters.clock_offset:

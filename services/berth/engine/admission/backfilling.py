@@ -13,7 +13,7 @@ from berth.engine.backfill.exemptions import (
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay
 from berth.engine.fleet.room import Room
-from berth.engine.quota.accounts import Account
+from berth.engine.quota.accounts import Account, Demand
 from berth.engine.workloads.workload import LAST_RANK, Workload
 
 
@@ -53,6 +53,9 @@ class Backfilling:
                 self.holder = holder
                 return False
         return True
+
+    def allows_all(self, demand: Demand) -> bool:
+        return all(self.allows(account, n, account.level(n)) for account, n in demand.items())
 
     def held_nodes(self, level: int) -> Overlay:
         """What it may use of the nodes that are held."""

@@ -10,11 +10,12 @@ from operator import itemgetter
 
 from msgspec import Struct
 
+from berth.engine.admission.backfilling import Backfilling
 from berth.engine.admission.request import Pool, Request
 from berth.engine.admission.rules import Blocked, Rule
 from berth.engine.admission.rules.nodes import PodsThatFit, lack_of_room
 from berth.engine.admission.rules.quota import has_quota
-from berth.engine.admission.search import NO_VICTIMS, Plan, Search
+from berth.engine.admission.search import NO_VICTIMS, Plan, Search, placed
 from berth.engine.quota.gauges import Free
 from berth.engine.support.budget import Effort, OverBudget
 from berth.engine.support.conditions import NEVER, Condition, Gauge, all_of, any_of, at_least
@@ -105,8 +106,8 @@ def _with_quota(request: Request, choice: Choice, blocked: Blocked) -> Condition
 
 
 def _without_search(request: Request, choice: Choice) -> Plan | None:
-    """The commonest case: no flavor, size or node to choose, no hold to respect, and it fits."""
-    if choice is not request.shape.only or choice.gang or request.queue.scope.holding_trees:
+    """The commonest case: it has no flavor or size to choose, and needs no victims."""
+    if choice is not request.shape.only:
         return None
     level = 0
     for account, amount in choice.demand.items():
@@ -114,6 +115,14 @@ def _without_search(request: Request, choice: Choice) -> Plan | None:
             return None
         if account.used + amount > account.total:
             level = max(level, account.level(amount))
+    scope = request.queue.scope
+    if choice.gang is not None:
+        is_plain = not scope.holding_trees and len(choice.gang.parts) == 1
+        return placed(request, choice, level) if is_plain else None
+    if scope.holding_trees and (
+        scope.leaving or not Backfilling(request).allows_all(choice.demand)
+    ):
+        return None
     return Plan(request, choice, level, NO_VICTIMS)
 
 

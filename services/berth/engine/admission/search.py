@@ -168,7 +168,7 @@ class Search:
             if earlier.gang == gang and not (held or earlier.held):  # Other flavors, same nodes.
                 self.unplaced.append(replace(earlier, choice=assignment.choice))
                 return None
-        for placer in self._placers(held):
+        for placer in _placers(self._request, held, self._budget):
             if placer.fits(gang):
                 return Plan(self._request, assignment.choice, assignment.level, NO_VICTIMS, placer)
         self.unplaced.append(
@@ -177,17 +177,6 @@ class Search:
         if held and self._backfilling is not None and self._placer({}).fits(gang):
             self._backfilling.holder = self._backfilling.node_holder
         return None
-
-    def _placers(self, held: Overlay) -> Iterator[Placer]:
-        """First away from failures, then where nobody has yet to leave, then anywhere."""
-        nodes, avoid = self._fleet.nodes, self._request.workload.avoid_nodes
-        own = [nodes[name] for name in avoid if name in nodes]
-        if avoided := own or self._fleet.suspects.last_choice:
-            yield self._placer({**held, **dict.fromkeys(avoided, NO_ROOM)})
-        if self._request.queue.scope.leaving:
-            settled = {node: room.overlap(node.settled_room()) for node, room in held.items()}
-            yield Placer(self._fleet, settled, self._budget, settled=True)
-        yield self._placer(held)
 
     def _placer(self, overlay: Overlay) -> Placer:
         return Placer(self._fleet, overlay, self._budget)
@@ -208,3 +197,25 @@ class Search:
         if assignment.short:
             self._place(assignment, gang, held)  # Only to record where it had no nodes.
         return None
+
+
+def placed(request: Request, choice: Choice, level: int) -> Plan | None:
+    """For one pod set that has its quota, while no room is held. It only has to be counted."""
+    gang = request.gang_of(choice)
+    assert gang is not None
+    for placer in _placers(request, {}, None):
+        if placer.fits(gang):
+            return Plan(request, choice, level, NO_VICTIMS, placer)
+    return None
+
+
+def _placers(request: Request, held: Overlay, budget: Budget | None) -> Iterator[Placer]:
+    """First away from failures, then where nobody has yet to leave, then anywhere."""
+    fleet, avoid = request.pool.fleet, request.workload.avoid_nodes
+    own = [fleet.nodes[name] for name in avoid if name in fleet.nodes] if avoid else None
+    if avoided := own or fleet.suspects.last_choice:
+        yield Placer(fleet, {**held, **dict.fromkeys(avoided, NO_ROOM)}, budget)
+    if request.queue.scope.leaving:
+        settled = {node: room.overlap(node.settled_room()) for node, room in held.items()}
+        yield Placer(fleet, settled, budget, settled=True)
+    yield Placer(fleet, held, budget)

@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterator
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from berth.engine.fleet.gang import Gang
 from berth.engine.fleet.inventory import Fleet
@@ -22,7 +24,7 @@ _MAX_LANES, _MAX_HOLDERS = 8, 4
 _MAX_USER_GROUPS = 16
 
 
-class Holder(NamedTuple):
+class Holder(Struct):
     group: Group
     # Its smallest size, and within its queue's own quota if it can be.
     choice: Choice
@@ -35,6 +37,8 @@ def holders(fleet: Fleet, queue: QueueState, now: int) -> list[Holder]:
     firsts = (
         _of_users(fleet, line, now) if isinstance(line, UserLine) else _of_all(fleet, line, now)
     )
+    if len(firsts) <= 1:
+        return firsts
     chosen: list[Holder] = []
     for holder in sorted(firsts, key=lambda holder: holder.group.first.rank):
         if len(chosen) < _MAX_HOLDERS and _can_wait_beside(holder, chosen):
@@ -86,6 +90,10 @@ def _of_all(fleet: Fleet, line: Line, now: int) -> list[Holder]:
     unpacked: set[Hashable] = set()
     while lanes < min(len(contenders.heads), _MAX_LANES):
         head = contenders.heads[lanes]
+        if (choices := head.shape.choices) and choices[0].gang is None:  # No node need have room.
+            firsts.append(Holder(head, choices[0], None))
+            lanes += 1
+            continue
         if next(_with_room(fleet, head, now), None) is None:
             contenders.discard(head)
             continue

@@ -7,6 +7,7 @@ is bound by nobody and holds cannot deadlock.
 
 from bisect import insort
 from collections import Counter
+from operator import attrgetter
 
 from berth.engine.backfill.holders import Holder, first_by_score, holders
 from berth.engine.backfill.reservation import Reservation
@@ -37,15 +38,20 @@ class Hold:
         self.workload = workload = holder.group.first
         self.demand = demand = holder.choice.demand
         self.gang = holder.gang
-        self.roots = [account.root for account, amount in demand.items() if amount]
-        borrows = any(account.level(amount) for account, amount in demand.items())
+        self.roots: list[Account] = []
         # Those before it in its queue bind it, so it must not be more senior.
-        borrows = borrows or any(hold.seniority[0] for hold in earlier)
+        borrows, binds_others = bool(earlier) and earlier[-1].seniority[0], not is_soft
+        for account, amount in demand.items():
+            if amount:
+                self.roots.append(account.root)
+            if account.parent is not None and account.used + amount > account.total:
+                borrows = borrows or account.level(amount) > 0
+            # While its queue's own limit is what stops it, others' work is not in its way.
+            if amount > account.cap - account.used:
+                binds_others = False
         shares = (queue.score(),) if queue.scope.fair else ()
         self.seniority: Seniority = borrows, shares, workload.rank
-        # While its queue's own limit is what stops it, others' work is not in its way.
-        binds_others = all(amount <= account.headroom() for account, amount in demand.items())
-        self.slots = self.roots if binds_others and not is_soft else []
+        self.slots = self.roots if binds_others else []
         # The latest place in its queue's line that it does not bind.
         self.last_ahead = workload.rank
         if is_soft or queue.spec.line_order == "LeastUsage":
@@ -60,10 +66,11 @@ def _tell_line(line: UserLine, before: list[Hold], after: list[Hold]) -> None:
             line.wait(hold.workload.group, None)
 
 
-def _terms(holds: list[Hold]) -> list[tuple[object, ...]]:
-    return [(h.workload, h.place, h.seniority, h.slots, h.demand, h.gang) for h in holds]
+def _differ(some: list[Hold], others: list[Hold]) -> bool:
+    return list(map(_terms, some)) != list(map(_terms, others))
 
 
+_terms = attrgetter("workload", "place", "seniority", "slots", "demand", "gang")
 _NONE: list[Hold] = []
 # A hold, with its seniority as seen from some cohort above it.
 Ranked = tuple[Seniority, Hold]
@@ -96,7 +103,7 @@ class Holds:
         elif not before and timer and timer <= line.earliest_since + (queue.hold_after or 0):
             return  # No wait is long enough yet, and the timer rings before any is.
         after = self._due(queue) if line.groups else _NONE
-        if before is not after and _terms(before) != _terms(after):
+        if before is not after and _differ(before, after):
             self._replace(queue, before, after)
 
     def forget(self, queue: QueueState) -> None:
@@ -159,7 +166,7 @@ class Holds:
                 due = self._due(queue) if queue.line.groups else _NONE
                 for hold in self.of.get(queue, _NONE):
                     self._rank_afresh(hold)
-                assert _terms(self.of.get(queue, _NONE)) == _terms(due), f"{queue.name}'s holds"
+                assert not _differ(self.of.get(queue, _NONE), due), f"{queue.name}'s holds"
         for scope in {queue.scope for queue in queues}:
             trees = Counter(queue.root for queue in self.of if queue.scope is scope)
             assert scope.holding_trees == trees, "the holds are miscounted"
@@ -203,10 +210,14 @@ class Holds:
     def _firm(self, queue: QueueState, after: int) -> list[Hold]:
         due: list[Hold] = []
         for holder in holders(self.fleet, queue, self.now):
-            workload, pods = holder.group.first, sum(holder.choice.counts)
-            ready = rate.ready_at(queue.spec.rate_limit, queue.bucket, pods, self.now)
-            self._note_maintenance(queue, workload)
-            if (begins := max(workload.since + after, ready)) <= self.now:
+            workload = holder.group.first
+            begins = workload.since + after
+            if limit := queue.spec.rate_limit:
+                pods = sum(holder.choice.counts)
+                begins = max(begins, rate.ready_at(limit, queue.bucket, pods, self.now))
+            if self.fleet.nodes:
+                self._note_maintenance(queue, workload)
+            if begins <= self.now:
                 due.append(Hold(queue, holder, due))
             else:
                 self.timers.lower(queue, queue.index, begins)

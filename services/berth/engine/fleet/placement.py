@@ -42,7 +42,6 @@ class Placer:
         self._settled = settled
         self._gang: Gang | None = None
         self._placement: Placement | None = None
-        self.evaluated = 0
         # After a failure: the pod set that did not fit, and how many of its pods did at best.
         self.stuck_at = 0
         self.fitted = 0
@@ -237,7 +236,6 @@ class Placer:
         for path, count in choose(tree, locality, wanted, self._budget).items():
             node = self._fleet.nodes[path[-1]]
             taken[node] = self._take(kind, count, node, self._room_of(node, taken), loads)
-        self.evaluated += len(loads)
         return wanted
 
     def _fill(
@@ -350,7 +348,6 @@ class Placer:
             looked_at += 1
             if node.name in names and (room.rated[0] is requests or room.has_room(requests)):
                 heap.append((rate(node.name, node.empty, room, requests), node, room))
-        self.evaluated += looked_at
         self._budget.spend(1 + (looked_at + len(heap)) // 4)
         heapify(heap)
         return (heappop(heap) for _ in range(len(heap)))
@@ -358,7 +355,6 @@ class Placer:
     def _indexed(self, kind: PodKind, skip: Overlay) -> Iterator[_Candidate]:
         for rating, node in self._index.select(kind.constraints).best_first(kind.requests):
             if node not in skip:
-                self.evaluated += 1
                 room = node.settled_room() if self._settled else node.room
                 if room is node.room or room.has_room(kind.requests):
                     yield rating, node, room

@@ -1,5 +1,6 @@
 """How good a node is for a pod. Lower is better, and only integers decide."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -14,9 +15,9 @@ Likeness = tuple[Signature, Signature]
 # A node's place in line for a pod. Ties of score go by room, then by name.
 Rating = tuple[Score, Likeness, str]
 
-# A device resource on a node: what is free of each device and in all, how much of that has enough
-# beside it, and the amount and ratio of each of its companions.
-_Devices = tuple[str, tuple[int, ...], int, int, list[tuple[str, int, int]]]
+# A device resource on a node: what is free of each device, in order, and in all, how much of that
+# has enough beside it, and the amount and ratio of each of its companions.
+_Devices = tuple[str, list[int], int, int, list[tuple[str, int, int]]]
 
 _SCALE = 1 << 32
 # A ratio is cut to this many bits, so that a node more or less seldom changes any score.
@@ -71,14 +72,11 @@ class Scoring(Struct, frozen=True):
             return unlinked, -fullness
         if room.beside[0] is not self:
             room.beside = self, [self._beside(device, room) for device in room.devices]
-        for device, free, after, usable, companions in room.beside[1]:
+        for device, parts, after, usable, companions in room.beside[1]:
             if each := wanted.get(device, 0):
                 after -= each
                 if each < MILLI:
-                    tightest = MILLI
-                    for part in free:
-                        if each <= part < tightest:
-                            tightest = part
+                    tightest = parts[bisect_left(parts, each)]
                     splits += tightest == MILLI
                     leftover += tightest - each
             free_devices += after
@@ -95,7 +93,8 @@ class Scoring(Struct, frozen=True):
         usable = min(
             [amounts[device], *[amount * MILLI // ratio for _, amount, ratio in companions]]
         )
-        return device, room.devices[device], amounts[device], usable, companions
+        parts = sorted({*room.devices[device], MILLI})
+        return device, parts, amounts[device], usable, companions
 
 
 def _unlinked(room: Room, wanted: dict[str, int]) -> int:

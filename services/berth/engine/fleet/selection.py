@@ -9,6 +9,8 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from itertools import chain
+from operator import attrgetter
 
 from berth.engine.fleet.gang import Constraints
 from berth.engine.fleet.matching import Matcher
@@ -22,6 +24,10 @@ from berth.model.quantity import Resources
 _MAX_KINDS = 1024
 # The selections that are kept may add up to this many times the fleet.
 _MAX_FLEETS = 64
+# Up to so many nodes are counted afresh after every change.
+_FEW, _MAX_COUNTS = 64, 256
+
+_names = attrgetter("names")
 
 
 class Bin:
@@ -41,13 +47,13 @@ _Ranking = list[tuple[Score, Likeness, int, Bin]]
 
 
 class _ForOneKind:
-    """The bins that have room for one kind of pod, as of a place in their history."""
+    """The bins that have room for one kind of pod, of the first `position` that were made."""
 
     __slots__ = ("bins", "position", "ranking", "scoring", "unranked")
 
     def __init__(self) -> None:
         self.bins: list[Bin] = []
-        self.position = -1
+        self.position = 0
         # Many kinds are only ever counted, and many bins are gone before a pod is placed.
         self.scoring: Scoring | None = None
         self.ranking: _Ranking = []
@@ -61,7 +67,7 @@ class Bins:
         self._position = index.changed.end
         self._bins: dict[Likeness, Bin] = {}
         self._bin_of: dict[str, Bin] = {}
-        self._history: ChangeLog[Bin] = ChangeLog()
+        self._made = 0
         self._kinds: dict[tuple[tuple[str, int], ...], _ForOneKind] = {}
 
     def cover(self, names: frozenset[str]) -> None:
@@ -102,18 +108,11 @@ class Bins:
             if len(self._kinds) >= _MAX_KINDS:
                 del self._kinds[next(iter(self._kinds))]
             found = self._kinds[requests.pairs] = _ForOneKind()
-        elif found.position == self._history.end:
+        if found.position == self._made:
             return found
-        new = self._history.since(found.position) if found.position >= 0 else None
-        if new is None or len(found.bins) + len(found.unranked) > 4 * len(self._bins) + 64:
-            found.bins, found.scoring, found.unranked, new = [], None, [], list(self._bins.values())
-        found.position = self._history.end
-        self._index.effort.units += len(new) // 32
-        for name, wanted in reversed(requests.pairs):  # Devices tend to sort last, and to lack.
-            if wanted:
-                new = [each for each in new if each.names and each.largest.get(name, 0) >= wanted]
-        if new and not any(requests.amounts.values()):
-            new = [each for each in new if each.largest is not FULL]
+        if len(found.bins) + len(found.unranked) > 4 * len(self._bins) + 64:
+            found.bins, found.scoring, found.unranked, found.position = [], None, [], 0
+        new, found.position = self._with_room_since(found.position, requests), self._made
         if new:
             if len(found.bins) < 8 * len(new) or not found.bins[0].names:
                 found.bins = [each for each in found.bins if each.names]
@@ -121,6 +120,20 @@ class Bins:
             if found.scoring is not None:
                 found.unranked += new
         return found
+
+    def _with_room_since(self, position: int, requests: Resources) -> list[Bin]:
+        new = []
+        for each in reversed(self._bins.values()):  # The newest come last.
+            if each.serial < position:
+                break
+            new.append(each)
+        self._index.effort.units += len(new) // 32
+        for name, wanted in reversed(requests.pairs):  # Devices tend to sort last, and to lack.
+            if wanted:
+                new = [each for each in new if each.largest.get(name, 0) >= wanted]
+        if new and not any(requests.amounts.values()):
+            new = [each for each in new if each.largest is not FULL]
+        return new
 
     def _rebin(self, names: list[str]) -> None:
         self._index.effort.units += len(names)
@@ -131,8 +144,8 @@ class Bins:
             if name in self.names and (node := self._index.matcher.open.get(name)):
                 likeness = node.room.signature(), node.empty.signature()
                 if (new := self._bins.get(likeness)) is None:
-                    new = self._bins[likeness] = Bin(likeness, node, self._history.end)
-                    self._history.add(new, 2 * len(self._bins) + 64)
+                    new = self._bins[likeness] = Bin(likeness, node, self._made)
+                    self._made += 1
                 insort(new.names, name)
                 self._bin_of[name] = new
             if old and not old.names:
@@ -148,13 +161,30 @@ class Selection:
         self.version = index.version
         self._matcher = index.matcher
         self._effort = index.effort
+        self._changed = index.changed
         self._sizes: list[tuple[Room, int]] | None = None
+        # By requests: how many nodes had room, and until which change of a node that will do.
+        self._counts: dict[tuple[tuple[str, int], ...], tuple[int, int]] = {}
 
     def has_room(self, requests: Resources) -> bool:
         for each in self.bins.with_room(requests):
             if each.names and not self.names.isdisjoint(each.names):
                 return True
         return False
+
+    def count_with_room(self, requests: Resources) -> int:
+        """For metrics. Past some dozens of nodes, it may be off by a quarter."""
+        count, until = self._counts.get(requests.pairs, (0, -1))
+        if self._changed.end > until:
+            names = map(_names, self.bins.with_room(requests))
+            if self.names is self.bins.names:
+                count = sum(map(len, names))
+            else:
+                count = len(self.names.intersection(chain.from_iterable(names)))
+            if len(self._counts) >= _MAX_COUNTS:
+                self._counts.clear()
+            self._counts[requests.pairs] = count, self._changed.end + (count > _FEW) * count // 4
+        return count
 
     def best_first(self, requests: Resources) -> Iterator[tuple[Rating, Node]]:
         """The nodes whose planned room can take one such pod."""

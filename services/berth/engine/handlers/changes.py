@@ -83,7 +83,7 @@ def _hold(state: State, workload: Workload, event: GateChange) -> Verdict:
 
 def _release(state: State, workload: Workload, event: GateChange) -> Verdict:
     gate, gates = event.gate, dict(workload.waits.gates if workload.waits else {})
-    if workload.index() is not None:
+    if workload.is_task():
         array = state.workloads.arrays[workload.spec.id]
         gates = array.gates_of(workload)
         if gate in array.gates() and sum(map(len, array.facts.lifted.values())) >= _MAX_LIFTS:

@@ -72,7 +72,7 @@ def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | No
         doom = outcome
     else:
         known.add(workload)
-    state.unsaved.submitted.append(workload)
+    state.unsaved.submitted[workload] = spec
     state.advance_epoch()
     if workload.waits is not None:
         workflows.let_in(state, workload)
@@ -146,10 +146,10 @@ def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) ->
     seconds = spec.max_runtime_seconds
     if seconds is None and isinstance(spec, Submitted):
         seconds = queue.spec.default_runtime_seconds or queue.spec.max_runtime_seconds
-    if spec.time == state.last_submitted:
-        spec.time = state.last_submitted  # A burst shares one number too.
-    state.last_submitted = spec.time
-    submitted = state.elapsed(spec.time)
+    submitted, spec.time = state.elapsed(spec.time), None
+    if submitted == state.last_submitted:
+        submitted = state.last_submitted  # A burst shares one number too.
+    state.last_submitted = submitted
     return Workload(
         spec.id,
         queue.name,
@@ -161,6 +161,7 @@ def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) ->
         runtime_limit=None if seconds is None else to_millis(seconds),
         phase=NEW,
         spec=spec,
+        name=spec.name,
         size=spec.size(),
     )
 

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from berth.engine.admission.search import Plan
-from berth.engine.fleet.placement import Placer
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.shape import Shape, total_requests
 from berth.engine.workloads.workload import Workload
@@ -69,10 +68,12 @@ class Activity:
             tally.preemption_candidates[plan.candidates] += 1
         elif plan.candidates:
             tally.preemption_attempts["unneeded"] += 1
-        for loads in (plan.placement() or ()) if plan.nodes else ():
-            evaluated = plan.nodes.evaluated if isinstance(plan.nodes, Placer) else 0
-            tally.evaluated_nodes[max(evaluated, len(loads))] += 1
-            tally.feasible_nodes[len(loads)] += 1
+        if plan.nodes and (gang := plan.request.gang_of(plan.choice)):
+            for (kind, _), loads in zip(gang.parts, plan.placement() or (), strict=True):
+                selection = plan.request.pool.fleet.index.select(kind.constraints)
+                tally.evaluated_nodes[len(selection.names)] += 1
+                # Nodes on which victims make room count too.
+                tally.feasible_nodes[max(selection.count_with_room(kind.requests), len(loads))] += 1
 
     def note_admitted(
         self, queue: QueueState, workload: Workload, now: int, adopted: bool, was_ineligible: bool

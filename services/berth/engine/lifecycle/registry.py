@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from berth.engine.workloads.array import AWAKE, BLOCKED, DORMANT, STARTED, Array
 from berth.engine.workloads.workload import Workload
-from berth.model.events import Event
+from berth.model.events import Adopted, Event, Submitted
 from berth.model.indexes import split_task_id
 from berth.model.limits import MAX_REMEMBERED_IDS
 from berth.model.state import EarlyGates, Ending, FollowUp, Phase, Subject
@@ -24,7 +24,7 @@ class Unsaved:
     def clear(self) -> None:
         self.config = False
         self.before_config: list[Event] = []
-        self.submitted: list[Workload] = []
+        self.submitted: dict[Workload, Submitted | Adopted] = {}
         self.workloads: dict[Workload, None] = {}
         self.endings: list[Ending] = []
         self.nodes: dict[str, None] = {}

@@ -53,6 +53,8 @@ def lay_out(
 
 def _clear(state: State) -> None:
     """This is quicker than to take each workload out."""
+    for workload in state.workloads.live.values():
+        workload.leave_group()
     state.tree = QueueTree(state.records)
     state.fleet.configure(state.settings)
     state.holds = Holds(state.fleet, state.now)

@@ -34,7 +34,7 @@ class State(Pool):
         self.follow_ups = FollowUps()
         # What the events of this step may still spend on searches for cycles and for ids in use.
         self.lookups_left = 0
-        self.last_submitted: int | None = None
+        self.last_submitted = 0
         # How many of them hold resources.
         self.holding = 0
         # Their times are elapsed time, as all that is stored.

@@ -111,7 +111,8 @@ def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) ->
             assert task is not None, f"{entry.id} has progress but no submission"
             spec = task[0].head.spec
         size = spec.size() if spec.id == entry.id else 0
-        workload = Workload(*astuple(entry), spec=spec, size=size)
+        spec.time = None  # Older states have it, beside `submitted`.
+        workload = Workload(*astuple(entry), spec=spec, name=spec.name, size=size)
         state.workloads.add(workload)
         return workload
     keeps_waiting = entry.since == workload.since and entry.phase.is_pending

@@ -31,7 +31,7 @@ def changes(state: State) -> Facts:
         retired_queues=_retired(state) if unsaved.config else {},
         before_config=unsaved.before_config if state.config is None else [],
         endings=unsaved.endings,
-        submissions=[w.spec for w in unsaved.submitted if w.phase is not FINISHED],
+        submissions=[spec for w, spec in unsaved.submitted.items() if w.phase is not FINISHED],
         progress=[_progress(state, w) for w in unsaved.workloads if w.phase is not FINISHED],
         nodes={name: _node_facts(nodes.get(name)) for name in unsaved.nodes},
         buckets={name: queues[name].bucket if name in queues else None for name in unsaved.buckets},
@@ -67,7 +67,7 @@ def snapshot(state: State) -> Iterator[Facts]:
             missing=[(n.name, *run, time) for n in nodes for run, time in n.missing_since.items()],
         )
     for workloads in _parts(state.workloads.live.values()):
-        submissions = [workload.spec for workload in workloads if workload.id == workload.spec.id]
+        submissions = [workload.submission() for workload in workloads if not workload.is_task()]
         progress = [_progress(state, workload) for workload in workloads]
         yield Facts(counters, submissions=submissions, progress=progress)
     arrays = sorted(state.workloads.arrays.values(), key=lambda array: array.head.arrival)

@@ -35,7 +35,7 @@ class View:
     def submission(self, workload_id: str) -> Submission | None:
         """Of a live workload. A task's is its array's. Do not change it."""
         if workload := self._state.workloads.submitted_as(workload_id):
-            return workload.spec
+            return workload.submission()
         early = (event for event in self._state.before_config if isinstance(event, Submission))
         return next((spec for spec in early if spec.id == workload_id), None)
 

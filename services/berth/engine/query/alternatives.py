@@ -77,7 +77,7 @@ class Alternatives:
 
     def _with(self, pods: PodSet, **changes: Any) -> bool:
         spec = replace(
-            self._request.workload.spec, requests=None, pod_sets=(replace(pods, **changes),)
+            self._request.workload.submission(), requests=None, pod_sets=(replace(pods, **changes),)
         )
         return self._starts(spec=spec)
 

@@ -198,12 +198,12 @@ def _entry(workload: Workload, section: Section) -> Entry:
 
 
 def _text(workload: Workload, after_id: str = "") -> str:
-    spec = workload.spec
-    names = workload.id + after_id, spec.name or "", spec.user or "", workload.queue_name
+    user = workload.spec.user
+    names = workload.id + after_id, workload.name or "", user or "", workload.queue_name
     return "\n".join(["", *names]).lower()
 
 
 def _stand_in(spec: Submission, arrival: int) -> Workload:
     """For a submission that waits for the first config."""
     time = spec.time or 0
-    return Workload(spec.id, spec.queue, arrival, 0, time, time, spec=spec, size=0)  # type: ignore[arg-type]
+    return Workload(spec.id, spec.queue, arrival, 0, time, time, spec=spec, name=spec.name, size=0)  # type: ignore[arg-type]

@@ -104,7 +104,7 @@ def _dependencies(
 
 
 def _with_array(state: State, workload: Workload) -> list[Workload]:
-    is_task = workload.index() is not None
+    is_task = workload.is_task()
     return [workload, state.workloads.live[workload.spec.id]] if is_task else [workload]
 
 
@@ -119,7 +119,7 @@ def _awaited(state: State, workload: Workload) -> Iterator[Key]:
 
 
 def _gates(state: State, workload: Workload) -> dict[str, bool]:
-    if workload.index() is None:
+    if not workload.is_task():
         return workload.waits.gates if workload.waits else {}
     return state.workloads.arrays[workload.spec.id].gates_of(workload)
 

@@ -62,7 +62,7 @@ def exact_sieves(state: State, query: WorkloadQuery, section: Section) -> Iterat
     if (user := query.user) is not None:
         yield lambda all_: [e for e in all_ if e.workload.spec.user == user]
     if (name := query.name) is not None:
-        yield lambda all_: [e for e in all_ if (e.workload.spec.name or e.workload.id) == name]
+        yield lambda all_: [e for e in all_ if (e.workload.name or e.workload.id) == name]
     if (class_ := query.class_) is not None:
         yield lambda all_: [e for e in all_ if e.workload.spec.class_ == class_]
     if prefix := query.prefix:

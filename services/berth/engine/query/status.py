@@ -277,7 +277,7 @@ def describe(
         nodes=workload.nodes() if workload.phase.holds_resources else {},
         array=workload.spec.id if workload.spec.array else None,
         index=workload.index(),
-        name=_name(workload.spec),
+        name=_name(workload.name, workload.spec.id if workload.spec.array else workload.id),
     )
 
 
@@ -296,12 +296,12 @@ def before_config(state: State, spec: Submission) -> WorkloadStatus:
         submitted_time=state.on_clock(spec.time or 0),
         since=state.on_clock(spec.time or 0),
         reason=WaitReason.NO_CONFIG,
-        name=_name(spec),
+        name=_name(spec.name, spec.id),
     )
 
 
-def _name(spec: Submission) -> str | None:
-    return None if spec.name == spec.id else spec.name
+def _name(name: str | None, id_: str) -> str | None:
+    return None if name == id_ else name
 
 
 def node_state(node: Node) -> NodeState:

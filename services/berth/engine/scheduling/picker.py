@@ -9,7 +9,7 @@ from berth.engine.scheduling.heads import Heads
 from berth.engine.scheduling.order import key_of
 from berth.engine.scheduling.tournament import Tournament
 from berth.engine.support.budget import Paused
-from berth.engine.support.ordered import lowest_of
+from berth.engine.support.ordered import earlier
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads.queue import QueueState, Scope
 
@@ -76,7 +76,11 @@ class IndexedPicker:
         self._heads.note_picked(plan)
 
     def next_deadline(self) -> int | None:
-        return lowest_of(*self._heads.timers) if any(self._heads.timers) else None
+        time = None
+        for heap in self._heads.timers:
+            if heap:
+                time = earlier(time, heap.lowest())
+        return time
 
     def is_exact(self) -> bool:
         return not self._heads.throttle.timers

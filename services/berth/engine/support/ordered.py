@@ -77,15 +77,9 @@ class KeyedHeap(dict[Item, int]):
             yield item
 
 
-def lowest_of(*heaps: KeyedHeap[Any], others: tuple[int | None, ...] = ()) -> int | None:
-    lowest = None
-    for heap in heaps:
-        if heap and (value := heap.lowest()) is not None and (lowest is None or value < lowest):
-            lowest = value
-    for value in others:
-        if value is not None and (lowest is None or value < lowest):
-            lowest = value
-    return lowest
+def earlier(one: int | None, other: int | None) -> int | None:
+    """None is never."""
+    return other if one is None or (other is not None and other < one) else one
 
 
 class SortedTotals:

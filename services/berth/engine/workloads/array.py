@@ -137,6 +137,7 @@ class Array:
             Phase.NEW,
             waits=Waits(unmet=unmet) if unmet else None,
             spec=head.spec,
+            name=head.name,
             size=0,
             preemptible=head.preemptible,
             grace=head.grace,

@@ -3,14 +3,18 @@
 from collections import deque
 from collections.abc import Container, Hashable
 from heapq import heapify, heappop, heappush
+from operator import attrgetter
 from types import MappingProxyType
+
+from msgspec import Raw
+from msgspec.structs import replace
 
 from berth.engine.fleet.node import Loads
 from berth.engine.quota.accounts import Demand
 from berth.engine.support.conditions import ALWAYS, Condition
 from berth.engine.workloads.shape import Shape
 from berth.model.decisions import PodsByNode
-from berth.model.events import Adopted, Submitted
+from berth.model.events import NO_PAYLOAD, Adopted, Submitted
 from berth.model.state import Progress, Run
 from berth.model.status import WaitReason
 
@@ -18,15 +22,21 @@ NO_DEMAND: Demand = MappingProxyType({})
 # Later than any place in line.
 LAST_RANK = 1 << 130
 _FEW = 12
+# All of a submission but what tells like workloads apart.
+_common_fields = attrgetter(*sorted({*Submitted.__struct_fields__} - {"id", "name", "payload"}))
 
 
 def rank_of(priority: int, arrival: int) -> int:
     """A place in line. Lower is sooner."""
-    return (-priority << 64) + arrival
+    return (-priority << 48) + arrival
 
 
 class Workload(Progress, kw_only=True):
+    # Far back in line, like workloads share one that has no id, name or payload: see `submission`.
     spec: Submitted | Adopted
+    name: str | None
+    # Kept here only while its `spec` is shared. It is empty if there is none.
+    payload: bytes | None = None
     # Its submission's, as the limits in bytes count it.
     size: int
     # From its priority class.
@@ -69,12 +79,26 @@ class Workload(Progress, kw_only=True):
 
     def index(self) -> int | None:
         """Of a task, which shares its array's submission."""
-        return None if self.id == self.spec.id else int(self.id[len(self.spec.id) + 1 :])
+        return int(self.id[len(self.spec.id) + 1 :]) if self.is_task() else None
+
+    def is_task(self) -> bool:
+        return self.spec.array is not None and self.id != self.spec.id
+
+    def submission(self) -> Submitted | Adopted:
+        if self.payload is None:
+            return self.spec
+        payload = Raw(self.payload) if self.payload else NO_PAYLOAD
+        return replace(self.spec, id=self.id, name=self.name, payload=payload)
+
+    def leave_group(self) -> None:
+        self.group = None
+        if self.payload is not None:
+            self.spec, self.payload = self.submission(), None
 
     def sent_digest(self) -> int:
         if self.spec.array is not None and (index := self.index()) is not None:
             return self.spec.task(index).digest()
-        return self.spec.digest() if self.digest is None else self.digest
+        return self.submission().digest() if self.digest is None else self.digest
 
     def drop_derived(self) -> None:
         """Forget what followed from its run."""
@@ -104,6 +128,7 @@ class Group:
         "_heap",
         "_in_order",
         "_priority",
+        "_spec",
         "first",
         "key",
         "reason",
@@ -125,11 +150,14 @@ class Group:
         self._heap = [(first.rank, first)]
         self._in_order: deque[Workload] | None = None
         self._priority = first.priority
+        self._spec: Submitted | None = None
         first.group = self
 
     def add(self, workload: Workload) -> None:
         workload.group = self
         self.size += 1
+        if self.size > _FEW and type(spec := workload.spec) is Submitted:
+            self._share(workload, spec)
         in_order = self._in_order
         if not in_order and self.size > _FEW:
             self._in_order, self._priority = deque([workload]), workload.priority
@@ -145,7 +173,7 @@ class Group:
             self.first, self.until = workload, None
 
     def remove(self, workload: Workload) -> None:
-        workload.group = None
+        workload.leave_group()
         self.size -= 1
         if not self.size:
             return
@@ -173,6 +201,15 @@ class Group:
     def members(self) -> set[Workload]:
         in_heap = {entry[1] for entry in self._heap if self._holds(entry)}
         return in_heap.union(filter(self._is_in_order, self._in_order or ()))
+
+    def _share(self, workload: Workload, spec: Submitted) -> None:
+        """A submission of its own would be a third of a waiting workload's memory."""
+        if spec.array is not None or spec.after:
+            return
+        if self._spec is None or _common_fields(spec) != _common_fields(self._spec):
+            self._spec = replace(spec, id="", name=None, payload=NO_PAYLOAD)
+        workload.payload = b"" if spec.payload is NO_PAYLOAD else bytes(spec.payload)
+        workload.spec = self._spec
 
     def _holds(self, entry: tuple[int, Workload]) -> bool:
         return entry[1].group is self and entry[1].rank == entry[0]
