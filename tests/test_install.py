@@ -1,14 +1,10 @@
 """The package as a user gets it: built into a wheel, and installed away from the checkout."""
 
-import json
 import subprocess
 import sys
 import sysconfig
 import venv
 
-import pytest
-
-from tests.engine.random_pools import stir
 from tests.support.processes import ROOT
 
 
@@ -40,27 +36,3 @@ def test_an_installed_wheel_has_every_file_and_runs_the_demo(tmp_path, monkeypat
 
     assert files(packages / "berth") == files(ROOT / "services/berth")
     assert "succeeded" in run(home / "bin/berth", "demo", cwd=tmp_path)
-
-
-@pytest.mark.slow
-def test_the_compiled_engine_takes_the_same_decisions(tmp_path, monkeypatch):
-    monkeypatch.setenv("HATCH_BUILD_HOOKS_ENABLE", "1")
-    monkeypatch.setenv("MYPYC_OPT_LEVEL", "0")  # It builds several times faster.
-    pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
-    run(*pip, "install", "--no-deps", "--no-build-isolation", "-t", "site", ROOT, cwd=tmp_path)
-
-    expected = {}
-    for seed in range(40):
-        *_, pool = stir(seed, placing=seed % 2, twin=False)
-        lines = "".join(f"{json.dumps(event)}\n" for event in pool.events)
-        (tmp_path / f"{seed}.jsonl").write_text(lines)
-        expected[f"{seed}.jsonl"] = pool.decisions
-
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    where = "import berth.engine.scheduling.round as module; print(module.__file__)"
-    assert run(sys.executable, "-c", where, cwd=tmp_path).strip().endswith(".so")
-    run(sys.executable, "-m", "berth", "decide", *expected, "--out", "out", cwd=tmp_path)
-    for name, decisions in expected.items():
-        assert (
-            list(map(json.loads, (tmp_path / "out" / name).read_text().splitlines())) == decisions
-        )

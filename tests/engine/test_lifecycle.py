@@ -1,11 +1,13 @@
 """A workload from submission to its end."""
 
+import json
 import re
 
 import pytest
 
 from berth.engine.lifecycle.table import TRANSITIONS
-from tests.engine.harness import queue, submission
+from berth.wire.codec import encode
+from tests.engine.harness import Pool, queue, submission
 from tests.support.processes import ROOT
 
 
@@ -193,3 +195,28 @@ def test_the_diagram_in_the_docs_is_the_transition_table():
         for (before, cause), after in TRANSITIONS.items()
         if before is not after
     }
+
+
+def test_far_back_in_a_line_of_like_work_each_keeps_what_is_its_own():
+    def sent(n):
+        own = {"payload": {"n": n}} if n % 3 else {}
+        own |= {"name": f"run {n}"} if n % 4 else {}
+        return submission(f"w{n}", cpu=1, user="uv"[n // 10 % 2], maxRetries=n // 30, **own)
+
+    pool = Pool()
+    pool.apply({"a": queue(cpu=0)})
+    pool.send(*map(sent, range(40)))
+    assert pool.ask(sent(37)) == "Repeated"
+    assert pool.ask(sent(37) | {"payload": {"n": 38}}) == "Refused IdInUse"
+    assert [w.name for w in pool.engine.view.workloads()] == [
+        sent(n).get("name") for n in range(40)
+    ]
+    assert json.loads(encode(pool.engine.view.submission("w35"))) == sent(35)
+    pool.tell("cancelled", "w38")
+    assert pool.ask(sent(38)) == "Repeated"
+    pool.apply({"a": queue(cpu=0)}, evictionGraceSeconds=1)
+    pool.apply({"a": queue(cpu=40)}, evictionGraceSeconds=1)
+    for n in *range(38), 39:
+        admitted, own = pool.last("admitted", f"w{n}"), sent(n)
+        expected = own.get("payload"), own.get("name", f"w{n}"), own["user"]
+        assert (admitted["payload"], admitted["name"], admitted["user"]) == expected

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import GPU, queue, stats, submission
+from tests.engine.harness import GPU, Pool, queue, stats, submission
 
 
 def fleet(pool, nodes, queues=None, **settings):
@@ -139,3 +139,18 @@ def test_adopted_work_keeps_its_devices_on_a_node_that_reports_later(pool):
     pool.submit("new", gpu=1)
 
     assert [pods_of(pool, id)["devices"][GPU] for id in ("old", "new")] == [[[0], [1]], [[2]]]
+
+
+@pytest.mark.parametrize(("nodes", "selected"), [(6, 6), (6, 4), (400, 400), (400, 200)])
+def test_the_tally_counts_the_nodes_that_had_room_and_not_those_that_were_used(nodes, selected):
+    pool = Pool(twin=False)
+    pool.apply({"a": {}}, placement="Pack")
+    zones = ["x"] * selected + ["y"] * (nodes - selected)
+    pool.send(*(stats(f"n{n}", cpu=2, labels={"zone": zone}) for n, zone in enumerate(zones)))
+    for used in range(selected):
+        pool.engine.take_tally()
+        pool.submit(f"w{used}", cpu=2, pods={"nodeSelector": {"zone": "x"}})
+        tally, left = pool.engine.take_tally(), selected - used
+        ((feasible, times),) = tally.feasible_nodes.items()
+        assert (tally.evaluated_nodes, times) == ({selected: 1}, 1)
+        assert feasible == (left if left < 48 else pytest.approx(left, rel=0.34))

@@ -187,6 +187,8 @@ class Submission(Input, kw_only=True):
         self.namespace, self.class_ = intern(self.namespace), intern(self.class_)
         for pods in self.pod_sets:
             pods.name, pods.requests = intern(pods.name), pods.requests or NO_RESOURCES
+        if self.time is None and self.request_id is None:
+            return crc32(_canonical(self))
         sent, self.time, self.request_id = (self.time, self.request_id), None, None
         content = _canonical(self)  # A copy would be checked again, which takes as long.
         self.time, self.request_id = sent

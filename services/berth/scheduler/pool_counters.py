@@ -100,8 +100,8 @@ class PoolCounters(Collector):
         self._gangs = size("gang_size_pods", "Pods in a gang that was tried.", "result")
         self._candidates = size("preemption_candidates", "Workloads weighed in a search.")
         self._victims = size("preemption_victims", "Victims chosen in a search.")
-        self._evaluated = size("placement_evaluated_nodes", "Nodes tested for a pod set.")
-        self._feasible = size("placement_feasible_nodes", "Nodes that fitted a pod set.")
+        self._evaluated = size("placement_evaluated_nodes", "Open nodes that suited a pod set.")
+        self._feasible = size("placement_feasible_nodes", "Those with room for one of its pods.")
 
     def follow(self, config: Config | None) -> None:
         """Labels name only what the config knows, so drop the series of what it no longer does."""

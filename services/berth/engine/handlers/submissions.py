@@ -32,7 +32,8 @@ _SUBMIT = Cause.SUBMIT
 
 def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     known, is_asked, digest = state.workloads, spec.request_id is not None, None
-    spec.request_id = None
+    if is_asked:
+        spec.request_id = None
     if spec.pod_sets and isinstance(spec, Submitted):
         for pods in spec.pod_sets:  # Only adopted work is somewhere already.
             if pods.flavors or pods.nodes or pods.devices:
@@ -40,7 +41,7 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if earlier := known.live.get(spec.id) or known.endings.get(spec.id):
         state.activity.tally.ignored["duplicate"] += 1
         return _on_repeat(spec, earlier) if is_asked else DONE
-    if task := known.find_task(spec.id):
+    if known.arrays and (task := known.find_task(spec.id)):
         state.activity.tally.ignored["duplicate"] += 1
         return _on_repeat(spec, task[0].task(task[1])) if is_asked else DONE
     queue = state.tree.resolve(spec.namespace, spec.queue)
@@ -51,12 +52,8 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
     if has_defaults and isinstance(spec, Submitted):
         digest = spec.digest()
         add_default_requests(spec, queue.spec, state.settings)
-    workload = _new_workload(state, spec, queue)
-    if refusal := _refusal(state, queue, workload):
-        return _reject(state, spec, *refusal)
-
-    workload.digest = digest
-    if refusal := _let_in(state, queue, workload):
+    workload = _new_workload(state, spec, queue, digest)
+    if refusal := _refusal(state, queue, workload) or _let_in(state, queue, workload):
         return _reject(state, spec, *refusal)
     return _welcome(state, queue, workload) if is_asked else DONE
 
@@ -64,7 +61,6 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
 def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | None:
     known, spec, doom = state.workloads, workload.spec, None
     workload.arrival = state.next_order()
-    workload.preemptible, workload.grace = state.tree.terms_of(workload.priority_class)
     if isinstance(spec, Submitted) and workflows.has_any(spec):
         outcome = workflows.enrol(state, workload, spec)
         if isinstance(outcome, tuple):
@@ -132,7 +128,9 @@ def drain_if_stopped(state: State, workload: Workload) -> None:
         evict(state, workload, EvictionReason.QUEUE_STOPPED, f"queue {queue.name} is drained")
 
 
-def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) -> Workload:
+def _new_workload(
+    state: State, spec: Submitted | Adopted, queue: QueueState, digest: int | None
+) -> Workload:
     # Many workloads repeat these few names.
     spec.queue, spec.class_ = sys.intern(spec.queue), sys.intern(spec.class_)
     spec.namespace = sys.intern(spec.namespace)
@@ -150,6 +148,7 @@ def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) ->
     if submitted == state.last_submitted:
         submitted = state.last_submitted  # A burst shares one number too.
     state.last_submitted = submitted
+    preemptible, grace = state.tree.terms_of(class_name)
     return Workload(
         spec.id,
         queue.name,
@@ -163,6 +162,9 @@ def _new_workload(state: State, spec: Submitted | Adopted, queue: QueueState) ->
         spec=spec,
         name=spec.name,
         size=spec.size(),
+        digest=digest,
+        preemptible=preemptible,
+        grace=grace,
     )
 
 

@@ -1,6 +1,7 @@
 """When a workload's timers are due. Each starts again after the scheduler has been away."""
 
 from berth.engine.lifecycle.state import State
+from berth.engine.support.ordered import earlier
 from berth.engine.workloads.workload import Workload
 from berth.model.limits import to_millis
 from berth.model.state import Phase, Waits
@@ -12,10 +13,9 @@ _REPORT_ALLOWANCE = 15_000
 def runtime_deadline(state: State, workload: Workload) -> int | None:
     if workload.runtime_limit is None:
         return None
-    deadline, resumed = workload.current.time + workload.runtime_limit, state.counters.resumed
-    return (
-        deadline if resumed <= workload.current.time else max(deadline, resumed + _REPORT_ALLOWANCE)
-    )
+    began, resumed = workload.current.time, state.counters.resumed
+    deadline = began + workload.runtime_limit
+    return deadline if resumed <= began else max(deadline, resumed + _REPORT_ALLOWANCE)
 
 
 def start_deadline(state: State, workload: Workload) -> int | None:
@@ -27,8 +27,8 @@ def start_deadline(state: State, workload: Workload) -> int | None:
 
 def lease_deadline(state: State, workload: Workload) -> int | None:
     """A new config may lengthen or lift the lease that an admission named, but never shorten it."""
-    run, seconds = workload.current, state.queue_of(workload).spec.lease_seconds
-    if run.lease is None or seconds is None:
+    run = workload.current
+    if run.lease is None or (seconds := state.queue_of(workload).spec.lease_seconds) is None:
         return None
     return max(run.renewed or run.time, state.counters.resumed) + max(run.lease, to_millis(seconds))
 
@@ -47,6 +47,14 @@ def patiences(state: State, workload: Workload) -> list[int]:
     return [*found, state.fleet.avoid_for] if workload.avoid_nodes else found
 
 
+def is_choosy(workload: Workload) -> bool:
+    """Whether it has any `patiences`."""
+    for pods in workload.spec.pod_sets:
+        if pods.topology is not None:
+            return True
+    return bool(workload.avoid_nodes)
+
+
 def next_deadline(state: State, workload: Workload) -> int | None:
     """While its phase lasts this only ever gets later, so its timer may be left to ring early."""
     if not workload.phase.holds_resources:
@@ -56,15 +64,11 @@ def next_deadline(state: State, workload: Workload) -> int | None:
             left = [each for each in patiences(state, workload) if each > workload.waited]
             return workload.since + min(left) if left else None
         waits = workload.waits
-        return _earliest([waits.not_before, unknown_deadline(state, waits)]) if waits else None
+        return earlier(waits.not_before, unknown_deadline(state, waits)) if waits else None
     run = workload.run
     if run and run.eviction is not None and run.deadline is not None:
         return run.deadline + max(0, state.counters.resumed - run.eviction.time)
     if not (workload.runtime_limit or state.settings.start_timeout_seconds or (run and run.lease)):
         return None
-    deadlines = runtime_deadline, start_deadline, lease_deadline
-    return _earliest([deadline(state, workload) for deadline in deadlines])
-
-
-def _earliest(times: list[int | None]) -> int | None:
-    return min([time for time in times if time is not None], default=None)
+    time = earlier(runtime_deadline(state, workload), start_deadline(state, workload))
+    return earlier(time, lease_deadline(state, workload))

@@ -14,7 +14,7 @@ A change of phase is a `leave` and an `enter`, and a restart is just `enter`.
 from bisect import insort
 
 from berth.engine.lifecycle import metering
-from berth.engine.lifecycle.deadlines import next_deadline
+from berth.engine.lifecycle.deadlines import is_choosy, next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.support.conditions import ALWAYS
 from berth.engine.support.ordered import discard
@@ -33,7 +33,7 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
             state.activity.reblocked[queue.name] = None  # No round will ever look at it.
         if workload.preempted_at == state.counters.epoch:
             state.awaiting_epoch[queue] = None
-        if state.placing and (workload.avoid_nodes or workload.spec.pod_sets):
+        if state.placing and is_choosy(workload):
             state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
             if workload.avoid_nodes:
                 state.retrying[workload] = queue
@@ -123,8 +123,8 @@ def _book_run(state: State, queue: QueueState, workload: Workload, sign: int) ->
     phase, run, scope = workload.phase, workload.run, queue.scope
     assert run is not None, f"{workload} has no attempt"
     scope.version += 1
+    queue.charge(workload, sign)
     if phase is not CLAIMING:
-        queue.occupy(workload, sign)
         state.holding += sign
     if workload.loads:
         state.fleet.book(workload, workload.loads, sign)
@@ -149,7 +149,6 @@ def _book_run(state: State, queue: QueueState, workload: Workload, sign: int) ->
         else:
             del queue.aside[workload]
             scope.claims.drop(workload)
-        queue.charge(workload.demand, sign)
         if queue.exposed and workload.preemptible:
             if queue.min_runtime and phase is ADMITTED:
                 _protect(state, queue, workload, sign)

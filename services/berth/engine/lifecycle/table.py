@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from berth.engine.lifecycle import metering
-from berth.engine.lifecycle.deadlines import patiences
+from berth.engine.lifecycle.deadlines import is_choosy, patiences
 from berth.engine.lifecycle.ledgers import enter, leave
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import AWAKE, Array
@@ -98,7 +98,7 @@ def move(
         workload.drop_derived()
         if workload.preempted_at != state.counters.epoch:
             workload.preempted_at = -1  # It can then share a group again.
-    if state.placing and phase is WAITING and (workload.avoid_nodes or workload.spec.pod_sets):
+    if state.placing and phase is WAITING and (workload.waited or is_choosy(workload)):
         waited = state.now - workload.since
         workload.waited = max([t for t in patiences(state, workload) if t <= waited], default=0)
     if phase is FINISHED:

@@ -104,12 +104,11 @@ def _dependencies(
 
 
 def _with_array(state: State, workload: Workload) -> list[Workload]:
-    is_task = workload.is_task()
-    return [workload, state.workloads.live[workload.spec.id]] if is_task else [workload]
+    return [workload, state.workloads.live[workload.spec.id]] if workload.is_task() else [workload]
 
 
 def _awaited(state: State, workload: Workload) -> Iterator[Key]:
-    head = state.workloads.live[workload.spec.id]
+    head = _with_array(state, workload)[-1]
     if workload.waits and (index := workload.index()) is not None:
         for parent, conditions in state.workloads.arrays[head.id].pairs.items():
             for condition, bits in conditions.items():

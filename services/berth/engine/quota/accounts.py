@@ -104,6 +104,17 @@ class Account(Balance):
         # At a queue: what its preemptible work uses, by priority.
         self.by_priority = SortedTotals()
 
+    def add_held(self, amount: int) -> None:
+        """`add` here and in `present`, as for most runs. Where nothing is kept it is one walk."""
+        account: Account | None = self
+        while account is not None and not account.kept:
+            account.used += amount
+            account.present.used += amount
+            account = account.parent
+        if account is not None:
+            account.add(amount)
+            account.present.add(amount)
+
     def is_open(self) -> bool:
         return (self.flavor, self.resource) in self.member.accounts
 

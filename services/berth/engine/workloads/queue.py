@@ -25,10 +25,11 @@ from berth.model.config import Config, Queue
 from berth.model.decisions import AdmittedPodSet
 from berth.model.events import Submission, Submitted
 from berth.model.limits import to_millis
-from berth.model.state import Bucket, Grant
+from berth.model.state import Bucket, Grant, Phase
 from berth.model.status import WaitReason
 
 _MAX_UNINDEXED = 64
+_CLAIMING, _EVICTING = Phase.CLAIMING, Phase.EVICTING
 
 # A run that may be preempted, after its expendability.
 Victim = tuple[int, Workload]
@@ -241,17 +242,27 @@ class QueueState(Member):
         spec = workload.spec
         return self.catalog.shape_of(spec, self.catalog.key_of(spec), _own_size(workload))
 
-    def charge(self, demand: Demand, sign: int) -> None:
-        """Add a run to the planned use, or with a sign of -1 take it off."""
-        borrowers = self.scope.borrowers
-        for account, amount in demand.items():
-            account.add(sign * amount)
+    def charge(self, workload: Workload, sign: int) -> None:
+        """Add a run to the use that its phase counts in or, with a sign of -1, take it off."""
+        phase, scope = workload.phase, self.scope
+        for account, amount in workload.demand.items():
+            if phase is _EVICTING:
+                account.present.add(sign * amount)
+                continue
+            if phase is _CLAIMING:
+                account.add(sign * amount)
+            else:
+                account.add_held(sign * amount)
             if account.used > account.total:
-                borrowers[account.root][self] = None
-            elif sign < 0 and amount:
-                borrowers[account.root].pop(self, None)
-        if self.scope.fair:
+                scope.borrowers[account.root][self] = None
+            elif sign < 0 and account.used + amount > account.total:
+                scope.borrowers[account.root].pop(self, None)
+        if scope.fair and phase is not _EVICTING:
             self.note_new_share()
+        if phase is not _CLAIMING:
+            self.admitted += sign
+            if workload.priority_class is not None:
+                self._count_by_class(workload.priority_class, workload.demand, sign)
 
     def expose(self, workload: Workload, sign: int) -> None:
         """Add a run to those that may be preempted, or with a sign of -1 take it off."""
@@ -291,17 +302,6 @@ class QueueState(Member):
                 return reversed(runs)
         return (victim for victim, _ in groupby(merge(*map(reversed, lists), reverse=True)))
 
-    def occupy(self, workload: Workload, sign: int) -> None:
-        """Add an attempt to what is really held, or with a sign of -1 take it off."""
-        self.admitted += sign
-        for account, amount in workload.demand.items():
-            account.present.add(sign * amount)
-            if workload.priority_class is not None:
-                key = workload.priority_class, account.resource
-                self.held_by_class[key] = self.held_by_class.get(key, 0) + sign * amount
-                if not self.held_by_class[key]:
-                    del self.held_by_class[key]
-
     def highest_own_victim(self, priority: int) -> int | None:
         """The highest priority of its own work that a workload of `priority` may preempt."""
         policy = self.spec.preemption.within_queue
@@ -316,6 +316,13 @@ class QueueState(Member):
         if self._negated_ranks is None:
             return rank_of(victims[-1][1].priority, 0)
         return -(self._negated_ranks.lowest() or 0)
+
+    def _count_by_class(self, priority_class: str, demand: Demand, sign: int) -> None:
+        for account, amount in demand.items():
+            key = priority_class, account.resource
+            self.held_by_class[key] = self.held_by_class.get(key, 0) + sign * amount
+            if not self.held_by_class[key]:
+                del self.held_by_class[key]
 
     def _expose_unmetered(self, workload: Workload, sign: int) -> None:
         runs = self.scope.unmetered.setdefault(self.root, [])
