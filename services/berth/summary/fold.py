@@ -23,6 +23,7 @@ from berth.model.decisions import (
     WorkloadDecision,
 )
 from berth.model.quantity import MILLI
+from berth.model.resources import USUAL_RESOURCES
 from berth.model.summaries import Summary
 from berth.summary import figures
 from berth.summary.fold_state import FoldState
@@ -31,7 +32,6 @@ from berth.summary.ledger import (
     MAX_POOL_RESOURCES,
     MAX_QUEUE_RESOURCES,
     SLOWDOWN_UNIT,
-    USUAL_RESOURCES,
     Account,
     Charge,
     Ledger,

@@ -22,7 +22,6 @@ OTHER_CLASS = "other"
 # They choose its resources too. These limits spare the usual ones, and any that has a quota.
 MAX_QUEUE_RESOURCES = 256
 MAX_POOL_RESOURCES = 2048
-USUAL_RESOURCES = frozenset(("cpu", "memory", "pods", "nvidia.com/gpu", "amd.com/gpu"))
 
 
 class Meter(Struct, array_like=True, gc=False):
