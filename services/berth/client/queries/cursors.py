@@ -4,14 +4,14 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 from msgspec import Struct, msgpack
 
-from berth.engine.query.listing import Place
+from berth.engine.query.listing import LiveCursor
 from berth.model.errors import BerthError
 from berth.wire.codec import UNREADABLE
 
 
 class Cursor(Struct, array_like=True):
     # Without it, the live work has all been listed.
-    live: Place | None = None
+    live: LiveCursor | None = None
     # The history's own cursor.
     finished: str | None = None
 

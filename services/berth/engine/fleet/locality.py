@@ -54,9 +54,6 @@ class Locality(Struct, frozen=True, cache_hash=True):
         is_over = 0 < self.wait <= waited
         return replace(self, required=self.fallback, wait=0, fallback=0) if is_over else self
 
-    def level(self, depth: int) -> str:
-        return (*self.labels, NODE_LEVEL)[depth - 1]
-
 
 ANY_NODES = Locality((), (1, 1), 0, 0, 1)
 
@@ -65,6 +62,10 @@ def labels_for(settings: Settings, flavors: Iterable[Flavor]) -> tuple[str, ...]
     """The levels above the nodes: those of the first flavor that has its own, or the pool's."""
     own = (flavor.topology_levels for flavor in flavors if flavor.topology_levels is not None)
     return tuple([level for level in next(own, settings.topology_levels) if level != NODE_LEVEL])
+
+
+def level_at(labels: tuple[str, ...], depth: int) -> str:
+    return (*labels, NODE_LEVEL)[depth - 1]
 
 
 def unknown_level(wish: Topology, labels: tuple[str, ...]) -> str | None:

@@ -7,7 +7,7 @@ from berth.engine.handlers.submissions import drain_if_stopped
 from berth.engine.handlers.verdicts import Verdict, applied, refused
 from berth.engine.lifecycle import metering
 from berth.engine.lifecycle import transitions as lifecycle
-from berth.engine.lifecycle.ledgers import enter, leave
+from berth.engine.lifecycle.indexes import enter, leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import CLAIMING

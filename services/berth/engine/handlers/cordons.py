@@ -3,6 +3,7 @@
 from berth.engine.fleet.node import Node
 from berth.engine.handlers import nodes
 from berth.engine.handlers.verdicts import Verdict, applied, refused, repeated
+from berth.engine.lifecycle.evictions import evict_all, evictable
 from berth.engine.lifecycle.node_changes import altering
 from berth.engine.lifecycle.state import State
 from berth.model.decisions import EvictionReason
@@ -60,7 +61,7 @@ def _close(state: State, node: Node, event: NodeCordoned) -> Verdict:
     with altering(state, node):
         node.cordoned, node.drain, node.cordon_reason = True, event.drain, event.reason
     if node.drain:
-        nodes.evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
+        evict_all(state, node, EvictionReason.NODE_DRAINED, f"node {node.name} is drained")
     return applied(f"{node.name} is cordoned{work}")
 
 
@@ -80,6 +81,6 @@ def _plan(state: State, node: Node, event: NodeCordoned) -> Verdict:
 
 
 def _fate_of_work(state: State, node: Node, drains: bool) -> str:
-    running = len(nodes.evictable(state, node))
+    running = len(evictable(state, node))
     fate = "will be evicted" if drains else "may finish there"
     return f", and its {counted(running, 'workload')} {fate}" if running else ""

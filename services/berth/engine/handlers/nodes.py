@@ -1,4 +1,4 @@
-"""A node's life: heard from, restarted, short of memory, in maintenance, lost and forgotten."""
+"""A node's life: heard from, restarted, in maintenance, lost and forgotten."""
 
 from collections.abc import Callable
 from itertools import takewhile
@@ -7,18 +7,17 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from berth.engine.fleet.node import Node
-from berth.engine.handlers.pressure import RESOURCE_OF, Reading, read_signals
+from berth.engine.handlers.pressure import follow_pressure
 from berth.engine.handlers.verdicts import Verdict, applied, repeated
 from berth.engine.lifecycle import broken_nodes
-from berth.engine.lifecycle.evictions import evict
-from berth.engine.lifecycle.node_changes import altering, save, set_timer
+from berth.engine.lifecycle.evictions import admitted_on, evict, evict_all, evictable
+from berth.engine.lifecycle.node_changes import altering, set_timer
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.workload import Workload
 from berth.model.decisions import EvictionReason
 from berth.model.events import NodeRemoved, NodeStats
 from berth.model.limits import to_millis
 from berth.model.replies import Cause
-from berth.model.state import Phase
 from berth.model.text import counted
 from berth.model.timetext import format_duration
 
@@ -65,7 +64,7 @@ def on_stats(state: State, stats: NodeStats) -> None:
     if node.residents and (restarted or stats.running is not None):
         _evict_lost_work(state, node, stats, restarted)
     if stats.stats is not None:
-        _follow_pressure(state, node, stats)
+        follow_pressure(state, node, stats)
 
 
 def close_as_faulty(state: State, node: Node, fault: str) -> None:
@@ -108,7 +107,7 @@ def watch_nodes(
     fleet.silent.clear()
     for name, node in sorted(fleet.nodes.items(), key=lambda item: heard.get(item[0], state.now)):
         node.missing_since = {}
-        is_expected = node.seen or (node.residents if name in heard else _admitted(state, node))
+        is_expected = node.seen or (node.residents if name in heard else admitted_on(state, node))
         if node.silent and name not in heard:
             fleet.silent[node] = None
         elif not node.static and node.lost_since is None and is_expected:
@@ -221,22 +220,6 @@ def _forget(state: State, node: Node, keep_cordon: bool) -> None:
     state.drop_if_unused(node)
 
 
-def _admitted(state: State, node: Node) -> list[Workload]:
-    live = state.workloads.live
-    return [live[work.id] for work in node.residents if work.phase is Phase.ADMITTED]
-
-
-def evictable(state: State, node: Node) -> list[Workload]:
-    """The work that still has pods on the node, oldest first. Pods that have ended are no loss."""
-    found = [w for w in _admitted(state, node) if node.name not in (w.current.reported or ())]
-    return sorted(found, key=lambda workload: workload.current.order)
-
-
-def evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
-    for workload in evictable(state, node):
-        evict(state, workload, reason, message)
-
-
 def _evict_lost_work(state: State, node: Node, stats: NodeStats, restarted: bool) -> None:
     running = {(entry.id, entry.attempt) for entry in stats.running or ()}
     missing_since, node.missing_since = node.missing_since, {}
@@ -252,50 +235,3 @@ def _evict_lost_work(state: State, node: Node, stats: NodeStats, restarted: bool
                 evict(
                     state, workload, EvictionReason.NODE_LOST, f"node {node.name} no longer runs it"
                 )
-
-
-def _follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
-    rules = state.settings.node_pressure
-    if rules is None:
-        return
-    readings = read_signals(stats.stats, rules)
-    short = next((signal for signal, seen in readings.items() if seen is Reading.SHORT), None)
-    if short is None:
-        if node.pressure in readings:
-            ample = all(reading is Reading.AMPLE for reading in readings.values())
-            relieved = (
-                (state.now if node.relieved_since is None else node.relieved_since)
-                if ample
-                else None
-            )
-            if (node.short_since, node.relieved_since) != (None, relieved):
-                node.short_since, node.relieved_since = None, relieved
-                save(state, node)
-        return
-    if node.pressure != short or node.short_since is None:
-        with altering(state, node):
-            node.pressure, node.short_since, node.relieved_since = short, state.now, None
-    elif state.now - node.short_since >= to_millis(rules.evict_after_seconds):
-        _relieve(state, node, short, stats)
-
-
-def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
-    """Evict one workload, once the last victim has gone and a sample taken since says the same."""
-    if node.pressure_victim is not None:
-        victim = state.workloads.live.get(node.pressure_victim)
-        record = victim or state.workloads.endings.get(node.pressure_victim)
-        sampled = state.elapsed(stats.time)
-        if victim in node.residents or (
-            record and record.past and record.past[-1].released >= sampled
-        ):
-            return
-
-    def victim_order(workload: Workload) -> tuple[bool, int, int, int]:
-        loads = node.residents[workload]
-        request = sum(load.requests.get(RESOURCE_OF[signal], 0) * load.count for load in loads)
-        return not workload.preemptible, workload.priority, -request, -workload.expendability()
-
-    if victim := min(evictable(state, node), key=victim_order, default=None):
-        node.pressure_victim = victim.id
-        save(state, node)
-        evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")

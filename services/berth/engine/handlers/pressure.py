@@ -1,14 +1,21 @@
-"""Reads from a node's stats whether it is short of memory or disk. Unknown is never short."""
+"""Closes and relieves a node that is short of memory or disk. Unknown is never short."""
 
 from enum import Enum
 
+from berth.engine.fleet.node import Node
+from berth.engine.lifecycle.evictions import evict, evictable
+from berth.engine.lifecycle.node_changes import altering, save
+from berth.engine.lifecycle.state import State
+from berth.engine.workloads.workload import Workload
 from berth.model.config import NodePressure
-from berth.model.events import PressureStats
+from berth.model.decisions import EvictionReason
+from berth.model.events import NodeStats, PressureStats
+from berth.model.limits import to_millis
 from berth.model.quantity import MILLI
 
 MEMORY, DISK, INODES = "memory", "disk", "inodes"
 # The resource whose largest request marks the victim.
-RESOURCE_OF = {MEMORY: "memory", DISK: "ephemeral-storage", INODES: "ephemeral-storage"}
+_RESOURCE_OF = {MEMORY: "memory", DISK: "ephemeral-storage", INODES: "ephemeral-storage"}
 
 
 class Reading(Enum):
@@ -17,7 +24,54 @@ class Reading(Enum):
     AMPLE = "ample"
 
 
-def read_signals(stats: PressureStats | None, rules: NodePressure) -> dict[str, Reading]:
+def follow_pressure(state: State, node: Node, stats: NodeStats) -> None:
+    rules = state.settings.node_pressure
+    if rules is None:
+        return
+    readings = _read_signals(stats.stats, rules)
+    short = next((signal for signal, seen in readings.items() if seen is Reading.SHORT), None)
+    if short is None:
+        if node.pressure in readings:
+            ample = all(reading is Reading.AMPLE for reading in readings.values())
+            relieved = (
+                (state.now if node.relieved_since is None else node.relieved_since)
+                if ample
+                else None
+            )
+            if (node.short_since, node.relieved_since) != (None, relieved):
+                node.short_since, node.relieved_since = None, relieved
+                save(state, node)
+        return
+    if node.pressure != short or node.short_since is None:
+        with altering(state, node):
+            node.pressure, node.short_since, node.relieved_since = short, state.now, None
+    elif state.now - node.short_since >= to_millis(rules.evict_after_seconds):
+        _relieve(state, node, short, stats)
+
+
+def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
+    """Evict one workload, once the last victim has gone and a sample taken since says the same."""
+    if node.pressure_victim is not None:
+        victim = state.workloads.live.get(node.pressure_victim)
+        record = victim or state.workloads.endings.get(node.pressure_victim)
+        sampled = state.elapsed(stats.time)
+        if victim in node.residents or (
+            record and record.past and record.past[-1].released >= sampled
+        ):
+            return
+
+    def victim_order(workload: Workload) -> tuple[bool, int, int, int]:
+        loads = node.residents[workload]
+        request = sum(load.requests.get(_RESOURCE_OF[signal], 0) * load.count for load in loads)
+        return not workload.preemptible, workload.priority, -request, -workload.expendability()
+
+    if victim := min(evictable(state, node), key=victim_order, default=None):
+        node.pressure_victim = victim.id
+        save(state, node)
+        evict(state, victim, EvictionReason.NODE_PRESSURE, f"node {node.name} is short of {signal}")
+
+
+def _read_signals(stats: PressureStats | None, rules: NodePressure) -> dict[str, Reading]:
     """The signals that this sample tells anything about."""
     readings = {}
     memory, disk = (stats.memory, stats.alloc_dir) if stats else (None, None)

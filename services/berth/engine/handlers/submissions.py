@@ -8,7 +8,7 @@ from berth.engine.handlers.adoption import adopted_run
 from berth.engine.handlers.changes import foreign_id
 from berth.engine.handlers.defaults import add_default_requests
 from berth.engine.handlers.verdicts import DONE, Verdict, applied, refused, repeated
-from berth.engine.handlers.workflows import Refusal
+from berth.engine.handlers.workflows import Rejection
 from berth.engine.lifecycle import announce, eligibility
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.dependencies import tell_dependents
@@ -53,19 +53,19 @@ def on_submission(state: State, spec: Submitted | Adopted) -> Verdict:
         digest = spec.digest()
         add_default_requests(spec, queue.spec, state.settings)
     workload = _new_workload(state, spec, queue, digest)
-    if refusal := _refusal(state, queue, workload) or _let_in(state, queue, workload):
-        return _reject(state, spec, *refusal)
+    if rejection := _rejection(state, queue, workload) or _let_in(state, queue, workload):
+        return _reject(state, spec, *rejection)
     return _welcome(state, queue, workload) if is_asked else DONE
 
 
-def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | None:
-    known, spec, doom = state.workloads, workload.spec, None
+def _let_in(state: State, queue: QueueState, workload: Workload) -> Rejection | None:
+    known, spec, cancellation = state.workloads, workload.spec, None
     workload.arrival = state.next_order()
     if isinstance(spec, Submitted) and workflows.has_any(spec):
         outcome = workflows.enrol(state, workload, spec)
         if isinstance(outcome, tuple):
             return outcome
-        doom = outcome
+        cancellation = outcome
     else:
         known.add(workload)
     state.unsaved.submitted[workload] = spec
@@ -83,8 +83,8 @@ def _let_in(state: State, queue: QueueState, workload: Workload) -> Refusal | No
         move(state, workload, _SUBMIT)
     if state.dependents.of:
         tell_dependents(state, workload.id)
-    if doom or known.early_cancels or known.early_gates:
-        eligibility.catch_up(state, workload, doom)
+    if cancellation or known.early_cancels or known.early_gates:
+        eligibility.catch_up(state, workload, cancellation)
     return None
 
 
@@ -168,7 +168,7 @@ def _new_workload(
     )
 
 
-def _refusal(state: State, queue: QueueState, workload: Workload) -> Refusal | None:
+def _rejection(state: State, queue: QueueState, workload: Workload) -> Rejection | None:
     spec, classes = workload.spec, queue.config.priority_classes
     if spec.priority_class is not None and spec.priority_class not in classes:
         message = f"the config has no priority class {spec.priority_class!r}"

@@ -12,7 +12,7 @@ from berth.model.decisions import RejectionReason
 from berth.model.events import Submitted
 from berth.model.state import Cancellation, FollowUp, Job, Tasks, Waits
 
-Refusal = tuple[RejectionReason, str]
+Rejection = tuple[RejectionReason, str]
 
 # What one step's events may look up in all, and what each may whatever the others have.
 LOOKUPS_A_STEP, _OWN_LOOKUPS = 600_000, 500
@@ -25,10 +25,10 @@ def has_any(spec: Submitted) -> bool:
     return bool(spec.after or spec.gates or spec.array or spec.not_before_time is not None)
 
 
-def enrol(state: State, workload: Workload, spec: Submitted) -> Refusal | Cancellation | None:
+def enrol(state: State, workload: Workload, spec: Submitted) -> Rejection | Cancellation | None:
     """Put it in the registry and among the dependents, unless it is refused.
 
-    Returns the refusal, or else why it can never be eligible, if so.
+    Returns the rejection, or else why it can never be eligible, if so.
     """
     for dependency in spec.after:
         if foreign_id(spec.tenant, dependency.id):
@@ -36,8 +36,8 @@ def enrol(state: State, workload: Workload, spec: Submitted) -> Refusal | Cancel
             return RejectionReason.NOT_ALLOWED, message
         if dependency.same_index and spec.array is None:
             return RejectionReason.INVALID_DEPENDENCY, "only an array can depend with `sameIndex`"
-    if refusal := _too_many_arrays(state, workload, spec):
-        return refusal
+    if rejection := _too_many_arrays(state, workload, spec):
+        return rejection
 
     begins = (spec.not_before_time or 0) - state.counters.clock_offset
     waits = workload.waits = Waits(
@@ -49,11 +49,11 @@ def enrol(state: State, workload: Workload, spec: Submitted) -> Refusal | Cancel
     state.workloads.add(workload)
     if spec.array is not None:
         state.counters.order += len(state.workloads.arrays[spec.id].states)  # The tasks' arrivals.
-    doom = eligibility.begin_waiting(state, workload, waits)
-    if refusal := _array_problem(state, workload) or _cycle(state, workload):
+    cancellation = eligibility.begin_waiting(state, workload, waits)
+    if rejection := _array_problem(state, workload) or _cycle(state, workload):
         stop_awaiting(state, workload)
         state.workloads.remove(workload)
-    return refusal or doom
+    return rejection or cancellation
 
 
 def let_in(state: State, workload: Workload) -> None:
@@ -67,7 +67,7 @@ def let_in(state: State, workload: Workload) -> None:
         move(state, workload, Cause.HOLD_BACK if is_held else Cause.SUBMIT)
 
 
-def _too_many_arrays(state: State, workload: Workload, spec: Submitted) -> Refusal | None:
+def _too_many_arrays(state: State, workload: Workload, spec: Submitted) -> Rejection | None:
     if spec.array is None:
         return None
     queue, lookups = state.queue_of(workload), spec.array.most_tasks()
@@ -82,7 +82,7 @@ def _too_many_arrays(state: State, workload: Workload, spec: Submitted) -> Refus
     return None
 
 
-def _array_problem(state: State, head: Workload) -> Refusal | None:
+def _array_problem(state: State, head: Workload) -> Rejection | None:
     known = state.workloads
     if (array := known.arrays.get(head.id)) is None:
         return None
@@ -98,7 +98,7 @@ def _array_problem(state: State, head: Workload) -> Refusal | None:
     return None
 
 
-def _cycle(state: State, workload: Workload) -> Refusal | None:
+def _cycle(state: State, workload: Workload) -> Rejection | None:
     """A search that is too long for this step is left for later, and then ends in a cancel."""
     if not (workload.spec.after and state.dependents.is_awaited(workload.id)):
         return None

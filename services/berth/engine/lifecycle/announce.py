@@ -3,7 +3,7 @@
 from itertools import repeat, takewhile
 
 from berth.engine.fleet.gang import Constraints
-from berth.engine.fleet.locality import Path, labels_for, path_of
+from berth.engine.fleet.locality import Path, labels_for, level_at, path_of
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import STARTED, SUCCEEDED, Array
 from berth.engine.workloads.queue import QueueState
@@ -15,7 +15,6 @@ from berth.model.explanation import Eviction
 from berth.model.indexes import write_ranges
 from berth.model.quantity import ByFlavor, Resources
 from berth.model.state import Cancellation, Grant, Run
-from berth.model.topology import NODE_LEVEL
 
 # About what a decision takes beside its submission, and what each node adds to that.
 _DECISION_BYTES, _NODE_BYTES = 256, 32
@@ -173,7 +172,7 @@ def _pod_set(state: State, queue: QueueState, pods: PodSet, grant: Grant) -> Adm
         paths = [path_of(n, state.fleet.nodes[n].labels, labels) or () for n in grant.nodes]
         same = takewhile(lambda values: len(set(values)) == 1, zip(*paths, strict=False))
         if path := tuple([values[0] for values in same]):
-            level = (*labels, NODE_LEVEL)[len(path) - 1]
+            level = level_at(labels, len(path))
     return AdmittedPodSet(
         pods.name,
         grant.count,

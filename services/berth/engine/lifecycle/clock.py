@@ -1,6 +1,6 @@
 """The engine counts elapsed time. Only what goes in and comes out bears the clock's."""
 
-from berth.engine.lifecycle.ledgers import end_protections
+from berth.engine.lifecycle.indexes import end_protections
 from berth.engine.lifecycle.metering import renew
 from berth.engine.lifecycle.state import State
 from berth.model.decisions import Admitted, Decision, Evicted, Queued

@@ -40,15 +40,14 @@ def unknown_deadline(state: State, waits: Waits) -> int | None:
     return max(waits.unknown_since, state.counters.resumed) + patience
 
 
-def patiences(state: State, workload: Workload) -> list[int]:
+def placement_waits(state: State, workload: Workload) -> list[int]:
     """How long it waits in line for a preferred level, and for other nodes than it failed on."""
-    wishes = [pods.topology for pods in workload.spec.pod_sets]
-    found = [to_millis(wish.preferred_wait_seconds) for wish in wishes if wish]
+    found = workload.preferred_waits()
     return [*found, state.fleet.avoid_for] if workload.avoid_nodes else found
 
 
-def is_choosy(workload: Workload) -> bool:
-    """Whether it has any `patiences`."""
+def has_placement_waits(workload: Workload) -> bool:
+    """Whether it has any `placement_waits`."""
     for pods in workload.spec.pod_sets:
         if pods.topology is not None:
             return True
@@ -61,7 +60,7 @@ def next_deadline(state: State, workload: Workload) -> int | None:
         if workload.phase is Phase.BACKOFF:
             return workload.backoff_until
         if workload.phase is Phase.WAITING:
-            left = [each for each in patiences(state, workload) if each > workload.waited]
+            left = [each for each in placement_waits(state, workload) if each > workload.waited]
             return workload.since + min(left) if left else None
         waits = workload.waits
         return earlier(waits.not_before, unknown_deadline(state, waits)) if waits else None

@@ -1,14 +1,13 @@
-"""Who awaits which id, and the follow-ups that events have left."""
+"""Who awaits which id."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from berth.engine.workloads.workload import Workload
 from berth.model.events import When
 from berth.model.indexes import split_task_id
-from berth.model.state import FollowUp, Job
 
 # An array that pairs its tasks with another's awaits that one's submission, to compare their
 # indexes. For as long as it lives, it also hears of that one's tasks on behalf of its own.
@@ -103,23 +102,3 @@ class Dependents:
 
 def wait_order(workload: Workload) -> int:
     return workload.waits.order if workload.waits else 0
-
-
-class FollowUps:
-    """They take turns: one that is not done after its turn goes to the back."""
-
-    def __init__(self) -> None:
-        self.due: OrderedDict[int, FollowUp] = OrderedDict()
-        # The ids that some dependent has yet to be told of.
-        self.untold: Counter[str] = Counter()
-
-    def put(self, place: int, follow_up: FollowUp | None) -> None:
-        """None takes it out."""
-        if follow_up is not None:
-            self.due[place] = follow_up
-            if follow_up.job is Job.TELL_DEPENDENTS:
-                self.untold[follow_up.id] += 1
-        elif (done := self.due.pop(place, None)) and done.job is Job.TELL_DEPENDENTS:
-            self.untold[done.id] -= 1
-            if not self.untold[done.id]:
-                del self.untold[done.id]

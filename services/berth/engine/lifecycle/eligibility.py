@@ -29,7 +29,7 @@ _NEVER = {
 
 def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellation | None:
     """Record what is met already, and await the rest. Returns why it can never be, if so."""
-    waits.order, doom = state.next_order(), None
+    waits.order, cancellation = state.next_order(), None
     awaited, unmet = awaited_by(workload), waits.unmet
     for (id_, condition), bits in awaited.items():
         found = Standing.OPEN if condition == PAIRED else standing(state, id_, condition)
@@ -40,11 +40,11 @@ def begin_waiting(state: State, workload: Workload, waits: Waits) -> Cancellatio
         if found is Standing.MET:
             waits.unmet &= ~bits
         elif found is Standing.FAILED:
-            doom = doom or failed((id_, condition))
+            cancellation = cancellation or failed((id_, condition))
         elif found is Standing.UNKNOWN:
             waits.unknown_since = state.now
     state.dependents.add(workload, awaited if waits.unmet == unmet else awaited_by(workload))
-    return doom
+    return cancellation
 
 
 def pairs_with(state: State, head: Workload, indexes: str | None) -> bool:
@@ -112,8 +112,8 @@ def was_overtaken(state: State, workload: Workload) -> bool:
     )
 
 
-def catch_up(state: State, workload: Workload, doom: Cancellation | None) -> None:
-    """Apply to new work the holds, releases and cancels that overtook it, and then its doom."""
+def catch_up(state: State, workload: Workload, cancellation: Cancellation | None) -> None:
+    """Apply to new work the holds, releases and cancels that overtook it, then `cancellation`."""
     known, tenant, id_ = state.workloads, workload.spec.tenant, workload.id
     for key in ((tenant, False, id_), (None, True, id_)) if known.early_gates else ():
         if early := known.early_gates.pop(key, None):
@@ -123,8 +123,8 @@ def catch_up(state: State, workload: Workload, doom: Cancellation | None) -> Non
     if known.early_cancels and known.early_cancels.pop((tenant, id_), None) is not None:
         state.unsaved.early_cancels.append((tenant, id_, None))
         cancel(state, workload)
-    elif doom is not None:
-        cancel(state, workload, doom)
+    elif cancellation is not None:
+        cancel(state, workload, cancellation)
 
 
 def set_gate(state: State, workload: Workload, gate: str, is_held: bool, by_operator: bool) -> None:

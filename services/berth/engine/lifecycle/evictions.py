@@ -1,5 +1,6 @@
 """The first phase of an eviction, and the timers that start or end one."""
 
+from berth.engine.fleet.node import Node
 from berth.engine.lifecycle import announce, broken_nodes
 from berth.engine.lifecycle import transitions as lifecycle
 from berth.engine.lifecycle.deadlines import lease_deadline, runtime_deadline
@@ -83,6 +84,22 @@ def preempt(state: State, victim: Workload, reason: EvictionReason, preemptor: W
     )
     state.activity.tally.preemptions[preemptor.queue_name, reason] += 1
     evict(state, victim, reason, message, preemptor.id)
+
+
+def admitted_on(state: State, node: Node) -> list[Workload]:
+    live = state.workloads.live
+    return [live[work.id] for work in node.residents if work.phase is ADMITTED]
+
+
+def evictable(state: State, node: Node) -> list[Workload]:
+    """The work that still has pods on the node, oldest first. Pods that have ended are no loss."""
+    found = [w for w in admitted_on(state, node) if node.name not in (w.current.reported or ())]
+    return sorted(found, key=lambda workload: workload.current.order)
+
+
+def evict_all(state: State, node: Node, reason: EvictionReason, message: str) -> None:
+    for workload in evictable(state, node):
+        evict(state, workload, reason, message)
 
 
 def on_timer(state: State, workload: Workload) -> None:

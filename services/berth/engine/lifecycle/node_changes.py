@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.transitions import withdraw_claim
+from berth.engine.support.ordered import earlier
 from berth.model.limits import to_millis
 
 
@@ -30,5 +31,5 @@ def set_timer(state: State, node: Node) -> None:
         time = node.lost_since + to_millis(state.settings.forget_nodes_after_seconds)
     elif node.relieved_since is not None and rules is not None:
         time = node.relieved_since + to_millis(rules.reopen_after_seconds)
-    times = time, node.maintenance_deadline(), node.streak_deadline()
-    state.node_timers.set(node, node.name, min([t for t in times if t is not None], default=None))
+    time = earlier(time, earlier(node.maintenance_deadline(), node.streak_deadline()))
+    state.node_timers.set(node, node.name, time)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from berth.engine.backfill.holds import Holds
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import Load
-from berth.engine.lifecycle.ledgers import enter, leave
+from berth.engine.lifecycle.indexes import enter, leave
 from berth.engine.lifecycle.metering import take_up_records
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
@@ -32,10 +32,10 @@ def lay_out(
     kept = layout.kept_from(state.tree.layout) if state.config else None
     state.use_config(config)
     if kept is None or rules != state.rules:
-        kept, homeless = Kept(set(), set()), list(state.workloads.live.values())
+        kept, moved = Kept(set(), set()), list(state.workloads.live.values())
         _clear(state)
     else:
-        homeless = [*unbooked, *_vacate(state, earlier.keys() - kept.queues, set(unbooked))]
+        moved = [*unbooked, *_vacate(state, earlier.keys() - kept.queues, set(unbooked))]
     state.changed_queues |= {name: None for name in earlier if name not in kept.queues}
     for scope in state.tree.lay_out(layout, kept):
         scope.version += 1
@@ -44,11 +44,11 @@ def lay_out(
         for queue in scope.queues:
             state.changed_queues[queue.name] = None
             if queue.line.groups:
-                homeless += _forget_refusals(state, queue)
+                moved += _forget_refusals(state, queue)
             if queue.spec.rate_limit and queue.name in earlier:
                 queue.bucket = earlier[queue.name].bucket
     take_up_records(state)
-    return homeless
+    return moved
 
 
 def _clear(state: State) -> None:
@@ -61,7 +61,7 @@ def _clear(state: State) -> None:
     state.workload_timers, state.protected = KeyedHeap(), KeyedHeap()
     state.holding, state.retrying = 0, {}
     for array in state.workloads.arrays.values():
-        array.clear_ledgers()
+        array.clear_indexes()
     state.changed_scopes, state.unsettled_scopes, state.awaiting_epoch = {}, {}, {}
 
 
@@ -90,7 +90,7 @@ def _forget_refusals(state: State, queue: QueueState) -> list[Workload]:
 
 
 def book(state: State, workloads: Iterable[Workload]) -> None:
-    """Put workloads in the ledgers of their phases. That changes nothing that is stored."""
+    """Put workloads in the indexes of their phases. That changes nothing that is stored."""
     for workload in sorted(workloads, key=lambda workload: (workload.since, workload.arrival)):
         queue = state.queue_of(workload)
         bind(state, queue, workload)

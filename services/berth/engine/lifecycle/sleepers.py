@@ -29,15 +29,15 @@ def task_at(state: State, array: Array, position: int) -> Workload | None:
 
 
 def announce_task(state: State, array: Array, position: int) -> None:
-    doom = _look_at_counterparts(state, array, position) if array.pairs else None
+    cancellation = _look_at_counterparts(state, array, position) if array.pairs else None
     task = array.task(position)
     is_past_limit = position >= (array.spec.max_running or len(array.states))
     is_held = is_past_limit or bool(array.head.own_obstacle() or task.own_obstacle())
     announce.queued(state, task, False, is_held)
     state.unsaved.workloads[array.head] = None
-    if doom or was_overtaken(state, task):
+    if cancellation or was_overtaken(state, task):
         move(state, task := wake(state, array, position), Cause.HOLD_BACK)
-        catch_up(state, task, doom)
+        catch_up(state, task, cancellation)
     elif task.waits is not None:
         array.mark(position, BLOCKED)
     else:
@@ -78,7 +78,7 @@ def tell_counterpart(state: State, array: Array, parent: str, index: int, byte: 
 def _look_at_counterparts(state: State, array: Array, position: int) -> Cancellation | None:
     """For what was settled before this array came. Of all that is settled later, it is told."""
     assert array.head.waits is not None
-    index, unmet, doom = array.indexes[position], array.unmet[position], None
+    index, unmet, cancellation = array.indexes[position], array.unmet[position], None
     for parent, conditions in array.pairs.items():
         for condition, bits in conditions.items():
             if unmet & bits and not array.head.waits.unmet & bits:
@@ -86,12 +86,14 @@ def _look_at_counterparts(state: State, array: Array, position: int) -> Cancella
                 if found is Standing.MET:
                     unmet &= ~bits
                 elif found is Standing.FAILED:
-                    doom = doom or failed((task_id(parent, index), condition))
+                    cancellation = cancellation or failed((task_id(parent, index), condition))
                 elif found is Standing.UNKNOWN:
-                    doom = doom or unknown(task_id(parent, index), "ended too long ago to be known")
+                    cancellation = cancellation or unknown(
+                        task_id(parent, index), "ended too long ago to be known"
+                    )
     if unmet != array.unmet[position]:
         _record(state, array, position, unmet, array.since[position])
-    return doom
+    return cancellation
 
 
 def _record(state: State, array: Array, position: int, unmet: int, since: int) -> None:

@@ -7,7 +7,8 @@ from berth.engine.admission.request import Pool
 from berth.engine.admission.rules import Rule
 from berth.engine.fleet.node import Node
 from berth.engine.lifecycle.activity import Activity
-from berth.engine.lifecycle.dependents import Dependents, FollowUps
+from berth.engine.lifecycle.dependents import Dependents
+from berth.engine.lifecycle.follow_up_queue import FollowUps
 from berth.engine.lifecycle.registry import Registry, Unsaved
 from berth.engine.quota.budgets import Ledger
 from berth.engine.support.ordered import KeyedHeap
@@ -15,7 +16,7 @@ from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.workload import Workload
 from berth.model.config import Config
 from berth.model.decisions import Decision
-from berth.model.events import Event
+from berth.model.events import Event, Submission
 from berth.model.replies import Answered
 from berth.model.rounds import Termination
 from berth.model.state import FollowUp, Phase, Subject
@@ -73,6 +74,10 @@ class State(Pool):
         self.rules = tuple([rule for rule in self.all_rules if rule.applies(config)])
         names = sorted({name for rule in self.rules for name in rule.reads})
         self.read_by_rules = attrgetter(*names) if names else lambda _: None
+
+    def early_submissions(self) -> list[Submission]:
+        """Those that wait for the first config."""
+        return [event for event in self.before_config if isinstance(event, Submission)]
 
     def tenant_of(self, workload: Workload) -> str | None:
         return self.queue_of(workload).spec.tenant or workload.spec.tenant

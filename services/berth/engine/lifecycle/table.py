@@ -3,8 +3,8 @@
 from enum import Enum, auto
 
 from berth.engine.lifecycle import metering
-from berth.engine.lifecycle.deadlines import is_choosy, patiences
-from berth.engine.lifecycle.ledgers import enter, leave
+from berth.engine.lifecycle.deadlines import has_placement_waits, placement_waits
+from berth.engine.lifecycle.indexes import enter, leave
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import AWAKE, Array
 from berth.engine.workloads.workload import Workload
@@ -81,7 +81,7 @@ def move(
     run: Run | None = None,
     priority: int | None = None,
 ) -> None:
-    """The ledgers are sorted by a workload's run and priority, so those change only in here."""
+    """The indexes are sorted by a workload's run and priority, so those change only in here."""
     phase = TRANSITIONS.get((workload.phase, cause))
     assert phase is not None, f"{workload} has no transition for {cause.name}"
     queue = state.tree.queues[workload.queue_name]
@@ -98,9 +98,11 @@ def move(
         workload.drop_derived()
         if workload.preempted_at != state.counters.epoch:
             workload.preempted_at = -1  # It can then share a group again.
-    if state.placing and phase is WAITING and (workload.waited or is_choosy(workload)):
+    if state.placing and phase is WAITING and (workload.waited or has_placement_waits(workload)):
         waited = state.now - workload.since
-        workload.waited = max([t for t in patiences(state, workload) if t <= waited], default=0)
+        workload.waited = max(
+            [t for t in placement_waits(state, workload) if t <= waited], default=0
+        )
     if phase is FINISHED:
         state.touch(queue)
     else:

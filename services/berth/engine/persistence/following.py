@@ -10,7 +10,7 @@ from berth.engine.lifecycle import metering
 from berth.engine.lifecycle.clock import pass_time
 from berth.engine.lifecycle.dependencies import stop_awaiting
 from berth.engine.lifecycle.dependents import awaited_by, wait_order
-from berth.engine.lifecycle.ledgers import leave
+from berth.engine.lifecycle.indexes import leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.workload import Workload
@@ -104,7 +104,7 @@ def _remember(state: State, facts: Facts) -> None:
 
 
 def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) -> Workload:
-    """A workload with this progress, in the registry but in no ledger."""
+    """A workload with this progress, in the registry but in no index."""
     if (workload := state.workloads.live.get(entry.id)) is None:
         if spec is None:
             task = state.workloads.find_task(entry.id)

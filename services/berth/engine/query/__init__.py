@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query import explain, round_report, shares, status
+from berth.engine.query import explain, round_report, shares, status, workload_status
+from berth.engine.query.node_status import node_status
 from berth.engine.query.survey import Survey
 from berth.model.config import Queue
 from berth.model.events import Submission
@@ -36,7 +37,7 @@ class View:
         """Of a live workload. A task's is its array's. Do not change it."""
         if workload := self._state.workloads.submitted_as(workload_id):
             return workload.submission()
-        early = (event for event in self._state.before_config if isinstance(event, Submission))
+        early = self._state.early_submissions()
         return next((spec for spec in early if spec.id == workload_id), None)
 
     def tenant_of(self, workload_id: str) -> str | None:
@@ -54,11 +55,11 @@ class View:
 
         An array is listed as its tasks.
         """
-        return status.workloads(self._state)
+        return workload_status.workloads(self._state)
 
     def nodes(self) -> list[NodeStatus]:
         known = sorted(self._state.fleet.known(), key=lambda node: node.name)
-        return [status.node(self._state, node) for node in known]
+        return [node_status(self._state, node) for node in known]
 
     def absent_cordons(self) -> list[str]:
         """The names that are cordoned, though no node reports under them."""

@@ -5,10 +5,10 @@ from itertools import chain
 from typing import Literal
 
 from berth.engine.lifecycle.state import State
+from berth.engine.query.entries import Entry, EntryList, Section
 from berth.engine.query.index import Index
-from berth.engine.query.lane import Entry, Lane, Section
 from berth.engine.query.listing import Listing
-from berth.engine.query.status import in_state_since
+from berth.engine.query.workload_status import in_state_since
 from berth.engine.workloads.workload import Workload
 from berth.model.listings import Paging, WorkloadPage, WorkloadQuery
 
@@ -27,10 +27,10 @@ def across_queues(
     """The heads of all lines first, then the seconds, and so on. Or else the oldest that is
     ineligible, or the latest to hold resources. An array's row is that of its first task."""
     listing, text = Listing(state, index, query, units), paging.search.lower()
-    lanes = [index.lanes[name] for name in listing.lanes()]
-    entries = list(chain.from_iterable(chunk for lane in lanes for chunk in lane.chunks()))
-    keys = _keys(state, entries, lanes)
-    heads = [entry.workload for lane in lanes for entry in lane.of_arrays]
+    lists = [index.lists[name] for name in listing.lists()]
+    entries = list(chain.from_iterable(chunk for listed in lists for chunk in listed.chunks()))
+    keys = _keys(state, entries, lists)
+    heads = [entry.workload for listed in lists for entry in listed.of_arrays]
     if text or len(set(heads)) < len(heads):
         seen: set[Workload] = set()
         kept = [
@@ -51,7 +51,7 @@ def across_queues(
     return WorkloadPage(items=[listing.first_row(entries[at]) for at in shown], total=len(keys))
 
 
-def _keys(state: State, entries: list[Entry], lanes: list[Lane]) -> list[int]:
+def _keys(state: State, entries: list[Entry], lists: list[EntryList]) -> list[int]:
     section = entries[0].section if entries else None
     if section is Section.HOLDING:
         return [-in_state_since(_first_task(entry)) for entry in entries]
@@ -59,7 +59,7 @@ def _keys(state: State, entries: list[Entry], lanes: list[Lane]) -> list[int]:
         return [-(entry.workload.spec.priority or 0) for entry in entries]
     if section is Section.UNRANKED:
         return [entry.workload.submitted for entry in entries]
-    return list(chain.from_iterable(lane.sizes_before() for lane in lanes))
+    return list(chain.from_iterable(listed.sizes_before() for listed in lists))
 
 
 def _first_task(entry: Entry) -> Workload:

@@ -7,9 +7,9 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
+from berth.engine.query.entries import EntryList, Section
 from berth.engine.query.index import Index
-from berth.engine.query.lane import Lane, Section
-from berth.engine.query.status import line_order
+from berth.engine.query.workload_status import line_order
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.user_line import UserLine, by_score
 from berth.engine.workloads.workload import Group, Workload
@@ -52,8 +52,8 @@ def place_of(queue: QueueState, workload: Workload, front: Workload, index: Inde
         line: Iterator[Stretch] = _line(queue)
     else:
         position, length = index.place_in_line(workload)
-        lane = index.lanes.get((queue.name, Section.LINE)) or Lane()
-        line = (Stretch(each.workload, each.size) for each in chain.from_iterable(lane.chunks()))
+        listed = index.lists.get((queue.name, Section.LINE)) or EntryList()
+        line = (Stretch(each.workload, each.size) for each in chain.from_iterable(listed.chunks()))
     if isinstance(queue.line, UserLine) and queue.spec.line_order != "Arrival" and front.group:
         place, line = _by_score(queue, queue.line, front, front is not workload)
         if front is not workload:

@@ -10,8 +10,8 @@ from berth.engine.lifecycle.state import State
 from berth.engine.query.index import Index
 from berth.engine.query.ineligible import explain_ineligible, look_up, root_cause
 from berth.engine.query.reasons import ineligibility
-from berth.engine.query.status import state_of
 from berth.engine.query.waiting import explain_waiting
+from berth.engine.query.workload_status import state_of
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import OUTCOMES, STARTED, Array
 from berth.engine.workloads.workload import Workload
@@ -71,7 +71,7 @@ def _find(state: State, workload_id: str, now: int, index: Index | None) -> Expl
         return found
     if ending := state.workloads.endings.get(workload_id):
         return _ended(ending, now)
-    submissions = (event for event in state.before_config if isinstance(event, Submission))
+    submissions = state.early_submissions()
     return next((_before_config(spec, now) for spec in submissions if spec.id == workload_id), None)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query.lane import Entry, Key, Lane, Part, Section
+from berth.engine.query.entries import Entry, EntryList, Key, Part, Section
 from berth.engine.query.reasons import ineligibility
-from berth.engine.query.status import state_of
+from berth.engine.query.workload_status import state_of
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Submission
@@ -53,12 +53,12 @@ class Index:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self.lanes: dict[tuple[str, Section], Lane] = {}
+        self.lists: dict[tuple[str, Section], EntryList] = {}
         self._entries: dict[str, Entry] = {}
         # By an array's id, and by that of each of its tasks that is awake.
         self._arrays: dict[str, _Tasks] = {}
         self._homes: dict[str, _Tasks] = {}
-        # The last comes first, as `popitem` takes it and a lane is quickest to append to.
+        # The last comes first, as `popitem` takes it and a list is quickest to append to.
         self._changed = dict.fromkeys(reversed(state.workloads.live))
         self._changed_arrays: dict[_Tasks, None] = {}
         self._early_events = 0
@@ -82,8 +82,8 @@ class Index:
                 return True
         return False
 
-    def lane_of(self, entry: Entry) -> Lane:
-        return self.lanes[entry.workload.queue_name, entry.section]
+    def list_of(self, entry: Entry) -> EntryList:
+        return self.lists[entry.workload.queue_name, entry.section]
 
     def place_in_line(self, workload: Workload) -> tuple[int, int]:
         """From 1, and the line's length."""
@@ -93,12 +93,12 @@ class Index:
             tasks = self._arrays[workload.spec.id]
             entry = next(each for each in tasks.entries if each.key[0] == -workload.priority)
             ahead = bisect_left(positions(tasks.array, entry), tasks.array.position_of(workload))
-        lane = self.lane_of(entry)
-        return 1 + lane.size_before(entry) + ahead, lane.size
+        listed = self.list_of(entry)
+        return 1 + listed.size_before(entry) + ahead, listed.size
 
     def holding(self, queue: str) -> Iterator[Workload]:
-        lane = self.lanes.get((queue, Section.HOLDING)) or Lane()
-        for entry in chain(*lane.chunks()):
+        listed = self.lists.get((queue, Section.HOLDING)) or EntryList()
+        for entry in chain(*listed.chunks()):
             if entry.parts is None:
                 yield entry.workload
             for part in entry.parts or ():
@@ -168,14 +168,14 @@ class Index:
         return Section.LINE
 
     def _add(self, entry: Entry) -> None:
-        if (name := (entry.workload.queue_name, entry.section)) not in self.lanes:
-            self.lanes[name] = Lane()
-        self.lanes[name].add(entry)
+        if (name := (entry.workload.queue_name, entry.section)) not in self.lists:
+            self.lists[name] = EntryList()
+        self.lists[name].add(entry)
 
     def _remove(self, entry: Entry) -> None:
-        (lane := self.lane_of(entry)).remove(entry)
-        if not lane.size:
-            del self.lanes[entry.workload.queue_name, entry.section]
+        (listed := self.list_of(entry)).remove(entry)
+        if not listed.size:
+            del self.lists[entry.workload.queue_name, entry.section]
 
 
 def key_in(section: Section, priority: int, name: str, arrival: int) -> Key:

@@ -8,7 +8,7 @@ from berth.engine.lifecycle.dependencies import Standing, standing
 from berth.engine.lifecycle.dependents import PAIRED, UNPAIRED, Key, awaited_by
 from berth.engine.lifecycle.state import State
 from berth.engine.query.reasons import ineligibility
-from berth.engine.query.status import sleeper
+from berth.engine.query.workload_status import sleeper
 from berth.engine.workloads.array import ASLEEP
 from berth.engine.workloads.workload import Workload
 from berth.model.events import DEFAULT_GATE

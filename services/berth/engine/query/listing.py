@@ -10,12 +10,20 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query import status
+from berth.engine.query.entries import Entry, Key, Part, Section
+from berth.engine.query.filters import Filter, exact_filters, quick_filters, sections
 from berth.engine.query.index import Index, key_in, listed_as, positions
-from berth.engine.query.lane import Entry, Key, Part, Section
 from berth.engine.query.reasons import group_reason, search_units, standing_reason
-from berth.engine.query.sieves import Sieve, exact_sieves, quick_sieves, sections
 from berth.engine.query.tasks import containing, starting_with
+from berth.engine.query.workload_status import (
+    before_config,
+    describe,
+    in_state_since,
+    size_of,
+    sleeper,
+    stand_in,
+    state_of,
+)
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.workload import Group, Workload
@@ -28,7 +36,7 @@ from berth.model.status import WaitReason, WorkloadStatus
 _UNIT, _WORKLOAD, _ROW, _REASON, _TASK, _ARRAY = 40, 4, 150, 15, 2, 200
 
 
-class Place(Struct, array_like=True):
+class LiveCursor(Struct, array_like=True):
     """Where a page begins. It stays good whatever comes and goes meanwhile."""
 
     queue: str
@@ -43,7 +51,7 @@ class Place(Struct, array_like=True):
 class LivePage(NamedTuple):
     items: list[WorkloadStatus]
     total: int | None
-    next: Place | None
+    next: LiveCursor | None
 
 
 class _Alike(NamedTuple):
@@ -64,26 +72,26 @@ class Listing:
         self._looks = 0
         self._reasons: dict[Group, WaitReason | None] = {}
         self._may_plan = True
-        quick = [(sieve, 1) for sieve in quick_sieves(query)]
+        quick = [(keep, 1) for keep in quick_filters(query)]
         # For each section in which anything can match, with their costs.
-        self._sieves: dict[Section, list[tuple[Sieve, int]]] = {
-            section: quick + [(sieve, _WORKLOAD) for sieve in exact_sieves(state, query, section)]
+        self._filters: dict[Section, list[tuple[Filter, int]]] = {
+            section: quick + [(keep, _WORKLOAD) for keep in exact_filters(state, query, section)]
             for section in sections(state, query)
         }
 
-    def page(self, start: Place | None) -> LivePage:
+    def page(self, start: LiveCursor | None) -> LivePage:
         items, following = self._fill(start)
         if start is not None:
             return LivePage(items, None, following)
         return LivePage(items, self._count() if following else len(items), following)
 
-    def lanes(self) -> list[tuple[str, Section]]:
+    def lists(self) -> list[tuple[str, Section]]:
         """In order, those in which anything can match."""
         queues = set(self._query.queue)
-        names = [n for n in self._index.lanes if n[1] in self._sieves]
+        names = [n for n in self._index.lists if n[1] in self._filters]
         if self._query.array is not None:
-            names = [name for name in names if self._index.lanes[name].of_arrays]
-        return sorted([n for n in names if not queues or n[0] in queues], key=_lane_order)
+            names = [name for name in names if self._index.lists[name].of_arrays]
+        return sorted([n for n in names if not queues or n[0] in queues], key=_list_order)
 
     def first_row(self, entry: Entry) -> WorkloadStatus:
         """Of an entry that matches. Once the units are spent, it may lack its reason."""
@@ -93,19 +101,19 @@ class Listing:
     def _is_spent(self) -> bool:
         return self._state.effort.units + self._looks // _UNIT > self._last_unit
 
-    def _fill(self, start: Place | None) -> tuple[list[WorkloadStatus], Place | None]:
+    def _fill(self, start: LiveCursor | None) -> tuple[list[WorkloadStatus], LiveCursor | None]:
         items: list[WorkloadStatus] = []
         has_advanced = False
         for first, passed in self._chunks(start):
             if has_advanced and self._is_spent():
-                return items, _place(first)
+                return items, _cursor(first)
             for entry in passed:
                 if has_advanced and self._is_spent():
-                    return items, _place(entry)
-                is_resumed = start and start.task and _place(entry, start.task) == start
+                    return items, _cursor(entry)
+                is_resumed = start and start.task and _cursor(entry, start.task) == start
                 for task, row in self._rows(entry, start.task if start and is_resumed else 0):
                     if len(items) == self._query.limit:
-                        return items, _place(entry, task)
+                        return items, _cursor(entry, task)
                     items.append(row)
                 has_advanced = True
             has_advanced = True
@@ -113,14 +121,14 @@ class Listing:
 
     def _count(self) -> int | None:
         total, query = 0, self._query
-        for name in self.lanes():
-            lane = self._index.lanes[name]
+        for name in self.lists():
+            listed = self._index.lists[name]
             batches: Iterable[list[Entry]]
-            if self._sieves[name[1]] or query.reason:
-                batches = (passed for _, passed in self._sieved(name, None))
+            if self._filters[name[1]] or query.reason:
+                batches = (passed for _, passed in self._filtered(name, None))
             else:
-                batches = [folded := list(lane.of_arrays) if query.fold else []]
-                total += lane.size - sum(entry.size for entry in folded)
+                batches = [folded := list(listed.of_arrays) if query.fold else []]
+                total += listed.size - sum(entry.size for entry in folded)
             for passed in batches:
                 if self._is_spent():
                     return None
@@ -137,40 +145,40 @@ class Listing:
                 self._looks += len(passed)
         return total
 
-    def _chunks(self, start: Place | None) -> Iterator[tuple[Entry, list[Entry]]]:
-        for name in self.lanes():
-            if start is None or _lane_order(name) > _lane_order((start.queue, start.section)):
-                yield from self._sieved(name, None)
+    def _chunks(self, start: LiveCursor | None) -> Iterator[tuple[Entry, list[Entry]]]:
+        for name in self.lists():
+            if start is None or _list_order(name) > _list_order((start.queue, start.section)):
+                yield from self._filtered(name, None)
             elif name == (start.queue, start.section):
                 key = key_in(start.section, start.priority, start.name, start.arrival)
-                yield from self._sieved(name, key)
+                yield from self._filtered(name, key)
 
-    def _sieved(
+    def _filtered(
         self, name: tuple[str, Section], start: Key | None
     ) -> Iterator[tuple[Entry, list[Entry]]]:
-        """The first entry of each of a lane's chunks, and those of its entries that pass."""
-        for chunk in self._index.lanes[name].chunks(start):
+        """The first entry of each of a list's chunks, and those of its entries that pass."""
+        for chunk in self._index.lists[name].chunks(start):
             passed = chunk
-            for sieve, cost in self._sieves[name[1]]:
+            for keep, cost in self._filters[name[1]]:
                 self._looks += cost * len(passed)
-                passed = sieve(passed)
+                passed = keep(passed)
             yield chunk[0], passed
 
     def _rows(self, entry: Entry, from_task: int) -> Iterator[tuple[int, WorkloadStatus]]:
-        """Each with its `Place.task`."""
+        """Each with its `LiveCursor.task`."""
         if entry.parts is not None:
             yield from self._task_rows(entry, from_task)
         elif self._state.config is None:
-            yield 0, status.before_config(self._state, entry.workload.spec)
+            yield 0, before_config(self._state, entry.workload.spec)
         elif (reason := self._reason(entry.workload)) == (self._query.reason or reason):
             self._looks += _ROW
             position = self._first_position(entry)
-            yield 0, status.describe(self._state, entry.workload, position, reason)
+            yield 0, describe(self._state, entry.workload, position, reason)
 
     def _first_position(self, entry: Entry) -> int | None:
         if entry.section is not Section.LINE:
             return None
-        return 1 + self._index.lane_of(entry).size_before(entry)
+        return 1 + self._index.list_of(entry).size_before(entry)
 
     def _task_rows(self, entry: Entry, from_task: int) -> Iterator[tuple[int, WorkloadStatus]]:
         if not (groups := self._alike(entry)):
@@ -189,9 +197,9 @@ class Listing:
             heads += [(order(position), position, alike) for position in shown]
         for task, position, alike in sorted(heads, key=itemgetter(0)):
             self._looks += _ROW
-            workload = alike.awake.get(position) or status.sleeper(array, position)
+            workload = alike.awake.get(position) or sleeper(array, position)
             place = first and first + bisect_left(in_line, position)
-            row = status.describe(self._state, workload, place, alike.reason)
+            row = describe(self._state, workload, place, alike.reason)
             if self._query.fold and len(alike.positions) > 1:
                 self._add_up(row, array, alike)
             yield task, row
@@ -201,10 +209,10 @@ class Listing:
         self._looks += _ARRAY + _TASK * (entry.size + len(array.states) // 4)
         parts = [(next(iter(part.values())), list(part), part) for part in entry.parts or ()]
         for asleep in map(array.positions, entry.asleep):
-            parts.append((status.sleeper(array, asleep[0]), asleep, {}))
+            parts.append((sleeper(array, asleep[0]), asleep, {}))
         groups: dict[object, _Alike] = {}
         for task, candidates, awake in parts:
-            if (stands := status.state_of(task)) not in (query.state or LIVE_STATES):
+            if (stands := state_of(task)) not in (query.state or LIVE_STATES):
                 continue
             if not (found := self._matching(array, entry, candidates, awake)):
                 continue
@@ -230,9 +238,9 @@ class Listing:
         awake = list(filter(None, map(alike.awake.get, alike.positions))) if alike.awake else []
         self._looks += _TASK * len(alike.positions) + _REASON * len(awake)
         sleepers = [p for p in alike.positions if p not in alike.awake] if array.pairs else ()
-        asleep = status.sleeper(array, min(sleepers, key=array.since.__getitem__, default=0))
+        asleep = sleeper(array, min(sleepers, key=array.since.__getitem__, default=0))
         tasks = chain(awake, [asleep] * (len(awake) < len(alike.positions)))
-        row.since = self._state.on_clock(min(map(status.in_state_since, tasks)))
+        row.since = self._state.on_clock(min(map(in_state_since, tasks)))
 
         # Only a run can have fewer pods than were asked for.
         runs = [task for task in awake if task.run]
@@ -241,7 +249,7 @@ class Listing:
         counted = [(samples[size], count) for size, count in Counter(sizes).items()]
         row.pods = 0
         for task, count in [*counted, (asleep, len(alike.positions) - len(runs))]:
-            pods, each = status.size_of(task)
+            pods, each = size_of(task)
             row.pods += pods * count
             requests.update({name: amount * count for name, amount in each.pairs})
         if nodes:
@@ -259,7 +267,7 @@ class Listing:
         if workload.phase.holds_resources:
             return None
         reason = standing_reason(state, workload)
-        if reason or (group := status.stand_in(state, workload).group) is None:
+        if reason or (group := stand_in(state, workload).group) is None:
             return reason
         queue = state.queue_of(workload)
         if queue.strict and workload is not queue.line.in_order[0].first:
@@ -269,16 +277,16 @@ class Listing:
         return self._reasons.get(group)
 
 
-def _lane_order(name: tuple[str, Section]) -> tuple[bool, str, Section]:
+def _list_order(name: tuple[str, Section]) -> tuple[bool, str, Section]:
     return name[1] is not Section.HOLDING, *name
 
 
-def _place(entry: Entry, task: int = 0) -> Place:
+def _cursor(entry: Entry, task: int = 0) -> LiveCursor:
     workload, (order, arrival) = entry.workload, entry.key
     if isinstance(order, int):
-        return Place(workload.queue_name, entry.section, -order, "", arrival, task)
+        return LiveCursor(workload.queue_name, entry.section, -order, "", arrival, task)
     name = listed_as(workload, is_array=entry.parts is not None)
-    return Place(workload.queue_name, entry.section, 0, name, arrival, task)
+    return LiveCursor(workload.queue_name, entry.section, 0, name, arrival, task)
 
 
 def _ranges(array: Array, positions: list[int]) -> str:

@@ -6,6 +6,7 @@ from berth.engine.admission.request import Request
 from berth.engine.admission.search import Unplaced
 from berth.engine.fleet.gang import PodKind
 from berth.engine.fleet.inventory import Fleet
+from berth.engine.fleet.locality import level_at
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.placement import Overlay
 from berth.engine.fleet.room import FULL, PODS, Room
@@ -37,7 +38,7 @@ def _roomiest(fleet: Fleet, kind: PodKind, label: str | None, needed: int) -> Do
     if (locality := (kind := kind.within(label) if label else kind).locality) is None:
         return None
     room, path = fleet.domains.tree(kind, {}).roomiest(locality.required)
-    level = locality.level(locality.required) if locality.required else None
+    level = level_at(locality.labels, locality.required) if locality.required else None
     return DomainFinding(level=level, path=list(path), room=room) if room < needed else None
 
 

@@ -21,7 +21,7 @@ _QUEUE_UNITS, _GROUP_UNITS = 400, 200
 _RULES_UNITS = 10
 
 # Groups that stand one behind the other, their reason, and how many workloads it holds for.
-Stretch = tuple[list[Group], WaitReason | None, int]
+SameReason = tuple[list[Group], WaitReason | None, int]
 
 _reason_of, _size_of = attrgetter("reason"), attrgetter("size")
 
@@ -89,7 +89,7 @@ def group_reasons(state: State, queue: QueueState) -> list[tuple[Group, WaitReas
     ]
 
 
-def stretches(state: State, queue: QueueState) -> list[Stretch]:
+def stretches(state: State, queue: QueueState) -> list[SameReason]:
     """The same, with neighbours of one reason together, as a line can have 200,000 groups."""
     groups = queue.line.in_order
     if not groups:
@@ -105,7 +105,7 @@ def stretches(state: State, queue: QueueState) -> list[Stretch]:
     return [each for each in found if each[2]]
 
 
-def _stretches(state: State, queue: QueueState, groups: list[Group]) -> list[Stretch]:
+def _stretches(state: State, queue: QueueState, groups: list[Group]) -> list[SameReason]:
     """The reason of each group's last refusal, unless a rate limit may be hiding a plan."""
     is_limited = state.termination is Termination.RATE_LIMITED or queue.spec.rate_limit
     effort, decides = state.effort, state.activity.rounds > 0

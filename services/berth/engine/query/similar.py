@@ -6,7 +6,6 @@ from itertools import islice
 
 from berth.engine.lifecycle.state import State
 from berth.engine.query.tasks import containing
-from berth.model.events import Submission
 from berth.model.text import natural_order
 
 # Among more ids than this, the first few of them in natural order are no better a guess than any.
@@ -36,4 +35,4 @@ def latest_ids(state: State, most: int) -> list[str]:
 
 
 def _before_config(state: State) -> Iterator[str]:
-    return (event.id for event in state.before_config if isinstance(event, Submission))
+    return (spec.id for spec in state.early_submissions())

@@ -16,11 +16,11 @@ from berth.engine.query.across import QUERIES, Kind, across_queues
 from berth.engine.query.branches import Tree, by_resource
 from berth.engine.query.census import Census
 from berth.engine.query.index import Index
-from berth.engine.query.listing import Listing, LivePage, Place
+from berth.engine.query.listing import Listing, LiveCursor, LivePage
+from berth.engine.query.node_status import cordon_reason, node_state, node_status
 from berth.engine.support.budget import NO_LIMIT
 from berth.model.config import Config
 from berth.model.decisions import TaskCounts
-from berth.model.events import Submission
 from berth.model.explanation import Explanation
 from berth.model.listings import (
     NodePage,
@@ -81,7 +81,9 @@ class Survey:
     def explain(self, workload_id: str, now: int) -> Explanation | None:
         return explain.explain(self._state, workload_id, now, self._index())
 
-    def workloads(self, query: WorkloadQuery, start: Place | None, units: int | None) -> LivePage:
+    def workloads(
+        self, query: WorkloadQuery, start: LiveCursor | None, units: int | None
+    ) -> LivePage:
         return Listing(self._state, self._index(), query, units).page(start)
 
     def across_queues(
@@ -138,7 +140,7 @@ class Survey:
                 reasons[reason] += count
         times = [q.oldest_pending_time for q in tree.statuses if q.oldest_pending_time is not None]
         # Before the first config, work is in no queue.
-        homeless = sum(isinstance(event, Submission) for event in state.before_config)
+        unqueued = len(state.early_submissions())
         return Overview(
             pool=pool,
             now=now,
@@ -149,7 +151,7 @@ class Survey:
             ignored_resources=tuple(state.settings.ignored_resources),
             device_resources=tuple(state.settings.device_resources),
             queues=tree.total.queues,
-            pending=tree.total.pending + homeless,
+            pending=tree.total.pending + unqueued,
             ineligible=tree.total.ineligible,
             admitted=tree.total.admitted,
             evicting=sum(queue.evicting for queue in tree.statuses),
@@ -168,14 +170,14 @@ class Survey:
 
     def node(self, name: str) -> NodeStatus | None:
         node = self._state.fleet.nodes.get(name)
-        return status.node(self._state, node) if node and node.is_known() else None
+        return node_status(self._state, node) if node and node.is_known() else None
 
     def nodes(self, query: Paging) -> NodePage:
         text = query.search.lower()
         found = [node for node in self._state.fleet.known() if not text or text in _words(node)]
         found.sort(key=lambda node: (not node.closed(), node.maintenance is None, node.name))
         shown = found[query.offset : query.offset + query.limit]
-        return NodePage(items=[status.node(self._state, node) for node in shown], total=len(found))
+        return NodePage(items=[node_status(self._state, node) for node in shown], total=len(found))
 
     def _index(self) -> Index:
         self.settle(NO_LIMIT)
@@ -190,5 +192,5 @@ class Survey:
 
 def _words(node: Node) -> str:
     labels = [f"{key}={value}" for key, value in node.labels.items()]
-    reason = status.cordon_reason(node) or ""
-    return "\n".join([node.name, status.node_state(node), reason, *labels]).lower()
+    reason = cordon_reason(node) or ""
+    return "\n".join([node.name, node_state(node), reason, *labels]).lower()

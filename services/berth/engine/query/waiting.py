@@ -19,8 +19,8 @@ from berth.engine.query.node_findings import node_finding
 from berth.engine.query.quota_findings import quota_findings
 from berth.engine.query.reasons import planned_reason, search_units, standing_reason
 from berth.engine.query.shares import standing
-from berth.engine.query.status import stand_in
 from berth.engine.query.wording import word
+from berth.engine.query.workload_status import stand_in
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
 from berth.engine.workloads.user_line import UserLine

@@ -49,7 +49,7 @@ class Array:
         count = len(self.indexes) if self.pairs else 0
         self.unmet, self.since = [self._pair_bits] * count, array("q", [head.submitted]) * count
         self.unpack()
-        self.clear_ledgers()
+        self.clear_indexes()
 
     @property
     def facts(self) -> Tasks:
@@ -66,7 +66,7 @@ class Array:
         # No dormant task lies before this position.
         self._cursor = 0
 
-    def clear_ledgers(self) -> None:
+    def clear_indexes(self) -> None:
         # By rank, the tasks that are awake and that nothing of their own holds back.
         self.ready: KeyedHeap[Workload] = KeyedHeap()
         self.in_line: dict[Workload, None] = {}

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from berth.engine.quota.accounts import UNLIMITED, Account, Cohort, Member
 from berth.engine.quota.budgets import Ledger
 from berth.engine.quota.usage import Memory, Records
+from berth.engine.workloads.checks import check_queue
 from berth.engine.workloads.layout import FLEET, Kept, Layout
-from berth.engine.workloads.queue import QueueState, Scope, Victim
+from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.shape import FLEET_FLAVOR
 from berth.engine.workloads.workload import Workload
 from berth.model import config as model
@@ -117,7 +118,7 @@ class QueueTree:
                     present[account.parent] += max(0, present[account] - account.kept)
         spared = set(protected)
         for name, queue in self.queues.items():
-            _check_queue(queue, by_queue[name], spared)
+            check_queue(queue, by_queue[name], spared)
 
     def _make_members(self, kept: Kept) -> None:
         layout, cohorts_before, queues_before = self.layout, self.cohorts, self.queues
@@ -227,50 +228,3 @@ def _settle_totals(member: Member, quotas: tuple[Quota, ...]) -> None:
             account.parent.present.used += max(0, account.present.used - account.kept)
         present = account.present
         present.total, present.kept, present.cap = account.total, account.kept, account.cap
-
-
-def _check_queue(queue: QueueState, workloads: list[Workload], protected: set[Workload]) -> None:
-    def having(*phases: Phase) -> list[Workload]:
-        return [workload for workload in workloads if workload.phase in phases]
-
-    queue.line.check(having(Phase.WAITING))
-    pending = [workload for workload in workloads if not workload.phase.holds_resources]
-    ineligible = {workload: workload.own_obstacle() for workload in having(Phase.INELIGIBLE)}
-    started = [
-        workload for workload in having(Phase.ADMITTED) if workload.current.started is not None
-    ]
-    victims = [
-        (workload.expendability(), workload)
-        for workload in having(Phase.CLAIMING, Phase.ADMITTED)
-        if queue.exposed and workload.preemptible and workload not in protected
-    ]
-    expected = {
-        "pending": dict.fromkeys(having(Phase.WAITING, Phase.BACKOFF, Phase.CLAIMING)),
-        "ineligible": ineligible,
-        "obstacles": Counter(ineligible.values()),
-        "asleep": sum(array.asleep() for array in queue.arrays),
-        "aside": dict.fromkeys(having(Phase.BACKOFF, Phase.CLAIMING)),
-        "admitted": len(workloads) - len(pending),
-        "running": len(started),
-        "evicting": len(having(Phase.EVICTING)),
-        "pending_bytes": sum(workload.size for workload in pending),
-        "stored_bytes": sum(workload.size for workload in workloads),
-    }
-    assert {array.head for array in queue.arrays} == set(having(Phase.ARRAY))
-    _check_victims(queue, sorted(victims))
-    if queue.users is not None:
-        queue.users.check(workloads)
-    for name, value in expected.items():
-        assert getattr(queue, name) == value, f"queue {queue.name} has the wrong {name}"
-    for account in queue.accounts.values():
-        is_listed = queue in queue.scope.borrowers.get(account.root, ())
-        assert is_listed == (account.used > account.total), f"the borrowers leave out {queue.name}"
-
-
-def _check_victims(queue: QueueState, victims: list[Victim]) -> None:
-    wrong = f"queue {queue.name} has the wrong victims"
-    assert queue.victims() == victims, wrong
-    for slot, account in queue.accounts.items():
-        using = [victim for victim in reversed(victims) if victim[1].demand.get(account)]
-        assert list(queue.victims_using(queue.slots_with_victims([slot]))) == using, wrong
-        assert account.evictable(UNLIMITED) == sum([run.demand[account] for _, run in using]), wrong

@@ -27,7 +27,7 @@ class UserLine(Line):
     )
 
     def __init__(self, users: Users, strict: bool, by_length_too: bool) -> None:
-        super().__init__(True, False)  # It keeps no waitlists of the plain kind.
+        super().__init__(strict=True, by_length_too=False)  # So it keeps no plain waitlists.
         self.users, self.is_strict = users, strict
         # It comes first within its priority.
         self.holder: Workload | None = None

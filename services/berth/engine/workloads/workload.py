@@ -15,6 +15,7 @@ from berth.engine.support.conditions import ALWAYS, Condition
 from berth.engine.workloads.shape import Shape
 from berth.model.decisions import PodsByNode
 from berth.model.events import NO_PAYLOAD, Adopted, Submitted
+from berth.model.limits import to_millis
 from berth.model.state import Progress, Run
 from berth.model.status import WaitReason
 
@@ -72,6 +73,11 @@ class Workload(Progress, kw_only=True):
         if waits.unmet:
             return WaitReason.AWAITING_DEPENDENCY
         return None if waits.not_before is None else WaitReason.NOT_BEFORE_TIME
+
+    def preferred_waits(self) -> list[int]:
+        """How long each pod set that has a topology insists on its preferred level."""
+        wishes = [pods.topology for pods in self.spec.pod_sets]
+        return [to_millis(wish.preferred_wait_seconds) for wish in wishes if wish]
 
     def owner(self) -> str:
         """Its user or, where it names none, its queue."""

@@ -41,16 +41,16 @@ def has_claim(request: Request, demand: Demand) -> Condition:
 
 
 def choose(search: VictimSearch) -> Victims | None:
-    def is_barren(source: _Source) -> bool:
+    def has_no_victim(source: _Source) -> bool:
         is_over = _is_over(search, source.branch[1:])
         return not (is_over and next(search.candidates(source.queue), None))
 
-    sources = list(dropwhile(is_barren, _other_queues(search))) if search.queue.parent else []
+    sources = list(dropwhile(has_no_victim, _other_queues(search))) if search.queue.parent else []
     never_borrows = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
     at_quota = any(account.used >= account.nominal for account in search.short)
     if not sources or (never_borrows and at_quota):
         passes = [False]
-    elif never_borrows and all(is_barren(each) for each in sources if each.tier == _CLAIMED):
+    elif never_borrows and all(has_no_victim(each) for each in sources if each.tier == _CLAIMED):
         passes = [True, False]
     else:
         passes = [False, True]

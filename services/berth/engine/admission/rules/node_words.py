@@ -6,7 +6,6 @@ from berth.engine.admission.rules.rule import Words
 from berth.engine.fleet.locality import labels_for, unknown_level
 from berth.engine.workloads.confinement import avoided
 from berth.model.explanation import Explanation, NodeFinding
-from berth.model.limits import to_millis
 from berth.model.status import NodeReason
 from berth.model.text import counted, first_few
 from berth.model.timetext import format_duration
@@ -122,6 +121,5 @@ def _keeps_off(request: Request) -> str:
 
 
 def _left_to_prefer(request: Request, explanation: Explanation) -> int:
-    wishes = [pods.topology for pods in request.shape.pod_sets]
-    waits = [to_millis(wish.preferred_wait_seconds) for wish in wishes if wish]
-    return max(0, request.workload.since + max(waits, default=0) - explanation.time)
+    longest = max(request.workload.preferred_waits(), default=0)
+    return max(0, request.workload.since + longest - explanation.time)

@@ -14,7 +14,7 @@ A change of phase is a `leave` and an `enter`, and a restart is just `enter`.
 from bisect import insort
 
 from berth.engine.lifecycle import metering
-from berth.engine.lifecycle.deadlines import is_choosy, next_deadline
+from berth.engine.lifecycle.deadlines import has_placement_waits, next_deadline
 from berth.engine.lifecycle.state import State
 from berth.engine.support.conditions import ALWAYS
 from berth.engine.support.ordered import discard
@@ -33,7 +33,7 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
             state.activity.reblocked[queue.name] = None  # No round will ever look at it.
         if workload.preempted_at == state.counters.epoch:
             state.awaiting_epoch[queue] = None
-        if state.placing and is_choosy(workload):
+        if state.placing and has_placement_waits(workload):
             state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
             if workload.avoid_nodes:
                 state.retrying[workload] = queue

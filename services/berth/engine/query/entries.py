@@ -42,7 +42,7 @@ class Entry(Struct, gc=False, eq=False):
     asleep: tuple[tuple[int, ...], ...] = ()
 
 
-class Lane:
+class EntryList:
     """One section of one queue."""
 
     def __init__(self) -> None:

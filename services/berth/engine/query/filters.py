@@ -5,12 +5,12 @@ from functools import partial
 from string import digits
 
 from berth.engine.lifecycle.state import State
-from berth.engine.query.lane import Entry, Section
-from berth.engine.query.status import state_of
+from berth.engine.query.entries import Entry, Section
+from berth.engine.query.workload_status import state_of
 from berth.model.listings import LIVE_STATES, WorkloadQuery
 from berth.model.status import INELIGIBLE_REASONS, WaitReason
 
-Sieve = Callable[[list[Entry]], list[Entry]]
+Filter = Callable[[list[Entry]], list[Entry]]
 
 _HOLDING_STATES = set(LIVE_STATES) - {"waiting"}
 
@@ -32,7 +32,7 @@ def sections(state: State, query: WorkloadQuery) -> set[Section]:
     return found
 
 
-def quick_sieves(query: WorkloadQuery) -> Iterator[Sieve]:
+def quick_filters(query: WorkloadQuery) -> Iterator[Filter]:
     """They look only at the entries, which is several times quicker than at their workloads."""
     if query.array is not None:
         yield lambda all_: [e for e in all_ if e.parts is not None]
@@ -55,7 +55,7 @@ def _containing(text: str, all_: list[Entry]) -> list[Entry]:
     return [e for e in all_ if text in e.text or (e.parts is not None and before in e.text)]
 
 
-def exact_sieves(state: State, query: WorkloadQuery, section: Section) -> Iterator[Sieve]:
+def exact_filters(state: State, query: WorkloadQuery, section: Section) -> Iterator[Filter]:
     """For the rest but the reason. Where an array's tasks can differ, they let all of them pass."""
     if (array := query.array) is not None:
         yield lambda all_: [e for e in all_ if e.workload.id == array]
