@@ -13,20 +13,28 @@ from berth.wire.codec import encode
 
 # A part is encoded and read whole, so this bounds what either takes, but for one larger message.
 _PART_BYTES = 256 << 10
+# A submission's object takes about as much.
+_SMALL_BYTES = 300
 # The size of the endings is guessed from one in so many.
 _SAMPLING = 16
 
 
 class _Part:
-    """What can change is encoded at once. Messages and endings cannot, so they are only kept."""
+    """What can change is encoded at once. Messages and endings cannot, so they are only kept.
+
+    Small submissions are encoded too, since the engine may have made them just for this.
+    """
 
     def __init__(self, facts: Facts, kept_bytes: int) -> None:
-        self._kept = {
-            "submissions": facts.submissions,
+        self._kept: dict[str, object] = {
             "beforeConfig": [copy(event) for event in facts.before_config],
             "endings": facts.endings,
         }
-        rest = encode(replace(facts, submissions=[], before_config=[], endings=[]))
+        if kept_bytes < _SMALL_BYTES * len(facts.submissions):
+            kept_bytes = 0
+        else:
+            self._kept["submissions"], facts = facts.submissions, replace(facts, submissions=[])
+        rest = encode(replace(facts, before_config=[], endings=[]))
         self._packed = zlib.compress(rest, level=1)
         self.size = len(rest) + kept_bytes
 

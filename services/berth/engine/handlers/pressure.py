@@ -63,7 +63,12 @@ def _relieve(state: State, node: Node, signal: str, stats: NodeStats) -> None:
     def victim_order(workload: Workload) -> tuple[bool, int, int, int]:
         loads = node.residents[workload]
         request = sum(load.requests.get(_RESOURCE_OF[signal], 0) * load.count for load in loads)
-        return not workload.preemptible, workload.priority, -request, -workload.expendability()
+        return (
+            not workload.terms.preemptible,
+            workload.priority,
+            -request,
+            -workload.expendability(),
+        )
 
     if victim := min(evictable(state, node), key=victim_order, default=None):
         node.pressure_victim = victim.id

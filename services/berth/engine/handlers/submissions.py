@@ -148,7 +148,6 @@ def _new_workload(
     if submitted == state.last_submitted:
         submitted = state.last_submitted  # A burst shares one number too.
     state.last_submitted = submitted
-    preemptible, grace = state.tree.terms_of(class_name)
     return Workload(
         spec.id,
         queue.name,
@@ -163,8 +162,7 @@ def _new_workload(
         name=spec.name,
         size=spec.size(),
         digest=digest,
-        preemptible=preemptible,
-        grace=grace,
+        terms=state.tree.terms_of(class_name),
     )
 
 

@@ -46,11 +46,11 @@ def evict(
     run.eviction = Eviction(
         time=state.now, attempt=workload.attempt, reason=reason, message=message, by=by
     )
-    run.deadline = state.now + workload.grace
+    run.deadline = state.now + workload.terms.grace
     run.outcome = _OUTCOMES.get(reason)
     run.may_retry |= workload.spec.retry_on_timeout and reason is EvictionReason.RUNTIME_EXCEEDED
     announce.evicted(state, workload, run.eviction, run.deadline)
-    if workload.grace:
+    if workload.terms.grace:
         move(state, workload, Cause.EVICT)
     else:
         lifecycle.release(state, workload, forced=True)

@@ -149,7 +149,7 @@ def _book_run(state: State, queue: QueueState, workload: Workload, sign: int) ->
         else:
             del queue.aside[workload]
             scope.claims.drop(workload)
-        if queue.exposed and workload.preemptible:
+        if queue.exposed and workload.terms.preemptible:
             if queue.min_runtime and phase is ADMITTED:
                 _protect(state, queue, workload, sign)
             else:

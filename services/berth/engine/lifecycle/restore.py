@@ -99,7 +99,7 @@ def book(state: State, workloads: Iterable[Workload]) -> None:
 
 def bind(state: State, queue: QueueState, workload: Workload) -> None:
     """Work out what follows from a workload's priority class and from its run."""
-    workload.preemptible, workload.grace = state.tree.terms_of(workload.priority_class)
+    workload.terms = state.tree.terms_of(workload.priority_class)
     if workload.run is None:
         return
     demand: dict[Account, int] = {}

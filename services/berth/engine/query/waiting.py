@@ -107,7 +107,9 @@ def _add_preemption(
     search = VictimSearch(request, {}, short, state.fleet.search_budget(NO_LIMIT))
     allowed = sum(1 for other in [queue, *search.rivals()] for _ in search.candidates(other))
     lower = sum(
-        other.queue_name == queue.name and other.priority < workload.priority and other.preemptible
+        other.queue_name == queue.name
+        and other.priority < workload.priority
+        and other.terms.preemptible
         for other in others
         if other.phase is Phase.ADMITTED
     )

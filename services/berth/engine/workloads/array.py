@@ -139,8 +139,7 @@ class Array:
             spec=head.spec,
             name=head.name,
             size=0,
-            preemptible=head.preemptible,
-            grace=head.grace,
+            terms=head.terms,
         )
 
     def may_sleep(self, task: Workload) -> bool:

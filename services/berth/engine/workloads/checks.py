@@ -21,7 +21,7 @@ def check_queue(queue: QueueState, workloads: list[Workload], protected: set[Wor
     victims = [
         (workload.expendability(), workload)
         for workload in having(Phase.CLAIMING, Phase.ADMITTED)
-        if queue.exposed and workload.preemptible and workload not in protected
+        if queue.exposed and workload.terms.preemptible and workload not in protected
     ]
     expected = {
         "pending": dict.fromkeys(having(Phase.WAITING, Phase.BACKOFF, Phase.CLAIMING)),

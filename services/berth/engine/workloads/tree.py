@@ -10,7 +10,7 @@ from berth.engine.workloads.checks import check_queue
 from berth.engine.workloads.layout import FLEET, Kept, Layout
 from berth.engine.workloads.queue import QueueState, Scope
 from berth.engine.workloads.shape import FLEET_FLAVOR
-from berth.engine.workloads.workload import Workload
+from berth.engine.workloads.workload import Terms, Workload
 from berth.model import config as model
 from berth.model.config import Config, Queue, Quota
 from berth.model.limits import to_millis
@@ -42,7 +42,7 @@ class QueueTree:
         # By root, the members of each tree. A parent precedes its children.
         self._trees: dict[Member, list[tuple[Member, Spec]]] = {}
         self._scopes: dict[Member, Scope] = {}
-        self._terms: dict[str | None, tuple[bool, int]] = {}
+        self._terms: dict[str | None, Terms] = {}
 
     def lay_out(self, layout: Layout, kept: Kept) -> list[Scope]:
         """Queues that are not kept must be empty. Gives the scopes that have changed."""
@@ -84,8 +84,7 @@ class QueueTree:
             queue = self.aliases.get(f"{namespace}/{name}") or queue or self.aliases.get(name)
         return None if queue is None or (queue.retired and queue.is_gone()) else queue
 
-    def terms_of(self, priority_class: str | None) -> tuple[bool, int]:
-        """Whether work of this class can be preempted, and its grace."""
+    def terms_of(self, priority_class: str | None) -> Terms:
         return self._terms.get(priority_class) or self._terms[None]
 
     def share_out(self, capacity: dict[str, int]) -> None:
@@ -151,10 +150,10 @@ class QueueTree:
         self.tenants = {queue.spec.tenant for queue in queues} - {None}
         classes, grace = config.priority_classes, config.settings.eviction_grace_seconds
         self.default_priority_class = next((n for n in classes if classes[n].default), None)
-        self._terms = {None: (True, to_millis(grace))}
+        self._terms = {None: Terms(True, to_millis(grace))}
         for name, each in classes.items():
             own = each.eviction_grace_seconds
-            self._terms[name] = each.preemptible, to_millis(grace if own is None else own)
+            self._terms[name] = Terms(each.preemptible, to_millis(grace if own is None else own))
 
     def _new_scope(self) -> Scope:
         settings = self.layout.config.settings

@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 from operator import attrgetter
 from types import MappingProxyType
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from berth.engine.fleet.node import Loads
@@ -32,6 +32,13 @@ def rank_of(priority: int, arrival: int) -> int:
     return (-priority << 48) + arrival
 
 
+class Terms(Struct, frozen=True, gc=False):
+    """What a priority class gives its work."""
+
+    preemptible: bool = True
+    grace: int = 0
+
+
 class Workload(Progress, kw_only=True):
     # Far back in line, like workloads share one that has no id, name or payload: see `submission`.
     spec: Submitted | Adopted
@@ -40,9 +47,7 @@ class Workload(Progress, kw_only=True):
     payload: bytes | None = None
     # Its submission's, as the limits in bytes count it.
     size: int
-    # From its priority class.
-    preemptible: bool = True
-    grace: int = 0
+    terms: Terms = Terms()
     # While it is in line.
     rank: int = 0
     group: "Group | None" = None
@@ -124,7 +129,7 @@ class Workload(Progress, kw_only=True):
 
     def release_by(self, start: int) -> int | None:
         """The latest that its resources are free again, if it starts at `start`."""
-        return None if self.runtime_limit is None else start + self.runtime_limit + self.grace
+        return None if self.runtime_limit is None else start + self.runtime_limit + self.terms.grace
 
 
 class Group:

@@ -214,7 +214,7 @@ def _would_take_it_back(search: VictimSearch, victim: Workload) -> bool:
     preemptor, queue = search.preemptor, search.pool.queue_of(victim)
     policy = queue.spec.preemption.reclaim_within_cohort
     return (
-        preemptor.preemptible
+        preemptor.terms.preemptible
         and victim.requeues != victim.spec.max_requeues
         and (
             policy == "Any" or (policy == "LowerPriority" and victim.priority > preemptor.priority)

@@ -38,7 +38,7 @@ class HeldQuota(Rule):
     """Its own queue's hold binds it. The senior hold on a slot does too, where it borrows."""
 
     reasons = (WaitReason.RESERVED_FOR_OTHER,)
-    reads = "runtime_limit", "grace"
+    reads = "runtime_limit", "terms.grace"
 
     def applies(self, config: Config) -> bool:
         orders = (queue.line_order for queue in config.queues.values())

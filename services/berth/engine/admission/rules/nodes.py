@@ -67,7 +67,7 @@ def may_evict(request: Request, choice: Choice) -> Condition:
 
 class Nodes(Rule):
     reasons = WaitReason.NO_NODE_FITS, WaitReason.NO_UNIFORM_DOMAIN, WaitReason.NO_TOPOLOGY
-    reads = "avoid_nodes", "retries", "waited", "spec.user", "runtime_limit", "grace"
+    reads = "avoid_nodes", "retries", "waited", "spec.user", "runtime_limit", "terms.grace"
 
     def applies(self, config: Config) -> bool:
         return config.settings.placement != "None"

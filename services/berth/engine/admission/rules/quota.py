@@ -62,7 +62,7 @@ class Quota(Rule):
         WaitReason.EXCEEDS_MAX_QUOTA,
         WaitReason.INSUFFICIENT_QUOTA,
     )
-    reads = "preemptible", "preempted_at"
+    reads = "terms.preemptible", "preempted_at"
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
         if fits(choice.demand) or (until := has_quota(request, choice)).is_met():
