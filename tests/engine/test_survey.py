@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from berth.engine.query import lane
+from berth.engine.query import entries
 from berth.model.indexes import write_ranges
 from berth.model.listings import Paging, QueueQuery, WorkloadQuery
 from berth.model.quantity import Resources
@@ -22,7 +22,7 @@ AMPLE = 10**9
 
 @pytest.fixture(autouse=True)
 def _short_chunks(monkeypatch):
-    monkeypatch.setattr(lane, "_MAX_CHUNK", 4)
+    monkeypatch.setattr(entries, "_MAX_CHUNK", 4)
 
 
 def send(pool, *events, **at):

@@ -153,7 +153,8 @@ def test_a_load_waits_for_a_budget_that_will_renew(berth, embedded_bus, write):
     berth.start("scheduler", bus=embedded_bus)
     # In a period there is room for one limit of 3 s, and never for one of 9 s.
     budget = {"hours": {"cpu": 0.001}, "periodSeconds": 10}
-    queue = {"quotas": [{"flavor": "f", "nominal": {"cpu": 1}}], "budget": budget}
+    quotas = [{"flavor": "f", "nominal": {"cpu": 1}}]
+    queue = {"quotas": quotas, "budget": budget, "defaultRuntimeSeconds": 3}
     trace = write("t.csv", HEADER + "".join(f"j{n},a,0,1,{n},1\n" for n in (2.9, 3, 3.1, 9)))
     config = write("c.json", {"queues": {"a": queue}})
     result = berth.run("load", trace, "--config", config, bus=embedded_bus)

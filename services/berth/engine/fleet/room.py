@@ -10,6 +10,7 @@ from berth.engine.fleet import links
 from berth.engine.fleet.links import Groups
 from berth.model.limits import MAX_DEVICES_PER_NODE, MAX_PODS
 from berth.model.quantity import MILLI, Resources
+from berth.model.resources import MIG_PREFIX, NVIDIA_GPU
 
 # By device resource, the indexes that one pod has.
 PodDevices = dict[str, list[int]]
@@ -23,7 +24,6 @@ FULL = {PODS: 0}
 
 _NO_GROUPS: Mapping[str, Groups] = {}
 _END_OF_GROUP = MILLI + 1
-_NVIDIA_GPU, _MIG_PREFIX = "nvidia.com/gpu", "nvidia.com/mig-"
 
 
 class Load(Struct, frozen=True, gc=False):
@@ -228,5 +228,5 @@ def round_down(amount: int, bits: int) -> int:
 def is_device(name: str, device_resources: tuple[str, ...]) -> bool:
     """Whether a resource is handed out by index. The MIG instances of a GPU are, if GPUs are."""
     return name in device_resources or (
-        name.startswith(_MIG_PREFIX) and _NVIDIA_GPU in device_resources
+        name.startswith(MIG_PREFIX) and NVIDIA_GPU in device_resources
     )

@@ -14,6 +14,7 @@ from berth.engine.workloads.shape import Shape
 from berth.engine.workloads.workload import Workload, rank_of
 from berth.model.events import PodSet, Submitted
 from berth.model.quantity import MILLI, Resources, format_amount
+from berth.model.resources import NVIDIA_GPU
 from berth.model.timetext import format_duration
 
 _MINUTES = 1, 2, 5, 10, 15, 20, 30, 45, 60, 90
@@ -21,7 +22,7 @@ _HOURS = 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 36, 48, 72, 120, 168
 _LIMITS = [60_000 * minutes for minutes in (*_MINUTES, *[60 * hours for hours in _HOURS])]
 # The flag of `berth submit` for a resource, and the steps in which people ask for it.
 _FLAGS = {
-    "nvidia.com/gpu": ("--gpu", MILLI),
+    NVIDIA_GPU: ("--gpu", MILLI),
     "cpu": ("--cpu", MILLI),
     "memory": ("--memory", MILLI << 30),
 }
