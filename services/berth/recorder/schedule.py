@@ -10,8 +10,8 @@ _SHORTEST_SILENCE_SECONDS = 0.25
 _BUSY_SWEEP_SECONDS = 15.0
 _IDLE_POLL_SECONDS = 5.0
 
-# With its part of the checkpoint, a summary takes about 0.1 ms.
-_SUMMARIES_A_SECOND = 200
+_CHANGED_SUMMARIES_A_SECOND = 500
+_SWEPT_SUMMARIES_A_SECOND = 200
 _OPEN_WORKLOADS_A_SECOND = 300_000
 
 
@@ -42,7 +42,7 @@ class Schedule:
     def committed(
         self, now: float, *, sweep: bool, changed: int, summaries: int, open_workloads: int
     ) -> None:
-        work = changed / _SUMMARIES_A_SECOND + open_workloads / _OPEN_WORKLOADS_A_SECOND
+        work = changed / _CHANGED_SUMMARIES_A_SECOND + open_workloads / _OPEN_WORKLOADS_A_SECOND
         self._next_commit = now + max(_SHORTEST_PAUSE_SECONDS, work)
         self._unsaved = False
         self._summaries = summaries
@@ -50,7 +50,7 @@ class Schedule:
             self._unswept, self._swept = False, now
 
     def _next_sweep(self) -> float:
-        pause = self._summaries / _SUMMARIES_A_SECOND
+        pause = self._summaries / _SWEPT_SUMMARIES_A_SECOND
         quiet = self._heard + max(_SHORTEST_SILENCE_SECONDS, pause / 4)
         overdue = self._swept + max(_BUSY_SWEEP_SECONDS, 10 * pause)
         return max(self._next_commit, self._swept + pause, min(quiet, overdue))
