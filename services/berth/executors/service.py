@@ -14,17 +14,14 @@ from berth.client.execution.transport import BusTransport
 from berth.executors.leadership import Leadership
 from berth.executors.settings import ExecutorSettings
 from berth.log import Bus
-from berth.log.base import Fenced, Log
+from berth.log.base import Log
 from berth.log.roles import executor_role
 from berth.model.events import Completed, Report, Started, Stopped
 from berth.model.topics import NODES
 from berth.runtime.context import Context
-from berth.runtime.retry import ride_out_outages
+from berth.runtime.election import STANDBY_AFTER_SECONDS, keep_standing
 from berth.runtime.tasks import run_together
 from berth.wire.codec import encode
-
-# With no leader, an election takes less than this, so whoever waits for longer is a standby.
-_STANDBY_AFTER_SECONDS = 5.0
 
 
 class Term(NamedTuple):
@@ -71,7 +68,7 @@ async def serve(
         connected()
         async with AsyncExitStack() as stack:
             notice = asyncio.get_running_loop().call_later(
-                _STANDBY_AFTER_SECONDS,
+                STANDBY_AFTER_SECONDS,
                 context.logger.info,
                 "standing by while another executor leads",
             )
@@ -84,15 +81,7 @@ async def serve(
             context.logger.info("leading", role=role)
             await run_together(leadership.keep(), act(Term(log, leadership, settings, context)))
 
-    async def attempt(connected: Callable[[], None]) -> None:
-        while True:
-            try:
-                async with bus.open() as log:
-                    await stand(log, connected)
-            except Fenced:
-                context.logger.warning("lost leadership, and stands by")
-
-    await ride_out_outages(context, attempt)
+    await keep_standing(bus, context, stand)
 
 
 class _Metrics:

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from traceback import format_exception
 
 from berth.log import Bus
-from berth.log.base import Fenced, Log, LogError, LogUnavailable
+from berth.log.base import Log, LogError, LogUnavailable
 from berth.runtime.context import Context
-from berth.runtime.retry import ride_out_outages
+from berth.runtime.election import STANDBY_AFTER_SECONDS, keep_standing
 from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.leader import Term
 from berth.scheduler.metrics import SchedulerMetrics
@@ -19,8 +19,6 @@ __all__ = ["SchedulerSettings", "serve"]
 
 ROLE = "scheduler"
 
-# With no leader, an election takes less than this, so whoever waits for longer is a standby.
-_STANDBY_AFTER_SECONDS = 5.0
 _FOLLOW_AGAIN_SECONDS = 1.0
 
 
@@ -32,6 +30,11 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
     warned: set[str] = set()
 
     async def stand(log: Log, connected: Callable[[], None]) -> None:
+        for warning in await log.ensure_topics():
+            if warning not in warned:
+                warned.add(warning)
+                context.logger.warning(warning)
+        await log.check_election(ROLE)
         async with AsyncExitStack() as stack:
             async with _standing_by(log, recovery, context, connected):
                 writer = await stack.enter_async_context(log.lead(ROLE))
@@ -39,21 +42,7 @@ async def serve(bus: Bus, settings: SchedulerSettings, context: Context) -> None
             term = Term(log, settings, context, metrics, commit_size)
             await term.lead(writer, recovery, connected)
 
-    async def attempt(connected: Callable[[], None]) -> None:
-        while True:
-            try:
-                async with bus.open() as log:
-                    for warning in await log.ensure_topics():
-                        if warning not in warned:
-                            warned.add(warning)
-                            context.logger.warning(warning)
-                    await log.check_election(ROLE)
-                    await stand(log, connected)
-            except Fenced:
-                context.ready = False
-                context.logger.warning("lost leadership, and stands by")
-
-    await ride_out_outages(context, attempt)
+    await keep_standing(bus, context, stand)
 
 
 @asynccontextmanager
@@ -82,7 +71,7 @@ async def _standing_by(
                     )
 
     async def announce() -> None:
-        await asyncio.sleep(_STANDBY_AFTER_SECONDS)
+        await asyncio.sleep(STANDBY_AFTER_SECONDS)
         await has_read.wait()
         connected()
         context.logger.info("standing by while another scheduler leads")
