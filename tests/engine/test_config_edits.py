@@ -109,3 +109,11 @@ def test_only_the_work_of_a_queue_whose_policy_changed_is_indexed_again(
     monkeypatch.setattr(restore, "bind", lambda s, q, w: (booked.add(q.name), bind(s, q, w)))
     assert pool.apply(queues | change) == [f"admitted {each}#1" for each in admitted]
     assert booked == indexed
+
+
+def test_labels_in_another_order_are_written_as_after_a_restart(pool):
+    """The harness compares the bytes."""
+    for name, labels in ("one", {"a": "1", "b": "2"}), ("two", {"b": "2", "a": "1"}):
+        pool.apply({"a": queue(cpu=2)}, flavors={"default": {"nodeLabels": labels}})
+        pool.submit(name, cpu=1)
+        assert list(pool.last("admitted", name)["podSets"][0]["nodeSelector"]) == list(labels)

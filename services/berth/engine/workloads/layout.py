@@ -78,7 +78,9 @@ class Layout:
 
 
 def _common_to_all(config: Config) -> object:
-    return config.settings, config.flavors, config.priority_classes
+    # Admissions give a flavor's labels in their order, which equal dicts need not share.
+    labels = {name: list(flavor.node_labels) for name, flavor in config.flavors.items()}
+    return config.settings, config.flavors, labels, config.priority_classes
 
 
 def _is_like(spec: Spec, other: Spec | None) -> bool:
