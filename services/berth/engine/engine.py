@@ -155,12 +155,10 @@ class Engine:
 
     def _next_timer(self) -> int | None:
         state, rounds = self._state, self._rounds
-        time = rounds.picker.next_deadline()
+        time = earlier(rounds.picker.next_deadline(), rounds.resume_at)
         for heap in state.workload_timers, state.protected, state.holds.timers, state.node_timers:
             if heap:
                 time = earlier(time, heap.lowest())
-        if rounds.resume_at is not None:
-            time = earlier(time, rounds.resume_at)
         if state.fleet.heard:
             time = earlier(time, nodes.next_timeout(state))
         if state.renewals:

@@ -9,6 +9,7 @@ from berth.log import Bus
 from berth.log.base import Log, LogError, LogUnavailable
 from berth.runtime.context import Context
 from berth.runtime.election import STANDBY_AFTER_SECONDS, keep_standing
+from berth.runtime.tasks import cancel_and_wait
 from berth.scheduler.commit_size import CommitSize
 from berth.scheduler.leader import Term
 from berth.scheduler.metrics import SchedulerMetrics
@@ -80,6 +81,4 @@ async def _standing_by(
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await cancel_and_wait(*tasks)

@@ -47,7 +47,7 @@ class Hold:
             if account.parent is not None and account.used + amount > account.total:
                 borrows = borrows or account.level(amount) > 0
             # While its queue's own limit is what stops it, others' work is not in its way.
-            if amount > account.cap - account.used:
+            if amount > account.headroom():
                 binds_others = False
         shares = (queue.score(),) if queue.scope.fair else ()
         self.seniority: Seniority = borrows, shares, workload.rank
