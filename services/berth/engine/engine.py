@@ -1,6 +1,7 @@
 """The engine's face. One step applies events, fires timers and runs a round, in that order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil
 
 from berth.engine.admission.rules import RULES, Rule
 from berth.engine.handlers import nodes
@@ -53,6 +54,7 @@ class Engine:
         # Where the last step spared itself work, for the journal.
         self.cuts: Cuts | None = None
         self._deadline: int | None = None
+        self._rounds_owed = 0
         self._follow(saved or ())
 
     @property
@@ -78,11 +80,13 @@ class Engine:
 
     @property
     def is_undecided(self) -> bool:
-        """Whether the last step ended before it had made its first pick.
+        """Whether to step again, with no events and at the same time, before more is read.
 
-        Step again with no events and at the same time, as any change would start that pick afresh.
+        Any change would start an unfinished first pick afresh. And picks that fall behind a flood
+        of events are mostly looked at in vain, as the next events change their queues.
         """
-        return self.cuts is not None and self.cuts.after == 0
+        actions = self.cuts.after if self.cuts else None
+        return actions is not None and (actions == 0 or self._rounds_owed > 0)
 
     def follow(self, facts: Facts) -> None:
         """Take what another engine's `changes` gave. Send `Resumed` before it decides by itself."""
@@ -98,7 +102,10 @@ class Engine:
         beyond them, and decides about `max_bytes`. If more is left, `next_deadline` is now.
         """
         self._apply(events, now)
-        units = STEP_UNITS if len(events) <= STEP_EVENTS else 0
+        if len(events) > STEP_EVENTS:
+            units, self._rounds_owed = 0, ceil(len(events) / STEP_EVENTS)
+        else:
+            units, self._rounds_owed = STEP_UNITS, self._rounds_owed - 1
         return self._decide(Allowance(self._state, units, max_bytes), timers, None)
 
     def replay(

@@ -26,7 +26,7 @@ from berth.model.state import Phase
 WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, _, _, INELIGIBLE, ARRAY = Phase
 
 
-def enter(state: State, queue: QueueState, workload: Workload) -> None:
+def enter(state: State, queue: QueueState, workload: Workload, is_new: bool = False) -> None:
     phase = workload.phase
     if phase is WAITING:
         if queue.join_line(workload, state.read_by_rules(workload)).hopeless:
@@ -60,7 +60,11 @@ def enter(state: State, queue: QueueState, workload: Workload) -> None:
     if queue.users is not None:
         metering.book(state, queue, queue.users, workload, 1)
     queue.stored_bytes += workload.size
-    state.touch(queue)
+    if is_new and queue.users is None and (group := workload.group) and group.first is not workload:
+        # Picks and holds go by the first of each group, so they need no new look.
+        state.changed_queues[queue.name] = None
+    else:
+        state.touch(queue)
 
 
 def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bool) -> None:

@@ -86,7 +86,7 @@ def move(
     assert phase is not None, f"{workload} has no transition for {cause.name}"
     queue = state.tree.queues[workload.queue_name]
     held = workload.run if workload.phase.holds_resources else None
-    if workload.phase is not NEW:
+    if not (is_new := workload.phase is NEW):
         leave(state, queue, workload, phase.is_pending)
     workload.phase = phase
     if run is not None:
@@ -106,7 +106,7 @@ def move(
     if phase is FINISHED:
         state.touch(queue)
     else:
-        enter(state, queue, workload)
+        enter(state, queue, workload, is_new)
         state.unsaved.workloads[workload] = None
     if queue.users is not None:
         metering.note_move(state, queue, queue.users, workload, held)

@@ -5,7 +5,8 @@ from berth.engine.support.budget import NO_LIMIT, Paused
 
 # With one try of a search on top, a step then takes up to about a fifth of a second.
 STEP_UNITS = 3000
-# More than these may cost as much as a round, which is then left to the next step.
+# More than these may cost as much as a round, which is then left to later steps: one for
+# each time this many.
 STEP_EVENTS = 128
 # What any action costs at the least.
 _ACTION_UNITS = 2

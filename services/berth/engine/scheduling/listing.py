@@ -11,7 +11,7 @@ from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
 from berth.engine.quota.accounts import Account
 from berth.engine.quota.gauges import Unused
-from berth.engine.support.conditions import NEVER, Condition, all_of, any_of, at_least
+from berth.engine.support.conditions import ALWAYS, NEVER, Condition, all_of, any_of, at_least
 from berth.engine.support.waitlist import Key
 from berth.engine.workloads.line import Wait
 from berth.engine.workloads.queue import QueueState
@@ -21,21 +21,27 @@ from berth.engine.workloads.workload import Workload
 
 
 def prospects(state: State, queue: QueueState, head: Plan | None) -> list[Wait]:
-    """A head that is sure of its place hides the rest of its line until a rule may refuse it."""
+    """A head that is sure of its place hides the rest of its line until a rule may refuse it.
+
+    Where victims count, what the head and those behind it need costs more to work out than the
+    one look that it could save.
+    """
     found: list[Wait] = []
     last: Wait | None = None
     first, falters = None, None
     if head is not None and _is_sure(head):
         first = head.request.workload
-        last = first, head.choice.demand, has_quota(head.request, head.choice)
-        found.append((first, last[1], last[2].shared()))
+        until = ALWAYS if queue.may_preempt else has_quota(head.request, head.choice)
+        last = first, head.choice.demand, until
+        found.append((first, head.choice.demand, until.shared()))
     for wait in queue.line.waits():
         workload, demand, until = wait
         if (workload is first and not queue.line.is_long()) or (last and _covers(last, wait)):
             continue
-        if (condition := until.shared()) is NEVER:
+        is_hidden = first is not None and workload.rank >= first.rank
+        if (condition := ALWAYS if is_hidden and queue.may_preempt else until.shared()) is NEVER:
             continue
-        if head is not None and first is not None and workload.rank >= first.rank:
+        if is_hidden and head is not None:
             if falters is None:
                 falters = any_of(
                     [rule.may_refuse(head.request, head.choice) for rule in state.rules]
