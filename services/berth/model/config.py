@@ -205,6 +205,10 @@ class Settings(Section, frozen=True):
     broken_nodes: BrokenNodes | None = BrokenNodes()
     usage: Usage | None = None
 
+    @property
+    def is_placing(self) -> bool:
+        return self.placement != "None"
+
 
 class Config(Section, frozen=True):
     """The whole policy of a pool. A new config replaces the previous one."""

@@ -77,9 +77,7 @@ class Requests:
     def __init__(self, source: Source, config: Config, suffix: str = "") -> None:
         self._source, self._suffix = source, suffix
         # Under a config that sets the source's nodes aside, a topology would wait for ever.
-        self._has_lost_nodes = (
-            config.settings.placement == "None" != source.config.settings.placement
-        )
+        self._has_lost_nodes = source.config.settings.is_placing and not config.settings.is_placing
         self._tenants = {
             alias: queue.tenant
             for name, queue in config.queues.items()

@@ -70,7 +70,7 @@ class State(Pool):
 
     def use_config(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
-        self.placing = config.settings.placement != "None"
+        self.placing = config.settings.is_placing
         self.rules = tuple([rule for rule in self.all_rules if rule.applies(config)])
         names = sorted({name for rule in self.rules for name in rule.reads})
         self.read_by_rules = attrgetter(*names) if names else lambda _: None

@@ -26,7 +26,7 @@ class Layout:
     def __init__(self, config: Config, retired: dict[str, Queue]) -> None:
         self.config = config
         self.queues = config.queues | retired
-        self.is_placing = config.settings.placement != "None"
+        self.is_placing = config.settings.is_placing
         # A parent precedes its children.
         self.cohorts: dict[str, Cohort] = {}
         self._roots: dict[str | None, str | None] = {None: None, FLEET: FLEET}

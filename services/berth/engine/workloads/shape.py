@@ -83,7 +83,7 @@ class Catalog:
     def __init__(self, member: Member, spec: Queue, config: Config) -> None:
         self.member = member
         self.settings = config.settings
-        self.placing = config.settings.placement != "None"
+        self.placing = config.settings.is_placing
         self.shares_fleet = member.parent is not None and member.parent.unlimited
         self._ignored = config.settings.ignored_resources
         self._groups: dict[tuple[str, ...], dict[str, Flavor]] = {}

@@ -67,7 +67,7 @@ class Pool:
         """Whether the scheduler chooses nodes, as last seen. None until the state has loaded."""
         if self._has_caught_up and self._follower.has_state:
             config = self._follower.engine.config
-            self._is_placing = config is not None and config.settings.placement != "None"
+            self._is_placing = config is not None and config.settings.is_placing
         return self._is_placing
 
     def nodes(self) -> list[NodeStatus]:

@@ -66,7 +66,7 @@ def _drains(config: Config) -> Iterator[Problem]:
 
 def _no_quota(config: Config) -> Iterator[Problem]:
     for name, queue in config.queues.items():
-        if not queue.quotas and (queue.cohort or config.settings.placement == "None"):
+        if not queue.quotas and (queue.cohort or not config.settings.is_placing):
             remedy = (
                 "List what it may borrow, with a nominal quota of 0."
                 if queue.cohort
@@ -165,7 +165,7 @@ def _idle_weight(config: Config) -> Iterator[Problem]:
 
 
 def _idle_levels(config: Config) -> Iterator[Problem]:
-    if config.settings.placement != "None":
+    if config.settings.is_placing:
         return
     owners: list[Location] = [
         ("flavors", name)
@@ -250,7 +250,7 @@ def _cap_on_unknown(config: Config) -> Iterator[Problem]:
     """Under placement nodes can bring any resource, so there only a near miss is suspect."""
     settings = config.settings
     known = {resource for _, quota in _quotas(config) for resource in quota.nominal}
-    if is_open := settings.placement != "None":
+    if is_open := settings.is_placing:
         known |= {"cpu", "memory", *settings.device_resources}
     ignored = settings.ignored_resources[:_MAX_NAMES_COMPARED]
     unknown = [(at, name) for at, caps in _caps(config) for name in caps if name not in known]

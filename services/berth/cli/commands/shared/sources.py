@@ -89,7 +89,7 @@ def fit_config(source: Source, config: Config, name: str, *, nodes_given: bool) 
 
     The source's levels of topology describe its nodes, so a config that names none gets those.
     """
-    if config.settings.placement == "None":
+    if not config.settings.is_placing:
         if nodes_given:
             note(f"Warning: {name} has no settings.placement, so the nodes play no part.")
     elif not source.nodes:

@@ -87,7 +87,7 @@ class HeldNodes(HeldQuota):
     """Its own queue's hold binds it, and the most senior one that lacks only nodes."""
 
     def applies(self, config: Config) -> bool:
-        return super().applies(config) and config.settings.placement != "None"
+        return super().applies(config) and config.settings.is_placing
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
         queue, workload, gang = request.queue, request.workload, request.gang_of(choice)

@@ -25,7 +25,7 @@ class DecisionSize(Rule):
     reasons = (WaitReason.DECISION_TOO_LARGE,)
 
     def applies(self, config: Config) -> bool:
-        return config.settings.placement != "None" or any(map(_bytes_of, config.flavors.values()))
+        return config.settings.is_placing or any(map(_bytes_of, config.flavors.values()))
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
         if choice.counts == [1]:

@@ -70,7 +70,7 @@ class Nodes(Rule):
     reads = "avoid_nodes", "retries", "waited", "spec.user", "runtime_limit", "terms.grace"
 
     def applies(self, config: Config) -> bool:
-        return config.settings.placement != "None"
+        return config.settings.is_placing
 
     def check(self, request: Request, choice: Choice) -> Blocked | None:
         if (gang := request.gang_of(choice)) is None:
