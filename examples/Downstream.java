@@ -4,6 +4,7 @@
 //     java -cp 'JARS/*' Downstream.java HOST:PORT POOL QUEUE [GROUP]
 //
 // Its work is to wait for the payload's `seconds`. Put your own in `Job`.
+// For TLS or a login, put Kafka's client properties in the file that BERTH_KAFKA_CONFIG names.
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
@@ -11,12 +12,15 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.Set;
 import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
@@ -71,11 +75,19 @@ public final class Downstream implements ConsumerRebalanceListener {
     private final Map<String, ConsumerRecord<String, String>> news = new LinkedHashMap<>();
     private final Map<String, Job> jobs = new HashMap<>();
 
-    private Downstream(String servers, String pool, String queue, String group) {
+    private Downstream(String servers, String pool, String queue, String group) throws IOException {
         this.pool = pool;
         this.queue = queue;
-        Map<String, Object> settings = Map.of(
-                "bootstrap.servers", servers,
+        Properties settings = new Properties();
+        String file = System.getenv().getOrDefault("BERTH_KAFKA_CONFIG", "");
+        if (!file.isEmpty()) {
+            try (var reader = Files.newBufferedReader(Path.of(file))) {
+                settings.load(reader);
+            }
+        }
+        settings.put("bootstrap.servers", servers);
+        producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
+        settings.putAll(Map.of(
                 "group.id", group,
                 // Without this you would act on decisions that were never committed.
                 "isolation.level", "read_committed",
@@ -85,10 +97,8 @@ public final class Downstream implements ConsumerRebalanceListener {
                 // So that a process that joins disturbs only the partitions that it gets.
                 "partition.assignment.strategy", CooperativeStickyAssignor.class.getName(),
                 "session.timeout.ms", 10_000,
-                "heartbeat.interval.ms", 500);
+                "heartbeat.interval.ms", 500));
         consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
-        producer = new KafkaProducer<>(
-                Map.of("bootstrap.servers", servers), new StringSerializer(), new StringSerializer());
     }
 
     public static void main(String[] args) throws IOException {

@@ -4,18 +4,27 @@
     python kafka_downstream.py HOST:PORT [POOL] [STATE_FILE]
 
 Its work is to wait for the payload's `seconds`. Put your own in `start`, `stop` and `has_ended`.
+For TLS or a login, put librdkafka's properties in the file that BERTH_KAFKA_CONFIG names.
 """
 
 import json
+import os
 import shelve
 import sys
 import time
+from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 servers = sys.argv[1]
 pool = sys.argv[2] if len(sys.argv) > 2 else "berth"
 state_file = sys.argv[3] if len(sys.argv) > 3 else f"{pool}-downstream"
+
+kafka = {"bootstrap.servers": servers}
+for line in Path(os.environ.get("BERTH_KAFKA_CONFIG") or os.devnull).read_text().splitlines():
+    name, is_setting, value = map(str.strip, line.partition("="))
+    if is_setting and not name.startswith("#"):
+        kafka[name] = value
 
 end_times = {}
 
@@ -33,21 +42,27 @@ def has_ended(admission):
     return time.time() >= end_times[admission["id"]]
 
 
-producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True})
-running = {}
+producer = Producer(kafka | {"enable.idempotence": True})
+running, reported_at = {}, {}
 
 
 def report(kind, decision):
     event = {"type": f"workload.{kind}", "id": decision["id"], "attempt": decision["attempt"]}
+    is_admission = decision["type"] == "workload.admitted"
+    event["admissionSeq"] = decision.get("seq" if is_admission else "admissionSeq")
     producer.produce(f"{pool}.reports", json.dumps(event), key=decision["id"])
+    reported_at[decision["id"]] = time.monotonic()
 
 
 def act(id, decision, last_reports):
     """`decision` is the latest about the workload, or None if it holds nothing any more."""
+    if decision and decision["type"] not in ("workload.admitted", "workload.evicted"):
+        return  # Such as admission.unknown: keep what we knew.
     if id in running:
         stop(running.pop(id))  # Whatever follows an admission ends that attempt.
     if decision is None:
         last_reports.pop(id, None)
+        reported_at.pop(id, None)
         return
     attempt, kind = last_reports.get(id, (None, None))
     if attempt == decision["attempt"]:  # Started before: never start it again.
@@ -64,8 +79,8 @@ def act(id, decision, last_reports):
 
 consumer = Consumer(
     {
-        "bootstrap.servers": servers,
-        "group.id": f"{pool}-downstream",
+        **kafka,
+        "group.id": f"{pool}.downstream",
         "enable.auto.commit": False,
         "enable.partition.eof": True,
         # Without this you would act on decisions that were never committed.
@@ -83,7 +98,8 @@ with shelve.open(state_file) as last_reports:
     while True:
         message = consumer.poll(0.1)
         if message is not None and message.error() is None:
-            latest[message.key().decode()] = message.value() and json.loads(message.value())
+            id = (message.key() or b"").decode()
+            latest[id] = message.value() and json.loads(message.value())
         elif message is not None and message.error().code() == KafkaError._PARTITION_EOF:
             unread.discard(message.partition())
         if unread:  # What has been read so far may be history.
@@ -95,4 +111,8 @@ with shelve.open(state_file) as last_reports:
             last_reports[admission["id"]] = admission["attempt"], "completed"
             last_reports.sync()
             report("completed", admission)
+        for id, admission in running.items():
+            lease = admission.get("leaseSeconds")
+            if lease and time.monotonic() > reported_at[id] + lease / 3:
+                report("started", admission)
         producer.poll(0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 import time
@@ -18,6 +19,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from berth import BlockingClient
 from berth.log import Bus
 from berth.log.base import LogError, LogUnavailable
 from tests.client.support import shell
@@ -25,10 +27,10 @@ from tests.log.helpers import administer, values_of
 from tests.log.issuer import Issuer, token_for
 from tests.scheduler.pool import Pool, config, queue, submitted, total
 from tests.scheduler.test_deleted_topics import delete
-from tests.support.kafka import Broker
+from tests.support.kafka import Broker, compile_java
 from tests.support.mosquitto import Mosquitto
-from tests.support.pools import start_service, wait_for_messages
-from tests.support.processes import Berth, eventually, free_port, wait_until
+from tests.support.pools import read_topic, start_service, wait_for_messages
+from tests.support.processes import ROOT, Berth, eventually, free_port, wait_until
 from tests.support.server import Server
 
 CONFIG = """
@@ -327,6 +329,37 @@ async def test_the_kubernetes_executor_may_also_submit_and_read_the_state(cluste
             assert await log.spans("replies") and await log.spans("state")
         with pytest.raises(LogError, match="to join the group"):
             await log.check_election("executor.nomad.east")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("language", ["python", "java"])
+def test_an_example_downstream_logs_in_and_keeps_its_lease(berth, cluster, tmp_path, language):
+    cluster.provision(cluster.printed(language))
+    admin = cluster.admin._replace(pool=language)
+    main = {"quotas": [{"flavor": "any", "nominal": {"cpu": 1}}], "leaseSeconds": 4}
+    (config := tmp_path / "pool.json").write_text(json.dumps({"queues": {"main": main}}))
+    berth.start("scheduler", "--config", config, bus=admin)
+    servers = f"127.0.0.1:{cluster.ports['LOGIN']}"
+    file = cluster.login("downstream", pool=language).kafka_config
+    if language == "java":
+        class_path = compile_java(ROOT / "examples/Downstream.java", tmp_path)
+        command = ["java", "-cp", class_path, "Downstream", servers, language, "main"]
+    else:
+        command = [sys.executable, ROOT / "examples/kafka_downstream.py", servers, language]
+        file.write_text(
+            "# librdkafka's names\nsecurity.protocol = SASL_SSL\nsasl.mechanisms=SCRAM-SHA-512\n"
+            f"ssl.ca.location={cluster.certificates}/ca.pem\n"
+            f"sasl.username={language}-downstream\nsasl.password={PASSWORD}\n"
+        )
+    berth.spawn(command, env=os.environ | {"BERTH_KAFKA_CONFIG": str(file)}, cwd=tmp_path)
+
+    # A run that outlasts its lease ends only if that is renewed.
+    with BlockingClient(admin.address, language) as client:
+        work = client.submit(queue="main", requests={"cpu": 1}, payload={"seconds": 5})
+        assert client.wait(work, timeout=120).succeeded
+    admission = [d for d in read_topic(admin, "decisions") if d["type"] == "workload.admitted"][-1]
+    last = read_topic(admin, "reports")[-1]
+    assert (last["type"], last["admissionSeq"]) == ("workload.completed", admission["seq"])
 
 
 @pytest.mark.slow
