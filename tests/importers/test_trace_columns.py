@@ -171,6 +171,16 @@ def test_packing_at_once_needs_no_times(read, text):
         read(text)
 
 
+@pytest.mark.parametrize("other", ["Vision", "vision.", "\uff56ision"])
+@pytest.mark.parametrize(("column", "kinds"), [("queue", "queues"), ("user", "users")])
+def test_names_that_are_spelt_alike_are_pointed_out(read, column, kinds, other):
+    rows = f"submit,runtime,cpu,{column}\n0,60,1,vision\n1,60,1,visions\n"
+    assert read(rows).notes == []
+    (note,) = read(f"{rows}2,60,1,{other}\n").notes
+    assert note.startswith(f"These {kinds} count apart")
+    assert repr(other) in note and "'vision'" in note
+
+
 def test_a_node_list_names_the_columns_that_it_ignores(tmp_path):
     (tmp_path / "nodes").write_text("node,cpu_milli,memory_mib,num_gpu,rack\nn1,1000,1,4,r1\n")
     notes = []

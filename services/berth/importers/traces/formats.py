@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from unicodedata import normalize
 
 from berth.importers.text import FileError, FileName, Line, scan_lines, whole_text
 from berth.importers.traces import job_csv, openb, sacct, swf
@@ -21,6 +22,7 @@ from berth.importers.traces.rows import (
 from berth.importers.traces.source import Source
 from berth.model.errors import BerthError
 from berth.model.limits import MAX_CONFIG_BYTES
+from berth.model.text import first_few
 
 _GENERATOR = re.compile(r"""(^|[{,])[\s-]*["']?queuesSets["']?\s*:""")
 _LAYOUTS = (openb.PODS, job_csv.LAYOUT, sacct.LAYOUT)
@@ -67,9 +69,22 @@ def read_source(
             submission = job.submission
             submission.time, submission.max_runtime_seconds, job.run = 0, None, None
             submission.after, submission.gates, submission.not_before_time = (), (), None
-    source.notes += notes
+    source.notes += notes + _names_alike(source)
     source.jobs.sort(key=lambda job: job.time)
     return source
+
+
+def _names_alike(source: Source) -> list[str]:
+    """In a table that people typed, these are likely to be one name."""
+    notes = []
+    for kinds, field in ("queues", "queue"), ("classes", "class_"), ("users", "user"):
+        alike: dict[str, list[str]] = {}
+        for name in sorted({getattr(job.submission, field) or "" for job in source.jobs}):
+            plain = normalize("NFKC", name).casefold().strip(" .")
+            alike.setdefault(plain, []).append(repr(name))
+        if twins := [" and ".join(names[:2]) for names in alike.values() if len(names) > 1]:
+            notes.append(f"These {kinds} count apart, though spelt alike: {first_few(twins)}.")
+    return notes
 
 
 def _recognise(
