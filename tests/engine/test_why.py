@@ -264,6 +264,28 @@ def test_why_tells_a_pod_that_is_too_large_from_a_full_fleet(pool):
     assert explanation["remedies"][1] == "Ask for less cpu in each pod, and for more pods."
 
 
+def test_why_names_what_the_nodes_have_none_of_before_what_they_have_little_of(pool):
+    pool.apply({"a": {}}, **PACK)
+    pool.send(*NODES, submission("job", cpu=4, gpu=1))
+
+    explanation = pool.why("job")
+    assert [each["key"] for each in explanation["nodeFindings"][0]["excluded"]] == [GPU]
+    assert not any("less cpu" in remedy for remedy in explanation["remedies"])
+
+
+def test_why_asks_for_an_agent_that_runs_commands_only_where_none_does(pool):
+    def asks():
+        return any("berth agent --run" in remedy for remedy in pool.why("job")["remedies"])
+
+    pool.apply({"a": {}}, **PACK)
+    pool.node("head", cpu=1, more={"runsCommands": False})
+    for id in "first", "job":
+        pool.submit(id, cpu=1, payload={"command": ["true"]})
+    assert asks()
+    pool.node("worker", cpu=1)
+    assert not asks()
+
+
 def test_why_repeats_what_a_failure_reported(pool):
     play(
         pool,

@@ -108,6 +108,8 @@ def test_tls(berth, embedded_bus, tmp_path):
         env = server.env("ada")
         assert "ada" in berth.run("token", "list", env=env | {"SSL_CERT_FILE": authority}).stdout
         assert "SSL_CERT_FILE" in berth.run("token", "list", env=env, check=False).stderr
+        plain = env | {"BERTH_SERVER": server.url.replace("https", "http")}
+        assert "use https://" in berth.run("token", "list", env=plain, check=False).stderr
         assert server.process.stop() == 0
     assert "Traceback" not in server.process.output()
 

@@ -55,6 +55,8 @@ def test_who_may_submit_what(berth, bus):
             reply = server.ask(user, "POST", "/workloads", job(id, user="root") | fields)
             assert (reply.status == 403) != (user in allowed.split()), (user, fields, reply.data)
             assert reply.status in (200, 201, 403)
+    untagged = server.ask("ada", "POST", "/workloads", job("untagged", "rented"))
+    assert untagged.status == 403 and "`--tenant acme`" in untagged.json["error"]
     in_group = send(
         server.url, "POST", "/workloads", job("cy-0", "vision"), token=server.token("cy", "lab")
     )

@@ -118,8 +118,11 @@ class Connection:
         except aiohttp.ClientError as error:
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else str(error) or type(error).__name__
+            is_hung_up = isinstance(error, aiohttp.ServerDisconnectedError)
+            may_want_tls = is_hung_up and self.server.address.startswith("http:")
             raise LogUnavailable(
-                f"cannot reach the server at {self.server}: {cause}. Is `berth server` running?"
+                f"cannot reach the server at {self.server}: {cause}. "
+                f"Is `berth server` running?{' If it has TLS, use https://' * may_want_tls}"
             ) from None
 
     def _open(self) -> aiohttp.ClientSession:

@@ -56,6 +56,11 @@ def _check_submission(event: events.Submitted, caller: Caller, engine: Engine) -
             raise Forbidden(
                 f"{caller.user} is no member of the queue {name}: ask an admin to add you"
             )
+        if queue.tenant not in (None, event.tenant):
+            raise Forbidden(
+                f"the queue {name} belongs to a tenant: submit with `--tenant {queue.tenant}`, "
+                "or that `tenant` in the request"
+            )
     kind = config.priority_classes.get(event.priority_class or "")
     if kind and not _is_member(caller, kind.members):
         raise Forbidden(

@@ -176,7 +176,7 @@ _SCRIPT_HEAD_BYTES = 64 << 10
 @click.option("--error", "-e", metavar="FILE", help="The same for standard error alone.")
 @click.option(
     "--chdir",
-    type=click.Path(path_type=Path),
+    type=click.Path(path_type=Path, readable=False),
     metavar="DIR",
     help="Where the command starts. Default: a work directory of its own.",
 )

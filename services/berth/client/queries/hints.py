@@ -13,7 +13,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def no_config(pool: str, address: str | None) -> str:
     """`address` is the bus's, for those who went there themselves."""
-    where, check = (f" at {address}", ", or check --bus and --pool") if address else ("", "")
+    where = f" at {address}" if address else ""
+    check = ", or check --bus and --pool. A shared pool may need BERTH_SERVER" if address else ""
     return (
         f"The pool {pool}{where} has no config in force. Give it one with "
         f"`berth apply FILE` and run `berth scheduler` or `berth up`{check}."

@@ -29,14 +29,7 @@ WAITING, BACKOFF, CLAIMING, ADMITTED, EVICTING, _, _, INELIGIBLE, ARRAY = Phase
 def enter(state: State, queue: QueueState, workload: Workload, is_new: bool = False) -> None:
     phase = workload.phase
     if phase is WAITING:
-        if queue.join_line(workload, state.read_by_rules(workload)).hopeless:
-            state.activity.reblocked[queue.name] = None  # No round will ever look at it.
-        if workload.preempted_at == state.counters.epoch:
-            state.awaiting_epoch[queue] = None
-        if state.placing and has_placement_waits(workload):
-            state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
-            if workload.avoid_nodes:
-                state.retrying[workload] = queue
+        _join_line(state, queue, workload)
     else:
         if phase is BACKOFF:
             queue.aside[workload] = None
@@ -97,6 +90,17 @@ def leave(state: State, queue: QueueState, workload: Workload, keeps_waiting: bo
     if queue.users is not None:
         metering.book(state, queue, queue.users, workload, -1)
     queue.stored_bytes -= workload.size
+
+
+def _join_line(state: State, queue: QueueState, workload: Workload) -> None:
+    if queue.join_line(workload, state.read_by_rules(workload)).hopeless:
+        state.activity.reblocked[queue.name] = None  # No round will ever look at it.
+    if workload.preempted_at == state.counters.epoch:
+        state.awaiting_epoch[queue] = None
+    if state.placing and has_placement_waits(workload):
+        state.workload_timers.set(workload, workload.arrival, next_deadline(state, workload))
+        if workload.avoid_nodes:
+            state.retrying[workload] = queue
 
 
 def _book_task(array: Array, task: Workload, sign: int) -> None:

@@ -69,7 +69,9 @@ def _exclusion(node: Node, kind: PodKind, label: str | None, held: Overlay) -> E
 
 
 def _lacking(room: Room, kind: PodKind) -> str | None:
-    """A resource that there is too little of. Devices come first, being the likeliest cause."""
+    """A resource that there is too little of. One that the node lacks altogether comes first, and
+    then devices, as the likeliest causes.
+    """
     lacking = [name for name, each in kind.requests.pairs if each and room.fit_of(name, each) <= 0]
     lacking += [PODS] * (room.largest() is FULL)
-    return next((name for name in lacking if name in room.devices), lacking[0] if lacking else None)
+    return min(lacking, key=lambda n: (n in room.amounts, n not in room.devices), default=None)

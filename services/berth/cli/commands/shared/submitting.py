@@ -48,8 +48,8 @@ async def send(
     if (answer := receipt.answer) is None:
         if reception and receipt.is_readable:
             note(
-                "Warning: it is queued, but the scheduler gave no answer. One of Berth 0.1 gives "
-                "none, and ignores dependencies, gates and start times."
+                "Warning: it is queued, but the scheduler gave no answer. If that is Berth 0.1, it "
+                "ignores dependencies, gates and start times."
             )
         elif not (will_wait and await producer.decisions_end() == 0):  # It may only be starting.
             await warn_of_silence(target, producer, request, receipt)

@@ -81,6 +81,8 @@ def no_node(request: Request, explanation: Explanation) -> Words:
     else:
         explanation.preemption, explanation.operator_remedies = None, []
         return _never(request, best, own, others)
+    # Some nodes do run commands. One that does not, such as a lab's head, is likely meant not to.
+    others = [each for each in others if each != _FOR_OPERATORS[NodeReason.RUNS_NO_COMMANDS]]
     has_quota = not request.queue.catalog.shares_fleet and not having(explanation, "Short")
     answer = "quota allows it, but " * has_quota + answer + _keeps_off(request)
     return Words(answer, own, [*others, _MORE_NODES])
