@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from berth.engine.fleet.gang import Constraints
 from berth.engine.fleet.matching import Matcher
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import FULL, Room, Signature
-from berth.engine.fleet.scoring import Likeness, Rating, Score, Scoring
+from berth.engine.fleet.scoring import Likeness, Rating, Scoring
 from berth.engine.support.budget import Effort
 from berth.engine.support.ordered import ChangeLog, ascending
 from berth.model.quantity import Resources
@@ -31,7 +32,7 @@ _names = attrgetter("names")
 
 
 class Bin:
-    __slots__ = ("empty", "largest", "likeness", "names", "room", "serial")
+    __slots__ = ("empty", "largest", "likeness", "names", "room", "serial", "tie")
 
     def __init__(self, likeness: Likeness, node: Node, serial: int) -> None:
         self.likeness = likeness
@@ -39,11 +40,13 @@ class Bin:
         self.room = node.room
         self.largest = node.room.largest()
         self.serial = serial
+        self.tie = likeness, serial
         # A bin that has lost its last node is never used again.
         self.names: list[str] = []
 
 
-_Ranking = list[tuple[Score, Likeness, int, Bin]]
+# A bin's score, and then its `tie`. With no bin in it, the garbage collector passes an entry by.
+_Ranking = list[tuple[Any, ...]]
 
 
 class _ForOneKind:
@@ -63,6 +66,7 @@ class _ForOneKind:
 class Bins:
     def __init__(self, index: "NodeIndex") -> None:
         self.names: frozenset[str] = frozenset()
+        self.by_serial: dict[int, Bin] = {}
         self._index = index
         self._position = index.changed.end
         self._bins: dict[Likeness, Bin] = {}
@@ -87,11 +91,9 @@ class Bins:
         self._index.effort.units += len(found.unranked) // 4
         for each in found.unranked:
             if each.names:
-                heappush(
-                    heap, (score(each.empty, each.room, requests), each.likeness, each.serial, each)
-                )
+                heappush(heap, score(each.empty, each.room, requests) + each.tie)
         found.unranked = []
-        while heap and not heap[0][3].names:
+        while heap and heap[0][-1] not in self.by_serial:
             heappop(heap)
         return heap
 
@@ -145,11 +147,12 @@ class Bins:
                 likeness = node.room.signature(), node.empty.signature()
                 if (new := self._bins.get(likeness)) is None:
                     new = self._bins[likeness] = Bin(likeness, node, self._made)
+                    self.by_serial[self._made] = new
                     self._made += 1
                 insort(new.names, name)
                 self._bin_of[name] = new
             if old and not old.names:
-                del self._bins[old.likeness]
+                del self._bins[old.likeness], self.by_serial[old.serial]
 
 
 class Selection:
@@ -188,8 +191,9 @@ class Selection:
 
     def best_first(self, requests: Resources) -> Iterator[tuple[Rating, Node]]:
         """The nodes whose planned room can take one such pod."""
-        for score, likeness, _, each in ascending(self.bins.ranking(requests)):
-            for name in each.names:
+        for entry in ascending(self.bins.ranking(requests)):
+            score, likeness, each = entry[:-2], entry[-2], self.bins.by_serial.get(entry[-1])
+            for name in each.names if each else ():
                 if name in self.names:
                     yield (score, likeness, name), self._matcher.open[name]
 
