@@ -30,8 +30,9 @@ _CLOSING_SECONDS = 3.0
 # their own decisions, and make a healthy broker look absent.
 _OVERLAP_MILLIS = 500
 # A commit costs much the same whatever it holds. So while inputs wait to be read, and are late
-# anyway, it waits this long for their steps.
-_GATHER_SECONDS = 0.1
+# anyway, it waits this long for their steps. Much longer, and producers that wait for decisions
+# run dry, and leave the scheduler idle.
+_GATHER_SECONDS = 0.03
 # Capturing a snapshot stops the steps for about as long as this rate gives. A new leader waits
 # that long before its first, so that what has piled up during the takeover is decided first.
 _CAPTURED_BYTES_A_SECOND = 100 << 20
