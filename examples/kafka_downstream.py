@@ -56,8 +56,6 @@ def report(kind, decision):
 
 def act(id, decision, last_reports):
     """`decision` is the latest about the workload, or None if it holds nothing any more."""
-    if decision and decision["type"] not in ("workload.admitted", "workload.evicted"):
-        return  # Such as admission.unknown: keep what we knew.
     if id in running:
         stop(running.pop(id))  # Whatever follows an admission ends that attempt.
     if decision is None:
@@ -98,8 +96,10 @@ with shelve.open(state_file) as last_reports:
     while True:
         message = consumer.poll(0.1)
         if message is not None and message.error() is None:
-            id = (message.key() or b"").decode()
-            latest[id] = message.value() and json.loads(message.value())
+            decision = message.value() and json.loads(message.value())
+            # On any other type, such as admission.unknown, keep what we knew.
+            if not decision or decision["type"] in ("workload.admitted", "workload.evicted"):
+                latest[(message.key() or b"").decode()] = decision
         elif message is not None and message.error().code() == KafkaError._PARTITION_EOF:
             unread.discard(message.partition())
         if unread:  # What has been read so far may be history.
