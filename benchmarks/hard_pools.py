@@ -22,12 +22,14 @@ TRAITS: dict[str, tuple[Any, ...]] = {
     "memory": ("same", "own"),
     "limits": ("none", "few", "own"),
     "priorities": (1, 3, 1000, 1_000_000),
-    "pods": ("one", "gangs", "elastic", "vast", "unlike", "hair", "fractions"),
+    "pods": ("one", "gangs", "elastic", "vast", "unlike", "hair", "fractions", "too large"),
     "uniform": (None, "rack", "host"),
     "constraints": ("none", "toleration", "selector", "affinity"),
     "nodes": ("steady", "flapping", "unlike"),
     "topology": (None, "rack", "patient", "slices", "gaps"),
     "failing": (False, True),
+    # Whether all the waiting work is in one queue.
+    "crowded": (False, True),
 }
 _TOPOLOGIES: dict[str, Document] = {
     "rack": {"required": "rack"},
@@ -118,7 +120,8 @@ class HardPool:
 
     def work(self) -> Document:
         traits, random = self.traits, self.random
-        event = self._submission(random.randrange(traits["queues"]))
+        queues = traits["queues"]
+        event = self._submission(queues - 1 if traits["crowded"] else random.randrange(queues))
         memory = 2**32 + self._serial * 2**10 * (traits["memory"] == "own")
         event["podSets"] = [
             pods
@@ -155,6 +158,8 @@ class HardPool:
             return [pod | {"count": random.choice([2, 4, 16, 64])}]
         if kind == "elastic":
             return [pod | {"count": random.choice([16, 256]), "minCount": random.choice([1, 8])}]
+        if kind == "too large":
+            return [{"requests": {"cpu": 4, GPU: GPUS + 1}}]
         if kind == "vast":
             return [{"count": 100_000, "minCount": 5000, "requests": {"cpu": 0.4}}]
         if kind == "unlike":

@@ -12,7 +12,7 @@ from benchmarks.figures import at_most
 from benchmarks.traffic import Document
 from berth.engine import Engine
 from berth.model.decisions import Admitted, Finished, Requeued
-from berth.runtime.collector import collect_less_often
+from berth.runtime.collector import YoungCollector, collect_less_often
 from berth.scheduler.settings import SchedulerSettings
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
@@ -31,6 +31,7 @@ class Stepper:
         self.audit = Audit()
         # Attempts by id.
         self.running: dict[str, int] = {}
+        self._collector = YoungCollector()
 
     def configure(self, event: Document) -> None:
         """It is not timed."""
@@ -57,6 +58,7 @@ class Stepper:
         decisions = self.engine.step(events, now)
         encode(self.engine.changes())
         self.engine.take_tally()
+        self._collector.note_work(process_time() - began)
         seconds = process_time() - began
         self.seconds, self.longest = self.seconds + seconds, max(self.longest, seconds)
         self.events += len(events)

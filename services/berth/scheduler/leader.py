@@ -9,6 +9,7 @@ from berth.log.layout import is_followed
 from berth.model.config import Config
 from berth.model.events import ClockStepped, ConfigApplied, Event, Resumed
 from berth.model.topics import family
+from berth.runtime.collector import YoungCollector
 from berth.runtime.context import Context
 from berth.scheduler.clock import PoolClock
 from berth.scheduler.commit_size import CommitSize
@@ -46,6 +47,7 @@ class Term:
         self._metrics = metrics
         self._commit_size = commit_size
         self._loop = asyncio.get_running_loop()
+        self._collector = YoungCollector()
         self._starter = settings.starter_config
         self._input_ids: dict[str, str] = {}
         # Whether the inputs had been read up to the time of the last step.
@@ -139,6 +141,7 @@ class Term:
         committer.add_step(encoded, now, timers, decisions)
         committer.statuses.note_round(seconds)
         self._metrics.count_step(len(events), seconds, engine.termination)
+        self._collector.note_work(seconds)
 
     def _hold_workloads(self, inbox: Inbox, lacks_config: bool, stored_bytes: int) -> None:
         was_holding = inbox.holds_workloads

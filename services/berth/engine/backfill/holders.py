@@ -22,6 +22,7 @@ _MAX_UNPACKED_SHAPES = 4
 _MAX_LANES, _MAX_HOLDERS = 8, 4
 # A line that keeps its users apart has no index of lanes, so it is searched this far for them.
 _MAX_USER_GROUPS = 16
+_RULING_OUT_UNITS = 3
 
 
 class Holder(Struct):
@@ -79,6 +80,8 @@ def _that_could_start(
             return
         elif holder is None:
             line.rule_out(group)
+            fleet.effort.units += _RULING_OUT_UNITS
+            fleet.effort.pause_if_spent()
         else:
             unpacked.add(group.shape.key)
             if len(unpacked) > _MAX_UNPACKED_SHAPES:
@@ -86,7 +89,7 @@ def _that_could_start(
 
 
 def _of_all(fleet: Fleet, line: Line, now: int) -> list[Holder]:
-    contenders, firsts, lanes = line.contenders(), [], 0
+    contenders, firsts, lanes = line.contenders(fleet.effort), [], 0
     unpacked: set[Hashable] = set()
     while lanes < min(len(contenders.heads), _MAX_LANES):
         head = contenders.heads[lanes]
@@ -95,12 +98,19 @@ def _of_all(fleet: Fleet, line: Line, now: int) -> list[Holder]:
             lanes += 1
             continue
         if next(_with_room(fleet, head, now), None) is None:
-            contenders.discard(head)
+            _rule_out(fleet, contenders, head)
             continue
         lanes += 1
         if first := _first_that_packs(fleet, contenders, head, unpacked, now):
             firsts.append(first)
     return firsts
+
+
+def _rule_out(fleet: Fleet, contenders: Contenders, group: Group) -> None:
+    contenders.discard(group)
+    fleet.effort.units += _RULING_OUT_UNITS
+    if contenders.heads:  # A strict line has one contender, and forgets that it was ruled out.
+        fleet.effort.pause_if_spent()
 
 
 def _with_room(fleet: Fleet, group: Group, now: int) -> Iterator[Holder]:
@@ -118,7 +128,7 @@ def _first_that_packs(
         if holder := _packed(fleet, group := lane[index], now):
             return holder
         if holder is None:
-            contenders.discard(group)
+            _rule_out(fleet, contenders, group)
         else:
             unpacked.add(group.shape.key)
             index += 1

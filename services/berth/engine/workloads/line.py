@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import repeat, takewhile
 
 from berth.engine.quota.accounts import UNLIMITED, Demand
+from berth.engine.support.budget import Effort
 from berth.engine.support.conditions import ALWAYS, Condition, Readings
 from berth.engine.support.waitlist import Key, Waitlist
 from berth.engine.workloads.backlog import Backlog
@@ -144,13 +145,13 @@ class Line:
         """Whether it is one group, of which nothing is known."""
         return len(self.in_order) == 1 and self.in_order[0].until is None
 
-    def contenders(self) -> Contenders:
+    def contenders(self, effort: Effort) -> Contenders:
         """Without those that have been ruled out for a hold."""
-        if self._strict:
-            return Contenders(self.in_order[:1])
-        if self._contenders is None:
-            self._contenders = Contenders(self.in_order)
-        return self._contenders
+        found = self._contenders or Contenders()
+        if not self._strict:
+            self._contenders = found
+        found.catch_up(self.in_order[:1] if self._strict else self.in_order, effort)
+        return found
 
     def reconsider_all(self) -> None:
         self._contenders = None
