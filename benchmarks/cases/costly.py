@@ -36,6 +36,7 @@ KINDS: dict[str, Traits] = {
     "preemption in racks": _FLEET
     | {"preempt": "within", "priorities": 3, "pods": "gangs", "topology": "rack"},
     "work that keeps failing": _FLEET | {"queues": 30, "failing": True},
+    "several flavors": _FLEET | {"flavors": 4},
     "one crowded queue": _FLEET | {"crowded": True, "pods": "too large"},
 }
 

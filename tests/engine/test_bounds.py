@@ -9,15 +9,19 @@ import pytest
 from berth.engine import Engine, engine
 from berth.engine.admission import planner
 from berth.engine.admission.search import Plan, Search
-from berth.engine.backfill import forecast
+from berth.engine.backfill import forecast, holders
 from berth.engine.fleet import inventory
 from berth.engine.fleet.gang import PodKind
 from berth.engine.scheduling import claims, heads, throttle
 from berth.engine.support.budget import OverBudget
+from berth.engine.workloads import contenders
+from berth.engine.workloads.shape import Shape
+from berth.model.decisions import Admitted
 from berth.model.state import Cuts
 from berth.wire.codec import decoder, encode
 from berth.wire.events import InvalidEvent, decode_event
 from tests.engine.busy_pools import busy
+from tests.engine.flavored_pools import flavored
 from tests.engine.harness import GPU, Pool, decode_facts, facts_of, queue, stats, submission
 from tests.engine.racked_pools import racked
 from tests.engine.random_pools import stir
@@ -78,6 +82,7 @@ def test_where_a_step_ends_changes_no_decision(seed, monkeypatch):
     monkeypatch.setattr(engine, "STEP_UNITS", 1)
     monkeypatch.setattr(engine, "STEP_EVENTS", 1)
     monkeypatch.setattr(forecast, "_RUNS_A_PIECE", 1)
+    monkeypatch.setattr(contenders, "_GROUPS_A_PIECE", 1)
     *_, in_pieces = generate(seed, seed % 2, twin=False)
     assert in_pieces.decisions == whole.decisions
 
@@ -260,6 +265,71 @@ def test_queues_without_tokens_are_left_alone_until_they_have_one(monkeypatch):
     pool.send(*(submission(f"w{n}", f"q{n // 2}", cpu=1) for n in range(400)))
     assert sum(answer.startswith("admitted") for answer in pool.wait(1)) == 200
     assert len(looks) <= 10 * 400
+
+
+@pytest.mark.parametrize("fair", [False, True])
+def test_queues_that_borrow_in_their_first_flavor_are_not_all_looked_at_for_each_pick(
+    fair, monkeypatch
+):
+    pool, plan, looks = Pool(twin=False), heads.first_try, []
+    quotas = [{"flavor": flavor, "nominal": {"cpu": 2}} for flavor in "xyz"]
+    pool.apply(
+        {f"q{n}": queue("all", more={"quotas": quotas}) for n in range(200)}, fairSharing=fair
+    )
+    monkeypatch.setattr(heads, "first_try", lambda *a: looks.append(a) or plan(*a))
+    answers = pool.send(*(submission(f"w{n}", f"q{n % 100}", cpu=1) for n in range(1200)))
+    assert sum(answer.startswith("admitted") for answer in answers) == 1200
+    assert len(looks) <= 5 * 1200
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_better_flavor_is_missed_by_a_queue_that_is_not_looked_at(seed):
+    pool = flavored(seed)
+    admitted = [each for each in pool.decisions if each["type"] == "workload.admitted"]
+    assert len({each["podSets"][0]["flavors"]["cpu"] for each in admitted}) > 1
+    lead_and_replay(pool, random.Random(seed))
+
+
+@pytest.mark.parametrize("reclaims", [False, True], ids=["comes free", "can be reclaimed"])
+def test_a_queue_goes_first_once_a_flavor_of_its_own_is_to_be_had_during_a_round(reclaims):
+    def quotas(x, y):
+        return {"quotas": [{"flavor": f, "nominal": {"cpu": n}} for f, n in (("x", x), ("y", y))]}
+
+    pool, eager = Pool(twin=False), {"flavorFungibility": {"whenCanPreempt": "MayStopSearch"}}
+    queues = {
+        "a": queue("all", reclaim="Any" if reclaims else "Never", more=quotas(1, 0) | eager),
+        "b": queue("all", more=quotas(0, 0) | {"preemption": {"minRuntimeSeconds": 10}}),
+        "lender": queue("all", more=quotas(0, 100)),
+    }
+    pool.apply(queues, evictionGraceSeconds=0)
+    pool.submit("borrower", "b", cpu=1)
+
+    def admitted(events, now):
+        lines = [decode_event(json.dumps(event).encode()) for event in events]
+        taken = pool.engine.step(lines, now, max_bytes=2000)
+        return [each.id for each in taken if type(each) is Admitted]
+
+    burst = [*(submission(f"w{n}", "b", cpu=1) for n in range(50)), submission("last", cpu=1)]
+    assert 0 < len(admitted(burst, 0)) < 50
+    end = {"type": "workload.completed", "id": "borrower", "attempt": 1}
+    assert admitted([] if reclaims else [end], 10_000)[0] == "last"
+
+
+@pytest.mark.parametrize("size", [1, 20], ids=["waiting for room", "too large for any node"])
+def test_a_long_line_is_made_ready_for_holds_over_several_steps(size, monkeypatch):
+    pool, lane, room = Pool(twin=False), Shape.lane, holders._with_room
+    pool.apply({"a": {}}, placement="Pack", reserveAfterSeconds=10)
+    pool.send(stats("n", cpu=10), submission("running", cpu=10))
+    pool.send(*(submission(f"w{n}", cpu=f"{1000 * size + n}m") for n in range(3000)))
+    steps = []
+    monkeypatch.setattr(Shape, "lane", lambda *a: steps[-1].update(["lane"]) or lane(*a))
+    monkeypatch.setattr(holders, "_with_room", lambda *a: steps[-1].update(["room"]) or room(*a))
+    monkeypatch.setattr(engine, "STEP_UNITS", 200)
+    while (deadline := pool.engine.next_deadline()) is not None and deadline <= 11_000:
+        steps.append(Counter())
+        pool.engine.step([], 11_000)
+    assert sum(step["lane"] for step in steps) >= 3000
+    assert max(step.total() for step in steps) < 600
 
 
 def test_holds_that_begin_together_do_not_each_look_at_every_size_of_node(monkeypatch):

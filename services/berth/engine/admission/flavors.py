@@ -9,7 +9,9 @@ from berth.engine.admission.backfilling import Backfilling
 from berth.engine.admission.preemption import Victims, VictimSearch, find_victims, may_seek_victims
 from berth.engine.admission.request import Request
 from berth.engine.quota.accounts import Account, Demand, charge
+from berth.engine.quota.gauges import Free
 from berth.engine.support.budget import Budget
+from berth.engine.support.conditions import ALWAYS, Condition, all_of, any_of, at_least
 from berth.engine.workloads.shape import Choice, Option, Picks
 
 
@@ -141,6 +143,22 @@ class FlavorSearch:
         if self._backfilling is not None and not self._backfilling.allows(account, amount, level):
             return Grade.HELD, level
         return grade, level
+
+
+def may_choose_otherwise(request: Request, choice: Choice) -> Condition:
+    """What would have to be so for a search to pick other flavors, while those of `choice` fit."""
+    queue = request.queue
+    if queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor":
+        return ALWAYS
+    causes = [queue.scope.any_leaving()]
+    for each, picks, count in zip(request.shape.sets, choice.picks, choice.counts, strict=True):
+        for options, pick in zip(each.groups, picks, strict=True):
+            for earlier in options[: options.index(pick)]:
+                slots = [(account, amount * count) for account, amount in earlier.charges if amount]
+                causes.append(all_of([at_least(Free(account), n) for account, n in slots]))
+                if queue.may_preempt:
+                    causes += [may_seek_victims(queue, *slot) for slot in earlier.charges]
+    return any_of(causes)
 
 
 def _level(account: Account, amount: int, victims: Victims) -> int:

@@ -6,6 +6,7 @@ queue's own line and use stay as they are.
 
 from operator import le
 
+from berth.engine.admission.flavors import may_choose_otherwise
 from berth.engine.admission.rules.quota import has_quota
 from berth.engine.admission.search import Plan
 from berth.engine.lifecycle.state import State
@@ -21,31 +22,30 @@ from berth.engine.workloads.workload import Workload
 
 
 def prospects(state: State, queue: QueueState, head: Plan | None) -> list[Wait]:
-    """A head that is sure of its place hides the rest of its line until a rule may refuse it.
+    """A head that is sure of its place hides its other flavors and the rest of its line, until
+    it may lose that place.
 
     Where victims count, what the head and those behind it need costs more to work out than the
     one look that it could save.
     """
     found: list[Wait] = []
     last: Wait | None = None
-    first, falters = None, None
+    first = settled = falters = None
     if head is not None and _is_sure(head):
         first = head.request.workload
+        settled = first if head.request.shape.only else None
         until = ALWAYS if queue.may_preempt else has_quota(head.request, head.choice)
         last = first, head.choice.demand, until
         found.append((first, head.choice.demand, until.shared()))
     for wait in queue.line.waits():
         workload, demand, until = wait
-        if (workload is first and not queue.line.is_long()) or (last and _covers(last, wait)):
+        if (workload is settled and not queue.line.is_long()) or (last and _covers(last, wait)):
             continue
         is_hidden = first is not None and workload.rank >= first.rank
         if (condition := ALWAYS if is_hidden and queue.may_preempt else until.shared()) is NEVER:
             continue
         if is_hidden and head is not None:
-            if falters is None:
-                falters = any_of(
-                    [rule.may_refuse(head.request, head.choice) for rule in state.rules]
-                )
+            falters = falters or _may_falter(state, head)
             condition = all_of([falters, condition])
         elif first is None:
             last = wait
@@ -85,12 +85,20 @@ def needs_no_loan(choice: Choice | None) -> bool:
 
 
 def _is_sure(head: Plan) -> bool:
-    shape = head.request.shape
-    if type(head.request.queue.line) is UserLine:
+    request, queue = head.request, head.request.queue
+    if type(queue.line) is UserLine or head.victims or request.shape.slack:
         return False
-    return head.choice is shape.only and not (
-        head.victims or shape.slack or head.request.pool.is_timed(head.request.queue.scope)
-    )
+    if request.pool.is_timed(queue.scope):
+        return False
+    return not (request.shape.has_choices and may_choose_otherwise(request, head.choice).is_met())
+
+
+def _may_falter(state: State, head: Plan) -> Condition:
+    request, choice = head.request, head.choice
+    causes = [rule.may_refuse(request, choice) for rule in state.rules]
+    if request.shape.has_choices:
+        causes.append(may_choose_otherwise(request, choice).shared())
+    return any_of(causes)
 
 
 def _covers(one: Wait, other: Wait) -> bool:

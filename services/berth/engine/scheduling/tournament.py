@@ -65,7 +65,7 @@ class Tournament:
         # Each queue's offer, after the version of the scope and the time for which it was found.
         self._found: dict[QueueState, tuple[int, int, Plan | None]] = {}
         # The heads for which queues were listed, and those that were listed while nobody held.
-        self._listed_for: dict[QueueState, Workload] = {}
+        self._listed_for: dict[QueueState, tuple[Workload, Demand]] = {}
         self._were_sure: dict[QueueState, None] = {}
 
     def note_change(self, queues: Iterable[QueueState]) -> None:
@@ -140,11 +140,11 @@ class Tournament:
         else:
             refusals = self._heads.refusals
             offer = self._offer(member, readings)
-            head = offer.request.workload if offer else None
+            head = (offer.request.workload, offer.choice.demand) if offer else None
             if (
                 self._heads.refusals != refusals
                 or self._scope.remembers  # Its score may have risen.
-                or head is not self._listed_for.get(member)
+                or head != self._listed_for.get(member)
                 or (head is None and self._heads.is_out_of_tokens(member))
             ):
                 match.unlisted[member] = None
@@ -198,7 +198,7 @@ class Tournament:
         found = [] if self._heads.is_out_of_tokens(queue) else prospects(self._state, queue, head)
         self._state.effort.units += _LOSING_UNITS * len(found)
         if head is not None:
-            self._listed_for[queue] = head.request.workload
+            self._listed_for[queue] = head.request.workload, head.choice.demand
             if not self._state.is_timed(scope):
                 self._were_sure[queue] = None
         else:

@@ -79,12 +79,22 @@ class Scope:
     def any_change(self) -> Condition:
         return at_least(_Version(self), self.version + 1)
 
+    def any_leaving(self) -> Condition:
+        return at_least(_Leaving(self), 1)
+
 
 class _Version(Gauge, frozen=True):
     scope: Scope
 
     def read(self) -> int:
         return self.scope.version
+
+
+class _Leaving(Gauge, frozen=True):
+    scope: Scope
+
+    def read(self) -> int:
+        return len(self.scope.leaving)
 
 
 class QueueState(Member):
