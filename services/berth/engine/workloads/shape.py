@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice, product, repeat
+from math import ceil
 from operator import attrgetter, le
 
 from msgspec import UNSET, Raw, Struct, UnsetType, ValidationError
 from msgspec.json import Decoder
 
-from berth.engine.fleet.gang import NOWHERE, Constraints, Gang, PodKind
+from berth.engine.fleet.gang import NOWHERE, Constraints, Gang, Part, PodKind
 from berth.engine.fleet.locality import Locality, labels_for, unknown_level
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import PODS, Load, is_device
@@ -215,23 +216,22 @@ class Shape:
         self._catalog = catalog
         self._has_command = catalog.placing and _has_command(spec.payload)
 
-        groups = [options for each in self.sets for options in each.groups]
-        combinations = list(islice(product(*groups), MAX_COMBINATIONS + 1))
-        self.has_choices = len(combinations) > 1
-        self._all = [self.choice(self._by_pod_set(each), self.least) for each in combinations]
+        self._all = self._first_choices(MAX_COMBINATIONS + 1)
+        self.has_choices = len(self._all) > 1
         self.choices = self._within_quota()
         # Every plan takes at least as much as one of these.
         self.minimums = self.choices
-        if len(combinations) > MAX_COMBINATIONS:
-            pods = next(n for n, each in zip(self.least, self.sets, strict=True) if each.groups)
-            demands = [demand_of([[option]], [pods]) for option in groups[0]]
+        if len(self._all) > MAX_COMBINATIONS:
+            first = next(index for index, each in enumerate(self.sets) if each.groups)
+            options, pods = self.sets[first].groups[0], self.least[first]
+            demands = [demand_of([[option]], [pods]) for option in options]
             self.minimums = [Choice([], self.least, demand, None) for demand in demands]
 
         # Why it cannot run until the config changes.
         self.hopeless: WaitReason | None = None
         if any(map(_unquoted, self.sets)):
             self.hopeless = WaitReason.NO_QUOTA_FOR_RESOURCE
-        elif not combinations:
+        elif not self._all:
             self.hopeless = WaitReason.NO_MATCHING_FLAVOR
         elif not self.minimums:
             self.hopeless = WaitReason.EXCEEDS_MAX_QUOTA
@@ -292,11 +292,24 @@ class Shape:
         gangs = [choice.gang for choice in self.choices if choice.gang]
         return all(any(kind.constraints is NOWHERE for kind, _ in gang.parts) for gang in gangs)
 
-    def _by_pod_set(self, combination: tuple[Option, ...]) -> Picks:
-        if len(self.sets) == 1:
-            return [list(combination)]
-        options = iter(combination)
-        return [list(islice(options, len(each.groups))) for each in self.sets]
+    def _first_choices(self, most: int) -> list[Choice]:
+        """At the smallest size, in order of preference. They share what their pod sets pick."""
+        catalog, counts, needed = self._catalog, self.least, most
+        picks: list[list[list[Option]]] = []
+        parts: list[list[Part]] = []
+        # The last pod set's flavors vary fastest, so an earlier one may need only its first.
+        for each, count in zip(reversed(self.sets), reversed(counts), strict=True):
+            own = list(map(list, islice(product(*each.groups), needed)))
+            needed = ceil(needed / max(1, len(own)))
+            picks.insert(0, own)
+            if catalog.placing:
+                kinds = map(each.kind, own, repeat(self._has_command), repeat(catalog.settings))
+                parts.insert(0, list(zip(kinds, repeat(count))))
+        gangs = map(Gang, product(*parts), repeat(self.uniformity_label)) if parts else repeat(None)
+        return [
+            Choice(chosen, counts, demand_of(chosen, counts), gang)
+            for chosen, gang in zip(map(list, islice(product(*picks), most)), gangs, strict=False)
+        ]
 
 
 def _slice_size(pods: PodSet) -> int:
