@@ -36,7 +36,15 @@ KINDS: dict[str, Traits] = {
     "preemption in racks": _FLEET
     | {"preempt": "within", "priorities": 3, "pods": "gangs", "topology": "rack"},
     "work that keeps failing": _FLEET | {"queues": 30, "failing": True},
-    "several flavors": _FLEET | {"flavors": 4},
+    "pod sets in several flavors": _FLEET | {"flavors": 4, "pods": "unlike"},
+    "long lines in a deep tree": {
+        "placement": "None",
+        "tree": "nested",
+        "flavors": 4,
+        "memory": "own",
+        "priorities": 1000,
+        "pods": "gangs",
+    },
     "one crowded queue": _FLEET | {"crowded": True, "pods": "too large"},
 }
 

@@ -14,6 +14,7 @@ from berth.engine.fleet import inventory
 from berth.engine.fleet.gang import PodKind
 from berth.engine.scheduling import claims, heads, throttle
 from berth.engine.support.budget import OverBudget
+from berth.engine.support.waitlist import Waitlist
 from berth.engine.workloads import contenders
 from berth.engine.workloads.shape import Shape
 from berth.model.decisions import Admitted
@@ -267,14 +268,16 @@ def test_queues_without_tokens_are_left_alone_until_they_have_one(monkeypatch):
     assert len(looks) <= 10 * 400
 
 
+@pytest.mark.parametrize("within", ["Never", "LowerPriority"])
 @pytest.mark.parametrize("fair", [False, True])
 def test_queues_that_borrow_in_their_first_flavor_are_not_all_looked_at_for_each_pick(
-    fair, monkeypatch
+    fair, within, monkeypatch
 ):
     pool, plan, looks = Pool(twin=False), heads.first_try, []
     quotas = [{"flavor": flavor, "nominal": {"cpu": 2}} for flavor in "xyz"]
     pool.apply(
-        {f"q{n}": queue("all", more={"quotas": quotas}) for n in range(200)}, fairSharing=fair
+        {f"q{n}": queue("all", within=within, more={"quotas": quotas}) for n in range(200)},
+        fairSharing=fair,
     )
     monkeypatch.setattr(heads, "first_try", lambda *a: looks.append(a) or plan(*a))
     answers = pool.send(*(submission(f"w{n}", f"q{n % 100}", cpu=1) for n in range(1200)))
@@ -330,6 +333,29 @@ def test_a_long_line_is_made_ready_for_holds_over_several_steps(size, monkeypatc
         pool.engine.step([], 11_000)
     assert sum(step["lane"] for step in steps) >= 3000
     assert max(step.total() for step in steps) < 600
+
+
+def test_queues_that_all_change_at_once_are_taken_off_the_waitlist_over_several_steps(monkeypatch):
+    pool, drop, steps = Pool(twin=False), Waitlist.drop, []
+    queues = {f"q{n}": queue("all", cpu=100) for n in range(100)}
+    pool.apply(queues, reserveAfterSeconds=10)
+    pool.submit("running", "q0", cpu=10_000)
+    pool.send(*(submission(f"w{n}", f"q{n // 12}", cpu=4096 >> n % 12) for n in range(1200)))
+
+    def counting(waitlist, item):
+        steps[-1] += len(waitlist.get(item, ()))
+        drop(waitlist, item)
+
+    monkeypatch.setattr(Waitlist, "drop", counting)
+    monkeypatch.setattr(engine, "STEP_UNITS", 20)
+    events = [submission(f"more{n}", name, cpu=3) for n, name in enumerate(queues)]
+    steps.append(0)
+    pool.engine.step([decode_event(json.dumps(event).encode()) for event in events], 1000)
+    while (deadline := pool.engine.next_deadline()) is not None and deadline <= 11_000:
+        steps.append(0)
+        pool.engine.step([], 11_000)
+    assert sum(steps) > 300
+    assert max(steps) < 100
 
 
 def test_holds_that_begin_together_do_not_each_look_at_every_size_of_node(monkeypatch):

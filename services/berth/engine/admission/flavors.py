@@ -6,7 +6,13 @@ from enum import IntEnum
 from msgspec import Struct
 
 from berth.engine.admission.backfilling import Backfilling
-from berth.engine.admission.preemption import Victims, VictimSearch, find_victims, may_seek_victims
+from berth.engine.admission.preemption import (
+    Victims,
+    VictimSearch,
+    find_victims,
+    has_own_victims,
+    may_seek_victims,
+)
 from berth.engine.admission.request import Request
 from berth.engine.quota.accounts import Account, Demand, charge
 from berth.engine.quota.gauges import Free
@@ -150,14 +156,15 @@ def may_choose_otherwise(request: Request, choice: Choice) -> Condition:
     queue = request.queue
     if queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor":
         return ALWAYS
+    reclaims = queue.may_preempt and queue.spec.preemption.reclaim_within_cohort != "Never"
+    has_victims = ALWAYS if reclaims else has_own_victims(request)
     causes = [queue.scope.any_leaving()]
     for each, picks, count in zip(request.shape.sets, choice.picks, choice.counts, strict=True):
         for options, pick in zip(each.groups, picks, strict=True):
             for earlier in options[: options.index(pick)]:
                 slots = [(account, amount * count) for account, amount in earlier.charges if amount]
                 causes.append(all_of([at_least(Free(account), n) for account, n in slots]))
-                if queue.may_preempt:
-                    causes += [may_seek_victims(queue, *slot) for slot in earlier.charges]
+                causes += [all_of([has_victims, may_seek_victims(queue, *slot)]) for slot in slots]
     return any_of(causes)
 
 

@@ -17,6 +17,7 @@ from berth.engine.workloads.workload import Workload
 
 # What each wait costs to list, and to work out first for a queue that has been looked at.
 _LISTING_UNITS, _LOSING_UNITS = 1, 9
+_DROPS_A_UNIT = 3
 
 _Best = tuple[Key, Plan] | None
 
@@ -67,6 +68,8 @@ class Tournament:
         # The heads for which queues were listed, and those that were listed while nobody held.
         self._listed_for: dict[QueueState, tuple[Workload, Demand]] = {}
         self._were_sure: dict[QueueState, None] = {}
+        # Listed as they were. All can change at once, so delisting them may take several steps.
+        self._outdated: dict[QueueState, _Match] = {}
 
     def note_change(self, queues: Iterable[QueueState]) -> None:
         for queue in queues:
@@ -80,15 +83,17 @@ class Tournament:
             else:
                 match.unlisted.pop(queue, None)
             if match.parent is not None:
-                match.delist(queue)
+                self._outdated[queue] = match
                 self._unlist_above(match)
             elif queue in match.waitlist:
-                match.waitlist.drop(queue)
+                self._outdated[queue] = match
 
     def best(self) -> Plan | None:
         if self._were_sure and self._state.is_timed(self._scope):
             were_sure, self._were_sure = self._were_sure, {}
             self.note_change(were_sure)
+        if self._outdated:
+            self._delist_outdated()
         top, readings = self._top, Readings()
         if not (top.waitlist or top.owners) and len(top.unlisted) <= 1:
             only = next(iter(top.unlisted), None)
@@ -103,6 +108,19 @@ class Tournament:
         if readings.tests:
             self._state.effort.units += readings.take_cost()
         return winner
+
+    def _delist_outdated(self) -> None:
+        effort = self._state.effort
+        while self._outdated:
+            queue, match = self._outdated.popitem()
+            units = len(match.waitlist.get(queue, ())) // _DROPS_A_UNIT
+            if match.parent is None:
+                match.waitlist.drop(queue)
+            else:
+                match.delist(queue)
+            if units:
+                effort.units += units
+                effort.pause_if_spent()
 
     def _play(self, match: _Match, readings: Readings) -> _Best:
         best: _Best = None
