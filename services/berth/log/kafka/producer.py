@@ -48,8 +48,7 @@ _BATCH_BYTES = 900 << 10
 # A broker drops a connection that sends a request of 100 MiB, and a request spans topics.
 _UNACKNOWLEDGED_BYTES = 64 << 20
 # Until a transaction's markers are written, the next is turned away, and aiokafka then waits this
-# long. They take a few milliseconds, so it is quicker to ask the coordinator. A write returns only
-# then, so that what its caller has gathered meanwhile is still in time for the next.
+# long. They take a few milliseconds, so it is quicker to ask the coordinator before beginning.
 _TURNED_AWAY_SECONDS = 0.02
 
 T = TypeVar("T")
@@ -165,8 +164,9 @@ class _Client:
         self._transactional_id = transactional_id
         self._producer: Any = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        # The least time that ending a transaction has taken.
-        self._quickest_end = math.inf
+        # When the last transaction ended, and the least time that ending one has taken.
+        self._last_end, self._quickest_end = -math.inf, math.inf
+        self._has_markers = True
         self._asking: asyncio.Task[None] | None = None
 
     async def start(self, brokers: list[str], doing: str) -> None:
@@ -202,15 +202,19 @@ class _Client:
             batches = packed or self.pack(batch)
             if self._transactional_id is None:
                 return await self._deliver(batches, deadline)
+            is_back_to_back = time.monotonic() < self._last_end + _TURNED_AWAY_SECONDS
+            await self._await_markers(self._transactional_id)
             await self._producer.begin_transaction()
             # aiokafka would commit even though a batch had failed, so each is awaited first.
             ends = await self._deliver(batches, deadline)
             await self._check_first_writes(ends)
             began = time.monotonic()
             await self._producer.commit_transaction()
-            self._quickest_end = min(self._quickest_end, time.monotonic() - began)
+            self._last_end, self._has_markers = time.monotonic(), False
+            self._quickest_end = min(self._quickest_end, self._last_end - began)
             self.ends |= ends
-            await self._await_markers(self._transactional_id)
+            if is_back_to_back:  # What the caller gathers meanwhile is then in time for the next.
+                await self._await_markers(self._transactional_id)
             return ends
 
     async def _check_first_writes(self, written: Positions) -> None:
@@ -233,12 +237,14 @@ class _Client:
                 while await self._cluster.transaction_state(id, "commit") == "PrepareCommit":
                     await asyncio.sleep(0.001)
 
+        left = self._last_end + _TURNED_AWAY_SECONDS - time.monotonic()
         # From far away, the markers are written before a question could arrive.
-        if self._quickest_end < _TURNED_AWAY_SECONDS / 2:
+        if not self._has_markers and left > 0 and self._quickest_end < _TURNED_AWAY_SECONDS / 2:
             # It is never cancelled, or a slow login would start over at every commit.
             if self._asking is None or self._asking.done():
                 self._asking = asyncio.create_task(ask())
-            await asyncio.wait([self._asking], timeout=_TURNED_AWAY_SECONDS)
+            await asyncio.wait([self._asking], timeout=left)
+            self._has_markers = True
 
     async def _stop_when_cancelled(self) -> None:
         """Or the producer would warn that it was never closed."""
