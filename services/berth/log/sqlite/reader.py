@@ -8,6 +8,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 from berth.log.base import POLL_BYTES, Partition, Positions, Reader, Record, Span
 from berth.log.layout import is_followed
@@ -38,8 +39,8 @@ class _Cursor:
     def behind(self) -> bool:
         return self.position < self.topic.span.end
 
-    def take(self, database: Database, limit: int, records: list[Record]) -> int:
-        """Add up to `limit` records from one chunk. Returns about how many bytes they hold."""
+    def take(self, database: Database, limit: int, records: list[Record], max_bytes: int) -> int:
+        """Add up to `limit` records from one chunk. Returns the bytes that they hold."""
         chunk = self._chunk
         if chunk is None or chunk.end <= self.position:
             chunk = chunk_after(database, self.topic.id, self.position)
@@ -47,7 +48,9 @@ class _Cursor:
             self.position = self.topic.span.end
             return 0
         first = bisect_left(chunk.offsets, self.position)
-        last = min(first + limit, len(chunk.messages))
+        wanted = chunk.messages[first : first + limit]
+        sizes = [0, *accumulate([len(key or b"") + len(value or b"") for key, value in wanted])]
+        last = first + min(len(wanted), bisect_left(sizes, max_bytes))
         name, time = self.topic.name, chunk.time
         records += [
             Record(name, 0, offset, time, key, value)
@@ -59,7 +62,7 @@ class _Cursor:
             self._chunk, self.position = chunk, chunk.offsets[last]
         else:
             self._chunk, self.position = None, chunk.end
-        return chunk.size * (last - first) // len(chunk.messages)
+        return sizes[last - first]
 
 
 class SqliteReader(Reader):
@@ -158,7 +161,7 @@ class SqliteReader(Reader):
             for cursor in behind:
                 if len(records) >= limit or size >= max_bytes:
                     return
-                size += cursor.take(self._database, share, records)
+                size += cursor.take(self._database, share, records, max_bytes - size)
                 self._cursors[cursor.topic.name] = self._cursors.pop(cursor.topic.name)
 
     async def _wait(self, seconds: float) -> None:
