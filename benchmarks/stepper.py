@@ -14,12 +14,13 @@ from berth.engine import Engine
 from berth.model.decisions import Admitted, Finished, Requeued
 from berth.runtime.collector import YoungCollector, collect_less_often
 from berth.scheduler.settings import SchedulerSettings
+from berth.scheduler.step_size import step_bytes
 from berth.wire.codec import encode
 from berth.wire.events import decode_event
 
 LONGEST_STEP = at_most(250)
 # As much as the scheduler reads for one step.
-_STEP_BYTES, _STEP_EVENTS = 256 << 10, SchedulerSettings().step_records
+_STEP_EVENTS = SchedulerSettings().step_records
 
 
 class Stepper:
@@ -40,10 +41,10 @@ class Stepper:
         self.seconds, self.longest = before
 
     def send(self, events: Iterable[Document], now: int = 0) -> None:
-        batch, size = [], 0
+        batch, size, most = [], 0, step_bytes(self.engine.config)
         for line in map(orjson.dumps, events):
             batch.append(line)
-            if (size := size + len(line)) > _STEP_BYTES or len(batch) == _STEP_EVENTS:
+            if (size := size + len(line)) > most or len(batch) == _STEP_EVENTS:
                 self.step(batch, now)
                 batch, size = [], 0
         self.step(batch, now)

@@ -184,3 +184,13 @@ async def test_an_output_of_any_size_is_published_with_its_counts(pool, monkeypa
     assert (entry["admitted"]["workloads"], entry["queues"], entry["omittedQueues"]) == (1, [], 1)
     assert story(await pool.read()).count("admitted runs") == 1
     assert sum("too large" in message for message in caplog.messages) == 1
+
+
+async def test_a_step_takes_less_input_where_a_queue_has_many_flavors(pool):
+    quotas = [{"flavor": f"f{n}", "nominal": {"cpu": 1}} for n in range(256)]
+    pool.start()
+    await pool.send(config({"paused": True}, main={"quotas": quotas}))
+    await pool.wait_for("accepted config")
+    await pool.send(*(submitted(f"w{n}", payload="x" * 5000) for n in range(100)))
+    await decided(pool, have(100, "queued"))
+    assert (await verify_history(pool.log)).steps >= 50

@@ -18,14 +18,13 @@ from berth.scheduler.inbox import INPUT_TOPICS, Inbox
 from berth.scheduler.metrics import SchedulerMetrics
 from berth.scheduler.recovery import Recovery
 from berth.scheduler.settings import SchedulerSettings
+from berth.scheduler.step_size import step_bytes
 from berth.scheduler.topic_repair import TopicRepair
 from berth.scheduler.watermark import Watermark
 from berth.wire.codec import encode
 
 # Even the shortest record leads to about this much in a commit.
 _LEAST_BYTES_A_RECORD = 256
-# The engine needs up to a tenth of a second for this much, and all else waits meanwhile.
-_POLL_BYTES = 256 << 10
 # The first config queues all that waited for it in one step, and so in one commit.
 _BYTES_BEFORE_CONFIG = 16 << 20
 
@@ -49,6 +48,8 @@ class Term:
         self._loop = asyncio.get_running_loop()
         self._collector = YoungCollector()
         self._starter = settings.starter_config
+        # The revision of the config for which it was worked out, and the input of a step.
+        self._sized_for, self._step_bytes = 0, step_bytes(None)
         self._input_ids: dict[str, str] = {}
         # Whether the inputs had been read up to the time of the last step.
         self._had_timers = False
@@ -98,10 +99,12 @@ class Term:
     ) -> None:
         poll_timeout = await watermark.poll_timeout(engine.next_deadline(), engine.now)
         self._hold_workloads(inbox, engine.config is None, committer.stored_bytes)
+        if self._sized_for != engine.revision:
+            self._sized_for, self._step_bytes = engine.revision, step_bytes(engine.config)
         share = self._commit_size.part_bytes
         limit = min(self._settings.step_records, 1 + share // _LEAST_BYTES_A_RECORD)
         events, notices, refusals, decode_seconds = await inbox.take(
-            limit, min(share, _POLL_BYTES), poll_timeout, engine.config
+            limit, min(share, self._step_bytes), poll_timeout, engine.config
         )
         # Nothing is awaited from here on, so a commit holds all of this step or none of it.
         if committer.is_stalled():
