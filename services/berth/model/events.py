@@ -1,6 +1,5 @@
 """What the scheduler is told: the messages of its input topics."""
 
-from collections.abc import Collection
 from operator import attrgetter
 from sys import intern
 from typing import Annotated, ClassVar, Literal
@@ -45,32 +44,7 @@ DeviceIndex = Annotated[int, Meta(ge=0, lt=MAX_DEVICES_PER_NODE)]
 DeviceIndexes = Annotated[tuple[DeviceIndex, ...], Meta(max_length=MAX_DEVICES_PER_NODE)]
 DeviceGroups = Annotated[tuple[DeviceIndexes, ...], Meta(max_length=MAX_DEVICES_PER_NODE)]
 
-# As measured. The few names of an ordinary pod are shared among workloads, and so cost less.
-_SHARED_TEXTS = 8
-_BYTES_BESIDE_A_TEXT = 32
-_BYTES_BESIDE_AN_UNSHARED_TEXT = 160
-_BYTES_A_FURTHER_POD_SET = 2000
-_BYTES_A_DEPENDENCY = 600
-_BYTES_A_LISTED_INDEX = 128
-_BYTES_A_COUNTERPART = 64
-# One wide letter makes Python keep four bytes for each, and then their UTF-8 too.
-_BYTES_A_WIDE_LETTER = 8
-
 _canonical = json.Encoder(enc_hook=attrgetter("pairs"), order="deterministic").encode
-
-
-def _size_of(texts: Collection[str]) -> int:
-    letters = "".join(texts)
-    size = len(letters) if letters.isascii() else _BYTES_A_WIDE_LETTER * len(letters)
-    if len(texts) > _SHARED_TEXTS:
-        size += _BYTES_BESIDE_AN_UNSHARED_TEXT * (len(texts) - _SHARED_TEXTS)
-    return size + _BYTES_BESIDE_A_TEXT * len(texts)
-
-
-def _size_of_names(requests: Resources) -> int:
-    if requests.size is None:
-        requests.size = _size_of(requests.amounts)
-    return requests.size
 
 
 def with_index(payload: Raw, index: int) -> Raw:
@@ -124,19 +98,6 @@ class PodSet(Part):
         affinity = sum([len(term) or 1 for term in self.node_affinity])
         return len(self.node_selector) + len(self.tolerations) + affinity
 
-    def size(self) -> int:
-        texts = [self.name, *self.requests, *self.node_selector, *self.node_selector.values()]
-        texts += [each.key + each.value for each in self.tolerations]
-        texts += [text for term in self.node_affinity for r in term for text in (r.key, *r.values)]
-        texts += [*self.flavors, *self.nodes, *self.devices]
-        if (topology := self.topology) is not None:
-            texts += [
-                topology.required or "",
-                topology.preferred or "",
-                *(s.level for s in topology.slices),
-            ]
-        return _size_of(texts)
-
 
 class Submission(Input, kw_only=True):
     """The fields that submitted and adopted workloads share."""
@@ -172,14 +133,6 @@ class Submission(Input, kw_only=True):
 
     def all_pod_sets(self) -> tuple[PodSet, ...]:
         return self.pod_sets if self.requests is None else (PodSet(requests=self.requests),)
-
-    def size(self) -> int:
-        """About the bytes that it takes to keep, as the limits in bytes count them."""
-        size = len(self.payload) + len(self.id) + len(self.name or "") + len(self.user or "")
-        if self.requests is None:
-            size += _BYTES_A_FURTHER_POD_SET * (len(self.pod_sets) - 1)
-            return size + sum([pods.size() for pods in self.pod_sets])
-        return size + _size_of_names(self.requests)
 
     def digest(self) -> int:
         """Equal for the same content, however and whenever it was sent. It is stored."""
@@ -236,16 +189,6 @@ class Submitted(Submission, tag="workload.submitted", kw_only=True):
         """One task of this array, as if it had been submitted alone."""
         payload = with_index(self.payload, index)
         return replace(self, id=task_id(self.id, index), array=None, payload=payload)
-
-    def size(self) -> int:
-        size = Submission.size(self)
-        if self.after or self.gates:
-            size += _BYTES_A_DEPENDENCY * len(self.after) + _size_of(self.gates)
-        if self.array is not None:
-            each = _BYTES_A_LISTED_INDEX if "," in self.array.indexes else 1
-            each += _BYTES_A_COUNTERPART * sum([dependency.same_index for dependency in self.after])
-            size += len(self.array.indexes) + each * self.array.most_tasks()
-        return size
 
 
 class Adopted(Submission, tag="workload.adopted", kw_only=True):

@@ -18,6 +18,7 @@ from berth.engine.lifecycle.state import State
 from berth.engine.lifecycle.table import NEW, Cause, move
 from berth.engine.support.budget import NO_LIMIT
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.size import size_of
 from berth.engine.workloads.workload import Workload
 from berth.model import replies
 from berth.model.decisions import EvictionReason, RejectionReason
@@ -160,7 +161,7 @@ def _new_workload(
         phase=NEW,
         spec=spec,
         name=spec.name,
-        size=spec.size(),
+        size=size_of(spec),
         digest=digest,
         terms=state.tree.terms_of(class_name),
     )

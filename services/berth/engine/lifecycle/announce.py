@@ -7,6 +7,7 @@ from berth.engine.fleet.locality import Path, labels_for, level_at, path_of
 from berth.engine.lifecycle.state import State
 from berth.engine.workloads.array import STARTED, SUCCEEDED, Array
 from berth.engine.workloads.queue import QueueState
+from berth.engine.workloads.size import bare_size
 from berth.engine.workloads.workload import Workload
 from berth.model import decisions
 from berth.model.decisions import AdmittedPodSet, CancelReason, Outcome, RejectionReason
@@ -119,7 +120,7 @@ def admitted(state: State, workload: Workload, run: Run, adopted: bool) -> None:
     if queue.last_admitted[0] is not grants:
         pod_sets = tuple(map(_pod_set, repeat(state), repeat(queue), spec.all_pod_sets(), grants))
         queue.last_admitted = grants, pod_sets
-    state.decision_bytes += workload.size or Submission.size(spec)
+    state.decision_bytes += workload.size or bare_size(spec)
     was_ineligible = workload.waits is not None or spec.array is not None
     state.decisions.append(
         decisions.Admitted(

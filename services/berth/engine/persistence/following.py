@@ -13,6 +13,7 @@ from berth.engine.lifecycle.dependents import awaited_by, wait_order
 from berth.engine.lifecycle.indexes import leave
 from berth.engine.lifecycle.restore import book, lay_out
 from berth.engine.lifecycle.state import State
+from berth.engine.workloads.size import size_of
 from berth.engine.workloads.workload import Workload
 from berth.model.events import Adopted, Submitted
 from berth.model.state import Facts, NodeFacts, Phase, Progress
@@ -110,7 +111,7 @@ def _renewed(state: State, entry: Progress, spec: Submitted | Adopted | None) ->
             task = state.workloads.find_task(entry.id)
             assert task is not None, f"{entry.id} has progress but no submission"
             spec = task[0].head.spec
-        size = spec.size() if spec.id == entry.id else 0
+        size = size_of(spec) if spec.id == entry.id else 0
         spec.time = None  # Older states have it, beside `submitted`.
         workload = Workload(*astuple(entry), spec=spec, name=spec.name, size=size)
         state.workloads.add(workload)

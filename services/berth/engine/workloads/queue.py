@@ -18,12 +18,13 @@ from berth.engine.support.waitlist import Waitlist
 from berth.engine.workloads.array import Array
 from berth.engine.workloads.line import Line
 from berth.engine.workloads.shape import Catalog, Shape
+from berth.engine.workloads.size import bare_size
 from berth.engine.workloads.user_line import UserLine
 from berth.engine.workloads.users import Users
 from berth.engine.workloads.workload import LAST_RANK, Workload, rank_of
 from berth.model.config import Config, Queue
 from berth.model.decisions import AdmittedPodSet
-from berth.model.events import Submission, Submitted
+from berth.model.events import Submitted
 from berth.model.limits import to_millis
 from berth.model.state import Bucket, Grant, Phase
 from berth.model.status import WaitReason
@@ -364,4 +365,4 @@ class QueueState(Member):
 
 def _own_size(workload: Workload) -> int:
     """Without what an array takes for its tasks."""
-    return workload.size if workload.spec.array is None else Submission.size(workload.spec)
+    return workload.size if workload.spec.array is None else bare_size(workload.spec)
