@@ -31,7 +31,8 @@ def prospects(state: State, queue: QueueState, head: Plan | None) -> list[Wait]:
     found: list[Wait] = []
     last: Wait | None = None
     first = settled = falters = None
-    if head is not None and _is_sure(head):
+    sure_until = None if head is None else _sure_until(head)
+    if head is not None and sure_until is not None:
         first = head.request.workload
         settled = first if head.request.shape.only else None
         until = ALWAYS if queue.may_preempt else has_quota(head.request, head.choice)
@@ -44,8 +45,8 @@ def prospects(state: State, queue: QueueState, head: Plan | None) -> list[Wait]:
         is_hidden = first is not None and workload.rank >= first.rank
         if (condition := ALWAYS if is_hidden and queue.may_preempt else until.shared()) is NEVER:
             continue
-        if is_hidden and head is not None:
-            falters = falters or _may_falter(state, head)
+        if is_hidden and head is not None and sure_until is not None:
+            falters = falters or any_of([*_refusals(state, head), sure_until.shared()])
             condition = all_of([falters, condition])
         elif first is None:
             last = wait
@@ -84,21 +85,21 @@ def needs_no_loan(choice: Choice | None) -> bool:
     return True
 
 
-def _is_sure(head: Plan) -> bool:
+def _sure_until(head: Plan) -> Condition | None:
+    """When it may take other flavors, though no rule refuses it. None if it is not sure now."""
     request, queue = head.request, head.request.queue
     if type(queue.line) is UserLine or head.victims or request.shape.slack:
-        return False
+        return None
     if request.pool.is_timed(queue.scope):
-        return False
-    return not (request.shape.has_choices and may_choose_otherwise(request, head.choice).is_met())
+        return None
+    if not request.shape.has_choices:
+        return NEVER
+    condition = may_choose_otherwise(request, head.choice)
+    return None if condition.is_met() else condition
 
 
-def _may_falter(state: State, head: Plan) -> Condition:
-    request, choice = head.request, head.choice
-    causes = [rule.may_refuse(request, choice) for rule in state.rules]
-    if request.shape.has_choices:
-        causes.append(may_choose_otherwise(request, choice).shared())
-    return any_of(causes)
+def _refusals(state: State, head: Plan) -> list[Condition]:
+    return [rule.may_refuse(head.request, head.choice) for rule in state.rules]
 
 
 def _covers(one: Wait, other: Wait) -> bool:

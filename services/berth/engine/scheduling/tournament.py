@@ -39,9 +39,10 @@ class _Match:
 
     def delist(self, member: "QueueState | _Match") -> None:
         self.waitlist.drop(member)
-        self.ranks.set(member, 0, None)
-        if not self.waitlist:
-            self.least = None
+        if self.parent is not None:  # Only a match above reads these.
+            self.ranks.set(member, 0, None)
+            if not self.waitlist:
+                self.least = None
 
     def include(self, member: "QueueState | _Match", rank: int, demand: Demand) -> None:
         self.ranks.lower(member, rank, rank)
@@ -114,10 +115,7 @@ class Tournament:
         while self._outdated:
             queue, match = self._outdated.popitem()
             units = len(match.waitlist.get(queue, ())) // _DROPS_A_UNIT
-            if match.parent is None:
-                match.waitlist.drop(queue)
-            else:
-                match.delist(queue)
+            match.delist(queue)
             if units:
                 effort.units += units
                 effort.pause_if_spent()

@@ -13,7 +13,7 @@ from berth.engine.fleet.locality import Locality, labels_for, unknown_level
 from berth.engine.fleet.node import Node
 from berth.engine.fleet.room import PODS, Load, is_device
 from berth.engine.quota.accounts import Account, Member
-from berth.model.config import Config, Flavor, Queue, Settings
+from berth.model.config import Config, Flavor, Queue
 from berth.model.constraints import first_untolerated
 from berth.model.events import NO_PAYLOAD, PodSet, Submission
 from berth.model.quantity import MILLI, Resources
@@ -141,10 +141,10 @@ class Catalog:
 class PodSetOptions:
     """One pod set's options, by resource group and in the queue's order of preference."""
 
-    __slots__ = ("_kinds", "groups", "ineligible", "pods", "unquoted")
+    __slots__ = ("_catalog", "_has_command", "_kinds", "groups", "ineligible", "pods", "unquoted")
 
-    def __init__(self, pods: PodSet, catalog: Catalog) -> None:
-        self.pods = pods
+    def __init__(self, pods: PodSet, catalog: Catalog, has_command: bool) -> None:
+        self.pods, self._catalog, self._has_command = pods, catalog, has_command
         self.groups: list[list[Option]] = []
         self.ineligible: list[tuple[str, str]] = []
         self._kinds: dict[tuple[str, ...], PodKind] = {}
@@ -166,14 +166,14 @@ class PodSetOptions:
                 charges = [(queue.account(name, resource), each) for resource, each in amounts]
                 yield Option(name, flavor, charges)
 
-    def kind(self, options: list[Option], has_command: bool, settings: Settings) -> PodKind:
+    def kind(self, options: list[Option]) -> PodKind:
         """Its pods as the fleet sees them, with these flavors' labels and tolerations."""
         names, pods = tuple([option.name for option in options]), self.pods
         if names not in self._kinds:
             flavors = [option.flavor for option in options]
-            constraints, locality = Constraints.of(pods, flavors, has_command), None
+            constraints, locality = Constraints.of(pods, flavors, self._has_command), None
             if (wish := pods.topology) is not None:
-                labels = labels_for(settings, flavors)
+                labels = labels_for(self._catalog.settings, flavors)
                 if unknown_level(wish, labels):
                     constraints = NOWHERE
                 else:
@@ -186,7 +186,6 @@ class Shape:
     __slots__ = (
         "_all",
         "_catalog",
-        "_has_command",
         "_lane",
         "choices",
         "counts",
@@ -205,7 +204,8 @@ class Shape:
     def __init__(self, key: Hashable, spec: Submission, catalog: Catalog) -> None:
         self.key = key
         self.pod_sets = spec.all_pod_sets()
-        self.sets = [PodSetOptions(pods, catalog) for pods in self.pod_sets]
+        has_command = catalog.placing and _has_command(spec.payload)
+        self.sets = [PodSetOptions(pods, catalog, has_command) for pods in self.pod_sets]
         self.uniformity_label = spec.uniformity_label
         self.counts = [pods.count for pods in self.pod_sets]
         self.least = [pods.min_count or pods.count for pods in self.pod_sets]
@@ -214,7 +214,6 @@ class Shape:
             self.slack = sum(map(_spare_slices, self.pod_sets))
         self._lane: Lane | None = None
         self._catalog = catalog
-        self._has_command = catalog.placing and _has_command(spec.payload)
 
         self._all = self._first_choices(MAX_COMBINATIONS + 1)
         self.has_choices = len(self._all) > 1
@@ -248,13 +247,7 @@ class Shape:
     def choice(self, picks: Picks, counts: list[int]) -> Choice:
         gang = None
         if self._catalog.placing:
-            kinds = map(
-                PodSetOptions.kind,
-                self.sets,
-                picks,
-                repeat(self._has_command),
-                repeat(self._catalog.settings),
-            )
+            kinds = map(PodSetOptions.kind, self.sets, picks)
             gang = Gang(tuple(zip(kinds, counts, strict=True)), self.uniformity_label)
         return Choice(picks, counts, demand_of(picks, counts), gang)
 
@@ -294,7 +287,7 @@ class Shape:
 
     def _first_choices(self, most: int) -> list[Choice]:
         """At the smallest size, in order of preference. They share what their pod sets pick."""
-        catalog, counts, needed = self._catalog, self.least, most
+        counts, needed = self.least, most
         picks: list[list[list[Option]]] = []
         parts: list[list[Part]] = []
         # The last pod set's flavors vary fastest, so an earlier one may need only its first.
@@ -302,9 +295,8 @@ class Shape:
             own = list(map(list, islice(product(*each.groups), needed)))
             needed = ceil(needed / max(1, len(own)))
             picks.insert(0, own)
-            if catalog.placing:
-                kinds = map(each.kind, own, repeat(self._has_command), repeat(catalog.settings))
-                parts.insert(0, list(zip(kinds, repeat(count))))
+            if self._catalog.placing:
+                parts.insert(0, list(zip(map(each.kind, own), repeat(count))))
         gangs = map(Gang, product(*parts), repeat(self.uniformity_label)) if parts else repeat(None)
         return [
             Choice(chosen, counts, demand_of(chosen, counts), gang)
