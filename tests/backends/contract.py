@@ -14,6 +14,7 @@ tests/integrations run only with `pytest -m integration`.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from contextlib import asynccontextmanager
 
 import pytest
@@ -23,34 +24,35 @@ from tests.scheduler.pool import Pool
 from tests.support.processes import eventually
 
 
-class Plug:
+class Plug(ABC):
     # The pool's `settings`.
     settings = {}
     # Whether work goes on while there is no executor.
     keeps_work = True
 
+    @abstractmethod
     async def serve(self):
         """Be an executor in this process, until cancelled. Each call is a new one."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def submit(self, name, *, stuck=False):
         """Make work of 1 CPU for the queue `main`, and return its workload's id.
 
         Once started, it runs until `finish` or until it is stopped. With `stuck`, the back end
         takes it but never gets to run it. An executor is running whenever this is called.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     async def starts(self, name):
         """How many times its pod has really begun to run."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def is_running(self, name):
-        raise NotImplementedError
+        """Whether its pod runs now."""
 
+    @abstractmethod
     async def finish(self, name, exit_code):
         """Make the running pod end by itself. It need not have ended on return."""
-        raise NotImplementedError
 
 
 class ScheduledPool(Pool):

@@ -2,6 +2,7 @@ import sys
 from collections import Counter
 
 from tests.client.support import LivePool
+from tests.support.pools import write_topics
 from tests.support.processes import ROOT, wait_until
 
 EXAMPLES = ROOT / "examples"
@@ -38,6 +39,20 @@ def test_a_plain_kafka_client_is_a_downstream_system(berth, kafka, kafka_bus, tm
         second.wait_for("running long, attempt 3")
     assert "attempt 2" not in second.output()
     assert not any(decision.get("forced") for decision in pool.events("decisions"))
+
+
+def test_the_kafka_example_keeps_work_whose_admission_is_unknown(berth, kafka, kafka_bus, tmp_path):
+    pool = LivePool(berth, kafka_bus, tmp_path)
+    pool.schedule()
+    with pool.client() as client:
+        client.submit(id="kept", requests={"cpu": 1}, payload={"seconds": 3})
+        client.wait_admitted("kept")
+        example = start_example(pool, "kafka_downstream.py", kafka, kafka_bus.pool)
+        example.wait_for("running kept, attempt 1")
+        unknown = {"type": "admission.unknown", "seq": 3, "time": 0, "id": "kept"}
+        write_topics(kafka_bus, admissions=[("kept", unknown)])
+        assert client.wait("kept", timeout=60).succeeded
+    assert pool.story("kept") == ["queued", "admitted 1", "finished 1"]
 
 
 def test_five_teams_share_200_gpus(pool):
