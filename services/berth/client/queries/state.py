@@ -235,6 +235,8 @@ class StateQueries(ABC):
     def _workload_hint(self, id: str) -> str:
         # The tasks of an array, and a tenant's work, have longer ids than people type.
         longer, count = self._survey.longer_ids(id, _IDS_NAMED)
+        if not longer and "/" in id:  # As kubectl names a Job, whose id has dots instead.
+            longer, count = self._survey.longer_ids(f".{id.replace('/', '.')}.", _IDS_NAMED)
         if longer:
             more = f" and {count - len(longer):,} more" if count > len(longer) else ""
             return f"Did you mean {', '.join(longer)}{more}?"
